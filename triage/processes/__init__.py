@@ -1,0 +1,7 @@
+"""The only place that starts a process: limits, capped logs, and no survivors."""
+
+from triage.processes.command import Command, Exit, Limits, Warm, worker
+from triage.processes.supervise import capture, run
+from triage.processes.threads import thread_pool
+
+__all__ = ["Command", "Exit", "Limits", "Warm", "capture", "run", "thread_pool", "worker"]

@@ -1,0 +1,51 @@
+"""Ends our process groups even if triage itself is killed.
+
+Each tool runs in a group of its own, so no signal sent to triage reaches it. A tiny second process
+keeps the list of groups, and kills them when its pipe from triage closes.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from triage.processes.command import WORKERS
+
+_lock = threading.Lock()
+_reaper: subprocess.Popen[bytes] | None = None
+
+
+def _tell(group: int) -> None:
+    global _reaper
+    with _lock:
+        if _reaper is None or _reaper.poll() is not None:
+            _reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(WORKERS / "reap_groups.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+        assert _reaper.stdin
+        with suppress(BrokenPipeError):
+            _reaper.stdin.write(b"%d\n" % group)
+
+
+def kill_group(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+
+
+@contextmanager
+def owning(group: int) -> Iterator[None]:
+    """The group dies at the end of the block, or with triage."""
+    try:
+        _tell(group)
+        yield
+    finally:
+        kill_group(group)
+        _tell(-group)

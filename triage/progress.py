@@ -1,0 +1,43 @@
+"""What is going on right now, for whoever displays it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Protocol
+
+log = logging.getLogger("triage")
+"""Lasting remarks go here; `activity` is for what passes."""
+
+
+class Display(Protocol):
+    def begin(self, title: str) -> int: ...
+    def update(self, task: int, detail: str) -> None: ...
+    def end(self, task: int) -> None: ...
+
+
+_display: ContextVar[Display | None] = ContextVar("display", default=None)
+
+
+@contextmanager
+def shown_on(display: Display | None) -> Iterator[None]:
+    """Send the activities of this thread to a display, or with None to nowhere."""
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)
+
+
+@contextmanager
+def activity(title: str) -> Iterator[Callable[[str], None]]:
+    """Announce a long step. The value sets the detail that is shown beside the title."""
+    display = _display.get()
+    if display is None:
+        yield lambda detail: None
+        return
+    task = display.begin(title)
+    try:
+        yield lambda detail: display.update(task, detail)
+    finally:
+        display.end(task)

@@ -1,0 +1,183 @@
+"""Released tools, installed by uv into one cached environment each."""
+
+import fcntl
+import os
+import re
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from triage.errors import BadInput, ToolMissing
+from triage.files import cache_dir, digest, folder_size, locked, read_json, safe_name, write_json
+from triage.processes import Command, capture
+from triage.progress import activity
+from triage.toolchains.index import uv_settings
+
+_MARKER = "triage-toolchain.json"
+_DEFAULT_LIMIT_GB = 20.0
+_OFFLINE = re.compile(r"error sending request|dns error|Connection refused|Failed to fetch|Request failed")
+
+_held: dict[Path, IO[bytes]] = {}
+_holders: Counter[Path] = Counter()
+
+
+class Unresolvable(ToolMissing):
+    """The index has no set of packages that meets the requirements."""
+
+
+@dataclass(frozen=True)
+class Request:
+    project: str
+    version: str
+    requirements: tuple[str, ...]
+    as_of: str | None = None
+    find_links: tuple[str, ...] = ()
+    on_top_of: str | None = None
+    """An interpreter. The packages are then an overlay for it, and bring no torch of their own."""
+
+    @property
+    def folder(self) -> Path:
+        # The runtime's bound and the helpers' versions follow from the rest.
+        key = digest(sorted(self.requirements), self.as_of, self.on_top_of, sys.version_info[:2])
+        return _root() / f"{self.project}-{safe_name(self.version)}-{key[:8]}"
+
+
+@dataclass(frozen=True)
+class Installed:
+    project: str
+    version: str
+    requirements: list[str]
+    bytes: int
+    folder: Path
+    last_used: float
+
+
+def _root() -> Path:
+    return cache_dir() / "toolchains"
+
+
+def _use_lock(folder: Path) -> IO[bytes]:
+    return folder.with_name(folder.name + ".use").open("ab")
+
+
+def ensure(request: Request) -> Path:
+    """The environment for a request. No other run removes it before `release`, or this one's end."""
+    folder = request.folder
+    marker = folder / _MARKER
+    if marker.exists() and not os.access(folder.parent, os.W_OK):
+        return folder
+    try:
+        with locked(folder.with_name(folder.name + ".lock"), f"Waiting for another install of {folder.name}"):
+            if folder not in _held:
+                _held[folder] = _use_lock(folder)
+                fcntl.flock(_held[folder], fcntl.LOCK_SH)
+            _holders[folder] += 1
+            if not read_json(marker):
+                with activity(f"installing {request.project} {request.version}"):
+                    _install(request)
+                trim()
+            marker.touch()
+    except OSError as error:
+        raise ToolMissing(
+            f"Cannot write to the cache {cache_dir()}: {error.strerror}. Set TRIAGE_CACHE_DIR to another folder."
+        ) from error
+    return folder
+
+
+def release(folder: Path) -> None:
+    """Undo one `ensure`, so that the environment may be evicted."""
+    _holders[folder] -= 1
+    if _holders[folder] <= 0 and folder in _held:
+        del _holders[folder]
+        _held.pop(folder).close()
+
+
+def _install(request: Request) -> None:
+    from uv import find_uv_bin
+
+    folder, uv = request.folder, find_uv_bin()
+    shutil.rmtree(folder, ignore_errors=True)
+    env = uv_settings() | {"UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
+    # Only torch's environments have much in common. For the others a download cache would keep a second
+    # name for every file, and removing a toolchain would free nothing.
+    shared = request.project == "torch"
+    env |= {"UV_CACHE_DIR": str(cache_dir() / "downloads")} if shared else {"UV_NO_CACHE": "1"}
+    install = [uv, "pip", "install", *(f"--find-links={link}" for link in request.find_links)]
+    install += [f"--exclude-newer={request.as_of}"] if request.as_of else []
+    try:
+        if request.on_top_of:
+            folder.mkdir(parents=True)
+            (folder / "excluded.txt").write_text("torch\n")
+            install += ["--python", request.on_top_of, "--target", str(folder)]
+            install += ["--excludes", str(folder / "excluded.txt")]
+        else:
+            _uv(request, [uv, "venv", "--python", sys.executable, str(folder)], env)
+            install += ["--python", str(folder / "bin/python")]
+        _uv(request, [*install, "--", *request.requirements], env)
+        details = {"project": request.project, "version": request.version, "bytes": folder_size(folder)}
+        write_json(folder / _MARKER, details | {"requirements": request.requirements})
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _uv(request: Request, argv: Sequence[str], env: dict[str, str]) -> None:
+    ended, text = capture(Command(tuple(argv), env=env))
+    if ended.ok:
+        return
+    what = f"Cannot install {request.project} {request.version}"
+    if _OFFLINE.search(text):
+        raise ToolMissing(
+            f"{what}: the package index cannot be reached. Check the network and pip's settings."
+        )
+    lines = [line for line in text.splitlines() if not line.startswith(("Using ", "warning", "Download"))]
+    reason = " ".join(" ".join(lines).split())[-600:]
+    raise (Unresolvable if "No solution found" in text else ToolMissing)(f"{what}: {reason}")
+
+
+def installed() -> list[Installed]:
+    """Complete environments, the least recently used first."""
+    found = []
+    for marker in _root().glob(f"*/{_MARKER}"):
+        if details := read_json(marker):
+            fields = (details[name] for name in ("project", "version", "requirements", "bytes"))
+            project, version, requirements, size = fields
+            found.append(
+                Installed(project, version, requirements, size, marker.parent, marker.stat().st_mtime)
+            )
+    return sorted(found, key=lambda entry: entry.last_used)
+
+
+def remove(entry: Installed) -> bool:
+    """Remove an environment, unless a run is using it."""
+    with _use_lock(entry.folder) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        (entry.folder / _MARKER).unlink(missing_ok=True)
+        shutil.rmtree(entry.folder, ignore_errors=True)
+    if entry.project == "torch" and not any(path.is_dir() for path in _root().glob("torch-[!m]*")):
+        shutil.rmtree(cache_dir() / "downloads", ignore_errors=True)
+    return True
+
+
+def size_limit() -> int:
+    text = os.environ.get("TRIAGE_CACHE_GB", str(_DEFAULT_LIMIT_GB))
+    try:
+        return int(float(text) * 1e9)
+    except ValueError:
+        raise BadInput(f"TRIAGE_CACHE_GB must be a number of gigabytes, not {text!r}.") from None
+
+
+def trim() -> None:
+    """Evict the least recently used environments until the rest fit the limit."""
+    entries = installed()
+    excess = sum(entry.bytes for entry in entries) - size_limit()
+    for entry in entries:
+        if excess > 0 and remove(entry):
+            excess -= entry.bytes

@@ -1,0 +1,204 @@
+"""From what the user typed to tools on disk."""
+
+import os
+import shutil
+import sys
+import threading
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
+
+from triage.errors import BadInput, ToolMissing, did_you_mean
+from triage.toolchains import cache
+from triage.toolchains.index import has_old_iree_name, is_version, releases
+from triage.toolchains.tools import MAIN_TOOL, PACKAGES, Tools, in_build_tree, in_environment
+
+CURRENT = "current"
+LATEST = "latest"
+_IREE_RENAMED = "2024-11-15"
+
+
+@dataclass(frozen=True)
+class ToolchainSpec:
+    """Each project is a version, `latest`, `current`, or the path of an environment or a build tree."""
+
+    iree: str | None = None
+    torch_mlir: str | None = None
+    """Naming one turns the torch-mlir stage on."""
+    torch: str | None = None
+    requirements: tuple[str, ...] = ()
+    """Further packages for the export environment."""
+    as_of: str | None = None
+    find_links: tuple[str, ...] = ()
+
+    def source(self, project: str) -> str | None:
+        return {"iree": self.iree, "torch-mlir": self.torch_mlir, "torch": self.torch}[project]
+
+    def using(self, project: str, source: str | None) -> "ToolchainSpec":
+        sources = {name: self.source(name) for name in PACKAGES} | {project: source}
+        return replace(self, iree=sources["iree"], torch_mlir=sources["torch-mlir"], torch=sources["torch"])
+
+    def absolute(self) -> "ToolchainSpec":
+        """The same, with paths that hold from any folder."""
+        spec = replace(
+            self, find_links=tuple(os.path.abspath(p) if os.path.exists(p) else p for p in self.find_links)
+        )
+        for project in PACKAGES:
+            if (source := self.source(project)) and not names_release(source) and source != CURRENT:
+                spec = spec.using(project, os.path.abspath(os.path.expanduser(source)))
+        return spec
+
+    def overridden_by(self, other: "ToolchainSpec") -> "ToolchainSpec":
+        return replace(self, **{name: value for name, value in vars(other).items() if value})
+
+
+def names_release(source: str) -> bool:
+    return source == LATEST or is_version(source)
+
+
+class Toolchain:
+    """A spec whose parts are found or installed when first needed."""
+
+    def __init__(self, spec: ToolchainSpec | None = None) -> None:
+        self.spec = (spec or ToolchainSpec()).absolute()
+        for requirement in self.spec.requirements:
+            try:
+                Requirement(requirement)
+            except InvalidRequirement:
+                raise BadInput(f"--with {requirement} is not a requirement such as 'numpy<2'.") from None
+        self._found: dict[str, Tools] = {}
+        self._cached: list[Path] = []
+        self._variants: dict[ToolchainSpec, Toolchain] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def iree(self) -> Tools:
+        return self.tools("iree")
+
+    @property
+    def torch(self) -> Tools:
+        return self.tools("torch")
+
+    @property
+    def torch_mlir(self) -> Tools | None:
+        return self.tools("torch-mlir") if self.spec.torch_mlir else None
+
+    def tools(self, project: str) -> Tools:
+        with self._lock:
+            if project not in self._found:
+                self._found[project] = self._find(project)
+            return self._found[project]
+
+    def using(self, project: str, source: str | None) -> "Toolchain":
+        """The same toolchain with one project's tools from elsewhere."""
+        other = Toolchain(self.spec.using(project, source))
+        other._found = {name: tools for name, tools in self._found.items() if name != project}
+        return other
+
+    def variant(self, project: str, source: str | None) -> "Toolchain":
+        """Like `using`, but kept for as long as this toolchain."""
+        with self._lock:
+            other = self.using(project, source)
+            return self._variants.setdefault(other.spec, other)
+
+    def needing(self, requirements: tuple[str, ...]) -> "Toolchain":
+        """The same toolchain with more packages for the export, unless the user has chosen their versions."""
+        chosen = {Requirement(text).name.lower() for text in self.spec.requirements}
+        more = tuple(text for text in requirements if Requirement(text).name.lower() not in chosen)
+        if not more:
+            return self
+        spec = replace(self.spec, requirements=self.spec.requirements + more)
+        with self._lock:
+            return self._variants.setdefault(spec, Toolchain(spec))
+
+    def release(self) -> None:
+        """Let the cache evict what this toolchain installed."""
+        while self._cached:
+            cache.release(self._cached.pop())
+        self._found.clear()
+
+    def _ensure(self, request: cache.Request) -> Path:
+        self._cached.append(request.folder)
+        return cache.ensure(request)
+
+    def _find(self, project: str) -> Tools:
+        source = self.spec.source(project) or (LATEST if self.spec.as_of else CURRENT)
+        if names_release(source):
+            return self._release(project, source)
+        if source == CURRENT:
+            found = self._in(project, sys.executable) or _on_path(project)
+            if found is None:
+                raise ToolMissing(
+                    f"{project} is not installed here. Install it, or pass --{project} VERSION."
+                )
+            return found
+        root = Path(source)
+        if not root.is_dir():
+            raise ToolMissing(f"--{project} {source} is neither a version nor a folder.")
+        python = root / "bin/python"
+        found = (self._in(project, str(python)) if python.exists() else None) or in_build_tree(project, root)
+        if found is None:
+            wanted = f", or a build tree with {MAIN_TOOL[project]}" if project in MAIN_TOOL else ""
+            raise ToolMissing(f"{source} is not a virtual environment with {project}{wanted}.")
+        return found
+
+    def _in(self, project: str, python: str) -> Tools | None:
+        overlay = None
+        if project == "torch" and self.spec.requirements:
+            spec = self.spec
+            overlay = self._ensure(
+                cache.Request("torch", "extras", spec.requirements, spec.as_of, spec.find_links, python)
+            )
+        return in_environment(project, python, overlay)
+
+    def _release(self, project: str, version: str) -> Tools:
+        spec = self.spec
+        if version == LATEST and not spec.as_of:
+            if not (known := releases(project, spec.find_links)):
+                raise ToolMissing(f"The package index has no release of {project} for this machine.")
+            version = known[-1]
+        # A version that the user named outranks the date, which still holds for torch's companions.
+        as_of = spec.as_of if version == LATEST or project == "torch" else None
+        label = f"as-of-{spec.as_of}" if version == LATEST else version
+        try:
+            request = cache.Request(
+                project, label, _requirements(project, version, spec), as_of, spec.find_links
+            )
+            folder = self._ensure(request)
+        except cache.Unresolvable as error:
+            known = releases(project, spec.find_links, nightlies=True)
+            if version == LATEST or not known or Version(Version(version).public) in map(Version, known):
+                raise
+            hint = did_you_mean(version, known) or f" The newest are {', '.join(known[-3:])}."
+            raise ToolMissing(f"There is no {project} release {version} for this machine.{hint}") from error
+        found = in_environment(project, str(folder / "bin/python"))
+        if found is None:
+            raise ToolMissing(f"{folder} is damaged. Run: triage toolchains remove {project} {label}")
+        return found
+
+
+def _requirements(project: str, version: str, spec: ToolchainSpec) -> tuple[str, ...]:
+    pin = "" if version == LATEST else f"=={version}"
+    if project == "torch":
+        # onnxscript serves the dynamo exporter, which torch.onnx.export has had since 2.5.
+        dynamo = version == LATEST or Version(version) >= Version("2.5")
+        return (f"torch{pin}", "transformers", "onnx", "numpy", *["onnxscript"] * dynamo, *spec.requirements)
+    if project == "torch-mlir":
+        return (f"torch-mlir{pin}", "onnx")
+    old = (spec.as_of or "") < _IREE_RENAMED if version == LATEST else has_old_iree_name(version)
+    prefix = "iree" if old else "iree-base"
+    # Not every compiler has a runtime of its number: 3.7.1 goes with 3.7.0.
+    return (f"{prefix}-compiler{pin}", f"{prefix}-runtime{pin.replace('==', '<=')}", "onnx", "sympy")
+
+
+def home_of(executable: str) -> Path:
+    """The environment or build tree that a command belongs to."""
+    folder = Path(executable).absolute().parent
+    return folder.parent if folder.name in ("bin", "tools") else folder
+
+
+def _on_path(project: str) -> Tools | None:
+    executable = shutil.which(MAIN_TOOL[project]) if project in MAIN_TOOL else None
+    return in_build_tree(project, home_of(executable)) if executable else None

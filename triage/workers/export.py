@@ -1,0 +1,146 @@
+"""The model-run stage: load a PyTorch model, run it, and export it.
+
+Usage: export JOB.json
+
+Writes model.onnx (in direct mode model.mlir), data/input.* and data/expected.* in the current folder, and
+keeps exported.json up to date with how far it got.
+"""
+
+import inspect
+import json
+import os
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import tensor_files
+from .torch_models import Flat, Loaded, ModelError, load, tensors_in
+
+_DATA = Path("data")
+
+
+def _save(stem: str, tensors: list[Any]) -> None:
+    _DATA.mkdir(exist_ok=True)
+    if stem == "expected":
+        (_DATA / "from-pytorch").touch()
+    for index, tensor in enumerate(tensor.detach().cpu().contiguous() for tensor in tensors):
+        path = tensor_files.path_for(_DATA, stem, index, tuple(tensor.shape), str(tensor.dtype).split(".")[1])
+        if path.suffix == ".npy":
+            tensor_files.save(_DATA, stem, index, tensor.numpy())
+        else:
+            path.write_bytes(tensor.flatten().view(torch.uint8).numpy().tobytes())
+
+
+def exporter_settings(loaded: Loaded, job: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The exporter's name, and the script's own settings with the job's on top."""
+    settings = dict(loaded.export_settings or {})
+    switch = inspect.signature(torch.onnx.export).parameters.get("dynamo")
+    if job["exporter"] == "dynamo" and switch is None:
+        raise ImportError(
+            f"torch {torch.__version__} has no dynamo=True; that exporter needs torch 2.5 or later"
+        )
+    if job["exporter"] and switch is not None:
+        settings["dynamo"] = job["exporter"] == "dynamo"
+    if job["opset"]:
+        settings["opset_version"] = job["opset"]
+    return ("dynamo" if switch and settings.get("dynamo", switch.default) else "torchscript"), settings
+
+
+def _dynamic_shapes(job: dict[str, Any], count: int) -> tuple[Any, ...]:
+    axes = [{axis for index, axis in job["dynamic"] if index == i} for i in range(count)]
+    return tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes)
+
+
+def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> None:
+    import onnx
+
+    exporter, settings = exporter_settings(loaded, job)
+    names = list(settings.get("input_names") or ())
+    names += [f"input_{index}" for index in range(len(names), len(inputs))]
+    settings["input_names"] = names
+    as_written = loaded.export_settings is not None and not job["dynamic"]
+    if job["dynamic"] and exporter == "dynamo":
+        settings.pop("dynamic_axes", None)
+        settings["dynamic_shapes"] = (_dynamic_shapes(job, len(inputs)),)
+    elif job["dynamic"]:
+        for index, axis in job["dynamic"]:
+            settings.setdefault("dynamic_axes", {}).setdefault(names[index], {})[axis] = (
+                f"{names[index]}_{axis}"
+            )
+    model, args = (loaded.model, loaded.args) if as_written else (Flat(loaded), tuple(inputs))
+    if as_written and loaded.kwargs and exporter == "dynamo":
+        settings["kwargs"] = loaded.kwargs
+    elif as_written and loaded.kwargs:
+        args = (*args, loaded.kwargs)
+    torch.onnx.export(model, args, "model.onnx", **settings)
+
+    # An exporter drops the inputs that the model does not read.
+    graph = onnx.load("model.onnx", load_external_data=False).graph
+    stored = {tensor.name for tensor in graph.initializer}
+    kept = [value.name for value in graph.input if value.name not in stored]
+    if set(kept) <= set(names[: len(inputs)]):
+        _save("input", [inputs[names.index(name)] for name in kept])
+        if len(graph.output) == len(outputs):
+            _save("expected", outputs)
+
+
+def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> None:
+    import importlib
+
+    sys.path.extend(job["importer_paths"])
+    importer = importlib.import_module(job["importer"]).FxImporter()
+    shapes = (_dynamic_shapes(job, len(inputs)),) if job["dynamic"] else None
+    program = torch.export.export(Flat(loaded), tuple(inputs), dynamic_shapes=shapes)
+    importer.import_frozen_program(program.run_decompositions({}))
+    with open("model.mlir", "w") as file:
+        importer.module_op.print(file=file)
+    _save("input", inputs)
+    _save("expected", outputs)
+
+
+def _own_modules() -> list[str]:
+    """The user's files that the model imported. An edit to one of them calls for a new export."""
+    installed = (sysconfig.get_path("stdlib"), sys.prefix, os.path.dirname(__file__))
+    files = (
+        vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module)
+    )
+    paths = {file for file in files if isinstance(file, str) and os.path.isabs(file) and os.path.exists(file)}
+    return sorted(
+        p
+        for p in paths
+        if not p.startswith(installed) and "site-packages" not in p and "/toolchains/" not in p
+    )
+
+
+def main(job_file: str) -> None:
+    job = json.loads(Path(job_file).read_text())
+    state: dict[str, Any] = {}
+
+    def reach(**news: Any) -> None:
+        state.update(news)
+        Path("exported.json").write_text(json.dumps(state))
+
+    reach(phase="load")
+    try:
+        loaded = load(job)
+    except ModelError as error:
+        reach(problem=str(error))
+        sys.exit(f"ModelError: {error}")
+    finally:
+        reach(depends=_own_modules())
+    inputs = tensors_in((loaded.args, loaded.kwargs))
+    for index, axis in job["dynamic"]:
+        if index >= len(inputs) or axis >= inputs[index].dim():
+            reach(problem=f"--dynamic {index}:{axis} names a dimension that the model's inputs do not have")
+            sys.exit(state["problem"])
+    reach(phase="run")
+    with torch.no_grad():
+        # Copies, since a model may write to its inputs.
+        outputs = list(Flat(loaded)(*(tensor.clone() for tensor in inputs)))
+    exporter, settings = ("direct", {}) if job["mode"] == "direct" else exporter_settings(loaded, job)
+    reach(phase="export", exporter=exporter, opset=settings.get("opset_version"))
+    (_to_mlir if job["mode"] == "direct" else _to_onnx)(loaded, job, inputs, outputs)
+    reach(phase="done")
