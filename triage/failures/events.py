@@ -1,0 +1,211 @@
+"""Group a log's lines into events: diagnostics, tracebacks, stack dumps and single lines."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from triage.failures.lines import clean_lines
+
+_KEEP = 60
+_KEEP_FRAMES = 400
+
+_SEVERITY = re.compile(r"(?:^|: )(error|warning|note|remark): ?")
+_FILE_LOCATION = re.compile(r'"?([^"()]*?)"?:(\d+)(?::\d+)?(?: to (?:\d+)?:\d+)?\)*$')
+_NESTED_LOCATION = re.compile(r'"([^"]{0,500})":(\d+):\d+')
+_LEADING_LOCATION = re.compile(
+    r'(?:loc\(.{0,2000}?\)|"[^"]{0,500}"(?::\d+:\d+|\(.{0,500}?\))?|unknown|callsite\(.{0,2000}?\)): '
+)
+_NOT_MLIR = re.compile(r"\.(?:py|pyi|c|cc|cpp|h|hpp|rs|js|ts)$")
+_TRACEBACK = "Traceback (most recent call last)"
+_PYTHON_FRAME = re.compile(r'File "?(.+?)"?, line (\d+)|(\S+\.py):(\d+): (?:in \S+|\w*)$')
+_CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
+_EXCEPTION = re.compile(
+    r"((?:[A-Za-z_]\w*\.){0,12}(?:[A-Z]\w{0,80})?(?:Error|Exception|Interrupt)"
+    r"|(?:torch|onnx\w*|huggingface_hub|transformers)\.(?:\w+\.){0,12}[A-Z]\w+)(?:: ?(.*)|$)"
+)
+_NATIVE_FRAME = re.compile(r"#\d+ +0x[0-9a-fA-F]+|\d+ +\S+ +0x[0-9a-fA-F]{8,}|0x[0-9A-Fa-f]{16}, ")
+_CRASH_START = re.compile(
+    r"LLVM ERROR: |UNREACHABLE executed|Assertion [`'].*failed|Assertion failed: |terminate called after"
+    r"|^Stack dump|include the crash backtrace|^Exception Code: 0x|^Fatal Python error: "
+    r"|ERROR: AddressSanitizer|^(?:free|malloc|realloc|munmap_chunk)\(\): |^double free or corruption"
+)
+_CRASH_MORE = re.compile(r"\d+\.\s|what\(\):")
+_STATUS = re.compile(
+    r"(?:^|: )(CANCELLED|UNKNOWN|INVALID_ARGUMENT|DEADLINE_EXCEEDED|NOT_FOUND|ALREADY_EXISTS|PERMISSION_DENIED"
+    r"|RESOURCE_EXHAUSTED|FAILED_PRECONDITION|ABORTED|OUT_OF_RANGE|UNIMPLEMENTED|INTERNAL|UNAVAILABLE|DATA_LOSS"
+    r"|UNAUTHENTICATED|INCOMPATIBLE); "
+)
+
+# A block that has none of these, with no event open, need not be split into lines.
+_CUES = (
+    "rror", "ERROR", "xception", "Traceback", "ssert", "ail", "FAIL", "0x", "Stack dump", "backtrace", "; ",
+    "triage: ", "nknown", "ault", "Killed", "Abort", "not found", "iree", "IREE", "torch", "onnx", "UNREACH",
+    "terminate", "mismatch", "space", "exit", "(): ", "corruption", "dumped", "imed out", "EXEC",
+)  # fmt: skip
+
+
+@dataclass
+class Event:
+    source: str
+    """mlir, python, crash, status or line."""
+    message: str
+    """The decisive text, without its location."""
+    lines: list[str] = field(default_factory=list)
+    line: int | None = None
+    quoted: str = ""
+    """The input's line that a diagnostic shows."""
+    frames: list[str] = field(default_factory=list)
+    exceptions: list[str] = field(default_factory=list)
+    """A traceback's chain, root cause first."""
+
+    def add(self, line: str) -> None:
+        if len(self.lines) < _KEEP:
+            self.lines.append(line)
+
+
+def _diagnostic(line: str) -> tuple[str, str, int | None] | None:
+    """Severity, message and line number."""
+    found = _SEVERITY.search(line)
+    if not found:
+        return None
+    place, message = line[: found.start()], line[found.end() :]
+    if not place:
+        if leading := _LEADING_LOCATION.match(message):
+            place, message = leading[0], message[leading.end() :]
+        elif not message.startswith(("'", "failed to ", "see current")):
+            return None
+    elif not place.startswith(("loc(", '"')) and " loc(" not in place:
+        file = _FILE_LOCATION.search(place[-300:])
+        if not file or _NOT_MLIR.search(file[1]):
+            return None
+        return found[1], message, int(file[2]) or None
+    nested = _NESTED_LOCATION.search(place)
+    return found[1], message, int(nested[2]) if nested and not _NOT_MLIR.search(nested[1]) else None
+
+
+class _Reader:
+    """At most one event is open. A line continues it, or closes it and may open the next."""
+
+    def __init__(self, is_notable: Callable[[str], bool]) -> None:
+        self.is_notable = is_notable
+        self.open: Event | None = None
+        self.done: list[Event] = []
+        self.age = 0
+        self.chained = self.in_frames = self.in_warning = False
+
+    def start(self, event: Event | None) -> None:
+        if self.open:
+            self.done.append(self.open)
+        self.open, self.age = event, 0
+        self.chained = self.in_frames = self.in_warning = False
+
+    def feed(self, line: str) -> None:
+        if not line:
+            return
+        self.age += 1
+        if self._python(line) or self._mlir(line) or self._crash(line):
+            return
+        if status := _STATUS.search(line):
+            self.start(Event("status", line[status.start(1) :], [line]))
+        elif self.open and self.open.source == "python" and self.age < 12 and not line.startswith("triage: "):
+            self._more(line)
+        elif self.is_notable(line):
+            self.start(Event("line", line, [line]))
+        else:
+            self._more(line)
+
+    def _more(self, line: str) -> None:
+        event = self.open
+        if event is None or self.in_warning:
+            return
+        if line.startswith("```") or self.age > 10_000:
+            self.start(None)
+        elif event.source == "python":
+            if event.exceptions and self.age < 12:
+                event.exceptions[-1] += "\n" + line
+        elif event.source != "crash" and self.age < _KEEP:
+            if event.source == "mlir" and self.age == 1:
+                event.quoted = line
+            event.add(line)
+
+    def _python(self, line: str) -> bool:
+        event = self.open if self.open and self.open.source == "python" else None
+        if line.startswith(_CHAINED):
+            self.chained = True
+            return True
+        frame = _PYTHON_FRAME.match(line)
+        quoting = event is not None and not self.chained and not self.in_frames
+        if _TRACEBACK in line or (frame and not quoting):
+            if event is None or not (self.chained or (frame and self.in_frames)):
+                self.start(event := Event("python", ""))
+            self.chained, self.in_frames = False, True
+            if frame and len(event.frames) < _KEEP_FRAMES:
+                event.frames.append(f"{frame[1] or frame[3]}:{frame[2] or frame[4]}".replace("\\", "/"))
+            return True
+        if raised := _EXCEPTION.match(line):
+            if event and quoting and self.age < 12:
+                return False
+            if event is None or quoting:
+                if raised[2] is None:
+                    return False
+                self.start(event := Event("python", ""))
+            if len(event.exceptions) < 8:
+                event.exceptions.append(line)
+            self.chained, self.in_frames, self.age = False, False, 0
+            # A wrapper's exception may quote the tool on the same line.
+            if raised[2] and (_STATUS.search(line) or _diagnostic(raised[2])):
+                self.start(None)
+                self.feed(raised[2])
+            return True
+        return False
+
+    def _mlir(self, line: str) -> bool:
+        if not (found := _diagnostic(line)):
+            return False
+        severity, message, number = found
+        if severity == "error":
+            self.start(Event("mlir", message, [line], number))
+        elif severity != "note":
+            self.in_warning = True
+        elif self.open and self.open.source == "mlir" and not self.in_warning:
+            self.open.add(line)
+            # Where the error itself points at the whole file, its first note knows better.
+            if self.open.line is None and not self.open.quoted and number:
+                self.open.line, self.age = number, 0
+        return True
+
+    def _crash(self, line: str) -> bool:
+        event = self.open if self.open and self.open.source == "crash" else None
+        if _NATIVE_FRAME.match(line):
+            if event is None:
+                self.start(event := Event("crash", ""))
+            if len(event.frames) < _KEEP_FRAMES:
+                event.frames.append(line)
+        elif _CRASH_START.search(line):
+            if event is None or event.frames or self.age > 20:
+                self.start(event := Event("crash", ""))
+        elif event is None or not _CRASH_MORE.match(line):
+            return False
+        event.add(line)
+        self.age = 0
+        return True
+
+
+def events(
+    blocks: Iterable[str], is_notable: Callable[[str], bool], see: Callable[[str], None], every_block: bool
+) -> Iterator[Event]:
+    """The events of a log. `is_notable` picks single lines, and `see` gets each line that may matter.
+
+    `every_block` turns off the skipping of dull blocks, which knows only the built-in rules.
+    """
+    reader = _Reader(is_notable)
+    for block in blocks:
+        if not every_block and reader.open is None and not any(cue in block for cue in _CUES):
+            continue
+        for line in clean_lines(block):
+            see(line)
+            reader.feed(line)
+        yield from reader.done
+        reader.done.clear()
+    reader.start(None)
+    yield from reader.done

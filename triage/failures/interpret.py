@@ -1,0 +1,127 @@
+"""One event and the rules, to one failure."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from triage.failures import stacks
+from triage.failures.context import stage_named_in
+from triage.failures.events import Event
+from triage.failures.failure import Failure, signature_of
+from triage.failures.rules import Rule
+from triage.failures.wording import essence
+
+_OPERATOR = re.compile(r'torch\.operator "([\w.]+)"|"torch\.operator"\(.{0,1000}?name = "([\w.]+)"')
+_STATEMENT = re.compile(r'(?:%[\w#:$., %-]{1,500} = )?"?([a-z_]\w*\.[\w.]*\w)"?(?:[ (<{]|$)')
+_CONTAINERS = ("func.func", "util.func", "builtin.module", "func.return", "util.return", "hal.executable")
+_FRONT_END = ("onnx.", "torch.")
+_DEFAULT_STAGE = {"mlir": "iree-compile", "status": "inference"}
+_UNKNOWN = Rule("", "unknown")
+_NAMED_IN_PYTHON = re.compile(r"""(?<=name: )\S+|(?<=Name: )\S+|(?<=Node\()[^)]*|(?<=node )%?\w*\d\w*""")
+
+
+@dataclass(frozen=True)
+class Reading:
+    failure: Failure
+    follows: bool
+    identity: str
+
+
+def op_in(statement: str) -> str | None:
+    """The op on a line of MLIR, in custom or generic form."""
+    if found := _OPERATOR.search(statement):
+        return found[1] or found[2]
+    found = _STATEMENT.match(statement)
+    return found[1] if found and not found[1].startswith(_CONTAINERS) else None
+
+
+def _diagnosed_op(event: Event) -> str | None:
+    if op := op_in(event.quoted):
+        return op
+    # A torch.operator that is still there is the user's own op, so the note or the message will do.
+    found = _OPERATOR.search("\n".join(event.lines[:6])) if "'torch.operator'" in event.message else None
+    return (found[1] or found[2]) if found else None
+
+
+def _match(event: Event, rules: Sequence[Rule]) -> tuple[Rule, re.Match[str] | None, str]:
+    """The deciding rule, its match, and the text that it matched in."""
+    if event.source == "python":
+        texts = event.exceptions
+    else:
+        texts = ["\n".join([event.message, *event.lines[event.source != "crash" : 8]])]
+        texts = [event.message] if event.source in ("line", "status") else texts
+    for rule in rules:
+        if rule.source not in (event.source, "any"):
+            continue
+        if rule.frames and not any(re.search(rule.frames, frame) for frame in event.frames):
+            continue
+        for text in texts:
+            if found := rule.search(text):
+                return rule, found, text
+    return _UNKNOWN, None, texts[0] if texts else ""
+
+
+def _guess_owner(event: Event, op: str | None, kind: str) -> tuple[str, str]:
+    if event.source != "mlir" or kind == "unknown":
+        return "unknown", ""
+    if (op and op.startswith(_FRONT_END)) or "'torch." in event.message:
+        return "torch-mlir", f"torch-mlir lowers {op or 'the torch dialect'}"
+    return "iree", "the op is not from torch-mlir's dialects"
+
+
+def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
+    rule, found, text = _match(event, rules)
+    groups = {name: value or "" for name, value in found.groupdict().items()} if found else {}
+    kind, frames, message = rule.kind, tuple(event.frames[-8:]), event.message
+    op = _diagnosed_op(event) if event.source == "mlir" else None
+    excerpt = event.lines[:24]
+    owner, why = (
+        (rule.owner, "messages of this kind usually are") if rule.owner else _guess_owner(event, op, kind)
+    )
+    identity = essence(message)
+
+    if event.source == "python":
+        message = (
+            text.partition("\n")[0]
+            or f"a traceback that is cut off at {frames[-1] if frames else 'its start'}"
+        )
+        # Newer releases move exception classes between modules.
+        root = (event.exceptions or [message])[0]
+        identity = essence(_NAMED_IN_PYTHON.sub("_", re.sub(r"^(?:\w+\.)+", "", root)))
+        excerpt = [text.partition("\n")[0]]
+    elif event.source == "crash":
+        crash = stacks.describe(event.lines, event.frames)
+        frames, message, identity = crash.frames, crash.message, crash.identity
+        if rule is _UNKNOWN:
+            kind, owner, why = "crash", crash.owner or "unknown", "its code is at the top of the stack"
+
+    if rule.op is not None:
+        op = rule.op.format(**groups) or None
+    if rule.identity is not None:
+        identity = essence(rule.identity.format(**groups))
+    stage = stage_named_in(event.lines) or rule.stage or _DEFAULT_STAGE.get(event.source)
+    if stage is None and event.source == "crash":
+        stack = "\n".join(event.lines)
+        stage = "iree-compile" if "iree" in stack.lower() else "torch-mlir" if "torch-mlir" in stack else None
+    details = {k: int(v) if v.isdecimal() else v for k, v in groups.items() if v and k in _DETAILS}
+    if operand := re.search(r"\binput ?(\d+) shape", message):
+        details["operand"] = int(operand[1])
+    failure = Failure(
+        stage,
+        kind,
+        op,
+        signature_of(kind, identity, op),
+        message[:1000],
+        owner,
+        blockers=(op,) if op and kind.startswith("unsupported") else (),
+        evidence=(why,) if why and owner != "unknown" else (),
+        advice=rule.advice,
+        details=details,
+        line=event.line,
+        frames=frames,
+        excerpt="\n".join(line[:400] for line in excerpt),
+    )
+    return Reading(failure, rule.follows or (event.source == "python" and not event.exceptions), identity)
+
+
+_DETAILS = ("operand", "dimension", "expected", "found", "opset", "lowered", "symbol", "module", "result")

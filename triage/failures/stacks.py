@@ -1,0 +1,115 @@
+"""A crash's identity, from its assertion or its meaningful top frames."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from triage.failures.failure import NO_FRAMES, NO_SYMBOLS
+from triage.failures.wording import essence
+
+# How a process dies, and how one function calls another, say nothing about the bug.
+_NOISE = re.compile(
+    r"llvm::sys::|SignalHandler|HandleAbort|__restore_rt|_sigtramp|_*(GI_+)?(pthread|raise|abort|gsignal|assert"
+    r"|libc|mem(cpy|move|set|cmp)|str(len|cmp)|malloc|free|cfree|cxa|cxxabi|gnu_cxx|Unwind|int_|asan|sanitizer)"
+    r"|llvm::(report_|llvm_unreachable|function_ref|unique_function|detail::|CrashRecovery|StdThreadPool|thread)"
+    r"|std::|operator (new|delete)|start_thread|clone3?$|_start$|main$|_?wassert|Rtl|BaseThread"
+)
+# Accessors crash on behalf of their callers, and are inlined in one build but not the next.
+_ACCESSOR = re.compile(
+    r"mlir::(Value|Type|Attribute|Operation|Op|OpState|OpTrait|OpOperand|OpResult|Block|Region|ShapedType|\w+Range"
+    r"|RegisteredOperationName|OperationName|StorageUniquer|OpBuilder|RewriterBase|\w*Pattern|Operation\w*Storage"
+    r"|detail::(?!OpToOpPassAdaptor)\w+|verify|failableParallelForEach)(::|$)"
+    r"|llvm::(Small\w+|ArrayRef|Dense\w+|StringRef|APInt|Cast\w+|\w*cast\w*|isa)(::|$)"
+)
+# Below this, the stack depends on threading and on who called the pass manager.
+_PASS_MANAGER = re.compile(r"mlir::(detail::OpToOpPassAdaptor|PassManager)::")
+_SYSTEM_LIBRARY = re.compile(
+    r"lib(c|pthread|stdc\+\+|gcc_s|system_\w+)[.-]|ntdll|kernel32|ucrtbase", re.IGNORECASE
+)
+_FRAME = re.compile(r"(?:#\d+ +|\d+ +(?P<module>\S+) +)?0x(?P<address>[0-9a-fA-F]+),? ?(?:in )?(?P<rest>.*)")
+_MODULE = re.compile(
+    r"([^/\\( ]+?)(?:\+0x([0-9a-fA-F]+)\)|\(0x[0-9A-Fa-f]+\) \+ 0x([0-9A-Fa-f]+) byte\(s\),? ?)"
+)
+
+_OWNERS = (
+    (
+        re.compile(r"mlir::torch::|TorchOnnx|TorchTo[A-Z]|ConvertAten|DecomposeAten|torch-mlir-opt"),
+        "torch-mlir",
+    ),
+    (re.compile(r"iree_compiler::(?!InputConversion|runIreec)|iree_(hal|vm)_|llvm::SelectionDAG"), "iree"),
+    (re.compile(r"\bonnx::"), "onnx"),
+    (re.compile(r"\b(at|c10|torch)::"), "pytorch"),
+)
+
+
+@dataclass(frozen=True)
+class Crash:
+    identity: str
+    message: str
+    frames: tuple[str, ...]
+    owner: str | None
+
+
+def _function(text: str) -> str:
+    """A symbol's qualified name, without return type, templates, parameters or lambdas."""
+    text = re.sub(r"\(anonymous namespace\)::|`anonymous namespace'::|\[abi:\w+\]", "", text)
+    kept, depth = [], 0
+    for character in text:
+        if character == "(" and depth == 0:
+            break
+        depth += character == "<"
+        if depth == 0:
+            kept.append(character)
+        depth -= character == ">" and depth > 0
+    words = [word for word in "".join(kept).split() if re.fullmatch(r"[*&]?[A-Za-z_~][\w:~$]*", word)]
+    return re.sub(r"::(\$_\d+|operator).*", "", words[-1].lstrip("*&")) if words else ""
+
+
+def _parse(line: str) -> tuple[str, str]:
+    """A frame's function, and its place in a form that address randomisation does not change."""
+    frame = _FRAME.match(line)
+    if not frame:
+        return "", ""
+    rest, module = frame["rest"], frame["module"] or ""
+    if inside := _MODULE.search(rest):
+        module = inside[1]
+        rest = rest[inside.end() :] if inside[3] else rest[: max(rest.rfind("(", 0, inside.start() + 1), 0)]
+    if _SYSTEM_LIBRARY.match(module):
+        return "", "system"
+    return _function(rest), frame["address"][-3:].lower()
+
+
+def raw_key(frames: Sequence[str]) -> str:
+    """Tells crash sites of one build apart without symbols: the page offsets of the top frames."""
+    places = [_parse(line)[1] for line in frames]
+    if "system" in places[:6]:
+        places = places[places.index("system") :]
+    return " ".join([place for place in places if place != "system"][:5])
+
+
+def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
+    functions = [name for name, _ in map(_parse, frame_lines) if name and not _NOISE.match(name)]
+    in_pass = functions[
+        : next((i for i, f in enumerate(functions) if _PASS_MANAGER.match(f)), len(functions))
+    ]
+    specific = list(dict.fromkeys(f for f in in_pass if not _ACCESSOR.match(f))) or in_pass
+    site = " < ".join("::".join(name.split("::")[-2:]) for name in specific[:2])
+    # Without a symbolizer only exported functions have names, and the crash site is seldom among them.
+    if sum(bool(_parse(line)[0]) for line in frame_lines[3:12]) * 2 < len(frame_lines[3:12]):
+        site = ""
+    text = "\n".join(lines)
+    message = f"crashed in {site}" if site else "crashed, and the log names no function"
+    identity = site or (f"{NO_SYMBOLS} {raw_key(frame_lines)}" if raw_key(frame_lines) else NO_FRAMES)
+    if fatal := re.search(r"LLVM ERROR: (.*)", text):
+        message, identity = fatal[0], "fatal " + essence(fatal[1].replace("%llvm.", "llvm."))
+    elif check := re.search(r"Assertion [`'](.*)' failed|Assertion failed: (.*)", text):
+        # Generic assertions (casts, bounds) need the site as well.
+        message, identity = (
+            check[0],
+            f"assertion {essence(check[1] or check[2])}" + f" in {site}" * bool(site),
+        )
+    elif other := re.search(r"UNREACHABLE executed.*|terminate called after.*|Fatal Python error: .*", text):
+        message, identity = other[0], site or essence(other[0])
+    search_in = [*in_pass, *(line for line in lines if "Assertion" in line or "LLVM ERROR" in line)]
+    owner = next((owner for name in search_in for pattern, owner in _OWNERS if pattern.search(name)), None)
+    return Crash(identity, message, tuple(specific[:8]) if site else (), owner)
