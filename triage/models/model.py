@@ -1,0 +1,39 @@
+"""A program to put through the pipeline."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Format = Literal["pytorch", "onnx", "mlir"]
+
+
+@dataclass(frozen=True)
+class TorchSource:
+    """How to load a PyTorch model."""
+
+    form: Literal["hub", "script", "pt2"]
+    source: str
+    """A Hugging Face id, or the path of a folder or file."""
+    cwd: str = ""
+    """Where a script runs."""
+    loader: str = ""
+    """A class of transformers. Without one, the checkpoint's own architecture."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """The architecture's numbers, so that --random-weights needs no download."""
+    gptq: dict[str, int] = field(default_factory=dict)
+    random_layers: int = 0
+    """The default depth under --random-weights."""
+    always_random: bool = False
+    plain: bool = False
+    """A repro: a script that shows its failure under plain Python."""
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    format: Format
+    path: Path | None = None
+    """The file, which a model from the hub does not have."""
+    torch: TorchSource | None = None
+    test_data: Path | None = None
+    """An ONNX test folder's test_data_set_N."""

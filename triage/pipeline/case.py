@@ -1,0 +1,103 @@
+"""A case: a program, its input data, and the stage options."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from triage.models import Model
+from triage.models.inputs import SUFFIXES
+from triage.programs.data import Data
+
+DEFAULT_TIMEOUT = 900.0
+
+
+@dataclass(frozen=True)
+class Export:
+    """How a PyTorch model is built and exported."""
+
+    mode: str = "onnx"
+    exporter: str | None = None
+    """dynamo or torchscript. None is that torch version's default."""
+    opset: int | None = None
+    dtype: str | None = None
+    dynamic: tuple[tuple[int, int], ...] = ()
+    """Pairs of an input's index and an axis."""
+    random_weights: bool = False
+    layers: int | None = None
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str | None = "llvm-cpu"
+    """None adds no flags of triage's own."""
+    compile_flags: tuple[str, ...] = ()
+    run_flags: tuple[str, ...] = ()
+    function: str | None = None
+    input_shapes: tuple[tuple[int, ...], ...] = ()
+    tolerance: tuple[float, float] | None = None
+    """Absolute and relative. None is each type's default."""
+    reference_iree: str | None = None
+    reference_flags: tuple[str, ...] | None = None
+    """With either of these, the expected outputs come from another compilation of the same program."""
+    timeout: float = DEFAULT_TIMEOUT
+    memory: int | None = None
+    export: Export = field(default_factory=Export)
+
+    @property
+    def compares_compilations(self) -> bool:
+        return self.reference_iree is not None or self.reference_flags is not None
+
+
+@dataclass(frozen=True)
+class UserTest:
+    """The user's own way to show the failure. `{}` in the command stands for the program's file."""
+
+    command: tuple[str, ...] = ()
+    match: str | None = None
+    script: Path | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    options: Options = field(default_factory=Options)
+    inputs: tuple[Data, ...] = ()
+    expected: tuple[Data, ...] = ()
+    test: UserTest | None = None
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def format(self) -> str:
+        return self.model.format
+
+    @property
+    def path(self) -> Path:
+        assert self.model.path, "a model from the hub has no file"
+        return self.model.path
+
+    @property
+    def has_own_command(self) -> bool:
+        return self.test is not None and bool(self.test.command or self.test.script)
+
+    @property
+    def files(self) -> list[Path]:
+        """All that the case names on disk."""
+        script = self.test.script if self.test else None
+        data = (each.file for each in self.inputs + self.expected)
+        return [path for path in (self.model.path, self.model.test_data, script, *data) if path]
+
+    def with_options(self, **changes: Any) -> "Case":
+        return replace(self, options=replace(self.options, **changes))
+
+    def with_export(self, **changes: Any) -> "Case":
+        return self.with_options(export=replace(self.options.export, **changes))
+
+    def on_file(self, path: Path, inputs: tuple[Data, ...] = (), expected: tuple[Data, ...] = ()) -> "Case":
+        """The same options on another ONNX or MLIR program."""
+        return replace(
+            self, model=Model(self.name, SUFFIXES[path.suffix], path), inputs=inputs, expected=expected
+        )

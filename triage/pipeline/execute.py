@@ -1,0 +1,87 @@
+"""Run one stage's command, and say how it failed."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import psutil
+
+from triage import processes
+from triage.failures import Failure, classify_file
+from triage.failures.failure import NO_FRAMES, signature_of
+from triage.files import human_size
+from triage.pipeline.case import Options
+from triage.processes import Command, Exit, Limits
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """Ways to reach the same answer sooner. An answer that is reported is confirmed without them."""
+
+    warm: bool = False
+    """Fork Python tools from an interpreter that has their modules loaded."""
+    phase: str | None = None
+    """Stop the compiler after this phase. A pass then only means that it got so far."""
+    traces: dict[str, tuple[Failure, ...]] | None = field(default=None, compare=False)
+    """Crashes already seen with this toolchain, by their raw addresses. Symbols cost seconds."""
+    public: bool = False
+    """The opposite of a shortcut: go through the wheels' wrappers, as a user would."""
+
+
+def limits_of(options: Options) -> Limits:
+    return Limits(options.timeout, options.memory or int(psutil.virtual_memory().total * 0.9))
+
+
+def _last_words(tool: str, ended: Exit, limits: Limits) -> str:
+    if ended.limit == "time":
+        return f"triage: {tool} timed out after {limits.seconds:g} s"
+    if ended.limit == "memory":
+        return f"triage: {tool} exceeded its memory limit of {human_size(limits.memory or 0)}"
+    if ended.signal:
+        return f"triage: {tool} was killed by {ended.signal}"
+    return f"triage: {tool} exited with status {ended.code}"
+
+
+def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -> tuple[Failure, ...]:
+    """The failures of a command that did not succeed, the decisive one first.
+
+    How the process ended is added to its log, so that the log alone gives the same answer.
+    """
+    last_words = _last_words(tool, ended, limits)
+    with log.open("a") as stream:
+        stream.write(f"\n{last_words}\n")
+    failures = classify_file(log, stage)
+    decisive = (
+        ("timeout", "out-of-memory") if ended.limit else ("out-of-memory", "crash") if ended.signal else ()
+    )
+    failures.sort(key=lambda failure: (failure.kind not in decisive, failure.kind == "unknown"))
+    if ended.signal and (not failures or failures[0].kind not in decisive):
+        failures.insert(0, Failure(stage, "crash", None, signature_of("crash", NO_FRAMES, None), last_words))
+    if ended.signal:
+        failures[0] = replace(failures[0], details=failures[0].details | {"signal": ended.signal})
+    return tuple(replace(f, message=f.message.removeprefix("triage: ")) for f in failures)
+
+
+def execute(
+    stage: str, tool: str, command: Command, log: Path, limits: Limits, shortcuts: Shortcuts
+) -> tuple[Exit, tuple[Failure, ...]]:
+    if not shortcuts.warm:
+        command = replace(command, warm=None)
+    traces = shortcuts.traces if command.warm is None else None
+    quick = (
+        replace(command, env={**command.env, "LLVM_DISABLE_SYMBOLIZATION": "1"})
+        if traces is not None
+        else command
+    )
+    ended = processes.run(quick, log, limits)
+    if ended.ok:
+        return ended, ()
+    failures = failures_of(stage, tool, ended, log, limits)
+    raw = failures[0].signature
+    if traces is None or failures[0].kind != "crash" or NO_FRAMES in raw:
+        return ended, failures
+    if raw not in traces:
+        ended, failures = execute(stage, tool, command, log, limits, replace(shortcuts, traces=None))
+        if not failures or failures[0].kind != "crash" or NO_FRAMES in failures[0].signature:
+            return ended, failures
+        traces[raw] = failures[:1]
+    return ended, traces[raw]

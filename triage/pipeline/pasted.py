@@ -1,0 +1,51 @@
+"""MLIR as editors and web pages leave it."""
+
+import codecs
+import re
+from pathlib import Path
+
+from triage.files import read_text, write_text
+from triage.models.inputs import MLIR_BYTECODE
+
+_UP_TO = 64 << 20
+_FENCED = re.compile(r"^ {0,3}(`{3,}|~{3,})[^\n]*\n(.*?)(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
+_SPLIT = re.compile(r"^// -----+ *$", re.MULTILINE)
+_ALIAS = re.compile(r"^[#!][\w$.-]+(?= =)", re.MULTILINE)
+
+
+def _as_modules(parts: list[str]) -> str:
+    """One program from the parts of a split file, whose symbols and aliases may clash."""
+    names: set[str] = set()
+    for index, part in enumerate(parts):
+        own = {*_ALIAS.findall(part), *re.findall(r"(?:func|global)(?: \w+)* (@[\w$.]+)", part)}
+        for name in own & names:
+            part = re.sub(re.escape(name) + r"(?![\w$.-])", f"{name}_{index}", part)
+        names |= own
+        parts[index] = part
+    return "//".join(parts)
+
+
+def cleaned(source: Path, target: Path) -> str | None:
+    """Write the program without what MLIR would refuse, and name that. None if there is nothing of the kind."""
+    if not source.is_file() or source.stat().st_size > _UP_TO:
+        return None
+    data = source.read_bytes()
+    marked = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    signs = (b"```", b"~~~", b"\xc2\xa0", b"\x1a", b"// -----", b"\r")
+    if data.startswith(MLIR_BYTECODE) or not (marked or any(sign in data for sign in signs)):
+        return None
+    text, found = read_text(source), ["byte order mark"] * marked
+    if re.search(rb"\r(?!\n)|\x1a\Z", data) and not marked:
+        found.append("stray control characters")
+    if fenced := _FENCED.search(text):
+        text = fenced[2]
+        found.append("code fence")
+    if "\xa0" in text:
+        text = text.replace("\xa0", " ")
+        found.append("no-break spaces")
+    if len(parts := _SPLIT.split(text)) > 1 and (joined := _as_modules(list(parts))) != "//".join(parts):
+        text = joined
+        found.append("names that repeat after `// -----`")
+    if found:
+        write_text(target, text)
+    return " and ".join(found) or None

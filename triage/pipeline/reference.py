@@ -1,0 +1,101 @@
+"""Inputs for a module, and the outputs that it should give."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from triage import processes
+from triage.errors import BadInput
+from triage.files import read_json
+from triage.pipeline.case import Options
+from triage.pipeline.execute import limits_of
+from triage.programs import onnx_files, onnx_graphs, tensors
+from triage.programs.data import Data
+from triage.programs.tensors import Array
+from triage.workers.tensor_files import can_store
+
+_DYNAMIC_SIZE = 1
+
+
+class NoReference(Exception):
+    """The message says why the module cannot be run and compared."""
+
+
+def _require_tensors(values: Sequence[onnx.ValueInfoProto]) -> None:
+    for value in values:
+        element = value.type.tensor_type.elem_type
+        if not element or not can_store(np.zeros((), onnx.helper.tensor_dtype_to_np_dtype(element))):
+            raise NoReference(f"iree-run-module cannot pass the type of {value.name}")
+
+
+def example_inputs(model: Path, shapes: Sequence[Sequence[int]]) -> list[Array]:
+    graph = onnx_files.load(model).graph
+    values = onnx_graphs.real_inputs(graph)
+    if len(shapes) > len(values):
+        raise BadInput(
+            f"--input-shape was given {len(shapes)} times, but {model.name} has {len(values)} inputs."
+        )
+    _require_tensors([*values, *graph.output])
+    arrays = []
+    for index, value in enumerate(values):
+        dims = [_DYNAMIC_SIZE if size is None else size for size in onnx_graphs.dims_of(value) or ()]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        arrays.append(tensors.example(value.name, shapes[index] if index < len(shapes) else dims, dtype))
+    return arrays
+
+
+def test_data(model: Path, folder: Path) -> tuple[list[Array], list[Array]]:
+    """The inputs and outputs of an ONNX test_data_set folder."""
+    graph = onnx_files.load(model).graph
+    _require_tensors([*onnx_graphs.real_inputs(graph), *graph.output])
+
+    def read(stem: str) -> list[Array]:
+        files = sorted(folder.glob(f"{stem}_*.pb"), key=lambda file: (len(file.name), file.name))
+        try:
+            return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
+        except Exception as error:
+            raise NoReference(f"{folder.name} cannot be read: {error}") from None
+
+    return read("input"), read("output")
+
+
+def random_outputs(model: Path) -> set[int]:
+    """The indices of the outputs that depend on a random op."""
+    graph = onnx_files.load(model).graph
+    tainted = onnx_graphs.random_values(graph.node)
+    return {index for index, value in enumerate(graph.output) if value.name in tainted}
+
+
+def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, options: Options) -> str:
+    files = [str(data.file) for data in tensors.store(folder / "feeds", "input", map(tensors.load, inputs))]
+    command = processes.worker(
+        sys.executable, "reference", str(model), str(folder), wanted, *files, preload=("onnx", "onnxruntime")
+    )
+    log = folder / "reference.txt"
+    ended = processes.run(command, log, limits_of(options))
+    last = (log.read_text(errors="replace").strip().splitlines() or ["the reference crashed"])[-1]
+    for file in (*map(Path, files), log):
+        file.unlink()
+    if not ended.ok:
+        raise NoReference(f"the reference hit the {ended.limit} limit" if ended.limit else last[:500])
+    return last
+
+
+def outputs_of(
+    model: Path, inputs: Sequence[Data], folder: Path, options: Options
+) -> tuple[tuple[Data, ...], str]:
+    """The reference's outputs, stored in `folder`, and its name."""
+    folder.mkdir(exist_ok=True)
+    tensors.store(folder, "expected", ())
+    name = _evaluate(model, inputs, folder, "outputs", options)
+    return tensors.stored(folder, "expected"), name
+
+
+def values_of(model: Path, inputs: Sequence[Data], folder: Path, options: Options) -> dict[str, Data]:
+    """Every value of the main graph, by name."""
+    folder.mkdir(exist_ok=True)
+    _evaluate(model, inputs, folder, "values", options)
+    return dict(zip(read_json(folder / "values.json")["names"], tensors.stored(folder, "value"), strict=True))

@@ -1,0 +1,54 @@
+"""Record a PyTorch case's calls, and make cases of some of them."""
+
+from pathlib import Path
+
+from triage import processes
+from triage.errors import NoAnswer
+from triage.files import digest, read_json, write_json, write_text
+from triage.models import Model, TorchSource
+from triage.pipeline.case import Case, Export, Options
+from triage.pipeline.execute import limits_of
+from triage.pipeline.records import Run
+from triage.pipeline.stages import TORCH_MODULES, export_job, export_tools
+from triage.programs.torch_calls import Calls
+from triage.progress import activity
+from triage.toolchains import Toolchain
+
+
+def recorded_calls(case: Case, toolchain: Toolchain, run: Run) -> Calls:
+    """The calls that the model of a run makes. They are kept in its folder."""
+    record = run.stages["model-run"]
+    path = run.folder / f"calls.{digest(record.key, record.files)[:8]}.json"
+    if not read_json(path):
+        for stale in run.folder.glob("calls.*.json"):
+            stale.unlink()
+        tools = export_tools(case, toolchain)
+        write_json(run.folder / "export.json", export_job(case, toolchain))
+        command = processes.worker(
+            tools.python,
+            "record_calls",
+            "export.json",
+            path.name,
+            preload=TORCH_MODULES,
+            cwd=run.folder,
+            env=tools.env,
+        )
+        with activity("recording the model's calls"):
+            processes.run(command, run.folder / "calls.txt", limits_of(case.options))
+    if not (document := read_json(path)) or not document["calls"]:
+        raise NoAnswer("No repro: the model fails before it makes any torch call.")
+    return Calls.from_json(document)
+
+
+def case_of(calls: Calls, original: Case, folder: Path) -> Case:
+    """`folder`/repro.py, as a case that runs in the original's environment."""
+    assert original.model.torch
+    path = folder / "repro.py"
+    write_text(path, calls.script())
+    source = TorchSource("script", str(path), str(folder), plain=True)
+    options = original.options
+    export = Export(mode=options.export.mode)
+    return Case(
+        Model(original.name, "pytorch", path, source),
+        Options(timeout=options.timeout, memory=options.memory, export=export),
+    )
