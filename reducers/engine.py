@@ -1,0 +1,88 @@
+"""The search. It knows nothing of formats or tools.
+
+Invariants:
+
+- "Smaller" is the order of the tuples that `size` returns. Only a strictly smaller candidate is tested, and
+  the tuples hold natural numbers, so the search ends and never grows its case.
+- The best case has always been accepted, or is the start.
+- Candidates are tested ahead in parallel, but taken in order: the first accepted one wins and the later ones
+  are discarded. So the result does not depend on the number of jobs.
+- A pass lists sites and edits them. It never tests, and never changes the program that it is given.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from triage.processes import thread_pool
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Pass(Generic[T]):
+    name: str
+    sites: Callable[[T], Sequence[Any]]
+    edit: Callable[[T, Sequence[Any]], T | None]
+    """The program with these sites changed, or None if they cannot be."""
+    together: bool = True
+    """Try all sites at once, then halves, and so on. Otherwise they are alternatives, tried one by one."""
+    changes_meaning: bool = False
+    """The edit may break a rule of an op that no checker enforces."""
+
+
+@dataclass
+class Search(Generic[T]):
+    best: T
+    size: Callable[[T], tuple[int, ...]]
+    accepts: Callable[[T, T, Pass[T]], bool]
+    """Given the candidate, the best so far and the pass. Called from several threads."""
+    jobs: int = 1
+    on_better: Callable[[T], None] = lambda program: None
+    on_try: Callable[[Pass[T]], None] = lambda step: None
+    """May raise to end the search early."""
+
+    def run(self, passes: Sequence[Pass[T]]) -> T:
+        """Run the passes in a ring until none of them has anything left to offer."""
+        idle = turn = 0
+        with thread_pool(self.jobs) as pool:
+            while idle < len(passes):
+                idle = 0 if self._run_pass(passes[turn % len(passes)], pool) else idle + 1
+                turn += 1
+        return self.best
+
+    def _candidates(
+        self, step: Pass[T], sites: Sequence[Any], start: int, width: int
+    ) -> Iterator[tuple[int, T]]:
+        limit = self.size(self.best)
+        for at in range(start, len(sites), width):
+            candidate = step.edit(self.best, sites[at : at + width])
+            if candidate is not None and self.size(candidate) < limit:
+                yield at, candidate
+
+    def _first_accepted(
+        self, step: Pass[T], candidates: Iterator[tuple[int, T]], pool: Executor
+    ) -> tuple[int, T] | None:
+        while batch := list(islice(candidates, self.jobs)):
+            self.on_try(step)
+            answers = list(pool.map(lambda item: self.accepts(item[1], self.best, step), batch))
+            if any(answers):
+                return batch[answers.index(True)]
+        return None
+
+    def _run_pass(self, step: Pass[T], pool: Executor) -> bool:
+        sites = step.sites(self.best)
+        width, start, progress = len(sites) if step.together else 1, 0, False
+        while sites:
+            if found := self._first_accepted(step, self._candidates(step, sites, start, width), pool):
+                (start, self.best), progress = found, True
+                self.on_better(self.best)
+                sites = step.sites(self.best)
+                start *= step.together
+            elif width == 1:
+                break
+            else:
+                width, start = (min(width, len(sites)) + 1) // 2, 0
+        return progress

@@ -1,0 +1,42 @@
+"""The flags of a case, as something to reduce."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from triage.pipeline import Case
+from triage.reducers.engine import Pass
+
+# Without these the command would not be the same job with fewer options, but another job.
+_ESSENTIAL = ("-o", "-c", "-m", "--iree-hal-target-", "--iree-hal-local-target-device-backends", "--device")
+
+
+def _is_optional(flag: str, following: str) -> bool:
+    takes_next = following and not following.startswith("-") and following != "{}" and "=" not in flag
+    essential = flag in _ESSENTIAL or any(flag.startswith(name) for name in _ESSENTIAL if len(name) > 2)
+    return flag.startswith("-") and "{}" not in flag and not essential and not takes_next
+
+
+def optional_flags(case: Case) -> list[str]:
+    if case.test and case.test.command:
+        words = case.test.command[1:]
+    else:
+        words = case.options.compile_flags + case.options.run_flags
+    return [
+        flag
+        for flag, following in zip(words, [*words[1:], ""], strict=False)
+        if _is_optional(flag, following)
+    ]
+
+
+def without(case: Case, flags: Sequence[str]) -> Case:
+    def rest(words: Sequence[str]) -> tuple[str, ...]:
+        return tuple(word for word in words if word not in flags)
+
+    if case.test and case.test.command:
+        return replace(case, test=replace(case.test, command=rest(case.test.command)))
+    return case.with_options(
+        compile_flags=rest(case.options.compile_flags), run_flags=rest(case.options.run_flags)
+    )
+
+
+DROP_FLAGS: Pass[Case] = Pass("drop flags", optional_flags, without)

@@ -1,0 +1,129 @@
+"""What the reduction needs to know about one format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from triage.failures import Failure
+from triage.pipeline import Case, Run
+from triage.reducers.engine import Pass
+
+T = TypeVar("T")
+
+DEPTHS = (0, 1, 2, 4, 8, 16, 1 << 30)
+"""How far up from the failing op the first guesses reach."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the diagnostic suggests, and what passes must leave alone."""
+
+    op: str | None = None
+    place: Hashable = None
+    """The failing op itself, in the format's own terms."""
+    keep_known: bool = False
+    """A value that the compiler could work out must not become an input."""
+
+
+@dataclass(frozen=True)
+class Neighbour(Generic[T]):
+    """One change that may make the failure go away."""
+
+    text: str
+    """Completes "passes ...", as in "without `antialias`"."""
+    change: Callable[[T], T | None]
+
+
+@dataclass(frozen=True)
+class Size:
+    ops: int
+    bytes: int
+    weights: int = 0
+    """Bytes of the model's own trained values."""
+    elements: int = 0
+
+    def order(self) -> tuple[int, ...]:
+        return self.ops, self.weights, self.bytes, self.elements
+
+
+class Step(NamedTuple):
+    """An input or an op, for drawing."""
+
+    label: str
+    makes: Sequence[Hashable]
+    reads: Sequence[Hashable] = ()
+
+
+class Language(ABC, Generic[T]):
+    """One case's program in an editable form. Programs are never changed in place."""
+
+    start: T
+    passes: Sequence[Pass[T]]
+
+    @abstractmethod
+    def size(self, program: T) -> Size: ...
+
+    @abstractmethod
+    def content(self, program: T) -> str:
+        """Equal for programs that must get the same verdict."""
+
+    @abstractmethod
+    def write(self, program: T, folder: Path, readable: bool = False) -> Case:
+        """The program as `folder`/repro.*, with its data."""
+
+    def is_valid(self, program: T) -> bool:
+        """False only if the start was valid and this is not."""
+        return True
+
+    def runs(self, program: T) -> bool:
+        """Whether an independent implementation can run the program."""
+        return False
+
+    def ops(self, program: T) -> list[str]:
+        return []
+
+    def views(self, program: T) -> set[tuple[Hashable, Hashable]]:
+        """For each op, what it sees of its operands, and its attributes."""
+        return set()
+
+    def neighbours(self, program: T) -> list[Neighbour[T]]:
+        return []
+
+    def original_size(self) -> Size:
+        """Of the input as the user has it."""
+        return self.size(self.start)
+
+    def other_forms(self, program: T, case: Case, run: Run) -> list[Path]:
+        """Write the confirmed program beside itself in whatever other forms are useful."""
+        return []
+
+    def steps(self, program: T) -> list[Step]:
+        return []
+
+    def details(self, program: T) -> dict[str, Any]:
+        return {}
+
+    def is_same_spot(self, original: Failure, seen: Failure) -> bool:
+        """A check beyond the signature, for formats whose edits can forge it."""
+        return True
+
+
+def ancestors(
+    start: Hashable, parents: Callable[[Hashable], Sequence[Hashable]], depth: int
+) -> set[Hashable]:
+    """`start`, and whatever feeds it within so many steps."""
+    found, layer = {start}, {start}
+    while depth and (layer := {parent for child in layer for parent in parents(child)} - found):
+        found |= layer
+        depth -= 1
+    return found
+
+
+def smaller_sizes(sizes: set[int]) -> list[dict[int, int]]:
+    """Ways to shrink dimensions. Equal sizes stay equal, so that shapes keep fitting each other."""
+    large = sorted((size for size in sizes if size > 1), reverse=True)
+    together = [{size: 2 for size in large if size > 2}]
+    alone = [{size: to} for size in large for to in dict.fromkeys((1, 2, size // 2)) if to < size]
+    return [mapping for mapping in together + alone if mapping]

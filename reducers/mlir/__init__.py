@@ -1,0 +1,1 @@
+"""Passes over MLIR of any dialect. `language.py` orders them."""

@@ -1,0 +1,51 @@
+"""Drop attributes, and shorten names. Locations are gone from the moment the program is read."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from triage.programs.mlir import Op
+from triage.reducers.engine import Pass
+from triage.reducers.mlir.program import Program
+
+# Without its opset every ONNX op fails to legalize, and the rest make an op what it is.
+_NEEDED = ("torch.onnx_meta.opset_version", "torch.onnx.value", "sym_name", "function_type", "name")
+_OPTIONAL_PROPERTIES = ("arg_attrs", "res_attrs")
+
+
+def attribute_names(program: Program) -> list[tuple[str, str]]:
+    found = []
+    for op in program.module.root.walk():
+        keys = [key for key, _ in op.attributes if not key.startswith(_NEEDED)]
+        found += [(op.label, key) for key in keys + [key for key in _OPTIONAL_PROPERTIES if op.get(key)]]
+    return list(dict.fromkeys(found))
+
+
+def drop_attributes(program: Program, sites: Sequence[tuple[str, str]]) -> Program | None:
+    def change(op: Op) -> list[Op]:
+        for key in [key for label, key in sites if label == op.label]:
+            op = op.with_(key, None)
+        return [op]
+
+    module = program.module.rewritten(change)
+    module = replace(module, root=change(module.root)[0])
+    return program.with_module(module) if module != program.module else None
+
+
+def _rename(program: Program, sites: Sequence[int]) -> Program:
+    (function,) = program.entry_points
+    module = program.module.rewritten(
+        lambda op: [op.with_("sym_name", '"f"') if op.id == function.id else op]
+    )
+    module = replace(
+        module,
+        root=module.root.with_("sym_name", None) if module.root.name == "builtin.module" else module.root,
+    )
+    return replace(
+        program, module=module, function="f" if program.function == function.symbol else program.function
+    )
+
+
+DROP_ATTRIBUTES = Pass("drop attributes", attribute_names, drop_attributes, changes_meaning=True)
+SHORT_NAMES: Pass[Program] = Pass(
+    "short names", lambda program: [0] * (len(program.entry_points) == 1), _rename
+)

@@ -1,0 +1,99 @@
+"""Get rid of weights, while the small constants that carry shapes stay."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from triage.programs import mlir_cuts, mlir_files
+from triage.programs.mlir import Blob, Module, Op, Shaped
+from triage.reducers.engine import Pass
+from triage.reducers.mlir.cut import cut_ops
+from triage.reducers.mlir.program import Program
+
+_ELEMENTS = re.compile(r'(dense_resource<[^>]*>|dense<(?:"0x|\[)[^>]*>) : (tensor<.*>)')
+
+
+def weight_bytes(op: Op, module: Module) -> int:
+    """The size of the op's constant data, unless it is a splat or small enough to be a shape."""
+    total = 0
+    for _, text in op.properties + op.attributes:
+        if (
+            (found := _ELEMENTS.fullmatch(text))
+            and (shape := Shaped.of(found[2]))
+            and not mlir_cuts.is_small(shape)
+        ):
+            blobs = mlir_files.used_resources(text, module.resources).values()
+            total += len(found[1]) + sum(
+                blob.length if isinstance(blob, Blob) else len(blob) for blob in blobs
+            )
+    return total
+
+
+def _large(program: Program) -> list[int]:
+    ops = [op for function in program.entry_points for op in function.walk() if op.is_constant and op.results]
+    sizes = {op.id: weight_bytes(op, program.module) for op in ops}
+    return sorted((op for op in sizes if sizes[op]), key=lambda op: -sizes[op])
+
+
+def _to_arguments(program: Program, sites: Sequence[int]) -> Program:
+    return cut_ops(program, set(sites))
+
+
+def _any_tensor(program: Program) -> list[int]:
+    ops = (op for function in program.entry_points for op in function.walk() if op.is_constant and op.results)
+    return [op.id for op in ops if mlir_cuts.is_tensor(op.results[0])]
+
+
+def _with_elements(
+    program: Program, sites: Sequence[int], literal: Callable[[str, Shaped], str | None]
+) -> Program:
+    chosen = set(sites)
+
+    def change(op: Op) -> list[Op]:
+        for key, text in op.properties + op.attributes if op.id in chosen else ():
+            found = _ELEMENTS.fullmatch(text)
+            if found and (shape := Shaped.of(found[2])) and (new := literal(found[1], shape)):
+                op = op.with_(key, f"{new} : {found[2]}")
+        return [op]
+
+    return replace(program, module=program.module.rewritten(change))
+
+
+def _weights(program: Program) -> list[int]:
+    return [op.id for op in program.module.root.walk() if weight_bytes(op, program.module)]
+
+
+def _splat(program: Program, sites: Sequence[int]) -> Program:
+    def one(literal: str, shape: Shaped) -> str:
+        element = shape.element
+        return f"dense<{'(1.0, 0.0)' if 'complex' in element else '1.0' if 'f' in element else 'true' if element == 'i1' else '1'}>"
+
+    return _with_elements(program, sites, one)
+
+
+def _resources(program: Program) -> list[int]:
+    ops = program.module.root.walk()
+    return [
+        op.id
+        for op in ops
+        if any(text.startswith("dense_resource") for _, text in op.properties + op.attributes)
+    ]
+
+
+def _inline(program: Program, sites: Sequence[int]) -> Program:
+    def in_place(literal: str, shape: Shaped) -> str | None:
+        blobs = list(mlir_files.used_resources(literal, program.module.resources).values())
+        # A resource starts with four bytes that give its alignment. Dense booleans are packed differently.
+        return (
+            f'dense<"0x{blobs[0][10:]}">'
+            if blobs and isinstance(blobs[0], str) and shape.element != "i1"
+            else None
+        )
+
+    return _with_elements(program, sites, in_place)
+
+
+WEIGHTS_TO_ARGUMENTS = Pass("weights to arguments", _large, _to_arguments)
+CONSTANTS_TO_ARGUMENTS = Pass("constants to arguments", _any_tensor, _to_arguments, changes_meaning=True)
+SPLAT_WEIGHTS = Pass("weights to splats", _weights, _splat)
+INLINE_RESOURCES = Pass("inline small resources", _resources, _inline)

@@ -1,0 +1,95 @@
+"""Drop ops, results and arguments. What a dropped op fed becomes an argument."""
+
+from collections.abc import Collection, Hashable, Sequence
+
+from triage.programs import mlir_cuts
+from triage.programs.mlir import Op, rewrite
+from triage.reducers.engine import Pass
+from triage.reducers.language import DEPTHS, ancestors
+from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.symbols import without_unused
+
+_MOST_SUSPECTS = 8
+
+
+def cut_ops(program: Program, ids: Collection[int]) -> Program:
+    def edit(function: Op) -> Op:
+        if not any(op.id in ids for op in function.walk()):
+            return function
+        return mlir_cuts.cut(
+            function, ids, mlir_cuts.known_values(function) if program.hints.keep_known else ()
+        )
+
+    return program.edited(edit, entry_points_only=True)
+
+
+def _outer_ops(program: Program) -> list[int]:
+    return [op.id for f in program.entry_points for block in f.blocks for op in block.ops if op.counts]
+
+
+def _inner_ops(program: Program) -> list[int]:
+    outer = set(_outer_ops(program))
+    return [op.id for f in program.entry_points for op in f.walk() if op.counts and op.id not in outer]
+
+
+def _guesses(program: Program) -> list[tuple[int, int]]:
+    hints, outer = program.hints, [op for f in program.entry_points for op in f.blocks[0].ops]
+    for op in outer:
+        if any(inner.id == hints.place for inner in op.walk()):
+            return [(op.id, depth) for depth in DEPTHS]
+    suspects = [op.id for op in outer if any(inner.label == hints.op for inner in op.walk())]
+    return [(suspect, depth) for depth in DEPTHS[:2] for suspect in suspects[:_MOST_SUSPECTS]]
+
+
+def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+    outer: dict[Hashable, Op] = {op.id: op for f in program.entry_points for op in f.blocks[0].ops}
+    producers = {value.id: op.id for op in outer.values() for value in op.results}
+
+    def parents(op: Hashable) -> list[int]:
+        return [producers[value.id] for value in outer[op].reads() if value.id in producers]
+
+    kept = ancestors(sites[0][0], parents, sites[0][1])
+    return without_unused(cut_ops(program, {op for op in _outer_ops(program) if op not in kept}))
+
+
+def _results(program: Program) -> list[tuple[int, int]]:
+    return [(f.id, index) for f in program.entry_points for index in range(len(mlir_cuts.returned(f)))]
+
+
+def _drop_results(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+    def edit(function: Op) -> Op:
+        kept = [
+            value for i, value in enumerate(mlir_cuts.returned(function)) if (function.id, i) not in sites
+        ]
+        return mlir_cuts.with_signature(function, function.blocks[0].args, kept)
+
+    return program.edited(edit, entry_points_only=True)
+
+
+def _unused(program: Program) -> list[int]:
+    """Arguments and ops, in any function, that nothing reads."""
+    used = mlir_cuts.used_ids(program.module.root)
+    args = [arg.id for f in program.entry_points for arg in f.blocks[0].args if arg.id not in used]
+    ops = (op for f in program.functions for op in f.walk() if op is not f and not op.is_terminator)
+    return args + [op.id for op in ops if not any(value.id in used for value in op.results)]
+
+
+def _drop_unused(program: Program, sites: Sequence[int]) -> Program:
+    gone = set(sites)
+
+    def edit(function: Op) -> Op:
+        function = rewrite(function, lambda op: [] if op.id in gone else [op])
+        args = function.blocks[0].args
+        kept = [arg for arg in args if arg.id not in gone]
+        return function if len(kept) == len(args) else mlir_cuts.with_signature(function, kept)
+
+    return program.edited(edit)
+
+
+AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
+DROP_OPS: Pass[Program] = Pass("drop ops", _outer_ops, lambda program, sites: cut_ops(program, set(sites)))
+DROP_INNER_OPS: Pass[Program] = Pass(
+    "drop ops in regions", _inner_ops, lambda program, sites: cut_ops(program, set(sites))
+)
+DROP_RESULTS = Pass("drop results", _results, _drop_results)
+DROP_UNUSED = Pass("drop unused ops and arguments", _unused, _drop_unused)

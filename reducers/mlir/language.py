@@ -1,0 +1,151 @@
+"""MLIR for the engine: the order of its passes, its size, and its validity."""
+
+import math
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+
+from triage.files import digest
+from triage.pipeline import Case
+from triage.pipeline.mlir_tool import MlirTool, entry_function
+from triage.programs import mlir_cuts, mlir_files, tensors
+from triage.programs.mlir import Blob, Shaped, Value
+from triage.reducers.feeds import content_of
+from triage.reducers.language import Language, Neighbour, Size, Step
+from triage.reducers.mlir import attributes, bypass, constants, cut, regions, shapes, symbols
+from triage.reducers.mlir.program import Program
+
+PASSES = (
+    constants.WEIGHTS_TO_ARGUMENTS,
+    constants.SPLAT_WEIGHTS,
+    cut.AROUND_THE_FAILING_OP,
+    symbols.DROP_SYMBOLS,
+    symbols.ENTER_CALLEES,
+    cut.DROP_OPS,
+    cut.DROP_RESULTS,
+    cut.DROP_UNUSED,
+    bypass.BYPASS,
+    bypass.OPS_TO_CONSTANTS,
+    regions.TAKE_BRANCHES,
+    regions.JOIN_BLOCKS,
+    regions.INLINE_REGIONS,
+    cut.DROP_INNER_OPS,
+    constants.INLINE_RESOURCES,
+    attributes.DROP_ATTRIBUTES,
+    shapes.SHRINK_DIMENSIONS,
+    constants.CONSTANTS_TO_ARGUMENTS,
+    attributes.SHORT_NAMES,
+)
+KEEPING_VALUES = (
+    symbols.DROP_SYMBOLS,
+    cut.DROP_RESULTS,
+    cut.DROP_UNUSED,
+    constants.INLINE_RESOURCES,
+    attributes.SHORT_NAMES,
+)
+"""What is left when the expected outputs cannot be recomputed."""
+
+
+class MlirLanguage(Language[Program]):
+    def __init__(
+        self, case: Case, tool: MlirTool, start: Program, verifies: bool, fixed_outputs: bool
+    ) -> None:
+        self.case, self.tool, self.start, self.verifies = case, tool, start, verifies
+        self.passes = KEEPING_VALUES if fixed_outputs else PASSES
+        entry = entry_function(start.module, start.function)
+        results = mlir_cuts.returned(entry) if entry and fixed_outputs else ()
+        self.expected = {value.id: data for value, data in zip(results, case.expected, strict=False)}
+        self.is_onnx = '"onnx.' in start.text
+        self.onnx_was_valid = self.is_onnx and self._is_valid_onnx(start)
+
+    def size(self, program: Program) -> Size:
+        module = program.module
+        blobs = mlir_files.used_resources(program.text, module.resources)
+        stored = sum(len(name) + (b.length if isinstance(b, Blob) else len(b)) for name, b in blobs.items())
+        data = sum(array.nbytes for array in program.inputs.values() if array is not None)
+        ops = list(module.root.walk())
+        shaped = (
+            Shaped.of(v.type) for op in ops for v in (*op.results, *(a for b in op.blocks for a in b.args))
+        )
+        elements = sum(math.prod((size or 0) + 1 for size in shape.dims) for shape in shaped if shape)
+        weights = sum(constants.weight_bytes(op, module) for op in ops)
+        return Size(module.count_ops(), len(program.text) + stored + data, weights, elements)
+
+    def original_size(self) -> Size:
+        return Size(self.start.module.count_ops(), self.case.path.stat().st_size)
+
+    def content(self, program: Program) -> str:
+        return digest(
+            program.text, content_of([array for array in program.inputs.values() if array is not None])
+        )
+
+    def write(self, program: Program, folder: Path, readable: bool = False) -> Case:
+        text = (self.tool.custom_text(program.module) if readable else None) or program.text
+        mlir_files.write(text, program.module.resources, folder / "repro.mlir")
+        inputs = tensors.store(
+            folder, "input", (array for array in program.inputs.values() if array is not None)
+        )
+        entry = entry_function(program.module, program.function)
+        results = mlir_cuts.returned(entry) if entry else ()
+        expected = tuple(self.expected[value.id] for value in results if value.id in self.expected)
+        case = self.case.with_options(function=program.function if program.feeds else None, input_shapes=())
+        if self.case.inputs and self.start.feeds is None:
+            return replace(
+                case.on_file(folder / "repro.mlir"), inputs=self.case.inputs, expected=self.case.expected
+            )
+        return case.on_file(folder / "repro.mlir", inputs, expected)
+
+    def _is_valid_onnx(self, program: Program) -> bool:
+        from triage.programs.mlir_to_onnx import to_onnx
+        from triage.programs.onnx_graphs import why_invalid
+
+        models = (to_onnx(function, program.module.resources) for function in program.functions)
+        return all(model is None or why_invalid(model) is None for model in models)
+
+    def is_valid(self, program: Program) -> bool:
+        if any(array is None for array in program.inputs.values()):
+            return False
+        if self.onnx_was_valid and not self._is_valid_onnx(program):
+            return False
+        return not self.verifies or self.tool.custom_text(program.module) is not None
+
+    def runs(self, program: Program) -> bool:
+        if not self.is_onnx or len(program.functions) != 1 or self.size(program).weights:
+            return False
+        from triage.programs.mlir_to_onnx import to_onnx
+        from triage.reducers.onnx.language import can_run
+
+        model = to_onnx(program.functions[0], program.module.resources)
+        inputs = [array for array in program.inputs.values() if array is not None]
+        return model is not None and can_run(model, inputs, self.case.options)
+
+    def ops(self, program: Program) -> list[str]:
+        return [op.label for op in program.module.root.walk() if op.counts]
+
+    def views(self, program: Program) -> set[tuple[Hashable, Hashable]]:
+        found: set[tuple[Hashable, Hashable]] = set()
+        for function in program.functions:
+            known = mlir_cuts.known_values(function)
+
+            def operand(value: Value, known: set[int] = known) -> Hashable:
+                return value.id in known, re.sub(r"(?<![A-Za-z\d])\d+|(?<=x)\d+", "N", value.type)
+
+            # Only torch-mlir's patterns turn an op down for an operand that is not a constant.
+            for op in (op for op in function.walk() if op.counts and op.name.startswith("torch.")):
+                settings = tuple(pair for pair in op.attributes if not pair[1].startswith("dense"))
+                found.add(((op.label, *map(operand, op.operands)), settings))
+        return found
+
+    def steps(self, program: Program) -> list[Step]:
+        blocks = [function.blocks[0] for function in program.functions]
+        inputs = [Step(arg.type, [arg.id]) for block in blocks for arg in block.args]
+        ops = (op for block in blocks for op in block.ops if op.counts)
+        return inputs + [Step(op.label, [v.id for v in op.results], [v.id for v in op.reads()]) for op in ops]
+
+    def neighbours(self, program: Program) -> list[Neighbour[Program]]:
+        def without(site: tuple[str, str]) -> Neighbour[Program]:
+            text = f"without `{site[1].removeprefix('torch.onnx.')}` on {site[0]}"
+            return Neighbour(text, lambda other: attributes.drop_attributes(other, [site]))
+
+        return [] if self.expected else list(map(without, attributes.attribute_names(program)))

@@ -1,0 +1,121 @@
+"""Choose how to edit an MLIR case."""
+
+import shutil
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from triage.errors import BadInput
+from triage.failures import Failure
+from triage.pipeline import Case, Shortcuts, run_stages
+from triage.pipeline.inference import reference_setup
+from triage.pipeline.mlir_tool import MlirTool, entry_function
+from triage.programs import mlir_cuts, mlir_files, tensors
+from triage.programs.data import Data
+from triage.programs.mlir import Op
+from triage.progress import shown_on
+from triage.reducers.feeds import Feeds
+from triage.reducers.language import Hints, Language
+from triage.reducers.lines import LinesLanguage
+from triage.reducers.mlir.language import MlirLanguage
+from triage.reducers.mlir.program import Program
+from triage.toolchains import Toolchain
+
+
+def _inner_values(
+    program: Program, function: Op, case: Case, toolchain: Toolchain, scratch: Path
+) -> dict[Hashable, Data]:
+    """What each tensor really is, from one run of the reference compilation that returns them all."""
+    values = [value for op in function.blocks[0].ops for value in op.results if mlir_cuts.is_tensor(value)]
+    module = mlir_cuts.with_function(
+        program.module, mlir_cuts.with_signature(function, function.blocks[0].args, values)
+    )
+    mlir_files.write(mlir_files.generic_text(module), module.resources, scratch / "every-value.mlir")
+    probe, other = reference_setup(case.on_file(scratch / "every-value.mlir", case.inputs), toolchain)
+    with shown_on(None):
+        run = run_stages(
+            probe.with_options(function=function.symbol),
+            other,
+            scratch / "every-value",
+            shortcuts=Shortcuts(warm=True),
+        )
+    return dict(
+        zip((value.id for value in values), tensors.stored(run.folder / "data", "actual"), strict=False)
+    )
+
+
+def _is_array(data: Data) -> bool:
+    try:
+        tensors.load(data)
+    except BadInput:
+        return False
+    return True
+
+
+def open_mlir(case: Case, toolchain: Toolchain, failure: Failure, scratch: Path) -> Iterator[Language[Any]]:
+    """The ways to edit the case, the best first."""
+    tool = MlirTool.of(case, toolchain)
+    if failure.kind != "parse-error" and (found := tool.read(case.path, scratch)):
+        module, verifies = found
+        at_line = [op for op in module.root.walk() if op.line == failure.line and op.counts and failure.line]
+        program = Program(
+            module, Hints(failure.op, at_line[0].id if at_line else None, failure.hides_its_cause)
+        )
+        function = entry_function(module, case.options.function)
+        runs = failure.stage == "inference" and not case.has_own_command
+        recomputed = case.options.compares_compilations
+        if (
+            runs
+            and function
+            and len(case.inputs) == len(function.blocks[0].args)
+            and all(map(_is_array, case.inputs))
+        ):
+            values: dict[Hashable, Data] = dict(
+                zip((arg.id for arg in function.blocks[0].args), case.inputs, strict=True)
+            )
+            values |= _inner_values(program, function, case, toolchain, scratch) if recomputed else {}
+            program = replace(program, feeds=Feeds(values), function=case.options.function or function.symbol)
+            if failure.kind == "numerics" and not recomputed:
+                yield from _through_onnx(program, function, case, toolchain, failure, scratch)
+        fixed_outputs = runs and (program.feeds is None or (failure.kind == "numerics" and not recomputed))
+        yield MlirLanguage(case, tool, program, verifies, fixed_outputs)
+    if not case.path.name.endswith("bc"):
+        yield LinesLanguage(case)
+
+
+def _through_onnx(
+    program: Program, function: Op, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path
+) -> Iterator[Language[Any]]:
+    """Imported ONNX has a reference after all, so wrong numbers in it are reduced as the model it stands for."""
+    from triage.pipeline import reference
+    from triage.programs import onnx_files
+    from triage.programs.mlir_to_onnx import to_onnx
+    from triage.reducers.onnx import program as onnx_program
+    from triage.reducers.onnx.language import OnnxLanguage
+
+    class ImportedOnnx(OnnxLanguage):
+        def write(self, program: onnx_program.Program, folder: Path, readable: bool = False) -> Case:
+            written = super().write(program, folder)
+            if not readable:
+                return written
+            with shown_on(None):
+                run = run_stages(
+                    written, toolchain, scratch / "import", last="onnx-import", shortcuts=Shortcuts(warm=True)
+                )
+            assert run.mlir
+            expected, _ = reference.outputs_of(written.path, written.inputs, folder, case.options)
+            return written.on_file(
+                Path(shutil.copyfile(run.mlir, folder / "repro.mlir")), written.inputs, expected
+            )
+
+        def original_size(self) -> Any:
+            return replace(super().original_size(), bytes=case.path.stat().st_size)
+
+        def other_forms(self, program: onnx_program.Program, case: Case, run: Any) -> list[Path]:
+            return [case.path.with_suffix(".onnx")] if case.format == "mlir" else []
+
+    if (model := to_onnx(function, program.module.resources, with_weights=True)) is not None:
+        onnx_files.save(model, scratch / "imported.onnx")
+        as_onnx = case.on_file(scratch / "imported.onnx", case.inputs).with_options(function=None)
+        yield ImportedOnnx(as_onnx, toolchain, failure, scratch)

@@ -1,0 +1,1 @@
+"""Passes over ONNX models. `language.py` orders them."""

@@ -1,0 +1,97 @@
+"""Drop nodes. What they fed becomes an input, and what fed only them an output."""
+
+from collections.abc import Collection, Hashable, Sequence
+
+from triage.programs.onnx_graphs import op_name, reads
+from triage.reducers.engine import Pass
+from triage.reducers.language import DEPTHS, ancestors
+from triage.reducers.onnx.program import Program, refill, sweep
+
+_MOST_SUSPECTS = 8
+
+
+def keep(program: Program, wanted: Collection[Hashable]) -> Program:
+    nodes, producers = program.graph.node, program.producers
+    pinned = program.known if program.hints.keep_known else set()
+    kept, incoming = {index for index in range(len(nodes)) if index in wanted}, []
+    for index in (queue := sorted(kept)):
+        for name in reads(nodes[index]):
+            if (source := producers.get(name)) is None or source in kept:
+                continue
+            if (
+                nodes[source].op_type != "Constant"
+                and name not in pinned
+                and program.can_cross_boundary(name)
+            ):
+                incoming.append(name)
+            else:
+                kept.add(source)
+                queue.append(source)
+
+    used = {name for index in kept for name in reads(nodes[index])}
+    were_used = {name for node in nodes for name in reads(node)}
+    outputs = [value for value in program.graph.output if producers.get(value.name) in kept]
+    taken = used | {value.name for value in outputs}
+    for node in (nodes[index] for index in sorted(kept)):
+        if not taken.intersection(node.output):
+            orphans = [name for name in node.output if name in were_used] or list(node.output[:1])
+            outputs += [program.types[name] for name in orphans if program.can_cross_boundary(name)]
+
+    model = program.copy()
+    graph = model.graph
+    refill(graph.node, [nodes[index] for index in sorted(kept)])
+    graph.input.extend(program.types[name] for name in dict.fromkeys(incoming) if producers[name] not in kept)
+    refill(graph.output, outputs)
+    # Inference may not find these types again once a shape is an input.
+    refill(
+        graph.value_info,
+        [program.types[name] for name in producers if name in used and name in program.types],
+    )
+    sweep(graph, only=())
+    return program.with_model(model)
+
+
+def _working_nodes(program: Program) -> list[int]:
+    return [index for index, node in enumerate(program.graph.node) if node.op_type != "Constant"]
+
+
+def _drop(program: Program, sites: Sequence[int]) -> Program | None:
+    rest = set(_working_nodes(program)) - set(sites)
+    return keep(program, rest) if rest else None
+
+
+def _guesses(program: Program) -> list[tuple[int, int]]:
+    hints = program.hints
+    if hints.place in program.producers:
+        return [(program.producers[str(hints.place)], depth) for depth in DEPTHS]
+    suspects = [index for index, node in enumerate(program.graph.node) if op_name(node) == hints.op]
+    return [(index, depth) for depth in DEPTHS[:2] for index in suspects[:_MOST_SUSPECTS]]
+
+
+def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+    def parents(index: Hashable) -> list[int]:
+        assert isinstance(index, int)
+        return [
+            program.producers[name] for name in reads(program.graph.node[index]) if name in program.producers
+        ]
+
+    index, depth = sites[0]
+    return keep(program, ancestors(index, parents, depth))
+
+
+def _drop_outputs(program: Program, sites: Sequence[int]) -> Program | None:
+    if len(sites) == len(program.graph.output):
+        return None
+    model = program.copy()
+    refill(
+        model.graph.output, [value for index, value in enumerate(program.graph.output) if index not in sites]
+    )
+    sweep(model.graph)
+    return program.with_model(model)
+
+
+AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
+DROP_NODES = Pass("drop nodes", _working_nodes, _drop)
+DROP_OUTPUTS: Pass[Program] = Pass(
+    "drop outputs", lambda program: range(len(program.graph.output)), _drop_outputs
+)

@@ -1,0 +1,186 @@
+"""ONNX for the engine: the order of its passes, its size, and its validity."""
+
+import hashlib
+import math
+import shutil
+import tempfile
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from triage.failures import Failure
+from triage.files import digest, write_text
+from triage.pipeline import Case, Options, Run, reference
+from triage.programs import onnx_files, onnx_graphs, tensors
+from triage.programs.onnx_graphs import op_name
+from triage.reducers.feeds import Feeds, content_of
+from triage.reducers.language import Hints, Language, Neighbour, Size, Step
+from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, weights
+from triage.reducers.onnx.divergence import first_divergence
+from triage.reducers.onnx.program import Program
+from triage.toolchains import Toolchain
+
+PASSES = (
+    weights.WEIGHTS_TO_INPUTS,
+    cut.AROUND_THE_FAILING_OP,
+    cut.DROP_NODES,
+    cut.DROP_OUTPUTS,
+    subgraphs.INLINE_FUNCTIONS,
+    subgraphs.ENTER_BODIES,
+    subgraphs.INLINE_BODIES,
+    fold.FOLD,
+    bypass.BYPASS,
+    subgraphs.BYPASS_INSIDE,
+    tidy.TIDY,
+    attributes.DROP_OPTIONAL_INPUTS,
+    attributes.DROP_ATTRIBUTES,
+    shapes.SHRINK_DIMENSIONS,
+    shapes.DROP_AXES,
+    shapes.FIX_DIMENSIONS,
+    weights.CONSTANTS_TO_INPUTS,
+    weights.WEIGHTS_TO_ONES,
+    weights.MADE_UP_WEIGHTS,
+)
+_RUN_UP_TO = 16 << 20
+_TEXT_UP_TO = 1 << 20
+
+
+def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options: Options) -> bool:
+    """Whether the reference runs a model on the given inputs, or on examples."""
+    declared = sum(math.prod(d or 1 for d in onnx_graphs.dims_of(value) or ()) for value in model.graph.input)
+    if declared + onnx_files.weight_bytes(model) > _RUN_UP_TO:
+        return False
+    with tempfile.TemporaryDirectory(prefix="triage-") as name:
+        folder = Path(name)
+        onnx_files.save(model, folder / "model.onnx")
+        try:
+            data = tensors.store(
+                folder, "input", inputs or reference.example_inputs(folder / "model.onnx", ())
+            )
+            reference.outputs_of(folder / "model.onnx", data, folder, options)
+        except reference.NoReference:
+            return False
+    return True
+
+
+class OnnxLanguage(Language[Program]):
+    passes = PASSES
+
+    def __init__(
+        self, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path, mlir: Path | None = None
+    ) -> None:
+        self.case = case
+        program = Program(onnx_files.load(case.path), Hints(failure.op, keep_known=failure.hides_its_cause))
+        self.was_valid = onnx_graphs.why_invalid(program.model) is None
+        # Ops inside bodies and functions have no view yet, so they may come out as they are.
+        inner = [
+            node for outer in program.graph.node for body in onnx_files.subgraphs(outer) for node in body.node
+        ]
+        inner += [node for function in program.model.functions for node in function.node]
+        self.unviewed = {"Constant", *(node.op_type for node in onnx_files.all_nodes(inner))}
+        self.unviewed |= {"Identity"} if inner else set()
+        node = onnx_graphs.failing_node(program.graph, failure.op, mlir, failure.line)
+        place = node.output[0] if node is not None and node.output else None
+        if failure.stage == "inference" and not case.has_own_command:
+            names = [value.name for value in onnx_graphs.real_inputs(program.graph)]
+            try:
+                values = reference.values_of(case.path, case.inputs, scratch / "values", case.options)
+            except reference.NoReference:
+                values = {}
+            known = [*values.items(), *zip(names, case.inputs, strict=False)]
+            program = replace(program, feeds=Feeds(dict(known)))
+            if failure.kind == "numerics" and len(program.graph.node) > 1:
+                place = first_divergence(program, values, case, toolchain, scratch)
+        self.start = replace(program, hints=replace(program.hints, place=place))
+
+    def size(self, program: Program) -> Size:
+        data = sum(array.nbytes for array in program.inputs.values())
+        total = program.model.ByteSize() + onnx_files.weight_bytes(program.model) + data
+        dims = [onnx_graphs.dims_of(value) or () for value in program.graph.input]
+        elements = sum(math.prod(1 << 20 if size is None else size + 1 for size in each) for each in dims)
+        return Size(onnx_graphs.count_ops(program.model), total, weights.weight_bytes(program), elements)
+
+    def original_size(self) -> Size:
+        files = {self.case.path, *onnx_files.data_files(self.start.model)}
+        return Size(onnx_graphs.count_ops(self.start.model), sum(file.stat().st_size for file in files))
+
+    def content(self, program: Program) -> str:
+        return digest(
+            hashlib.sha256(program.model.SerializeToString()).hexdigest(),
+            content_of(list(program.inputs.values())),
+        )
+
+    def write(self, program: Program, folder: Path, readable: bool = False) -> Case:
+        onnx_files.save(program.model, folder / "repro.onnx")
+        case = self.case.with_options(input_shapes=())
+        return case.on_file(folder / "repro.onnx", tensors.store(folder, "input", program.inputs.values()))
+
+    def is_valid(self, program: Program) -> bool:
+        return not self.was_valid or onnx_graphs.why_invalid(program.model) is None
+
+    def runs(self, program: Program) -> bool:
+        return can_run(program.model, list(program.inputs.values()), self.case.options)
+
+    def ops(self, program: Program) -> list[str]:
+        nodes = [
+            *program.graph.node,
+            *(node for function in program.model.functions for node in function.node),
+        ]
+        return [op_name(node) for node in onnx_files.all_nodes(nodes) if node.op_type != "Constant"]
+
+    def views(self, program: Program) -> set[tuple[Hashable, Hashable]]:
+        def operand(name: str) -> Hashable:
+            element = program.types[name].type.tensor_type.elem_type if name in program.types else None
+            dims = program.dims(name)
+            # What is known is as good as static, whatever inference made of it.
+            return (
+                (True, element)
+                if name in program.known
+                else (False, element, dims and tuple(d is None for d in dims))
+            )
+
+        def settings(node: onnx.NodeProto) -> Hashable:
+            return tuple(
+                sorted(
+                    (a.name, repr(onnx.helper.get_attribute_value(a)))
+                    for a in node.attribute
+                    if not (a.HasField("g") or a.HasField("t"))
+                )
+            )
+
+        nodes = (node for node in program.graph.node if node.op_type not in self.unviewed)
+        return {((node.op_type, *map(operand, node.input)), settings(node)) for node in nodes}
+
+    def neighbours(self, program: Program) -> list[Neighbour[Program]]:
+        def without(site: tuple[str, str]) -> Neighbour[Program]:
+            return Neighbour(
+                f"without `{site[1]}` on onnx.{site[0]}", lambda p: attributes.drop_attributes(p, [site])
+            )
+
+        def static(other: Program) -> Program | None:
+            return shapes.fix_dimensions(other, names) if (names := shapes.dynamic_inputs(other)) else None
+
+        return [
+            *map(without, attributes.attribute_names(program)),
+            Neighbour("with static input shapes", static),
+        ]
+
+    def steps(self, program: Program) -> list[Step]:
+        graph = program.graph
+        inputs = [
+            Step(f"input {list(onnx_graphs.dims_of(v) or ())}".replace("None", "?"), [v.name])
+            for v in graph.input
+        ]
+        nodes = (node for node in graph.node if node.op_type != "Constant")
+        return inputs + [Step(op_name(node), list(node.output), onnx_graphs.reads(node)) for node in nodes]
+
+    def other_forms(self, program: Program, case: Case, run: Run) -> list[Path]:
+        forms = []
+        if case.path.stat().st_size <= _TEXT_UP_TO:
+            forms.append(case.path.with_suffix(".onnxtxt"))
+            write_text(forms[0], onnx.printer.to_text(onnx.load(case.path, load_external_data=False)) + "\n")
+        if run.mlir and run.mlir.exists():
+            forms.append(Path(shutil.copyfile(run.mlir, case.path.with_suffix(".mlir"))))
+        return forms

@@ -1,0 +1,141 @@
+"""Shrink dimensions and rank consistently through the graph, and fix dynamic dimensions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, ValueInfoProto, numpy_helper
+
+from triage.programs import onnx_files, onnx_graphs
+from triage.programs.tensors import Array
+from triage.reducers.engine import Pass
+from triage.reducers.feeds import cropped
+from triage.reducers.language import smaller_sizes
+from triage.reducers.onnx.program import Program, constants, refill
+
+_LOAD_UP_TO = 64 << 20
+
+
+def _dims(value: ValueInfoProto) -> Any:
+    return value.type.tensor_type.shape.dim
+
+
+def _carries_sizes(array: Array) -> bool:
+    return array.dtype == np.int64 and array.ndim <= 1 and array.size <= 16
+
+
+def _reshaped(
+    program: Program,
+    declared: Callable[[ValueInfoProto], None],
+    data: Callable[[Array], Array],
+    sizes: Callable[[Array], Array],
+) -> Program | None:
+    """Change the inputs, their data, the weights and the constants that hold sizes. Inference does the rest."""
+    if onnx_files.weight_bytes(program.model) > _LOAD_UP_TO:
+        return None
+    model = program.copy()
+    graph = model.graph
+    for value in (*graph.input, *graph.output):
+        declared(value)
+    for tensor in constants(graph).values():
+        array = onnx_files.to_array(tensor)
+        changed = sizes(array) if _carries_sizes(array) else data(array)
+        if changed.shape != array.shape or _carries_sizes(array):
+            tensor.CopyFrom(numpy_helper.from_array(np.asarray(changed, order="C"), tensor.name))
+    del graph.value_info[:]
+    _infer_outputs(model)
+    arrays = {name: sizes(a) if _carries_sizes(a) else data(a) for name, a in program.inputs.items()}
+    return program.with_model(model, feeds=program.feeds.only(arrays) if program.feeds else None)
+
+
+def _infer_outputs(model: ModelProto) -> None:
+    """Take the outputs' shapes from inference, where it knows at least as much as they said."""
+    probe = onnx_files.copied(model)
+    for value in probe.graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    for value, found in zip(model.graph.output, onnx_graphs.inferred(probe).graph.output, strict=True):
+        dims = onnx_graphs.dims_of(found)
+        if dims is not None and len(dims) != len(_dims(value)):
+            value.CopyFrom(found)
+        elif dims is not None:
+            for dim, size in zip(_dims(value), dims, strict=True):
+                if size is not None and dim.HasField("dim_value"):
+                    dim.dim_value = size
+
+
+def _mappings(program: Program) -> list[tuple[dict[int, int], bool]]:
+    sizes = {dim.dim_value for value in program.graph.input for dim in _dims(value)}
+    sizes |= {size for t in constants(program.graph).values() if t.data_type != t.INT64 for size in t.dims}
+    sizes |= {size for array in program.inputs.values() for size in array.shape}
+    return [(mapping, inside) for mapping in smaller_sizes(sizes) for inside in (True, False)]
+
+
+def _shrink(program: Program, sites: Sequence[tuple[dict[int, int], bool]]) -> Program | None:
+    mapping, inside_constants = sites[0]
+
+    def declared(value: ValueInfoProto) -> None:
+        is_sizes = (
+            value.type.tensor_type.elem_type == TensorProto.INT64
+            and len(_dims(value)) == 1
+            and _dims(value)[0].dim_value <= 16
+        )
+        for dim in _dims(value) if not is_sizes else ():
+            if dim.HasField("dim_value"):
+                dim.dim_value = mapping.get(dim.dim_value, dim.dim_value)
+
+    def sizes(array: Array) -> Array:
+        mapped = [mapping.get(size, size) if inside_constants else size for size in array.ravel().tolist()]
+        return np.array(mapped, array.dtype).reshape(array.shape)
+
+    return _reshaped(program, declared, lambda array: cropped(array, mapping), sizes)
+
+
+def _rank(program: Program) -> int:
+    return max((len(_dims(value)) for value in (*program.graph.input, *program.graph.output)), default=0)
+
+
+def _drop_axis(program: Program, sites: Sequence[int]) -> Program | None:
+    axis, rank = sites[0], _rank(program)
+
+    def declared(value: ValueInfoProto) -> None:
+        dims = _dims(value)
+        if len(dims) == rank:
+            refill(dims, [dim for index, dim in enumerate(dims) if index != axis])
+        elif (
+            value.type.tensor_type.elem_type == TensorProto.INT64
+            and len(dims) == 1
+            and dims[0].dim_value == rank
+        ):
+            dims[0].dim_value -= 1
+
+    def data(array: Array) -> Array:
+        return np.asarray(array.take(0, axis)) if array.ndim == rank and array.size else array
+
+    return _reshaped(program, declared, data, lambda a: np.delete(a, axis) if a.shape == (rank,) else a)
+
+
+def dynamic_inputs(program: Program) -> list[str]:
+    return [value.name for value in program.graph.input if None in (onnx_graphs.dims_of(value) or ())]
+
+
+def fix_dimensions(program: Program, names: Sequence[str]) -> Program:
+    model = program.copy()
+    for value in model.graph.input:
+        actual = program.inputs.get(value.name)
+        for axis, dim in enumerate(_dims(value) if value.name in names else ()):
+            if not dim.HasField("dim_value"):
+                dim.dim_value = 2 if actual is None else actual.shape[axis]
+    del model.graph.value_info[:]
+    return program.with_model(model)
+
+
+SHRINK_DIMENSIONS = Pass("shrink dimensions", _mappings, _shrink, together=False, changes_meaning=True)
+DROP_AXES: Pass[Program] = Pass(
+    "lower the rank",
+    lambda p: range(_rank(p) if _rank(p) > 1 else 0),
+    _drop_axis,
+    together=False,
+    changes_meaning=True,
+)
+FIX_DIMENSIONS = Pass("fix dynamic dimensions", dynamic_inputs, fix_dimensions, changes_meaning=True)

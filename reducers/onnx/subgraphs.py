@@ -1,0 +1,111 @@
+"""Get inside If, Loop, Scan and local functions."""
+
+from collections.abc import Sequence
+
+import onnx.inliner
+from onnx import GraphProto, helper
+
+from triage.programs.onnx_files import subgraphs
+from triage.programs.onnx_graphs import inferred, outer_reads
+from triage.reducers.engine import Pass
+from triage.reducers.onnx import cut
+from triage.reducers.onnx.program import Program, constants, refill, rename, sweep
+
+
+def _sites(program: Program) -> list[tuple[int, int]]:
+    return [(index, k) for index, node in enumerate(program.graph.node) for k in range(len(subgraphs(node)))]
+
+
+def _typed_body(program: Program, site: tuple[int, int]) -> GraphProto:
+    return subgraphs(inferred(program.copy()).graph.node[site[0]])[site[1]]
+
+
+def _enter(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
+    """Make a body the main graph. What it read from outside becomes inputs and constants."""
+    body, stored = _typed_body(program, sites[0]), constants(program.graph)
+    for name in outer_reads(body):
+        if name in stored:
+            body.initializer.append(stored[name])
+            body.initializer[-1].name = name
+        elif program.can_cross_boundary(name):
+            body.input.append(program.types[name])
+        else:
+            return None
+    model = program.copy()
+    model.graph.CopyFrom(body)
+    return program.with_model(model)
+
+
+def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
+    """Put one branch in the place of its If, or one iteration in the place of its Loop."""
+    node, body = program.graph.node[sites[0][0]], _typed_body(program, sites[0])
+    results = [value.name for value in body.output][node.op_type == "Loop" :]
+    if node.op_type not in ("If", "Loop") or len(results) != len(node.output):
+        return None
+    model = program.copy()
+    carried = {value.name: name for value, name in zip(body.input[2:], node.input[2:], strict=False)}
+    model.graph.input.extend(body.input[:2])
+    rename(body, carried, definitions=False)
+    made = {name for inner in body.node for name in inner.output}
+    direct = {old: new for old, new in zip(results, node.output, strict=True) if old in made}
+    rename(body, direct)
+    copies = [
+        helper.make_node("Identity", [direct.get(old, carried.get(old, old))], [new])
+        for old, new in zip(results, node.output, strict=True)
+        if direct.get(old) != new
+    ]
+    nodes = list(program.graph.node)
+    nodes[sites[0][0] : sites[0][0] + 1] = [*body.node, *copies]
+    refill(model.graph.node, nodes)
+    model.graph.initializer.extend(body.initializer)
+    sweep(model.graph)
+    return program.with_model(model)
+
+
+def _inner_nodes(program: Program) -> list[tuple[int, int, str]]:
+    bodies = ((site, subgraphs(program.graph.node[site[0]])[site[1]]) for site in _sites(program))
+    return [
+        (*site, n.output[0]) for site, body in bodies for n in body.node if n.input and len(n.output) == 1
+    ]
+
+
+def _bypass_inside(program: Program, sites: Sequence[tuple[int, int, str]]) -> Program:
+    """For a failure that needs the control flow itself. The checker rejects the edits that change a type."""
+    model = program.copy()
+    for index, k, name in sites:
+        body = subgraphs(model.graph.node[index])[k]
+        for node in [node for node in body.node if list(node.output) == [name]]:
+            rename(body, {name: node.input[0]}, definitions=False)
+        inputs = subgraphs(program.graph.node[index])[k].input
+        sweep(body)
+        refill(body.input, inputs)
+    sweep(model.graph)
+    return program.with_model(model)
+
+
+def inlined(program: Program) -> Program:
+    return program.with_model(onnx.inliner.inline_local_functions(program.model))
+
+
+def _inline_functions(program: Program, sites: Sequence[object]) -> Program | None:
+    try:
+        return inlined(program)
+    except (onnx.checker.ValidationError, RuntimeError):
+        return None
+
+
+def _function_nodes(program: Program) -> list[int]:
+    """Inlining alone may grow the model, so a part of the result is offered as well."""
+    flat = _inline_functions(program, ()) if program.model.functions else None
+    return list(range(-1, len(flat.graph.node))) if flat else []
+
+
+def _into_functions(program: Program, sites: Sequence[int]) -> Program | None:
+    flat = inlined(program)
+    return flat if sites[0] < 0 else cut.keep(flat, {sites[0]})
+
+
+ENTER_BODIES = Pass("enter a body", _sites, _enter, together=False)
+INLINE_BODIES = Pass("inline a body", _sites, _inline, together=False)
+BYPASS_INSIDE = Pass("bypass nodes in bodies", _inner_nodes, _bypass_inside)
+INLINE_FUNCTIONS = Pass("inline local functions", _function_nodes, _into_functions, together=False)

@@ -1,0 +1,99 @@
+"""Drop what only describes the model, and give its values short names."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import count
+
+from onnx import GraphProto, ModelProto
+
+from triage.programs.onnx_files import all_nodes, all_tensors, subgraphs
+from triage.reducers.engine import Pass
+from triage.reducers.feeds import Feeds
+from triage.reducers.onnx.program import Program, refill, rename
+
+
+def _graphs(model: ModelProto) -> list[GraphProto]:
+    return [model.graph, *(graph for node in all_nodes(model.graph.node) for graph in subgraphs(node))]
+
+
+def _metadata(program: Program) -> Program:
+    model = program.copy()
+    for name in ("producer_name", "producer_version", "domain", "model_version", "training_info"):
+        model.ClearField(name)
+    nodes = list(
+        all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    )
+    values = [value for graph in _graphs(model) for value in (*graph.input, *graph.output, *graph.value_info)]
+    for part in (model, *model.functions, *_graphs(model), *nodes, *values, *all_tensors(model)):
+        part.ClearField("doc_string")
+        part.ClearField("metadata_props")
+    for node in nodes:
+        node.ClearField("name")
+        for attribute in node.attribute:
+            attribute.ClearField("doc_string")
+            if attribute.HasField("t"):
+                attribute.t.ClearField("name")
+    for graph in _graphs(model):
+        graph.name = "g"
+    symbols: dict[str, str] = {}
+    for dim in (dim for value in values for dim in value.type.tensor_type.shape.dim):
+        dim.ClearField("denotation")
+        if dim.dim_param:
+            dim.dim_param = symbols.setdefault(
+                dim.dim_param, chr(ord("A") + len(symbols) % 26) * (1 + len(symbols) // 26)
+            )
+    return program.with_model(model)
+
+
+def _unused(program: Program) -> Program:
+    model = program.copy()
+    nodes = list(all_nodes(model.graph.node))
+    functions = {(function.domain, function.name): function for function in model.functions}
+    called = []
+    for node in nodes:
+        if function := functions.pop((node.domain, node.op_type), None):
+            called.append(function)
+            nodes += all_nodes(function.node)
+    domains = {"", *(node.domain for node in nodes)}
+    refill(model.functions, called)
+    refill(model.opset_import, [opset for opset in model.opset_import if opset.domain in domains])
+    return program.with_model(model)
+
+
+def _inner_types(program: Program) -> Program:
+    model = program.copy()
+    del model.graph.value_info[:]
+    return program.with_model(model)
+
+
+def _short_names(program: Program) -> Program:
+    model = program.copy()
+    defined = []
+    for graph in _graphs(model):
+        defined += [*(v.name for v in graph.input), *(t.name for t in graph.initializer)]
+        defined += [name for node in graph.node for name in node.output if name]
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    short = (letters[n % 26] + (str(n // 26) if n >= 26 else "") for n in count())
+    names = dict(zip(dict.fromkeys(defined), short, strict=False))
+    rename(model.graph, names)
+    feeds = program.feeds
+    if feeds:
+        values: dict[Hashable, object] = {**feeds.values, **program.inputs}
+        renamed = {
+            names[key]: value for key, value in values.items() if isinstance(key, str) and key in names
+        }
+        feeds = Feeds(renamed, frozenset(names[key] for key in names if key in feeds.weights))  # type: ignore[arg-type]
+    return program.with_model(
+        model, feeds=feeds, hints=replace(program.hints, place=names.get(str(program.hints.place)))
+    )
+
+
+def _apply(program: Program, steps: Sequence[Callable[[Program], Program]]) -> Program:
+    for step in steps:
+        program = step(program)
+    return program
+
+
+TIDY: Pass[Program] = Pass(
+    "drop metadata and names", lambda _: (_metadata, _unused, _inner_types, _short_names), _apply
+)

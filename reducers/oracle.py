@@ -1,0 +1,95 @@
+"""Verdicts on candidates: cached by content, journalled, and repeated if the failure is flaky."""
+
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from triage.failures import Failure
+from triage.files import Journal, digest, fingerprint
+from triage.pipeline import Case, Outcome, Shortcuts, verdict
+from triage.toolchains import Toolchain
+
+_HANG_SECONDS = 3.0
+_HANG_SECONDS_PER_OP = 0.05
+
+
+@dataclass(frozen=True)
+class Answer:
+    outcome: str
+    signature: str = ""
+    gross: bool = True
+    """For wrong numbers: they are far off, not rounded differently."""
+
+    @property
+    def same(self) -> bool:
+        return self.outcome == Outcome.SAME.value
+
+    @property
+    def passes(self) -> bool:
+        return self.outcome == Outcome.PASSES.value
+
+
+class Oracle:
+    def __init__(
+        self,
+        case: Case,
+        toolchain: Toolchain,
+        failure: Failure,
+        journal: Journal,
+        is_same_spot: Callable[[Failure, Failure], bool],
+    ) -> None:
+        self.toolchain, self.failure, self.journal, self.is_same_spot = (
+            toolchain,
+            failure,
+            journal,
+            is_same_spot,
+        )
+        self.options = case.options
+        self.test = case.test
+        self.phase: str | None = None
+        self.repeats = 1
+        self.tests = 0
+        """How many verdicts were not in the journal."""
+        self._traces: dict[str, tuple[Failure, ...]] = {}
+        self._lock = threading.Lock()
+        if failure.stage == "model-run":
+            tools = [toolchain.torch]
+        else:
+            tools = [toolchain.iree, *filter(None, [toolchain.torch_mlir])]
+        # The user's command and script may name any file, and may have changed.
+        words = [*case.test.command, str(case.test.script)] if case.test else []
+        files = [fingerprint(Path(word)) for word in (str(case.model.path), *words) if word.startswith("/")]
+        self._context = digest([each.identity() for each in tools], failure.signature, files)
+
+    def ask(
+        self, content: str, write: Callable[[Path], Case | None], ops: int, whole: bool = False
+    ) -> Answer:
+        """The verdict on the case that `write` makes. `whole` never stops the compiler early."""
+        phase = None if whole else self.phase
+        key = digest(self._context, content, self.options, self.test, phase, self.repeats)
+        if (entry := self.journal.get(key)) is None:
+            self.journal.add(key, entry := asdict(self._test(write, ops, phase)))
+        return Answer(entry["outcome"], entry["signature"], entry["gross"])
+
+    def _test(self, write: Callable[[Path], Case | None], ops: int, phase: str | None) -> Answer:
+        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+            if (case := write(Path(folder))) is None:
+                return Answer("invalid")
+            if self.failure.kind == "timeout":
+                # Every success costs the whole limit, and a small program needs little time to pass.
+                seconds = min(case.options.timeout, _HANG_SECONDS + _HANG_SECONDS_PER_OP * ops)
+                case = case.with_options(timeout=seconds)
+            traces = None if case.has_own_command and case.test and case.test.match else self._traces
+            for _ in range(self.repeats):
+                with self._lock:
+                    self.tests += 1
+                found = verdict(case, self.toolchain, self.failure, Shortcuts(True, phase, traces))
+                if found.outcome is Outcome.SAME:
+                    break
+        if found.seen is None:
+            return Answer(found.outcome.value)
+        same = found.outcome is Outcome.SAME and self.is_same_spot(self.failure, found.seen)
+        outcome = Outcome.SAME if same else Outcome.DIFFERENT
+        return Answer(outcome.value, found.seen.signature, found.seen.details.get("gross", True))

@@ -1,0 +1,1 @@
+"""Passes over a PyTorch model's recorded calls. `language.py` orders them."""

@@ -1,0 +1,40 @@
+"""A reduced case that the plain public commands were seen to fail on."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from triage.failures import Failure
+from triage.pipeline import Case, Run
+
+
+@dataclass(frozen=True)
+class Node:
+    label: str
+    parents: tuple[int, ...]
+    """The nodes that feed it, by index."""
+
+
+@dataclass(frozen=True)
+class Repro:
+    path: Path
+    ops: int
+    bytes: int
+    case: Case
+    run: Run
+    """The run that confirmed it."""
+    failure: Failure
+    original_ops: int
+    original_bytes: int
+    op_names: tuple[str, ...] = ()
+    tests: int = 0
+    complete: bool = True
+    """False if the time ran out first."""
+    has_weights: bool = False
+    neighbours: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    forms: tuple[Path, ...] = ()
+    """The same program in other forms."""
+    details: dict[str, Any] = field(default_factory=dict)
+    graph: tuple[Node, ...] = ()
+    """Empty if the repro is too large to draw."""

@@ -1,0 +1,37 @@
+"""What the experiments found. Everything here was seen, not inferred."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Workaround:
+    text: str
+    on_whole_model: bool
+    """False if it was only tried on the repro."""
+    through: str
+    """The last stage that it was seen to pass."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.text} ({'the whole model' if self.on_whole_model else 'the repro'} passes {self.through})"
+        )
+
+
+@dataclass
+class Diagnosis:
+    phase: str | None = None
+    failing_pass: str | None = None
+    pass_flag: str | None = None
+    ir_before: Path | None = None
+    one_pass: tuple[str, ...] = ()
+    """A command that shows the failure on `ir_before`, which `{}` stands for."""
+    torch_mlir_pipeline: str | None = None
+    torch_mlir_version: str | None = None
+    """Set if that torch-mlir-opt was seen to fail the same way with the pipeline."""
+    dispatch: Path | None = None
+    module: str | None = None
+    source: str | None = None
+    workarounds: list[Workaround] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
+    """The experiments that the time budget cut short."""
