@@ -1,0 +1,109 @@
+"""The commands as functions. docs/python.md has an example of each.
+
+Errors are `TriageError`s: `BadInput`, `ToolMissing`, and `NoAnswer` where a command would exit with 1.
+"""
+
+from collections.abc import Sequence
+from os import PathLike, fspath
+from pathlib import Path
+
+from triage.bisect.answer import Bisection, Question
+from triage.errors import BadInput, NoAnswer, ToolMissing, TriageError
+from triage.failures import Failure
+from triage.failures.sources import classify_sources
+from triage.jobs import many_models, one_failure
+from triage.jobs.cases import Given, Opened, open_case
+from triage.jobs.many_models import SuiteSettings
+from triage.jobs.selection import Selection
+from triage.jobs.settings import Settings
+from triage.models import Model, catalogue
+from triage.pipeline import Export, Options, Outcome, Verdict
+from triage.reducers.repro import Repro
+from triage.reports.results import Report, Result
+from triage.reports.suite import Suite
+from triage.toolchains import ToolchainSpec
+
+__all__ = [
+    "BadInput", "Bisection", "Export", "Failure", "Given", "Model", "NoAnswer", "Options", "Outcome", "Question",
+    "Report", "Repro", "Result", "Selection", "Settings", "Suite", "SuiteSettings", "ToolMissing", "ToolchainSpec",
+    "TriageError", "Verdict", "bisect", "check", "classify", "merge", "models", "reduce", "report", "run",
+]  # fmt: skip
+
+Name = str | PathLike[str]
+
+
+def _opened(
+    case: Name | None, given: Given | None, settings: Settings | None
+) -> tuple[Opened, Given, Settings]:
+    given, settings = given or Given(), settings or Settings()
+    return open_case(None if case is None else fspath(case), settings.out, given), given, settings
+
+
+def run(
+    *models: Name,
+    given: Given | None = None,
+    settings: Settings | None = None,
+    selection: Selection | None = None,
+    suite: SuiteSettings | None = None,
+) -> Suite:
+    """Run the stages; classify, diagnose, reduce and bundle what fails."""
+    texts = [fspath(model) for model in models]
+    return many_models.run_models(
+        texts, given or Given(), settings or Settings(), selection or Selection(), suite or SuiteSettings()
+    )
+
+
+def classify(*sources: Name, rules: Sequence[Path] = ()) -> list[Failure]:
+    """The failures in log files and result folders. Runs nothing."""
+    return [failure for _, failure in classify_sources([fspath(source) for source in sources], rules)]
+
+
+def reduce(
+    case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None
+) -> Result:
+    """The result, whose `repro` is the smallest input with the same failure."""
+    return one_failure.reduce(*_opened(case, given, settings))
+
+
+def bisect(
+    question: Question,
+    case: Name | None = None,
+    *,
+    given: Given | None = None,
+    settings: Settings | None = None,
+) -> Bisection:
+    """Where the failure came or went. Without an answer, `change` is None and the first note says why."""
+    return one_failure.bisect(*_opened(case, given, settings), question)
+
+
+def check(
+    case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None
+) -> Verdict:
+    """Whether the case shows its failure with the given tools, or else with this environment's."""
+    return one_failure.check(*_opened(case, given, settings))
+
+
+def report(
+    case: Name | None = None,
+    *,
+    given: Given | None = None,
+    settings: Settings | None = None,
+    repository: str | None = None,
+) -> Result:
+    """The result, whose `report` has the issue text and the zip. Nothing is sent anywhere."""
+    return one_failure.report(*_opened(case, given, settings), repository)
+
+
+def merge(
+    *folders: Name,
+    out: Path = Path("triage-out"),
+    baseline: Path | None = None,
+    expected_failures: Path | None = None,
+) -> Suite:
+    """One output folder and one report from several."""
+    return many_models.merge(list(map(Path, folders)), out, baseline, expected_failures)
+
+
+def models() -> list[Model]:
+    """The catalogue."""
+    return list(catalogue().values())

@@ -1,0 +1,64 @@
+"""The command line. Commands import what they need when they run, so that help and `classify` start at once."""
+
+import errno
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from triage import __version__
+from triage.cli.bisect import bisect
+from triage.cli.check import check
+from triage.cli.classify import classify
+from triage.cli.merge import merge
+from triage.cli.models import models
+from triage.cli.reduce import reduce
+from triage.cli.report import report
+from triage.cli.run import run
+from triage.cli.toolchains import toolchains
+from triage.errors import TriageError
+
+INTERRUPTED = 130
+
+
+@click.group(
+    commands=[run, classify, reduce, bisect, check, report, merge, models, toolchains],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="triage")
+def triage() -> None:
+    """Find out why a model fails on its way from PyTorch through ONNX and torch-mlir to IREE."""
+
+
+def _end(message: str, status: int) -> NoReturn:
+    from triage.cli.output import emit_error
+
+    emit_error(message)
+    sys.exit(status)
+
+
+def main() -> NoReturn:
+    # Being told to stop is an interrupt too: checkouts are restored and processes ended.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(triage.main(prog_name="triage", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except (click.Abort, KeyboardInterrupt):
+        _end("Interrupted. The same command goes on from here.", INTERRUPTED)
+    except TriageError as error:
+        _end(str(error), error.exit_status)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        advice = (
+            " Free some space, or choose another folder with --out."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT)
+            else ""
+        )
+        _end(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.{advice}", 2)

@@ -1,0 +1,275 @@
+"""Options that mean the same in every command."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from triage.jobs.cases import Given
+    from triage.jobs.settings import Settings
+    from triage.toolchains import ToolchainSpec
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+STAGE = click.Choice(["model-run", "onnx-import", "torch-mlir", "iree-compile", "inference"])
+PATH = click.Path(path_type=Path)
+FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
+FOLDER = click.Path(path_type=Path, exists=True, file_okay=False)
+SECONDS = click.FloatRange(min=0, min_open=True)
+
+
+class WithCommand(click.Command):
+    """Takes everything after `--` as the user's own command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        command = tuple(args[split + 1 :])
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = command
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+def parsed(pattern: str, example: str, convert: Callable[[str], Any]) -> Callable[[Any, Any, Any], Any]:
+    """A callback that checks and converts an option's value, or each of them."""
+
+    def one(text: str) -> Any:
+        if not re.fullmatch(pattern, text, re.IGNORECASE):
+            raise click.BadParameter(f"{text!r} is not like {example}.")
+        return convert(text)
+
+    return lambda ctx, param, value: (
+        tuple(map(one, value)) if isinstance(value, tuple) else value and one(value)
+    )
+
+
+def numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _size(text: str) -> int:
+    number, unit = re.findall(r"([\d.]+) ?([kmgt]?)", text.lower())[0]
+    return int(float(number) * 1024 ** "kmgt".find(unit or "m") * 1024)
+
+
+def _all(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document; progress goes to standard error."
+)
+out_option = click.option(
+    "--out", type=PATH, default="triage-out", show_default=True, metavar="DIR", help="Where results go."
+)
+toolchain_options = _all(
+    click.option(
+        "--iree",
+        "--ireebuild",
+        "iree",
+        metavar="SOURCE",
+        help="A version, a virtual environment or a build tree.",
+    ),
+    click.option(
+        "--torch-mlir",
+        "--torchmlirbuild",
+        "torch_mlir",
+        metavar="SOURCE",
+        help="Likewise. Turns the torch-mlir stage on.",
+    ),
+    click.option("--torch", metavar="SOURCE", help="A version or a virtual environment, for the export."),
+    click.option(
+        "--with",
+        "requirements",
+        multiple=True,
+        metavar="REQUIREMENT",
+        help="A package for the export environment.",
+    ),
+    click.option(
+        "--as-of", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Use the versions of that day."
+    ),
+    click.option("--find-links", multiple=True, metavar="PLACE", help="A folder or page with more wheels."),
+)
+case_options = _all(
+    toolchain_options,
+    click.option(
+        "--backend", default="llvm-cpu", show_default=True, help="Or vmvx, cuda, rocm, vulkan, metal."
+    ),
+    click.option(
+        "--compile-flag", "compile_flags", multiple=True, metavar="FLAG", help="A flag for iree-compile."
+    ),
+    click.option(
+        "--run-flag", "run_flags", multiple=True, metavar="FLAG", help="A flag for iree-run-module."
+    ),
+    click.option("--function", help="The function to run."),
+    click.option(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="DATA",
+        help="An input: x.npy, or as iree-run-module spells it.",
+    ),
+    click.option(
+        "--expected-output", "expected", multiple=True, metavar="DATA", help="An expected output, likewise."
+    ),
+    click.option(
+        "--input-shape",
+        "input_shapes",
+        multiple=True,
+        metavar="SHAPE",
+        callback=parsed(r"\d+([x,]\d+)*", "1x3x224x224", numbers),
+        help="The shape of a made-up input.",
+    ),
+    click.option(
+        "--tolerance",
+        nargs=2,
+        type=click.FloatRange(min=0),
+        metavar="ATOL RTOL",
+        help="In place of each type's default.",
+    ),
+    click.option("--reference-iree", metavar="SOURCE", help="Take the expected outputs from this IREE."),
+    click.option(
+        "--reference-flag",
+        "reference_flags",
+        multiple=True,
+        metavar="FLAG",
+        help="Take them from a compilation with these flags instead.",
+    ),
+    click.option(
+        "--timeout", type=SECONDS, default=900.0, show_default=True, metavar="SECONDS", help="For each stage."
+    ),
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        callback=parsed(r"\d+(\.\d+)? ?([kmgt]i?b?)?", "8G or 500M", _size),
+        help="For each stage.  [default: 90% of RAM]",
+    ),
+    click.option("-j", "--jobs", type=click.IntRange(min=1), help="Processes at once.  [default: the cores]"),
+    click.option("--fresh", is_flag=True, help="Reuse nothing from an earlier run."),
+    out_option,
+    json_option,
+)
+export_options = _all(
+    click.option(
+        "--mode",
+        type=click.Choice(["onnx", "direct"]),
+        default="onnx",
+        help="direct: torch.export and the FX importer.",
+    ),
+    click.option(
+        "--exporter", type=click.Choice(["dynamo", "torchscript"]), help="[default: that torch's own]"
+    ),
+    click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset to export to."),
+    click.option(
+        "--todtype",
+        type=click.Choice(["default", "fp32", "fp16", "bf16"]),
+        default="default",
+        help="Convert the model first.",
+    ),
+    click.option(
+        "--dynamic",
+        multiple=True,
+        metavar="INPUT:AXIS",
+        callback=parsed(r"\d+:\d+", "0:1", numbers),
+        help="Export this dimension as dynamic.",
+    ),
+    click.option(
+        "--random-weights", is_flag=True, help="Build the architecture without downloading its weights."
+    ),
+    click.option("--layers", type=click.IntRange(min=1), help="Keep only so many layers."),
+    click.option("--trust-remote-code", is_flag=True, help="Run the code that a hub model brings."),
+)
+test_options = _all(
+    click.option("--match", metavar="REGEX", help="The failure is whatever prints this."),
+    click.option(
+        "--test",
+        type=FILE,
+        metavar="SCRIPT",
+        help="Gets the file's path, and exits with 0 while the failure is there.",
+    ),
+    click.option("--trust", is_flag=True, help="Let a bundle run its own script, command or flags."),
+)
+max_time_option = click.option(
+    "--max-time", type=SECONDS, metavar="SECONDS", help="Stop a reduction then, with its best so far."
+)
+
+
+def toolchain_of(values: dict[str, Any]) -> "ToolchainSpec":
+    from triage.toolchains import ToolchainSpec
+
+    date = values["as_of"] and values["as_of"].strftime("%Y-%m-%d")
+    return ToolchainSpec(
+        values["iree"],
+        values["torch_mlir"],
+        values["torch"],
+        values["requirements"],
+        date,
+        values["find_links"],
+    )
+
+
+def given_of(values: dict[str, Any]) -> "Given":
+    from triage.jobs.cases import Given
+    from triage.pipeline import Export, Options
+    from triage.toolchains.flags import backend_name
+
+    export = Export()
+    if "mode" in values:
+        same = {
+            name: values[name]
+            for name in (
+                "mode",
+                "exporter",
+                "opset",
+                "dynamic",
+                "random_weights",
+                "layers",
+                "trust_remote_code",
+            )
+        }
+        export = Export(dtype=None if values["todtype"] == "default" else values["todtype"], **same)
+    names = (
+        "compile_flags",
+        "run_flags",
+        "function",
+        "input_shapes",
+        "tolerance",
+        "reference_iree",
+        "timeout",
+        "memory",
+    )
+    options = Options(
+        backend_name(values["backend"]),
+        reference_flags=values["reference_flags"] or None,
+        export=export,
+        **{name: values[name] for name in names},
+    )
+    own = {name: values[name] for name in ("command", "match", "test", "trust") if name in values}
+    return Given(toolchain_of(values), options, values["inputs"], values["expected"], **own)
+
+
+def settings_of(values: dict[str, Any]) -> "Settings":
+    from triage.jobs.settings import Settings
+
+    names = (
+        "out",
+        "jobs",
+        "first",
+        "last",
+        "reduce",
+        "max_time",
+        "diagnosis_time",
+        "fresh",
+        "keep_artifacts",
+    )
+    return Settings(**{name: values[name] for name in names if values.get(name) is not None})

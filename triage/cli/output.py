@@ -1,0 +1,85 @@
+"""Answers go to standard output, as text or as one JSON document. Text from logs never steers the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from triage.failures.failure import Failure
+from triage.files import FORMAT
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_COLOURS = {
+    "passed": "green",
+    "passes": "green",
+    "failed": "red",
+    "same": "red",
+    "mismatch": "yellow",
+    "different": "yellow",
+}
+_LABEL_WIDTH = 12
+
+
+def _plain(text: str) -> str:
+    return (
+        _CONTROL.sub("", text)
+        .encode(sys.stdout.encoding or "utf-8", "replace")
+        .decode(sys.stdout.encoding or "utf-8")
+    )
+
+
+def say(text: str = "", **style: Any) -> None:
+    click.secho(_plain(text), **style)
+
+
+def emit_json(document: dict[str, Any]) -> None:
+    click.echo(json.dumps({"format": FORMAT, **document}, indent=2))
+
+
+def emit_error(message: str) -> None:
+    click.echo(f"triage: {_plain(message)}", err=True)
+    if "--json" in sys.argv[: sys.argv.index("--") if "--" in sys.argv else None]:
+        emit_json({"error": message})
+
+
+def fact(label: str, *lines: str | None) -> None:
+    """A label, and the lines that belong to it. Nothing if there are none."""
+    for index, line in enumerate(filter(None, lines)):
+        click.echo("  " + click.style((label * (index == 0)).ljust(_LABEL_WIDTH), dim=True) + _plain(line))
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [list(map(_plain, row)) for row in (head, *rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(head))]
+    for number, line in enumerate(lines):
+        padded = [text.ljust(width) for text, width in zip(line[:-1], widths, strict=False)] + line[-1:]
+        styled = (
+            click.style(p, fg=_COLOURS.get(p.strip()), bold=number == 0, dim=p.strip() == "notrun")
+            for p in padded
+        )
+        click.echo("  ".join(styled))
+
+
+def show_failure(failure: Failure, title: str = "") -> None:
+    where = f" at {failure.op}" * bool(failure.op) + f" in {failure.stage}" * bool(failure.stage)
+    say(f"{title}{failure.kind}{where}", fg="red", bold=True)
+    fact("error", failure.message if len(failure.message) <= 240 else failure.message[:240] + " ...")
+    details = failure.details
+    if "expected" in details and "dimension" in details:
+        operand = f"operand {details['operand']}, " if "operand" in details else ""
+        fact(
+            "shape",
+            f"{operand}dimension {details['dimension']}: expected {details['expected']}, found {details['found']}",
+        )
+    if failure.owner != "unknown":
+        guess = "" if failure.owner_verified else " (a guess)"
+        fact(
+            "owner",
+            f"{failure.owner}{guess}"
+            + (f": {'; '.join(failure.evidence)}" if failure.owner_verified else ""),
+        )
+    if others := [op for op in failure.blockers if op != failure.op]:
+        fact("also fail", ", ".join(others))

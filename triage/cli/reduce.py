@@ -1,0 +1,40 @@
+from typing import Any
+
+import click
+
+from triage.cli import options
+
+
+@click.command(cls=options.WithCommand)
+@click.argument("case", required=False, metavar="FILE")
+@options.export_options
+@options.case_options
+@options.test_options
+@options.max_time_option
+def reduce(case: str | None, **values: Any) -> int:
+    """Find the smallest input with the same failure.
+
+    FILE is a model, a result folder or a bundle. COMMAND is the failing command as you ran it; without it the
+    pipeline finds the failing stage. The input is never changed, and an interrupted reduction resumes.
+    """
+    from triage import api
+    from triage.cli import output, summaries
+    from triage.cli.display import progress_shown
+
+    with progress_shown():
+        result = api.reduce(case, given=options.given_of(values), settings=options.settings_of(values))
+    if values["as_json"]:
+        output.emit_json(
+            {
+                name: value
+                for name, value in result.to_json().items()
+                if name in ("failure", "repro", "dir", "versions", "notes")
+            }
+        )
+    elif result.failure:
+        output.show_failure(result.failure)
+        output.fact("in model", " at ".join(filter(None, [result.diagnosis.module, result.diagnosis.source])))
+        summaries.show_repro(result)
+        output.fact("note", *result.notes)
+        summaries.show_next(result, "report {}")
+    return 0

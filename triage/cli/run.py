@@ -1,0 +1,80 @@
+from typing import Any
+
+import click
+
+from triage.cli import options
+from triage.cli.options import FILE, FOLDER, STAGE
+
+
+@click.command()
+@click.argument("models", nargs=-1, metavar="MODEL...")
+@options.export_options
+@options.case_options
+@click.option(
+    "--runfrom", "first", type=STAGE, default="model-run", help="Take the earlier stages from the last run."
+)
+@click.option("--runupto", "last", type=STAGE, default="inference", help="Stop after this stage.")
+@click.option("--reduce/--no-reduce", default=True, help="Reduce a failure to a repro.")
+@options.max_time_option
+@click.option(
+    "--diagnosis-time",
+    type=click.FloatRange(min=0),
+    default=180.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="For the experiments on one failure.",
+)
+@click.option("--bisect", is_flag=True, help="Go on to bisect each cause; with --baseline, each new one.")
+@click.option("--testsfile", type=FILE, help="A list of models, one on a line.")
+@click.option("--skip", multiple=True, metavar="GLOB", help="Leave these models out.")
+@click.option("--skiptestsfile", "skip_file", type=FILE, help="A list of models to leave out.")
+@click.option("--expected-failures", type=FILE, help="A list of models whose failure does not fail the run.")
+@click.option(
+    "--shard",
+    metavar="I/N",
+    callback=options.parsed(r"[1-9]\d*/[1-9]\d*", "2/4", options.numbers),
+    help="Run the Ith of N parts.",
+)
+@click.option("--baseline", type=FOLDER, help="An earlier output folder to compare with.")
+@click.option(
+    "--fail-on", type=click.Choice(["any", "new"]), default="any", help="Which failures give exit status 1."
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@click.option("--report", "reports", is_flag=True, help="Write the suite's reports even for one model.")
+@click.option("--keep-artifacts", is_flag=True, help="In a suite, keep the large files of passing models.")
+def run(models: tuple[str, ...], **values: Any) -> int:
+    """Run the stages; classify, diagnose, reduce and bundle a failure.
+
+    MODEL is a catalogue name, a Hugging Face id or folder, a .py, .pt2, .onnx, .mlir or .mlirbc file, an ONNX
+    test folder, or a folder or glob of these.
+    """
+    if values["shard"] and values["shard"][0] > values["shard"][1]:
+        raise click.BadParameter("I must be from 1 to N.", param_hint="--shard")
+    if values["fail_on"] == "new" and not values["baseline"]:
+        raise click.UsageError("--fail-on new needs --baseline.")
+    if list(STAGE.choices).index(values["first"]) > list(STAGE.choices).index(values["last"]):
+        raise click.UsageError("--runfrom names a later stage than --runupto.")
+    from triage import api
+    from triage.cli import output, summaries
+    from triage.cli.display import progress_shown
+
+    selection = api.Selection(
+        *(values[name] for name in ("testsfile", "skip", "skip_file", "expected_failures", "shard"))
+    )
+    extra = api.SuiteSettings(*(values[name] for name in ("baseline", "bisect", "scheduler", "reports")))
+    with progress_shown():
+        suite = api.run(
+            *models,
+            given=options.given_of(values),
+            settings=options.settings_of(values),
+            selection=selection,
+            suite=extra,
+        )
+    if values["as_json"]:
+        output.emit_json(suite.to_json())
+    elif len(suite.rows) == 1:
+        summaries.show_result(suite.result(suite.rows[0].name))
+        summaries.show_changes(suite)
+    else:
+        summaries.show_suite(suite)
+    return 0 if suite.passed(only_new=values["fail_on"] == "new") else 1

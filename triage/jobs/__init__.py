@@ -1,0 +1,1 @@
+"""The commands' work: the parts below, put in order, with results on disk."""

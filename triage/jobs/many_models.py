@@ -1,0 +1,170 @@
+"""A suite: every model's stages, then one example of each cause."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from triage.bisect.answer import Question
+from triage.errors import BadInput
+from triage.files import safe_name, shown
+from triage.jobs import one_failure
+from triage.jobs.cases import Given, open_case
+from triage.jobs.executors import Executor, LocalExecutor
+from triage.jobs.one_model import folder_for, triage_model
+from triage.jobs.selection import Selection, as_expected, read_expectations, select
+from triage.jobs.settings import Settings
+from triage.jobs.task import Task, not_run
+from triage.models import Model
+from triage.models.inputs import SUFFIXES
+from triage.pipeline import Case, Run
+from triage.progress import activity, log
+from triage.reports.results import load_result
+from triage.reports.suite import Row, Suite, rows_in
+from triage.toolchains import Toolchain
+
+_EXAMPLES_TO_TRY = 3
+
+
+@dataclass(frozen=True)
+class SuiteSettings:
+    baseline: Path | None = None
+    bisect: bool = False
+    scheduler: str | None = None
+    reports: bool = False
+    """Write the suite's files even for one model."""
+
+
+def _causes_in(folder: Path | None) -> dict[str, str | None] | None:
+    if folder is None:
+        return None
+    if not (rows := rows_in(folder)):
+        raise BadInput(f"--baseline {folder} holds no results.")
+    return {row.name: row.cause for row in rows}
+
+
+def _perform(executor: Executor, tasks: Sequence[Task], title: str, rows: dict[str, Row]) -> None:
+    with activity(title) as show:
+        for done, result in enumerate(executor.run(tasks), 1):
+            rows[result.name] = row = Row.of(result)
+            show(f"{done} of {len(tasks)}")
+            log.info(f"[{done}/{len(tasks)}] {row.name}: {row.cause or 'passed'}")
+
+
+def _examples(rows: dict[str, Row], tasks: dict[str, Task], executor: Executor) -> None:
+    """Reduce and bundle the smallest member of each cause, or the next if that one gives no repro."""
+    tried: set[str] = set()
+    for _ in range(_EXAMPLES_TO_TRY):
+        chosen = []
+        for group in Suite(list(rows.values())).groups:
+            done = any(
+                row.json["repro"] and row.json["report"] and row.name in tried for row in group.members
+            )
+            chosen += [row.name for row in group.members if row.name in tasks and row.name not in tried][
+                : not done
+            ]
+        tried.update(chosen)
+        if chosen:
+            _perform(
+                executor,
+                [replace(tasks[name], analyse=True) for name in chosen],
+                "reducing one model of each cause",
+                rows,
+            )
+
+
+def _unreadable(path: str, why: str, taken: Sequence[str], toolchain: Toolchain, out: Path) -> Row:
+    file = Path(path).absolute()
+    name = safe_name(file.parent.name if file.stem == "model" else file.stem)
+    name = safe_name(f"{file.parent.name}-{file.name}") if name in taken else name
+    case = Case(Model(name, SUFFIXES.get(file.suffix.lower(), "onnx"), file))
+    with folder_for(case, out) as (folder, _):
+        return Row.of(not_run(case, toolchain.spec, Run(folder), "invalid-model", why))
+
+
+def _bisect_causes(suite: Suite, settings: Settings) -> None:
+    """Each cause that the baseline did not have, once."""
+    known = set((suite.baseline or {}).values())
+    for group in suite.groups:
+        example = group.example
+        if group.signature in known or example.failure["owner"] == "user":
+            continue
+        repo = (
+            "torch"
+            if example.failure["stage"] == "model-run"
+            else "torch-mlir"
+            if example.failure["owner"] == "torch-mlir"
+            else "iree"
+        )
+        opened = open_case(str(example.folder), settings.out, Given())
+        one_failure.bisect(opened, Given(), settings, Question(repo))
+        if result := load_result(example.folder):
+            suite.rows[suite.rows.index(example)] = Row.of(result)
+
+
+def run_models(
+    texts: Sequence[str], given: Given, settings: Settings, selection: Selection, extra: SuiteSettings
+) -> Suite:
+    models, unreadable, skipped = select(texts, selection)
+    expectations, baseline = read_expectations(selection.expected_failures), _causes_in(extra.baseline)
+    cases, toolchain = [given.applied_to(Case(model)) for model in models], Toolchain(given.toolchain)
+    settings = replace(settings, out=settings.out.absolute())
+    alone = len(cases) == 1 and not (unreadable or extra.scheduler or selection.shard)
+    rows: dict[str, Row] = {}
+    if alone:
+        rows[cases[0].name] = Row.of(triage_model(cases[0], toolchain, settings))
+    else:
+        executor: Executor = LocalExecutor(toolchain, settings.jobs)
+        if extra.scheduler:
+            from triage.jobs.cluster import ClusterExecutor
+
+            executor = ClusterExecutor(extra.scheduler)
+        else:
+            # A tool that cannot be had ends the run with one message, not with one failure a model.
+            needed = ["torch"] * any(case.format == "pytorch" for case in cases) + ["iree"] * (
+                settings.last != "model-run"
+            )
+            for project in [*needed, *["torch-mlir"] * bool(toolchain.spec.torch_mlir)]:
+                toolchain.tools(project)
+        tasks = {case.name: Task(case, toolchain.spec, settings) for case in cases}
+        _perform(executor, list(tasks.values()), "running the models", rows)
+        if settings.reduce:
+            _examples(rows, tasks, executor)
+    ordered = [rows[case.name] for case in cases]
+    for path, why in unreadable.items():
+        ordered.append(_unreadable(path, why, [row.name for row in ordered], toolchain, settings.out))
+    suite = Suite(ordered, as_expected(ordered, expectations), baseline, skipped)
+    if extra.bisect:
+        _bisect_causes(suite, settings)
+    if extra.reports or not alone:
+        from triage.reports.suite_files import write_suite_files
+
+        write_suite_files(suite, settings.out)
+    return suite
+
+
+def merge(
+    folders: Sequence[Path], out: Path, baseline: Path | None = None, expected_failures: Path | None = None
+) -> Suite:
+    """One output folder and one report from several, as from the shards of a CI matrix."""
+    from triage.reports.suite_files import write_suite_files
+
+    before, expectations = _causes_in(baseline), read_expectations(expected_failures)
+    found: dict[str, Row] = {}
+    for folder in folders:
+        if not (rows := rows_in(folder)):
+            raise BadInput(f"{folder} holds no results.")
+        for row in rows:
+            if row.name in found and found[row.name].folder != row.folder:
+                raise BadInput(
+                    f"{row.name} is in both {shown(found[row.name].folder)} and {shown(row.folder)}."
+                )
+            found[row.name] = row
+    merged = []
+    for row in sorted(found.values(), key=lambda row: row.name):
+        if (target := out.absolute() / row.folder.name) != row.folder:
+            shutil.copytree(row.folder, target, dirs_exist_ok=True)
+        merged += rows_in(target)
+    suite = Suite(merged, as_expected(merged, expectations), before)
+    write_suite_files(suite, out)
+    return suite

@@ -1,0 +1,26 @@
+"""How much to do, and where to put it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from triage.failures import STAGES
+
+
+def default_jobs() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: Path = Path("triage-out")
+    jobs: int = field(default_factory=default_jobs)
+    first: str = STAGES[0]
+    last: str = STAGES[-1]
+    reduce: bool = True
+    max_time: float | None = None
+    """Seconds for one reduction."""
+    diagnosis_time: float = 180.0
+    fresh: bool = False
+    """Reuse nothing from an earlier run."""
+    keep_artifacts: bool = False

@@ -1,0 +1,250 @@
+"""The zip that goes with an issue."""
+
+import hashlib
+import io
+import json
+import os
+import shlex
+import tempfile
+import zipfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from triage import processes
+from triage.files import FORMAT, human_size
+from triage.pipeline.execute import failures_of
+from triage.pipeline.user_test import named_tool_dirs
+from triage.processes import Command, Limits
+from triage.programs.data import Data
+from triage.reducers.repro import Repro
+from triage.reports import script
+from triage.reports.manifest import MANIFEST, Manifest, unpack
+from triage.reports.markdown import printable
+from triage.reports.privacy import Scrubber
+from triage.reports.results import Result, as_json
+from triage.toolchains import Toolchain, ToolchainSpec
+from triage.toolchains.index import is_version
+
+ATTACHMENT_LIMIT = 25_000_000
+_READ_UP_TO = 200 << 20
+_LOG_UP_TO = 200_000
+_TEXT = (".mlir", ".onnxtxt", ".py")
+_EXECUTABLE = ("repro.sh", script.TEST_SCRIPT)
+_COMPILER = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir")
+
+
+@dataclass
+class Bundle:
+    files: dict[str, bytes] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    has_repro: bool = False
+
+    def text(self, name: str) -> str:
+        return self.files.get(name, b"").decode(errors="replace")
+
+    def zipped(self) -> bytes:
+        """Sorted names and a fixed date, so that equal files give equal bytes."""
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, data in sorted(self.files.items()):
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = (0o100755 if name in _EXECUTABLE else 0o100644) << 16
+                archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+        return buffer.getvalue()
+
+
+def _log(result: Result, scrubber: Scrubber) -> str:
+    assert result.failure
+    run = result.repro.run if result.repro else result.run
+    path = run.log((run.failure or result.failure).stage)
+    text = printable(path.read_text(errors="replace")) if path.exists() else result.failure.excerpt
+    # What precedes a traceback is progress, with times and process ids in it.
+    start = text.find("\nTraceback (most recent call last)")
+    text = "\n".join(line[:2000] for line in text[start + 1 :].splitlines())
+    if len(text) > _LOG_UP_TO:
+        text = f"{text[: _LOG_UP_TO // 2]}\n[triage left out the middle]\n{text[-_LOG_UP_TO // 2 :]}"
+    return scrubber.log(text).strip() + "\n"
+
+
+def _pins(result: Result) -> tuple[list[str], ToolchainSpec]:
+    versions = result.run.versions | (result.repro.run.versions if result.repro else {})
+    public = {name: Version(version).public for name, version in versions.items() if is_version(version)}
+    if result.failure and result.failure.stage == "model-run":
+        wanted = {
+            name: public.get(f"export-{name}") or public.get(name)
+            for name in ("torch", "onnx", "onnxscript", "numpy")
+        }
+        pins = [f"{name}=={version}" for name, version in wanted.items() if version]
+        return pins, ToolchainSpec(torch=wanted["torch"], requirements=tuple(pins[1:]))
+    from_onnx = result.repro is None or result.repro.case.format == "onnx"
+    pins = [
+        f"{name}=={public[name]}" for name in (*_COMPILER, *["onnx", "numpy"] * from_onnx) if name in public
+    ]
+    pins += [
+        f"# {name}: {versions[name]}"
+        for name in ("iree", "torch-mlir")
+        if name in versions and name not in public
+    ]
+    return pins, ToolchainSpec(iree=public.get("iree"), torch_mlir=public.get("torch-mlir"))
+
+
+def _lit_test(result: Result, repro: Repro, mlir: str) -> str | None:
+    """A test that fails now and passes once the failure is gone."""
+    assert result.failure
+    if (
+        repro.failure.stage not in ("torch-mlir", "iree-compile")
+        or repro.case.test
+        or result.failure.owner == "user"
+    ):
+        return None
+    found = result.diagnosis
+    if found.torch_mlir_version and found.torch_mlir_pipeline:
+        head = [
+            f"// RUN: torch-mlir-opt {shlex.quote(found.torch_mlir_pipeline)} %s | FileCheck %s",
+            "",
+            "// CHECK-LABEL: func.func",
+        ]
+    elif repro.run.stages["torch-mlir"].argv:
+        lower, flags = (
+            shlex.quote(repro.run.stages["torch-mlir"].argv[1]),
+            shlex.join(repro.run.compile_flags).replace("%", "%%"),
+        )
+        head = [f"// RUN: torch-mlir-opt {lower} %s | iree-compile {flags} - -o /dev/null", ""]
+    else:
+        head = [
+            f"// RUN: iree-compile {shlex.join(repro.run.compile_flags).replace('%', '%%')} %s -o /dev/null",
+            "",
+        ]
+    return "\n".join([*head, mlir])
+
+
+def _repro_files(result: Result, repro: Repro) -> dict[str, Path]:
+    paths = [repro.path, *repro.path.parent.glob(f"{repro.path.name}.data"), *repro.forms]
+    files = {path.name: path for path in paths}
+    files |= {name: data.file for name, data in script.data_files(repro).items() if data.file}
+    if repro.case.test and repro.case.test.script:
+        files[script.TEST_SCRIPT] = repro.case.test.script
+    derived = (result.diagnosis.ir_before, result.diagnosis.dispatch)
+    return files | {path.name: path for path in derived if path and path.exists()}
+
+
+def _add_repro(bundle: Bundle, result: Result, repro: Repro, scrubber: Scrubber) -> str | None:
+    """Returns why the repro was left out, if it was."""
+    paths = _repro_files(result, repro)
+    if repro.has_weights and not repro.complete:
+        return "the reduction stopped while it still held the model's weights"
+    if (size := sum(path.stat().st_size for path in paths.values())) > _READ_UP_TO:
+        return f"it has {human_size(size)}, more than GitHub accepts"
+    files = {}
+    for name, path in paths.items():
+        data = path.read_bytes()
+        if name.endswith(_TEXT) or name == script.TEST_SCRIPT:
+            first, newline, rest = data.decode(errors="replace").partition("\n")
+            data = (
+                (first if first.startswith("#!") else scrubber.text(first)) + newline + scrubber.text(rest)
+            ).encode()
+        elif not scrubber.is_clean(data):
+            return f"{name} holds a private name, path or token that the failure needs"
+        files[name] = data
+    files["repro.sh"] = scrubber.text(script.repro_sh(repro)).replace("#!sh", "#!/bin/sh").encode()
+    if "repro.mlir" in files and (test := _lit_test(result, repro, files["repro.mlir"].decode())):
+        files["regression-test.mlir"] = scrubber.text(test).encode()
+    if (size := len(Bundle(bundle.files | files).zipped())) > ATTACHMENT_LIMIT:
+        return f"the zip would have {human_size(size)}, more than GitHub accepts"
+    bundle.files |= files
+    return None
+
+
+def _scrubbed(value: object, scrubber: Scrubber) -> object:
+    if isinstance(value, dict):
+        return {key: _scrubbed(item, scrubber) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(item, scrubber) for item in value]
+    return scrubber.log(value) if isinstance(value, str) else value
+
+
+def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scrubber) -> bytes:
+    assert result.failure
+    case, failure, repro = None, result.failure, result.repro
+    if repro and bundle.has_repro:
+        data = {
+            name: Data(d.text, Path(name)) if d.file else d for name, d in script.data_files(repro).items()
+        }
+        torch = repro.case.model.torch and replace(repro.case.model.torch, source=repro.path.name, cwd="")
+        test = repro.case.test
+        case = replace(
+            repro.case.with_options(memory=None),
+            model=replace(repro.case.model, path=Path(repro.path.name), torch=torch),
+            inputs=tuple(d for name, d in data.items() if name.startswith("input")),
+            expected=tuple(d for name, d in data.items() if name.startswith("expected")),
+            test=test and replace(test, script=test.script and Path(script.TEST_SCRIPT)),
+        )
+        failure = replace(
+            repro.failure,
+            owner=failure.owner,
+            evidence=failure.evidence,
+            owner_verified=failure.owner_verified,
+        )
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in sorted(bundle.files.items())}
+    manifest = Manifest(
+        result.name, replace(failure, excerpt="", command=None), case, spec, result.run.versions, hashes
+    )
+    document = _scrubbed(as_json(manifest, Path("/nowhere")), scrubber)
+    assert isinstance(document, dict)
+    return (json.dumps({"format": FORMAT, **document}, indent=2) + "\n").encode()
+
+
+def assemble(result: Result, scrubber: Scrubber) -> Bundle:
+    pins, spec = _pins(result)
+    bundle = Bundle(
+        {
+            "failure.log": _log(result, scrubber).encode(),
+            "requirements.txt": "".join(f"{p}\n" for p in pins).encode(),
+        }
+    )
+    if result.repro:
+        why = _add_repro(bundle, result, result.repro, scrubber)
+        bundle.has_repro = why is None
+        bundle.notes += [f"The repro is not in the zip: {why}."] if why else []
+    bundle.files[MANIFEST] = _manifest(bundle, result, spec, scrubber)
+    return bundle
+
+
+def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
+    """Unpack the zip in an empty folder, and see its repro.sh show the failure with the public tools."""
+    case, failure = repro.case, repro.failure
+    tools = toolchain.torch if case.format == "pytorch" else toolchain.iree
+    own = (
+        [Path(case.test.command[0]).parent]
+        if case.test and case.test.command and os.sep in case.test.command[0]
+        else []
+    )
+    folders = [
+        *own,
+        *([] if case.has_own_command else tools.public_dirs),
+        *([] if case.format == "pytorch" else named_tool_dirs(toolchain)),
+    ]
+    path = [*map(str, folders), os.environ.get("PATH", ""), *map(str, Toolchain().iree.public_dirs)]
+    limits = Limits(2 * case.options.timeout + 60)
+    for _ in range(16 if any("flaky" in note for note in repro.notes) else 1):
+        with tempfile.TemporaryDirectory(prefix="triage-") as name:
+            folder, log = Path(name, "bundle"), Path(name, "replay.log")
+            unpack(archive, folder)
+            for executable in folder.glob(script.TEST_SCRIPT):
+                executable.chmod(0o755)
+            ended = processes.run(
+                Command(("sh", "repro.sh"), folder, {**tools.env, "PATH": os.pathsep.join(path)}), log, limits
+            )
+            if ended.ok:
+                continue
+            if failure.kind == "timeout":
+                return ended.code == 124
+            if case.test and (case.test.match or case.test.script):
+                return ended.code == 1
+            if any(
+                map(failure.is_repeated_by, failures_of(failure.stage or "", "repro.sh", ended, log, limits))
+            ):
+                return True
+    return False

@@ -1,0 +1,307 @@
+"""The issue's text, in the form of the project that owns the failure."""
+
+import platform
+import shlex
+from dataclasses import dataclass, replace
+from urllib.parse import quote, urlencode
+
+from triage import __version__
+from triage.failures import Failure
+from triage.files import human_size
+from triage.reports import script
+from triage.reports.bundle import Bundle
+from triage.reports.markdown import block, code, folded, mermaid, printable, prose
+from triage.reports.privacy import Scrubber
+from triage.reports.results import Result
+
+BODY_LIMIT = 65_536
+URL_LIMIT = 7_500
+TOO_LONG = "(Too long for a link. Paste this from issue.md.)"
+
+
+@dataclass(frozen=True)
+class Form:
+    repository: str
+    headings: tuple[str | None, str | None, str, str | None]
+    """Of what happened, the steps, the versions and the rest. None continues the section before."""
+    template: str | None = None
+    field_ids: tuple[str, ...] = ()
+
+
+_PLAIN = ("What fails", "Repro", "Versions", "More")
+FORMS = {
+    "iree": Form(
+        "iree-org/iree",
+        ("What happened?", "Steps to reproduce your issue", "Version information", "Additional context"),
+        "bug_report.yml",
+        ("what-happened", "reproducing", "version", "additional-context"),
+    ),
+    "torch-mlir": Form("llvm/torch-mlir", _PLAIN),
+    "pytorch": Form("pytorch/pytorch", ("🐛 Describe the bug", None, "Versions", None)),
+    "onnxscript": Form("microsoft/onnxscript", _PLAIN),
+    "onnx": Form("onnx/onnx", _PLAIN),
+}
+_BY_STAGE = {"model-run": "pytorch", "onnx-import": "torch-mlir", "torch-mlir": "torch-mlir"}
+_TITLES = {
+    "unsupported-export-op": "Exporting {op} is not supported",
+    "unsupported-op": "Failure to legalize {op}",
+    "linalg-shape-mismatch": "{op} lowers to a linalg.generic whose operand shapes do not match",
+    "numerics": "Wrong results from {op}",
+    "timeout": "{tool} does not finish",
+}
+_EXPECTED = {
+    "model-run": "The model exports.",
+    "onnx-import": "The model imports.",
+    "inference": "The module runs and gives the reference's outputs.",
+}
+_SHOWN_VERSIONS = (
+    "iree",
+    "iree-commit",
+    "torch-mlir",
+    "torch-mlir-commit",
+    "torch",
+    "transformers",
+    "onnxscript",
+    "onnx",
+    "export-onnx",
+)
+
+
+@dataclass(frozen=True)
+class Issue:
+    form: Form
+    title: str
+    sections: tuple[str, ...]
+    component: str
+
+    @property
+    def body(self) -> str:
+        parts = []
+        for index, (heading, text) in enumerate(zip(self.form.headings, self.sections, strict=True)):
+            if index == 2 and self.form.field_ids:
+                parts.append(f"### What component(s) does this issue relate to?\n\n{self.component}")
+            parts.append(f"### {heading}\n\n{text}" if heading else text)
+        return "\n\n".join(parts) + "\n"
+
+    def link(self) -> str:
+        """A new issue with as much filled in as a URL holds."""
+        form = self.form
+        for kept in ((0, 1, 2, 3), (0, 1, 2), (0, 2), ()):
+            sections = tuple(
+                text if index in kept or not text else TOO_LONG for index, text in enumerate(self.sections)
+            )
+            if form.template:
+                fields = {"template": form.template, **dict(zip(form.field_ids, sections, strict=True))}
+            else:
+                fields = {"body": replace(self, sections=sections).body}
+            if len(url := new_issue_link(form.repository, title=self.title, **fields)) <= URL_LIMIT:
+                break
+        return url
+
+
+def new_issue_link(repository: str, **fields: str) -> str:
+    return f"https://github.com/{repository}/issues/new?{urlencode(fields, quote_via=quote)}"
+
+
+def form_for(failure: Failure) -> Form:
+    return FORMS.get(failure.owner) or FORMS[_BY_STAGE.get(failure.stage or "", "iree")]
+
+
+def _title(result: Result, failure: Failure) -> str:
+    tool = {"inference": "iree-run-module", "torch-mlir": "torch-mlir-opt", "model-run": "The export"}.get(
+        failure.stage or "", failure.stage
+    )
+    found = result.diagnosis
+    if failure.kind == "crash":
+        site = (
+            f" in {failure.frames[0].rpartition('::')[0].rpartition('::')[2]}::{failure.frames[0].rpartition('::')[2]}"
+            if failure.frames
+            else ""
+        )
+        title = (
+            f"{tool} crashes{f' in {found.failing_pass}' if found.failing_pass else site}"
+            + f" on {failure.op}" * bool(failure.op)
+        )
+    elif failure.kind in _TITLES and (failure.op or failure.kind == "timeout"):
+        title = _TITLES[failure.kind].format(op=failure.op, tool=tool) + f" in {found.failing_pass}" * bool(
+            found.failing_pass and failure.kind == "timeout"
+        )
+    else:
+        title = f"{failure.op}: " * bool(failure.op) + failure.message
+    if failure.stage == "model-run":
+        title = f"[ONNX] {title}" + f" ({failure.details['exporter']} exporter)" * (
+            "exporter" in failure.details
+        )
+    elif result.repro and result.repro.neighbours:
+        title += f" (passes {result.repro.neighbours[0].replace('`', '').partition(' on ')[0]})"
+    # A title is not Markdown, but a mention in it still notifies.
+    title = " ".join(printable(title).replace("@", "@\u200b").split())
+    return title if len(title) <= 140 else title[:139] + "…"
+
+
+def _cut(text: str, lines: int, characters: int, where: str) -> str:
+    kept = "\n".join(
+        line if len(line) <= 400 else line[:400] + " [...]" for line in text.strip("\n").splitlines()[:lines]
+    )[:characters]
+    return kept if kept == text.strip("\n") else f"{kept}\n[cut here; the whole is {where} in the zip]"
+
+
+def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
+    found = result.diagnosis
+    lines = []
+    if failure.owner == "user":
+        lines.append(
+            f"> **This is probably no bug of this project:** {prose('; '.join(failure.evidence))}.\n"
+        )
+    op = f" at {code(failure.op)}" if failure.op else ""
+    lines.append(f"{code(result.name)} fails{op} in {code(failure.stage or 'the pipeline')}:\n")
+    shown = [seen.message, *seen.frames[:5]] if seen.kind == "crash" else [seen.message]
+    lines.append(block("\n  ".join(line[:400] for line in shown)) + "\n")
+    lines.append(f"- **Expected:** {_EXPECTED.get(failure.stage or '', 'The program compiles.')}")
+    against = f" The reference is {seen.details['reference']}." if "reference" in seen.details else ""
+    lines.append(
+        f"- **Actual:** {code(failure.kind)}{', by ' + seen.details['signal'] if 'signal' in seen.details else ''}.{against}"
+    )
+    if found.failing_pass:
+        lines.append(
+            f"- **Failing pass:** {code(found.failing_pass)}"
+            + (f", in the {code(found.phase)} phase" if found.phase else "")
+        )
+    if result.repro and result.repro.neighbours:
+        lines.append(f"- **Passes** {'; '.join(map(prose, result.repro.neighbours[:3]))}")
+    if result.bisection:
+        lines.append(f"- **Bisected:** {prose(result.bisection.summary())}")
+    if found.workarounds:
+        lines.append(f"- **Workaround:** {prose(str(found.workarounds[0]))}")
+    return "\n".join(lines)
+
+
+def _steps(result: Result, bundle: Bundle, form: Form, room: int) -> str:
+    repro, found = result.repro, result.diagnosis
+    if repro is None or not bundle.has_repro:
+        return "There is no reduced repro. The attached zip has the log and the versions. " + prose(
+            " ".join(bundle.notes)
+        )
+    name = next(
+        name for name in ("repro.py", "repro.mlir", "repro.onnxtxt", repro.path.name) if name in bundle.files
+    )
+    parts = []
+    if not name.endswith(".onnx"):
+        listing = block(
+            _cut(bundle.text(name), 400, room, name),
+            {"py": "python", "mlir": "mlir"}.get(name.partition(".")[2], "text"),
+        )
+        parts.append(f"{code(name)}:\n\n{listing}" if listing.count("\n") <= 32 else folded(name, listing))
+    parts.append(block("\n".join(script.commands(repro, from_mlir=True))[:room], "sh"))
+    if (
+        form.repository == "llvm/torch-mlir"
+        and found.torch_mlir_pipeline
+        and repro.failure.stage != "torch-mlir"
+    ):
+        state = (
+            f"It fails the same way on torch-mlir {code(found.torch_mlir_version)}"
+            if found.torch_mlir_version
+            else "The same lowering in torch-mlir alone, **not seen to fail** here"
+        )
+        parts.append(
+            f"{state}:\n\n"
+            + block(shlex.join(["torch-mlir-opt", found.torch_mlir_pipeline, "repro.mlir"]), "sh")
+        )
+    if any(data.file for data in repro.run.inputs):
+        parts.append("The data files are in the attached zip.")
+    if repro.has_weights:
+        parts.append("**The repro holds some of the model's weights**, since the failure needs their values.")
+    return "\n\n".join(parts)
+
+
+def _versions(result: Result) -> str:
+    versions = result.run.versions
+    lines = [
+        f"{name.replace('export-onnx', 'onnx (export)')}: {versions[name]}"
+        for name in _SHOWN_VERSIONS
+        if name in versions
+    ]
+    return block(
+        "\n".join(
+            [*lines, f"Python: {platform.python_version()}", f"OS: {platform.system()} {platform.machine()}"]
+        )
+    )
+
+
+def _findings(result: Result, failure: Failure) -> list[str]:
+    found, repro, bisection = result.diagnosis, result.repro, result.bisection
+    certainty = "" if failure.owner_verified else " (a guess)"
+    lines = (
+        [f"Owner{certainty}: {failure.owner}, because {prose('; '.join(failure.evidence))}."]
+        if failure.evidence
+        else []
+    )
+    if found.module or found.source:
+        lines.append("In the model: " + " at ".join(map(code, filter(None, [found.module, found.source]))))
+    if others := [op for op in failure.blockers if op != failure.op]:
+        lines.append(
+            "Other ops of the model that fail when tried alone: " + ", ".join(map(code, others[:50]))
+        )
+    lines += [f"Seen to work: {prose(str(way))}" for way in found.workarounds[1:]]
+    if found.one_pass and repro:
+        lines.append(
+            "One pass shows it: "
+            + code(shlex.join(word.replace("{}", "before-pass.mlir") for word in found.one_pass))
+        )
+    if found.dispatch and repro:
+        lines.append("The one dispatch that fails is `dispatch.mlir`, with `--compile-mode=hal-executable`.")
+    if repro:
+        lines.append(
+            f"Reduced from {repro.original_ops} ops and {human_size(repro.original_bytes)} to {repro.ops} and {human_size(repro.bytes)}."
+        )
+        lines += map(prose, repro.notes)
+    if bisection:
+        lines += [f"{name} range: {link}" for name, link in bisection.links.items()]
+        lines += [f"Suspect, a guess: {code(s.sha[:10])} {code(s.subject)}" for s in bisection.suspects[:3]]
+        lines += map(prose, bisection.notes[bisection.change is None :][:5])
+    return [f"- {line[:3000]}" for line in lines]
+
+
+def _more(result: Result, failure: Failure, bundle: Bundle, replayed: bool, room: int) -> str:
+    parts = []
+    if findings := _findings(result, failure):
+        parts.append(folded("Diagnosis", "\n".join(findings)))
+    if result.repro and result.repro.graph and bundle.has_repro:
+        parts.append(folded("Graph of the repro", mermaid(result.repro.graph, failure.op)))
+    parts.append(folded("Log", block(_cut(bundle.text("failure.log"), 400, room, "failure.log"))))
+    checked = (
+        "The zip was unpacked in an empty folder, and its `repro.sh` showed this failure."
+        if replayed
+        else "The zip's repro was **not** seen to replay."
+    )
+    signature = code((result.repro.failure if result.repro else failure).signature)
+    parts.append(
+        f"Drafted by a tool, iree-triage {__version__}. {checked if bundle.has_repro else ''} Signature: {signature}"
+    )
+    return "\n\n".join(parts)
+
+
+def compose(result: Result, bundle: Bundle, replayed: bool, scrubber: Scrubber) -> Issue:
+    failure = result.failure
+    assert failure
+    form, room = form_for(failure), 24_000
+    while True:
+        what, steps, versions, more = (
+            scrubber.text(text)
+            for text in (
+                _what_happened(result, failure, result.repro.failure if result.repro else failure),
+                _steps(result, bundle, form, room),
+                _versions(result),
+                _more(result, failure, bundle, replayed, room),
+            )
+        )
+        # Without headings of their own, the last part belongs before the versions.
+        sections = (
+            (what, steps, versions, more) if form.headings[3] else (what, f"{steps}\n\n{more}", versions, "")
+        )
+        component = "Runtime" if failure.stage == "inference" and failure.kind != "numerics" else "Compiler"
+        issue = Issue(form, scrubber.text(_title(result, failure)), sections, component)
+        # Room is kept for the title's line and for the mark that makes posting safe to retry.
+        if len(issue.body.encode("utf-16-le")) // 2 <= BODY_LIMIT - 500 or room < 100:
+            return issue
+        room //= 2

@@ -1,0 +1,61 @@
+"""Text from models and logs, kept as text in Markdown and Mermaid."""
+
+import re
+from collections.abc import Sequence
+
+from triage.reducers.repro import Node
+
+_CONTROL = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("", text)
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall(r"`+", text))])
+
+
+def code(text: str) -> str:
+    text = " ".join(printable(text).split())
+    ticks, pad = _ticks(text, 1), " " * ("`" in text or not text)
+    return f"{ticks}{pad}{text}{pad}{ticks}"
+
+
+def block(text: str, language: str = "text") -> str:
+    text = printable(text).strip("\n")
+    return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"
+
+
+def cell(text: str) -> str:
+    """In a table. A plain name stays plain, for the scripts that read e2eshark's reports."""
+    return text if re.fullmatch(r"[A-Za-z0-9][\w.+-]*(?<!_)", text) else code(text).replace("|", "\\|")
+
+
+def prose(text: str) -> str:
+    """A sentence of ours that quotes a tool or a name. Each word that could mean something is set as code."""
+    words = printable(text).replace("`", "").split()
+    return " ".join(
+        word if re.fullmatch(r"[(]?[A-Za-z0-9][A-Za-z0-9'-]*[.,:;)]*", word) else code(word) for word in words
+    )
+
+
+def folded(summary: str, body: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def is_failing(node: Node, op: str | None) -> bool:
+    return op is not None and (node.label == op or node.label.endswith("." + op.rpartition("::")[2]))
+
+
+def mermaid(graph: Sequence[Node], op: str | None) -> str:
+    lines = ["flowchart LR"]
+    for index, node in enumerate(graph):
+        label = re.sub(
+            r"[^\w .,?-]", lambda found: f"#{ord(found[0])};", printable(node.label)[:60], flags=re.ASCII
+        )
+        lines.append(f'  n{index}["{label}"]' + ":::failing" * is_failing(node, op))
+        lines += [f"  n{parent} --> n{index}" for parent in node.parents]
+    return block("\n".join([*lines, "  classDef failing fill:#ffd7d5,stroke:#cf222e,color:#000"]), "mermaid")

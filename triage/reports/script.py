@@ -1,0 +1,112 @@
+"""The public commands that show a repro's failure."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from triage.pipeline.user_test import PLACEHOLDER
+from triage.programs.data import Data
+from triage.reducers.repro import Repro
+
+TEST_SCRIPT = "test-script"
+_THRESHOLDS = {"float16": "f16", "float32": "f32", "float64": "f64"}
+
+
+def data_files(repro: Repro) -> dict[str, Data]:
+    """The repro's data, by the names that the files have in a bundle."""
+    found = {}
+    for stem, items in (("input", repro.run.inputs), ("expected", repro.run.expected)):
+        for index, data in enumerate(items):
+            found[
+                f"{stem}.{index}.{'npy' if not data.text else data.text + '.bin'}"
+                if data.file
+                else f"{stem}.{index}"
+            ] = data
+    return found
+
+
+def _data_flags(repro: Repro) -> list[str]:
+    flags = []
+    for name, data in data_files(repro).items():
+        value = (f"{data.text}=@{name}" if data.text else f"@{name}") if data.file else data.text
+        flags.append(f"--input={value}" if name.startswith("input") else f"--expected_output={value}")
+    return flags
+
+
+def _thresholds(repro: Repro) -> list[str]:
+    """iree-run-module has only an absolute tolerance. It is widened to ours, so that a fixed compiler passes."""
+    from triage.pipeline.compare import TOLERANCES
+    from triage.programs import tensors
+
+    limits: dict[str, float] = {}
+    for array in (tensors.load(data) for data in repro.run.expected if data.text != "(ignored)"):
+        if name := _THRESHOLDS.get(array.dtype.name):
+            atol, rtol = repro.case.options.tolerance or TOLERANCES[array.dtype.name]
+            largest = max(
+                (abs(value) for value in array.ravel().tolist() if abs(value) < float("inf")), default=0
+            )
+            half_the_error = (repro.failure.details.get("error") or float("inf")) / 2
+            limits[name] = max(limits.get(name, 0), min(atol + rtol * largest, half_the_error))
+    return [f"--expected_{name}_threshold={limit:.2g}" for name, limit in limits.items()]
+
+
+def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
+    """From the repro's own file, or from its MLIR form, up to the command that fails."""
+    case, stages, source = repro.case, repro.run.stages, repro.path.name
+    lines: list[Sequence[str]] = []
+    if case.test and case.test.script:
+        return [f"if ./{TEST_SCRIPT} {source}; then exit 1; fi"]
+    if case.test and case.test.command:
+        lines.append(
+            [
+                os.path.basename(case.test.command[0]),
+                *(w.replace(PLACEHOLDER, source) for w in case.test.command[1:]),
+            ]
+        )
+    elif case.format == "pytorch":
+        lines.append(["python", source])
+    else:
+        if case.format == "onnx" and from_mlir and stages["onnx-import"].status == "passed":
+            source = "repro.mlir"
+        elif case.format == "onnx":
+            own = (
+                "torch_mlir" in " ".join(stages["onnx-import"].argv[:3]).replace("-", "_").rpartition("/")[2]
+            )
+            lines.append(
+                [
+                    "torch-mlir-import-onnx" if own else "iree-import-onnx",
+                    source,
+                    "-o",
+                    source := "imported.mlir",
+                ]
+            )
+        if stages["torch-mlir"].argv:
+            lines.append(
+                ["torch-mlir-opt", stages["torch-mlir"].argv[1], source, "-o", source := "lowered.mlir"]
+            )
+        if stages["iree-compile"].argv:
+            lines.append(["iree-compile", source, *repro.run.compile_flags, "-o", "repro.vmfb"])
+        if stages["inference"].argv:
+            kept = [a for a in stages["inference"].argv[2:] if not a.startswith(("--input=", "--output"))]
+            lines.append(
+                ["iree-run-module", "--module=repro.vmfb", *kept, *_data_flags(repro), *_thresholds(repro)]
+            )
+    if repro.failure.kind == "timeout":
+        lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
+    return [shlex.join(line) for line in lines]
+
+
+def repro_sh(repro: Repro) -> str:
+    head = [
+        "#!/bin/sh",
+        "# Exits with a status other than 0 while the failure is there.",
+        "# It needs the tools of requirements.txt on PATH.",
+        "set -e",
+        'cd "$(dirname "$0")"',
+    ]
+    *before, last = commands(repro)
+    test = repro.case.test
+    if test and test.match:
+        search = f"import re, sys; text = sys.stdin.read(); print(text); sys.exit(bool(re.search({test.match!r}, text)))"
+        last = f"{last} 2>&1 | python3 -c {shlex.quote(search)}"
+    return "\n".join([*head, *before, last]) + "\n"

@@ -1,0 +1,174 @@
+"""Many results, as a few causes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from triage.files import FORMAT
+from triage.reports.results import RESULT_FILE, Result, load_result
+
+_MOST_FIXES = 8
+
+
+@dataclass(frozen=True)
+class Row:
+    """What a suite keeps of one result. The rest stays on disk."""
+
+    name: str
+    folder: Path
+    cause: str | None
+    size: int
+    """Of the program, in bytes."""
+    json: dict[str, Any]
+
+    @classmethod
+    def of(cls, result: Result) -> "Row":
+        failure, run = result.failure, result.run
+        program = next(
+            (path for path in (run.onnx, run.mlir, result.case.model.path) if path and path.exists()), None
+        )
+        cause = failure.cause if failure else None
+        if (
+            failure
+            and failure.op is None
+            and (failure.kind in ("numerics", "timeout") or failure.hides_its_cause)
+        ):
+            # Nothing says that two of these are one bug.
+            cause = f"{cause} (in {result.name})"
+        return cls(
+            result.name, result.dir, cause, program.stat().st_size if program else 1 << 60, result.to_json()
+        )
+
+    @property
+    def failure(self) -> dict[str, Any]:
+        return self.json["failure"] or {}
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """The fixes that stand between this model and its failing stage's end, as far as known."""
+        return frozenset([self.failure["op"] or self.cause or "", *self.failure["blockers"]])
+
+
+@dataclass(frozen=True)
+class Group:
+    signature: str
+    members: list[Row]
+    """The smallest first."""
+
+    @property
+    def example(self) -> Row:
+        reduced = [row for row in self.members if row.json["repro"]]
+        return min(reduced, key=lambda row: row.json["repro"]["bytes"]) if reduced else self.members[0]
+
+    def to_json(self) -> dict[str, Any]:
+        example = self.example
+        known = {name: example.failure[name] for name in ("kind", "op", "owner", "message")}
+        members = sorted(row.name for row in self.members)
+        return {
+            "signature": self.signature,
+            "members": members,
+            "repro": example.json["repro"],
+            "example": example.name,
+            **known,
+        }
+
+
+@dataclass
+class Suite:
+    rows: list[Row]
+    expected: Mapping[str, bool] = field(default_factory=dict)
+    """The models on the list of expected failures, and whether each failed as the list says."""
+    baseline: Mapping[str, str | None] | None = None
+    """An earlier run's causes, by model."""
+    skipped: Sequence[str] = ()
+    files: dict[str, Path] = field(default_factory=dict)
+
+    def result(self, name: str) -> Result:
+        """One model's whole result."""
+        found = load_result(next(row.folder for row in self.rows if row.name == name))
+        assert found
+        return found
+
+    @property
+    def failing(self) -> list[Row]:
+        return [row for row in self.rows if row.cause]
+
+    @property
+    def groups(self) -> list[Group]:
+        """The cause that blocks the most models first."""
+        members = defaultdict(list)
+        for row in sorted(self.failing, key=lambda row: (row.size, row.name)):
+            members[row.cause or ""].append(row)
+        return sorted(
+            (Group(*item) for item in members.items()),
+            key=lambda group: (-len(group.members), group.signature),
+        )
+
+    @property
+    def changes(self) -> dict[str, list[str]]:
+        """Against the baseline. A failing model that the baseline did not have is newly failing."""
+        before = self.baseline or {}
+        return {
+            "newly_failing": [row.name for row in self.failing if not before.get(row.name)],
+            "fixed": [row.name for row in self.rows if not row.cause and before.get(row.name)],
+            "failing_differently": [
+                row.name for row in self.failing if before.get(row.name) not in (None, row.cause)
+            ],
+        }
+
+    @property
+    def unexpected_passes(self) -> list[str]:
+        return [row.name for row in self.rows if not row.cause and row.name in self.expected]
+
+    def passed(self, only_new: bool = False) -> bool:
+        """Whether nothing failed that was not expected, or with `only_new`, that the baseline did not have."""
+        names = self.changes["newly_failing"] if only_new else [row.name for row in self.failing]
+        return all(self.expected.get(name) for name in names)
+
+    def best_fixes(self) -> list[dict[str, Any]]:
+        """Greedily, the fixes that take the most models past their failure for each fix made."""
+        waiting: dict[frozenset[str], int] = defaultdict(int)
+        for row in self.failing:
+            if row.failure["owner"] != "user":
+                waiting[row.needs] += 1
+        steps: list[dict[str, Any]] = []
+        while waiting and len(steps) < _MOST_FIXES:
+            options = sorted(waiting, key=lambda needs: (-waiting[needs] / len(needs), sorted(needs)))[:50]
+            best = max(
+                options,
+                key=lambda fixes: sum(n for needs, n in waiting.items() if needs <= fixes) / len(fixes),
+            )
+            steps.append(
+                {"fix": sorted(best), "unblocks": sum(n for needs, n in waiting.items() if needs <= best)}
+            )
+            rest: dict[frozenset[str], int] = defaultdict(int)
+            for needs, count in waiting.items():
+                if needs - best:
+                    rest[needs - best] += count
+            waiting = rest
+        return steps
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "results": [
+                row.json | {"expected_failure": bool(self.expected.get(row.name))} for row in self.rows
+            ],
+            "groups": [group.to_json() for group in self.groups],
+            "fixes": self.best_fixes(),
+            "baseline": None if self.baseline is None else self.changes,
+            "unexpected_passes": self.unexpected_passes,
+            "skipped": list(self.skipped),
+        }
+
+
+def rows_in(folder: Path) -> list[Row]:
+    """The finished results in an output folder, or in one model's folder."""
+    places = (
+        [folder]
+        if (folder / RESULT_FILE).exists()
+        else sorted(path.parent for path in folder.glob(f"*/{RESULT_FILE}"))
+    )
+    return [Row.of(result) for place in places if (result := load_result(place)) and result.task]
