@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triage.bisect import checkout, suspects
@@ -35,6 +35,10 @@ class Subject:
     ops: Sequence[str] = ()
     failing_pass: str | None = None
     last: str = STAGES[-1]
+
+
+class _ReproMisleads(Exception):
+    """The repro changes at another place than the case that it came from. The message says where."""
 
 
 def _source(question: Question) -> Path | None:
@@ -144,20 +148,21 @@ class _Bisector:
                 self.answer.suspects = suspects.rank(repo, commits, words, self.answer.change or "")
 
     def _holds_for_original(self, prober: Prober, ends: tuple[Point, Point]) -> bool | None:
-        if self.subject.original is None or prober.case is self.subject.original:
+        """Whether the original changes at the same place. If it shows the failure on both sides, the repro misled."""
+        if self.subject.original is None:
             return None
         whole = Prober(self.subject.original, prober.failure, self.journal)
         with activity("confirming on the original case"):
-            outcomes = whole.probe(ends[1]), whole.probe(ends[0])
-        if outcomes == (Outcome.SAME, Outcome.PASSES):
+            failing, passing = whole.probe(ends[1]), whole.probe(ends[0])
+        if (failing, passing) == (Outcome.SAME, Outcome.PASSES):
             return True
+        if passing is Outcome.SAME or failing is Outcome.PASSES:
+            raise _ReproMisleads(self.answer.summary())
         seen = "; ".join(
             f"on {s.at[:14]} it {'passes' if s.outcome == 'passes' else 'gives: ' + s.why}"
             for s in whole.seen.values()
         )
-        self.answer.notes.append(
-            f"This is the repro's answer. The original case does not change in the same way: {seen}."
-        )
+        self.answer.notes.append(f"This is the repro's answer. The original case cannot confirm it: {seen}.")
         return False
 
     def _by_releases(self, prober: Prober) -> tuple[Point, Point]:
@@ -228,12 +233,19 @@ class _Bisector:
 def bisect(question: Question, subject: Subject, folder: Path) -> Bisection:
     """Where the failure came or went. Without an answer, `change` is None and the first note says why."""
     folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        bisector = _Bisector(question, subject, folder.absolute(), stack)
-        try:
-            bisector.run()
-        except NoAnswer as why:
-            bisector.answer.notes.insert(0, str(why))
+    try:
+        with ExitStack() as stack:
+            bisector = _Bisector(question, subject, folder.absolute(), stack)
+            try:
+                bisector.run()
+            except NoAnswer as why:
+                bisector.answer.notes.insert(0, str(why))
+    except _ReproMisleads as elsewhere:
+        assert subject.original
+        whole = replace(subject, case=subject.original, original=None)
+        answer = bisect(replace(question, fresh=False), whole, folder)
+        answer.notes.append(f"The original case was bisected, since the repro changes elsewhere: {elsewhere}.")
+        return answer
     answer = bisector.answer
     answer.notes += dict.fromkeys(bisector.repositories.problems if answer.reached != "commits" else ())
     return answer

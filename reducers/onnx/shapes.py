@@ -95,6 +95,16 @@ def _rank(program: Program) -> int:
     return max((len(_dims(value)) for value in (*program.graph.input, *program.graph.output)), default=0)
 
 
+def _axes(program: Program) -> range:
+    """A vector of sizes keeps two elements: compilers fold a single one by other patterns, with other bugs."""
+    rank = _rank(program)
+    has_sizes = any(
+        value.type.tensor_type.elem_type == TensorProto.INT64 and onnx_graphs.dims_of(value) == (rank,)
+        for value in program.types.values()
+    )
+    return range(rank if rank > 1 + has_sizes else 0)
+
+
 def _drop_axis(program: Program, sites: Sequence[int]) -> Program | None:
     axis, rank = sites[0], _rank(program)
 
@@ -131,11 +141,5 @@ def fix_dimensions(program: Program, names: Sequence[str]) -> Program:
 
 
 SHRINK_DIMENSIONS = Pass("shrink dimensions", _mappings, _shrink, together=False, changes_meaning=True)
-DROP_AXES: Pass[Program] = Pass(
-    "lower the rank",
-    lambda p: range(_rank(p) if _rank(p) > 1 else 0),
-    _drop_axis,
-    together=False,
-    changes_meaning=True,
-)
+DROP_AXES = Pass("lower the rank", _axes, _drop_axis, together=False, changes_meaning=True)
 FIX_DIMENSIONS = Pass("fix dynamic dimensions", dynamic_inputs, fix_dimensions, changes_meaning=True)

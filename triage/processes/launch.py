@@ -1,5 +1,6 @@
 """Two ways to start a command: as a new process, or forked from a warm interpreter."""
 
+import atexit
 import json
 import os
 import select
@@ -89,6 +90,13 @@ class _Server:
 
 _lock = threading.Lock()
 _idle: list[_Server] = []
+
+
+@atexit.register
+def _close_idle() -> None:
+    with _lock:
+        while _idle:
+            _idle.pop().close()
 
 
 def _server_for(command: Command, warm: Warm) -> _Server:

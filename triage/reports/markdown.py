@@ -10,6 +10,10 @@ _CONTROL = re.compile(
 )
 
 
+_WORD = re.compile(r"(\(?)(.+?)([.,:;)]{0,3})")
+_HARMLESS = re.compile(r"(?!GH-)[A-Za-z0-9][A-Za-z0-9'-]*|\d[\d.]*")
+
+
 def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
@@ -36,9 +40,9 @@ def cell(text: str) -> str:
 
 def prose(text: str) -> str:
     """A sentence of ours that quotes a tool or a name. Each word that could mean something is set as code."""
-    words = printable(text).replace("`", "").split()
+    parts = (_WORD.fullmatch(word) for word in printable(text).replace("`", "").split())
     return " ".join(
-        word if re.fullmatch(r"[(]?[A-Za-z0-9][A-Za-z0-9'-]*[.,:;)]*", word) else code(word) for word in words
+        part[0] if _HARMLESS.fullmatch(part[2]) else part[1] + code(part[2]) + part[3] for part in parts if part
     )
 
 
