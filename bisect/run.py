@@ -244,7 +244,9 @@ def bisect(question: Question, subject: Subject, folder: Path) -> Bisection:
         assert subject.original
         whole = replace(subject, case=subject.original, original=None)
         answer = bisect(replace(question, fresh=False), whole, folder)
-        answer.notes.append(f"The original case was bisected, since the repro changes elsewhere: {elsewhere}.")
+        answer.notes.append(
+            f"The original case was bisected, since the repro changes elsewhere: {elsewhere}."
+        )
         return answer
     answer = bisector.answer
     answer.notes += dict.fromkeys(bisector.repositories.problems if answer.reached != "commits" else ())

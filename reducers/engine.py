@@ -41,8 +41,8 @@ class Search(Generic[T]):
     """Given the candidate, the best so far and the pass. Called from several threads."""
     jobs: int = 1
     on_better: Callable[[T], None] = lambda program: None
-    on_try: Callable[[Pass[T]], None] = lambda step: None
-    """May raise to end the search early."""
+    on_try: Callable[[str], None] = lambda name: None
+    """Told the pass's name before each batch. May raise to end the search early."""
 
     def run(self, passes: Sequence[Pass[T]]) -> T:
         """Run the passes in a ring until none of them has anything left to offer."""
@@ -66,7 +66,7 @@ class Search(Generic[T]):
         self, step: Pass[T], candidates: Iterator[tuple[int, T]], pool: Executor
     ) -> tuple[int, T] | None:
         while batch := list(islice(candidates, self.jobs)):
-            self.on_try(step)
+            self.on_try(step.name)
             answers = list(pool.map(lambda item: self.accepts(item[1], self.best, step), batch))
             if any(answers):
                 return batch[answers.index(True)]

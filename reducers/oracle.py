@@ -61,7 +61,7 @@ class Oracle:
         # The user's command and script may name any file, and may have changed.
         words = [*case.test.command, str(case.test.script)] if case.test else []
         files = [fingerprint(Path(word)) for word in (str(case.model.path), *words) if word.startswith("/")]
-        self._context = digest([each.identity() for each in tools], failure.signature, files)
+        self._context = digest([each.identity() for each in tools], failure.signatures, files)
 
     def ask(
         self, content: str, write: Callable[[Path], Case | None], ops: int, whole: bool = False
@@ -92,4 +92,4 @@ class Oracle:
             return Answer(found.outcome.value)
         same = found.outcome is Outcome.SAME and self.is_same_spot(self.failure, found.seen)
         outcome = Outcome.SAME if same else Outcome.DIFFERENT
-        return Answer(outcome.value, found.seen.signature, found.seen.details.get("gross", True))
+        return Answer(outcome.value, found.seen.signatures[0], found.seen.details.get("gross", True))

@@ -126,7 +126,9 @@ def _repro(
     if seen.op is None and (
         culprit := failure.op or (names[0] if len(set(names)) == 1 and complete else None)
     ):
-        seen = replace(seen, op=culprit if failure.kind not in ("bad-flag", "parse-error") else None)
+        seen = replace(
+            seen, op=culprit if failure.kind not in ("bad-flag", "bad-input", "parse-error") else None
+        )
     notes = ["The failure is flaky, so each candidate was tried several times."] * (
         reduction.oracle.repeats > 1
     )

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from triage.failures import Failure
 from triage.files import Journal, digest, human_size
@@ -100,9 +100,9 @@ class Reduction(Generic[T]):
             return False
         return guard is None or guard.keeps_cause(candidate)
 
-    def _on_try(self, step: Pass[Any]) -> None:
+    def _on_try(self, doing: str) -> None:
         size = self.language.size(self.best)
-        self.show(f"{size.ops} ops, {human_size(size.bytes)}, {self.oracle.tests} tests, {step.name}")
+        self.show(f"{size.ops} ops, {human_size(size.bytes)}, {self.oracle.tests} tests, {doing}")
         # Replaying the journal is free, and must reach the earlier best before it may stop.
         if self.deadline and self.oracle.tests and time.monotonic() > self.deadline:
             raise OutOfTime
@@ -153,7 +153,7 @@ class Reduction(Generic[T]):
     def _passing_neighbours(self) -> list[Neighbour[T]]:
         found = []
         for neighbour in self.language.neighbours(self.best)[:_MOST_NEIGHBOURS]:
-            self._on_try(Pass("looking for a passing neighbour", list, lambda program, sites: None))
+            self._on_try("looking for a passing neighbour")
             if (changed := neighbour.change(self.best)) is not None and self._passes(changed):
                 found.append(neighbour)
         return found

@@ -1,6 +1,5 @@
 """Choose how to edit an MLIR case."""
 
-import shutil
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -77,45 +76,12 @@ def open_mlir(case: Case, toolchain: Toolchain, failure: Failure, scratch: Path)
             values |= _inner_values(program, function, case, toolchain, scratch) if recomputed else {}
             program = replace(program, feeds=Feeds(values), function=case.options.function or function.symbol)
             if failure.kind == "numerics" and not recomputed:
-                yield from _through_onnx(program, function, case, toolchain, failure, scratch)
+                from triage.programs.mlir_to_onnx import to_onnx
+                from triage.reducers.onnx.from_mlir import ImportedOnnx
+
+                if (model := to_onnx(function, module.resources, with_weights=True)) is not None:
+                    yield ImportedOnnx(model, case, toolchain, failure, scratch)
         fixed_outputs = runs and (program.feeds is None or (failure.kind == "numerics" and not recomputed))
         yield MlirLanguage(case, tool, program, verifies, fixed_outputs)
     if not case.path.name.endswith("bc"):
         yield LinesLanguage(case)
-
-
-def _through_onnx(
-    program: Program, function: Op, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path
-) -> Iterator[Language[Any]]:
-    """Imported ONNX has a reference after all, so wrong numbers in it are reduced as the model it stands for."""
-    from triage.pipeline import reference
-    from triage.programs import onnx_files
-    from triage.programs.mlir_to_onnx import to_onnx
-    from triage.reducers.onnx import program as onnx_program
-    from triage.reducers.onnx.language import OnnxLanguage
-
-    class ImportedOnnx(OnnxLanguage):
-        def write(self, program: onnx_program.Program, folder: Path, readable: bool = False) -> Case:
-            written = super().write(program, folder)
-            if not readable:
-                return written
-            with shown_on(None):
-                run = run_stages(
-                    written, toolchain, scratch / "import", last="onnx-import", shortcuts=Shortcuts(warm=True)
-                )
-            assert run.mlir
-            expected, _ = reference.outputs_of(written.path, written.inputs, folder, case.options)
-            return written.on_file(
-                Path(shutil.copyfile(run.mlir, folder / "repro.mlir")), written.inputs, expected
-            )
-
-        def original_size(self) -> Any:
-            return replace(super().original_size(), bytes=case.path.stat().st_size)
-
-        def other_forms(self, program: onnx_program.Program, case: Case, run: Any) -> list[Path]:
-            return [case.path.with_suffix(".onnx")] if case.format == "mlir" else []
-
-    if (model := to_onnx(function, program.module.resources, with_weights=True)) is not None:
-        onnx_files.save(model, scratch / "imported.onnx")
-        as_onnx = case.on_file(scratch / "imported.onnx", case.inputs).with_options(function=None)
-        yield ImportedOnnx(as_onnx, toolchain, failure, scratch)

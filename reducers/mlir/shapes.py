@@ -14,6 +14,8 @@ _DIMENSIONS = re.compile(r"(?:(?<=tensor<)|(?<=memref<)|(?<=vector<))(?:(?:\d+|\
 _SIZES = re.compile(
     r"array<i64: [-\d, ]+>|dense<\[[-\d, ]+\]>(?= : tensor<\d+x(?:s?i64|index)>)|^\d+(?= : index$)"
 )
+# Other attributes may hold sizes or axes, so both are tried. A bound that outgrew its tensor would still verify.
+_HOLDS_SIZES = re.compile("size|bound|shape", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<![\w-])\d+|(?<=x)\d+")
 _SHAPE_VECTOR = re.compile(r"!torch\.vtensor<\[\d\],si64>|tensor<\dx(?:si64|index)>")
 
@@ -60,7 +62,8 @@ def _shrink(program: Program, sites: Sequence[tuple[dict[int, int], bool]]) -> P
 
     def attributes(old: Attributes) -> Attributes:
         return tuple(
-            (key, types(_SIZES.sub(numbers, text) if inside_attributes else text)) for key, text in old
+            (key, types(_SIZES.sub(numbers, text) if inside_attributes or _HOLDS_SIZES.search(key) else text))
+            for key, text in old
         )
 
     def change(op: Op) -> list[Op]:

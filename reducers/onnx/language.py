@@ -12,11 +12,13 @@ import onnx
 
 from triage.failures import Failure
 from triage.files import digest, write_text
-from triage.pipeline import Case, Options, Run, reference
+from triage.pipeline import Case, Options, Outcome, Run, reference, verdict
+from triage.pipeline.mlir_tool import MlirTool
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.onnx_graphs import op_name
 from triage.reducers.feeds import Feeds, content_of
 from triage.reducers.language import Hints, Language, Neighbour, Size, Step
+from triage.reducers.mlir.imported import write_tidied
 from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, weights
 from triage.reducers.onnx.divergence import first_divergence
 from triage.reducers.onnx.program import Program
@@ -71,7 +73,7 @@ class OnnxLanguage(Language[Program]):
     def __init__(
         self, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path, mlir: Path | None = None
     ) -> None:
-        self.case = case
+        self.case, self.toolchain, self.failure = case, toolchain, failure
         program = Program(onnx_files.load(case.path), Hints(failure.op, keep_known=failure.hides_its_cause))
         self.was_valid = onnx_graphs.why_invalid(program.model) is None
         # Ops inside bodies and functions have no view yet, so they may come out as they are.
@@ -182,5 +184,14 @@ class OnnxLanguage(Language[Program]):
             forms.append(case.path.with_suffix(".onnxtxt"))
             write_text(forms[0], onnx.printer.to_text(onnx.load(case.path, load_external_data=False)) + "\n")
         if run.mlir and run.mlir.exists():
-            forms.append(Path(shutil.copyfile(run.mlir, case.path.with_suffix(".mlir"))))
+            forms.append(case.path.with_suffix(".mlir"))
+            self.write_as_mlir(case.on_file(forms[-1], run.inputs, run.expected), run.mlir)
         return forms
+
+    def write_as_mlir(self, case: Case, imported: Path) -> None:
+        """Write the case's file from the importer's: tidied if it then fails alike, and else as it is."""
+        if not (
+            write_tidied(imported, case.path, MlirTool.of(case, self.toolchain))
+            and verdict(case, self.toolchain, self.failure).outcome is Outcome.SAME
+        ):
+            shutil.copyfile(imported, case.path)

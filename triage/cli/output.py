@@ -81,5 +81,6 @@ def show_failure(failure: Failure, title: str = "") -> None:
             f"{failure.owner}{guess}"
             + (f": {'; '.join(failure.evidence)}" if failure.owner_verified else ""),
         )
+    fact("as ONNX", details.get("onnx_checker") and f"the checker rejects it: {details['onnx_checker']}")
     if others := [op for op in failure.blockers if op != failure.op]:
         fact("also fail", ", ".join(others))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from triage.failures import Failure
+from triage.failures.failure import without_op
 from triage.pipeline import Case, Run, Shortcuts, run_stages
 from triage.progress import shown_on
 from triage.toolchains import Toolchain
@@ -54,7 +55,8 @@ class Lab:
 
 def same_apart_from_op(failure: Failure, seen: Sequence[Failure]) -> bool:
     """Once a program is lowered, a diagnostic quotes the lowered op and no longer the user's."""
-    return any(other.signature.partition(" @ ")[0] == failure.signature.partition(" @ ")[0] for other in seen)
+    ours = set(map(without_op, failure.signatures))
+    return any(without_op(other.signature) in ours for other in seen)
 
 
 def sift(items: Sequence[T], fails: Callable[[Sequence[T]], Failure | None]) -> Iterator[tuple[T, Failure]]:

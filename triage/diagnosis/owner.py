@@ -66,6 +66,9 @@ def check_model(case: Case, run: Run, failure: Failure, lab: Lab) -> Failure:
         return failure
     complaint = onnx_graphs.why_invalid(model)
     # A complaint about another op does not explain this failure.
+    if complaint and failure.kind == "crash" and run.onnx is None:
+        # The MLIR is what the user gave, it verifies, and no input that verifies may crash the compiler.
+        return replace(failure, details=failure.details | {"onnx_checker": complaint})
     if complaint and (failure.op is None or failure.op.removeprefix("onnx.") in complaint):
         invalid = replace(failure, kind="invalid-model", advice="Fix whatever wrote the model.")
         return blame(invalid, _exporter(case), f"the ONNX checker rejects the model: {complaint}")

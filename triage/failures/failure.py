@@ -1,6 +1,7 @@
 """What failed, and when two failures are the same."""
 
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 STAGES = ("model-run", "onnx-import", "torch-mlir", "iree-compile", "inference")
@@ -43,10 +44,19 @@ class Failure:
     command: str | None = None
     excerpt: str = ""
 
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """More than one for a crash that strikes at several sites from run to run of the same input."""
+        return tuple(sorted({self.signature, *self.details.get("other_signatures", ())}))
+
+    def also_seen_as(self, signatures: Iterable[str]) -> "Failure":
+        others = sorted({*self.signatures, *signatures} - {self.signature})
+        return replace(self, details=self.details | {"other_signatures": others}) if others else self
+
     def is_repeated_by(self, seen: "Failure") -> bool:
         """Whether `seen` is this failure, at most with an op that this one's log did not show."""
-        return seen.signature == self.signature or (
-            _AT not in self.signature and seen.signature.partition(_AT)[0] == self.signature
+        return any(
+            theirs in self.signatures for each in seen.signatures for theirs in (each, without_op(each))
         )
 
     @property
@@ -66,8 +76,8 @@ class Failure:
         vague_site = NO_FRAMES in self.signature or self.signature.startswith("crash: OperationVerifier")
         named_by_site = self.kind == "crash" and not vague_site
         if self.op is None or _AT in self.signature or named_by_site:
-            return self.signature
-        return self.signature + _AT + self.op
+            return self.signatures[0]
+        return self.signatures[0] + _AT + self.op
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Failure":
@@ -83,3 +93,7 @@ class Failure:
 
 def signature_of(kind: str, identity: str, op: str | None) -> str:
     return (f"{kind}: {identity}" if identity else kind) + (_AT + op if op else "")
+
+
+def without_op(signature: str) -> str:
+    return signature.partition(_AT)[0]

@@ -16,6 +16,7 @@ _STATEMENT = re.compile(r'(?:%[\w#:$., %-]{1,500} = )?"?([a-z_]\w*\.[\w.]*\w)"?(
 _CONTAINERS = ("func.func", "util.func", "builtin.module", "func.return", "util.return", "hal.executable")
 _FRONT_END = ("onnx.", "torch.")
 _DEFAULT_STAGE = {"mlir": "iree-compile", "status": "inference"}
+_DETAILS = ("operand", "dimension", "expected", "found", "opset", "lowered", "symbol", "module", "result", "place")
 _UNKNOWN = Rule("", "unknown")
 _NAMED_IN_PYTHON = re.compile(r"""(?<=name: )\S+|(?<=Name: )\S+|(?<=Node\()[^)]*|(?<=node )%?\w*\d\w*""")
 
@@ -93,6 +94,7 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
         crash = stacks.describe(event.lines, event.frames)
         frames, message, identity = crash.frames, crash.message, crash.identity
         if rule is _UNKNOWN:
+            groups["place"] = crash.place
             kind, owner, why = "crash", crash.owner or "unknown", "its code is at the top of the stack"
 
     if rule.op is not None:
@@ -122,6 +124,3 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
         excerpt="\n".join(line[:400] for line in excerpt),
     )
     return Reading(failure, rule.follows or (event.source == "python" and not event.exceptions), identity)
-
-
-_DETAILS = ("operand", "dimension", "expected", "found", "opset", "lowered", "symbol", "module", "result")

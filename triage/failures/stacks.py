@@ -48,6 +48,8 @@ class Crash:
     message: str
     frames: tuple[str, ...]
     owner: str | None
+    place: str
+    """Equal for two crashes of one build at one site, whether or not their stacks have symbols."""
 
 
 def _function(text: str) -> str:
@@ -112,4 +114,6 @@ def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
         message, identity = other[0], site or essence(other[0])
     search_in = [*in_pass, *(line for line in lines if "Assertion" in line or "LLVM ERROR" in line)]
     owner = next((owner for name in search_in for pattern, owner in _OWNERS if pattern.search(name)), None)
-    return Crash(identity, message, tuple(specific[:8]) if site else (), owner)
+    said = "" if message.startswith("crashed") else essence(message)
+    place = raw_key(frame_lines) and f"{raw_key(frame_lines)} {said}".strip()
+    return Crash(identity, message, tuple(specific[:8]) if site else (), owner, place)

@@ -61,6 +61,10 @@ def _set_aside(result: Result) -> None:
                 path.rename(target / path.name)
 
 
+def _only_reused(run: Run) -> bool:
+    return all(record.reused for record in run.stages.values() if record.status != "notrun")
+
+
 def _failing_run(run: Run) -> str:
     return digest(
         [(r.key, r.argv, r.status) for r in run.stages.values()], run.failure and run.failure.signature
@@ -82,14 +86,8 @@ def run_in(
 
     def on_stage(run: Run) -> None:
         write_text(folder / "commands.log", _commands_log(run))
-        nonlocal earlier
-        if earlier and not all(record.reused for record in run.stages.values() if record.status != "notrun"):
-            if earlier.repro is None and earlier.report is None:
-                earlier = None
-            elif not run.failure or _failing_run(run) != _failing_run(earlier.run):
-                # An earlier analysis may still hold once the last stage has run again.
-                return
-        if earlier is None:
+        # A result with a repro or a report stays until the end, when it is known whether it still holds.
+        if earlier is None or not (earlier.repro or earlier.report or _only_reused(run)):
             result.run = run
             result.save()
 

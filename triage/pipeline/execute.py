@@ -1,5 +1,6 @@
 """Run one stage's command, and say how it failed."""
 
+import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from triage.files import human_size
 from triage.pipeline.case import Options
 from triage.processes import Command, Exit, Limits
 
+_CRASH_SAMPLES = 7
+
 
 @dataclass(frozen=True)
 class Shortcuts:
@@ -22,7 +25,7 @@ class Shortcuts:
     phase: str | None = None
     """Stop the compiler after this phase. A pass then only means that it got so far."""
     traces: dict[str, tuple[Failure, ...]] | None = field(default=None, compare=False)
-    """Crashes already seen with this toolchain, by their raw addresses. Symbols cost seconds."""
+    """Crashes already seen with this toolchain, by their `place`. Symbols cost seconds."""
     public: bool = False
     """The opposite of a shortcut: go through the wheels' wrappers, as a user would."""
 
@@ -76,12 +79,28 @@ def execute(
     if ended.ok:
         return ended, ()
     failures = failures_of(stage, tool, ended, log, limits)
-    raw = failures[0].signature
-    if traces is None or failures[0].kind != "crash" or NO_FRAMES in raw:
+    if traces is None or not (place := failures[0].details.get("place")):
         return ended, failures
-    if raw not in traces:
-        ended, failures = execute(stage, tool, command, log, limits, replace(shortcuts, traces=None))
-        if not failures or failures[0].kind != "crash" or NO_FRAMES in failures[0].signature:
-            return ended, failures
-        traces[raw] = failures[:1]
-    return ended, traces[raw]
+    if place in traces:
+        return ended, traces[place]
+    ended, failures = execute(stage, tool, command, log, limits, replace(shortcuts, traces=None))
+    # It may have crashed elsewhere this time, so the symbols are kept under this run's own place.
+    if failures and (place := failures[0].details.get("place")):
+        traces[place] = failures[:1]
+    return ended, failures
+
+
+def with_other_crash_sites(
+    failures: tuple[Failure, ...], stage: str, tool: str, command: Command, limits: Limits
+) -> tuple[Failure, ...]:
+    """Run a command that crashed a few more times. Wherever it crashes then, it is the same failure."""
+    if not failures or failures[0].kind != "crash" or failures[0].is_anonymous_crash:
+        return failures
+    quiet, sites = Shortcuts(traces={}), set()
+    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+        for _ in range(_CRASH_SAMPLES):
+            again = execute(stage, tool, command, Path(folder, "log"), limits, quiet)[1][:1]
+            sites |= {
+                each.signature for each in again if each.kind == "crash" and not each.is_anonymous_crash
+            }
+    return (failures[0].also_seen_as(sites), *failures[1:])

@@ -19,6 +19,7 @@ from triage.programs.mlir import Blob, Module, Op, Shaped
 from triage.toolchains import Toolchain, Tools
 
 _SECONDS = 300
+_ARGUMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|%arg(\d+)\b')
 _UNVERIFIED = ("--mlir-very-unsafe-disable-verifier-on-parsing", "--verify-each=false")
 
 
@@ -84,6 +85,9 @@ class MlirTool:
             if not self.convert(source, target):
                 return None
             text = target.read_text().partition("\n{-#")[0].rstrip() + "\n"
+        text = _ARGUMENT.sub(
+            lambda found: f"%a{found[1]}" if found[1] else found[0], text.replace(" \n", "\n")
+        )
         wrapped = re.fullmatch(r"((?:[#!].*\n)*)module \{\n((?s:.+))\}\n", text)
         return wrapped[1] + textwrap.dedent(wrapped[2]) if wrapped else text
 

@@ -10,7 +10,7 @@ from triage.failures import STAGES
 from triage.files import digest, fingerprint, shown
 from triage.pipeline import stages, user_test
 from triage.pipeline.case import Case
-from triage.pipeline.execute import Shortcuts, execute, limits_of
+from triage.pipeline.execute import Shortcuts, execute, limits_of, with_other_crash_sites
 from triage.pipeline.records import Run, StageRecord
 from triage.pipeline.stages import Job, Step
 from triage.progress import activity
@@ -24,6 +24,7 @@ _STEPS: dict[str, Callable[[Job], Step | None]] = {
     "torch-mlir": stages.torch_mlir,
     "iree-compile": stages.iree_compile,
 }
+_QUICK_SECONDS = 15.0
 # These say more about the moment than about the case.
 _WORTH_RETRYING = ("environment", "timeout", "out-of-memory", "unknown")
 
@@ -59,6 +60,8 @@ def _run_step(job: Job, stage: str, step: Step, previous: Mapping[str, StageReco
     with activity(stage):
         limits = limits_of(job.case.options)
         ended, failures = execute(stage, step.tool, step.command, run.log(stage), limits, job.shortcuts)
+        if previous is not None and stage != "model-run" and ended.seconds < _QUICK_SECONDS:
+            failures = with_other_crash_sites(failures, stage, step.tool, step.command, limits)
     watched = [] if previous is None else [run.log(stage), *step.writes, *step.also_read()]
     return StageRecord(
         "failed" if failures else "passed",

@@ -39,7 +39,8 @@ def judge(case: Case, run: Run, failure: Failure) -> Verdict:
         return Verdict(Outcome.SAME if same else Outcome.DIFFERENT, run.failure, run.failure.message)
     for seen in run.failures:
         if failure.is_repeated_by(seen):
-            return Verdict(Outcome.SAME, seen, seen.message)
+            sites = failure.signatures if len(failure.signatures) > 1 else ()
+            return Verdict(Outcome.SAME, seen.also_seen_as(sites), seen.message)
     if run.failure:
         return Verdict(Outcome.DIFFERENT, run.failure, run.failure.message)
     if case.has_own_command:

@@ -236,6 +236,8 @@ def _findings(result: Result, failure: Failure) -> list[str]:
         if failure.evidence
         else []
     )
+    if complaint := failure.details.get("onnx_checker"):
+        lines.append(f"The MLIR verifies, but as ONNX the checker rejects it: {code(complaint)}")
     if found.module or found.source:
         lines.append("In the model: " + " at ".join(map(code, filter(None, [found.module, found.source]))))
     if others := [op for op in failure.blockers if op != failure.op]:

@@ -42,7 +42,9 @@ def prose(text: str) -> str:
     """A sentence of ours that quotes a tool or a name. Each word that could mean something is set as code."""
     parts = (_WORD.fullmatch(word) for word in printable(text).replace("`", "").split())
     return " ".join(
-        part[0] if _HARMLESS.fullmatch(part[2]) else part[1] + code(part[2]) + part[3] for part in parts if part
+        part[0] if _HARMLESS.fullmatch(part[2]) else part[1] + code(part[2]) + part[3]
+        for part in parts
+        if part
     )
 
 

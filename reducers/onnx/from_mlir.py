@@ -1,0 +1,51 @@
+"""Imported ONNX has a reference after all, so wrong numbers in it are reduced as the model it stands for."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from triage.failures import Failure
+from triage.pipeline import Case, Run, Shortcuts, reference, run_stages
+from triage.programs import onnx_files
+from triage.progress import shown_on
+from triage.reducers.language import Size
+from triage.reducers.onnx.language import OnnxLanguage
+from triage.reducers.onnx.program import Program
+from triage.toolchains import Toolchain
+
+
+class ImportedOnnx(OnnxLanguage):
+    """Searches on ONNX, and publishes MLIR, which is what the user gave."""
+
+    def __init__(
+        self, model: ModelProto, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path
+    ) -> None:
+        self.given, self.scratch = case.path, scratch
+        onnx_files.save(model, scratch / "imported.onnx")
+        as_onnx = case.on_file(scratch / "imported.onnx", case.inputs).with_options(function=None)
+        super().__init__(as_onnx, toolchain, failure, scratch)
+
+    def write(self, program: Program, folder: Path, readable: bool = False) -> Case:
+        written = super().write(program, folder)
+        if not readable:
+            return written
+        with shown_on(None):
+            run = run_stages(
+                written,
+                self.toolchain,
+                self.scratch / "import",
+                last="onnx-import",
+                shortcuts=Shortcuts(warm=True),
+            )
+        assert run.mlir
+        expected, _ = reference.outputs_of(written.path, written.inputs, folder, written.options)
+        case = written.on_file(folder / "repro.mlir", written.inputs, expected)
+        self.write_as_mlir(case, run.mlir)
+        return case
+
+    def original_size(self) -> Size:
+        return replace(super().original_size(), bytes=self.given.stat().st_size)
+
+    def other_forms(self, program: Program, case: Case, run: Run) -> list[Path]:
+        return [case.path.with_suffix(".onnx")] if case.format == "mlir" else []
