@@ -1,5 +1,6 @@
 """The cheap rung: released wheels."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
@@ -158,7 +159,8 @@ class Releases:
         if self.project == "torch":
             return None
         given, order = self.toolchain.spec.find_links, partial(release_order, self.project)
-        public = (NIGHTLIES,) if question.nightlies and self.project == "iree" else ()
+        page = os.environ.get("TRIAGE_NIGHTLIES", NIGHTLIES)
+        public = (page,) if page and question.nightlies and self.project == "iree" else ()
         for links in dict.fromkeys([public, ()]):
             with suppress(ToolMissing):
                 listed = releases(self.project, (*given, *links), nightlies=True) if given or links else []

@@ -58,7 +58,7 @@ def main() -> NoReturn:
     except OSError as error:
         advice = (
             " Free some space, or choose another folder with --out."
-            if error.errno in (errno.ENOSPC, errno.EDQUOT)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             else ""
         )
         _end(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.{advice}", 2)

@@ -16,7 +16,18 @@ _STATEMENT = re.compile(r'(?:%[\w#:$., %-]{1,500} = )?"?([a-z_]\w*\.[\w.]*\w)"?(
 _CONTAINERS = ("func.func", "util.func", "builtin.module", "func.return", "util.return", "hal.executable")
 _FRONT_END = ("onnx.", "torch.")
 _DEFAULT_STAGE = {"mlir": "iree-compile", "status": "inference"}
-_DETAILS = ("operand", "dimension", "expected", "found", "opset", "lowered", "symbol", "module", "result", "place")
+_DETAILS = (
+    "operand",
+    "dimension",
+    "expected",
+    "found",
+    "opset",
+    "lowered",
+    "symbol",
+    "module",
+    "result",
+    "place",
+)
 _UNKNOWN = Rule("", "unknown")
 _NAMED_IN_PYTHON = re.compile(r"""(?<=name: )\S+|(?<=Name: )\S+|(?<=Node\()[^)]*|(?<=node )%?\w*\d\w*""")
 

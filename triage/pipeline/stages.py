@@ -71,6 +71,11 @@ class Step:
     """Files that turned out to matter once it ran."""
 
 
+def gptq_back_end(transformers: str) -> tuple[str, ...]:
+    """The packages with which that version of transformers loads a GPTQ checkpoint."""
+    return next(names for since, names in _GPTQ_BACK_ENDS if Version(transformers) >= Version(since))
+
+
 def export_tools(case: Case, toolchain: Toolchain) -> Tools:
     """The export environment, with a GPTQ library if the model needs one."""
     source = case.model.torch
@@ -83,10 +88,7 @@ def export_tools(case: Case, toolchain: Toolchain) -> Tools:
     have = toolchain.torch.packages
     if "optimum" in have and ("auto-gptq" in have or "gptqmodel" in have):
         return toolchain.torch
-    version = Version(have.get("transformers", "0"))
-    return toolchain.needing(
-        next(names for since, names in _GPTQ_BACK_ENDS if version >= Version(since))
-    ).torch
+    return toolchain.needing(gptq_back_end(have.get("transformers", "0"))).torch
 
 
 def export_job(case: Case, toolchain: Toolchain) -> dict[str, Any]:

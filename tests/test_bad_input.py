@@ -1,0 +1,154 @@
+"""Bad input and bad luck: the right result or one message, and nothing lost."""
+
+import random
+import resource
+import signal
+import time
+from pathlib import Path
+
+import onnx
+import psutil
+import pytest
+
+from tests import builders
+from tests.known_cases import CASES, iree
+from tests.test_processes import wait_until
+from tests.test_run import run
+from triage import api
+
+ONNX = builders.buried_onnx(builders.RELU, 30).SerializeToString()
+MLIR = CASES["legalize-aten-digamma"].mlir.read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("m.onnx", b"", "is empty"),
+        ("m.onnx", ONNX[:-40], "cut short"),
+        ("m.onnx", b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "Git LFS pointer"),
+        ("m.onnx", b"\n<!DOCTYPE html><html>", "HTML page"),
+        ("m.onnx", MLIR.encode(), "is MLIR"),
+        ("m.mlir", ONNX, "is ONNX"),
+        ("m.txt", ONNX, "not a kind of model"),
+        ("m.zip", b"PK", "not a readable zip"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_files_that_are_not_what_they_seem(name, data, message):
+    Path(name).write_bytes(data)
+    with pytest.raises(api.BadInput, match=message):
+        api.reduce(name)
+
+
+@pytest.mark.parametrize(
+    ("location", "message"), [("gone.bin", "missing from its folder"), ("../w.bin", "outside its folder")]
+)
+def test_external_data(location, message):
+    model = builders.model_of("g (float[2] x) => (float[2] y) { y = Add(x, w) }")
+    weight = model.graph.initializer.add(
+        name="w", dims=[2], data_type=1, data_location=onnx.TensorProto.EXTERNAL
+    )
+    weight.external_data.add(key="location", value=location)
+    Path("w.bin").write_bytes(bytes(8))
+    Path("in").mkdir()
+    Path("in/m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(api.BadInput, match=message):
+        api.run("in/m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["run", "whisper-bsae"], "Did you mean whisper-base?"),
+        (["run", "missing.onnx"], "does not exist"),
+        (["run", "dlrm", "--backend", "vulcan"], "Did you mean vulkan"),
+        (["run", "dlrm", "--with", "numpy<<2"], "not a requirement"),
+        (["bisect"], "holds no failure"),
+    ],
+)
+def test_bad_usage_is_one_line_and_exit_2(triage, args, message):
+    ended = triage(*args, "--json")
+    assert (ended.status, len(ended.err.splitlines())) == (2, 1)
+    assert message in ended.json["error"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        MLIR.encode("utf-8-sig"),
+        MLIR.replace("\n", "\r\n").encode("utf-16"),
+        f"It fails:\n```mlir\n{MLIR}```\n".encode(),
+        f"{MLIR.replace('digamma', 'tanh')}// -----\n{MLIR}".encode(),
+    ],
+    ids=["bom", "utf-16", "fence", "split"],
+)
+def test_mlir_as_people_save_it(data):
+    Path("модель 1.mlir").write_bytes(data)
+    result = api.reduce("модель 1.mlir", given=api.Given(iree("3.14.0")))
+    assert (result.failure.kind, result.repro.ops) == ("unsupported-op", 1)
+    assert Path("модель 1.mlir").read_bytes() == data
+
+
+def test_200000_nested_regions(triage):
+    Path("deep.mlir").write_text("module {\n" * 200_000 + "}\n" * 200_000)
+    ended = triage("reduce", "deep.mlir", "--max-time=3", "--json")
+    assert ended.json["failure"]["kind"] == "crash"
+
+
+def test_a_full_disk_keeps_the_earlier_result(triage):
+    builders.write_onnx("m.onnx", builders.RELU)
+    assert triage("run", "m.onnx").status == 0
+    before = Path("triage-out/m/result.json").read_bytes()
+
+    def no_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    ended = triage("run", "m.onnx", preexec_fn=no_room, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    assert (ended.status, "Free some space" in ended.err) == (2, True)
+    assert Path("triage-out/m/result.json").read_bytes() == before
+
+
+def test_two_inputs_of_one_name_and_a_folder_of_the_users_are_left_alone():
+    Path("triage-out/m").mkdir(parents=True)
+    Path("triage-out/m/model.mlir").write_text("mine")
+    folders = {run(builders.write_onnx(f"{place}/m.onnx", builders.RELU)).dir for place in "ab"}
+    assert len(folders) == 2
+    assert Path("triage-out/m/model.mlir").read_text() == "mine"
+
+
+def test_two_runs_share_an_output_folder(triage):
+    Path("m.mlir").write_text(MLIR)
+    both = [triage.start("reduce", "m.mlir") for _ in range(2)]
+    assert ["-> 1 op" in process.communicate()[0] for process in both] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("args", "answer"),
+    [
+        (["run", "m.mlir"], "replayed in an empty folder"),
+        (["reduce", "m.mlir"], "-> 1 op"),
+        (["toolchains", "install", "iree", "3.1.0"], "iree 3.1.0: "),
+    ],
+    ids=["run", "reduce", "install"],
+)
+def test_kills_at_random_moments(triage, tmp_path, args, answer):
+    Path("m.mlir").write_text(text := builders.buried_mlir(MLIR, 60))
+    env = {"KILLED_IN": str(tmp_path), "TMPDIR": str(tmp_path), "TRIAGE_CACHE_DIR": str(tmp_path / "cache")}
+    moments = random.Random(0)
+
+    def survivors():
+        return [
+            p
+            for p in psutil.process_iter(["environ"])
+            if (p.info["environ"] or {}).get("KILLED_IN") == str(tmp_path)
+        ]
+
+    for _ in range(4):
+        process = triage.start(*args, env=env)
+        time.sleep(moments.uniform(0.4, 2.5))
+        process.kill()
+        process.communicate()
+        wait_until(lambda: not survivors())
+    assert answer in triage(*args, env=env).out
+    assert Path("m.mlir").read_text() == text

@@ -1,0 +1,144 @@
+"""Each pass alone: it never changes what it is given, and what it offers the engine is valid."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from iree.compiler import ir
+from onnx import helper, numpy_helper
+
+from tests import builders
+from tests.known_cases import CASES
+from tests.test_reduce import INSIDE
+from triage.programs import mlir_files, mlir_parser, onnx_graphs
+from triage.programs.mlir import Module
+from triage.reducers.language import Hints
+from triage.reducers.mlir import language as mlir
+from triage.reducers.mlir.program import Program as MlirProgram
+from triage.reducers.onnx import language as onnx_language
+from triage.reducers.onnx.program import Program as OnnxProgram
+
+# These edit without knowing each op's rules, and rely on the checker or the verifier to turn candidates down.
+GUESSING = {
+    "drop optional inputs", "drop attributes", "shrink dimensions", "lower the rank", "bypass nodes in bodies",
+    "fix dynamic dimensions", "inline a region", "drop ops in regions",
+}  # fmt: skip
+
+
+@st.composite
+def onnx_models(draw):
+    """Random graphs over one shape, with weights, shape computations and attributes."""
+    rows = draw(st.sampled_from([6, "N"]))
+    names, nodes = ["x", "w"], []
+    for index in range(draw(st.integers(2, 10))):
+        a, b, out = draw(st.sampled_from(names)), draw(st.sampled_from(names)), f"value_{index}"
+        nodes += draw(st.sampled_from([
+            [helper.make_node("Relu", [a], [out], name=f"node_{index}")],
+            [helper.make_node("Add", [a, b], [out])],
+            [helper.make_node("LeakyRelu", [a], [out], alpha=0.5)],
+            [helper.make_node("Clip", [a, "low"], [out])],
+            [helper.make_node("Shape", [b], [f"{out}s"]), helper.make_node("Expand", [a, f"{out}s"], [out])],
+        ]))  # fmt: skip
+        names.append(out)
+    stored = {"w": np.arange(30, dtype="f").reshape(6, 5), "low": np.float32(0)}
+    x, *outputs = (helper.make_tensor_value_info(name, 1, [rows, 5]) for name in ("x", *names[-2:]))
+    graph = helper.make_graph(
+        nodes, "g", [x], outputs, [numpy_helper.from_array(v, n) for n, v in stored.items()]
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+
+
+def candidates(step, program, data):
+    sites = list(step.sites(program))
+    chosen = [[site] for site in sites[:3]]
+    if step.together and sites:
+        start = data.draw(st.integers(0, len(sites) - 1))
+        chosen += [sites, sites[start : start + data.draw(st.integers(1, len(sites)))]]
+    return [edited for sites in chosen if (edited := step.edit(program, sites)) is not None]
+
+
+NESTED = [builders.model_of(text, more=', "local": 1') for text in INSIDE.values()]
+
+
+@pytest.mark.parametrize("step", onnx_language.PASSES, ids=lambda step: step.name)
+@settings(max_examples=25)
+@given(model=onnx_models() | st.sampled_from(NESTED), data=st.data())
+def test_an_onnx_pass(step, model, data):
+    before = model.SerializeToString()
+    assert onnx_graphs.why_invalid(model) is None
+    for candidate in candidates(step, OnnxProgram(model, Hints("onnx.Relu")), data):
+        if step.name in GUESSING:
+            made = {
+                "",
+                *candidate.producers,
+                *(v.name for v in (*candidate.graph.input, *candidate.graph.initializer)),
+            }
+            assert made >= {name for node in candidate.graph.node for name in onnx_graphs.reads(node)}
+        else:
+            onnx.checker.check_model(candidate.model, full_check=True)
+    assert model.SerializeToString() == before
+
+
+BRANCHES = """util.global private @g = dense<[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]> : tensor<9xf32>
+func.func private @callee(%x: tensor<9xf32>) -> tensor<9xf32> {
+  %g = util.global.load @g : tensor<9xf32>
+  %y = arith.addf %x, %g : tensor<9xf32>
+  return %y : tensor<9xf32>
+}
+func.func @main(%x: tensor<9xf32>, %c: i1) -> tensor<9xf32> {
+  %w = arith.constant dense<[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 0.0]> : tensor<9xf32>
+  %m = arith.mulf %x, %w : tensor<9xf32>
+  cf.cond_br %c, ^a(%m : tensor<9xf32>), ^b
+^a(%v: tensor<9xf32>):
+  %r = func.call @callee(%v) : (tensor<9xf32>) -> tensor<9xf32>
+  return %r : tensor<9xf32>
+^b:
+  cf.br ^a(%x : tensor<9xf32>)
+}"""
+TEXTS = [BRANCHES] + [
+    builders.buried_mlir(case.mlir.read_text(), 6) for case in CASES.values() if "parse" not in case.name
+]
+
+
+def parsed(text):
+    with ir.Context():
+        generic = ir.Module.parse(text).operation.get_asm(print_generic_op_form=True)
+    return Module(mlir_parser.parse(generic))
+
+
+def printed(text):
+    with ir.Context():
+        return str(ir.Module.parse(text))
+
+
+@pytest.mark.parametrize("text", TEXTS, ids=lambda text: "")
+def test_mlir_comes_back_from_the_parser_as_it_was(text):
+    assert printed(mlir_files.generic_text(parsed(text))) == printed(text)
+
+
+@pytest.mark.parametrize("step", mlir.PASSES, ids=lambda step: step.name)
+@settings(max_examples=30)
+@given(text=st.sampled_from(TEXTS), data=st.data())
+def test_an_mlir_pass(step, text, data):
+    for candidate in candidates(step, MlirProgram(parsed(text), Hints("math.tanh")), data):
+        if step.name in GUESSING:
+            assert mlir_files.generic_text(Module(mlir_parser.parse(candidate.text))) == candidate.text
+        else:
+            assert printed(candidate.text)
+
+
+@given(st.lists(st.integers(0, 3000), max_size=4))
+@settings(max_examples=20)
+def test_blobs_of_any_size_survive_reading_and_writing(sizes):
+    blobs = {f"r{index}": "0x04000000" + "AB" * size for index, size in enumerate(sizes)}
+    text = "".join(f"use dense_resource<{name}>\n" for name in blobs)
+    with tempfile.TemporaryDirectory() as folder:
+        first, second, found = Path(folder, "a"), Path(folder, "b"), {}
+        mlir_files.write(text, blobs, first)
+        mlir_files.write(mlir_files.split(first, found), found, second)
+        assert {name: mlir_files.read_blob(blob) for name, blob in found.items()} == blobs
+        assert second.read_text() == first.read_text()

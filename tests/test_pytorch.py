@@ -1,0 +1,151 @@
+"""PyTorch models in every form, and export failures reduced to a script. Real torch throughout."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.test_run import ONLY_STAGES, run
+from triage import api
+
+MODEL = """import torch
+
+class Inner(torch.nn.Module):
+    def forward(self, x):
+        {body}
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.blocks = torch.nn.Linear(24, 24), torch.nn.Sequential(torch.nn.ReLU(), Inner())
+
+    def forward(self, x):
+        return {{"logits": self.blocks(self.first(x)) + 1}}
+
+model, x = Net(), torch.randn(3, 24)
+"""
+UNPACK = "return torch.bitwise_and(torch.bitwise_right_shift(x.int(), x.int() + 1), 15).float()"
+
+
+def script(body="return x.tanh()", ending="inputs = (x,)"):
+    Path("net.py").write_text(MODEL.format(body=body) + ending + "\n")
+    return "net.py"
+
+
+def exporting(**export):
+    return api.Given(options=api.Options(export=api.Export(**export)))
+
+
+def in_a_suite(model, given):
+    """A suite forks its exports from one warm interpreter, which saves each test the import of torch."""
+    from triage.jobs.task import Task, perform
+    from triage.models import open_model
+    from triage.pipeline import Case, Shortcuts
+    from triage.toolchains import Toolchain
+
+    task = Task(given.applied_to(Case(open_model(model))), given.toolchain, api.Settings(keep_artifacts=True))
+    return perform(task, Toolchain(), Shortcuts(warm=True))
+
+
+@pytest.mark.parametrize(
+    ("ending", "export"),
+    [
+        ("inputs = (x,)", {}),
+        ("inputs = {'x': x}", {"exporter": "torchscript", "dynamic": ((0, 0),)}),
+        ("inputs = x", {"dynamic": ((0, 0),)}),
+        ("inputs = x", {"mode": "direct"}),
+        ("inputs = x", {"mode": "direct", "dtype": "bf16"}),
+        ("inputs = x", {"dtype": "fp16"}),
+        ("torch.onnx.export(model, x, 'mine.onnx', dynamo=False, opset_version=15)", {}),
+        (
+            "from commonutils import E2ESHARK_CHECK_DEF\nE2ESHARK_CHECK = dict(E2ESHARK_CHECK_DEF, input=x)",
+            {},
+        ),
+    ],
+    ids=["tuple", "dict", "dynamic", "direct", "bf16", "fp16", "exports itself", "e2eshark"],
+)
+def test_scripts_pass_through_inference(ending, export):
+    result = in_a_suite(script(ending=ending), exporting(**export))
+    assert (result.failure, result.run.notes) == (None, ["Compared with PyTorch."])
+    mlir = result.run.mlir.read_text()
+    assert ("[?,24]" in mlir) == ("dynamic" in export)
+    assert ("f16>" in mlir) == ("dtype" in export)
+    assert ("opset_version = 15" in mlir) == ("mine.onnx" in ending)
+    assert not Path("mine.onnx").exists()
+
+
+def test_a_pt2():
+    subprocess.run(
+        [sys.executable, script(ending="torch.export.save(torch.export.export(model, (x,)), 'net.pt2')")],
+        check=True,
+    )
+    assert in_a_suite("net.pt2", api.Given()).stages["inference"] == "passed"
+
+
+def test_a_hugging_face_folder_with_random_weights():
+    config = {"model_type": "t5", "architectures": ["T5ForConditionalGeneration"], "d_model": 16, "d_ff": 16,
+              "d_kv": 8, "num_heads": 2, "num_layers": 6, "vocab_size": 50}  # fmt: skip
+    Path("tiny").mkdir()
+    Path("tiny/config.json").write_text(json.dumps(config))
+    result = in_a_suite("tiny", exporting(random_weights=True, layers=1))
+    assert result.stages["inference"] == "passed"
+    assert result.run.notes[:2] == ["The weights are random.", "The model is cut to 1 layer(s)."]
+
+
+def test_a_download_that_fails_suggests_random_weights(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    failure = run("opt-350m", settings=ONLY_STAGES).failure
+    assert (failure.kind, "--random-weights" in failure.advice) == ("environment", True)
+
+
+def test_a_model_that_fails_by_itself_is_the_users():
+    failure = in_a_suite(script("return x @ x"), api.Given()).failure
+    assert (failure.kind, failure.owner) == ("model-error", "user")
+
+
+def fails_under_plain_python(result, python=sys.executable):
+    text = result.repro.path.read_text()
+    assert re.findall(r"^(?:import|from) (\w+)", text, re.MULTILINE) == ["torch"]
+    assert len(text.splitlines()) <= 25
+    ended = subprocess.run([python, result.repro.path], capture_output=True, text=True)
+    Path("plain.log").write_text(ended.stderr)
+    return ended.returncode != 0 and result.failure.is_repeated_by(api.classify("plain.log")[0])
+
+
+def test_an_unsupported_op_its_place_the_next_blocker_and_the_way_out():
+    result = run(script(UNPACK), exporting(exporter="torchscript", opset=17), api.Settings())
+    assert result.failure.kind == "unsupported-export-op"
+    assert result.failure.blockers == ("aten::bitwise_right_shift", "aten::bitwise_and")
+    assert (result.diagnosis.module, result.diagnosis.source) == ("blocks.1", "net.py:5")
+    assert (result.repro.ops, fails_under_plain_python(result)) == (1, True)
+    best = result.diagnosis.workarounds[0]
+    assert (best.text, best.on_whole_model) == ("--opset 18", True)
+    assert (result.report.repository, result.report.replayed) == ("pytorch/pytorch", True)
+    assert "### 🐛 Describe the bug" in result.report.issue.read_text()
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize(
+    ("body", "exporter", "kind"),
+    [
+        ("return torch.special.zeta(x, x + 2)", "dynamo", "unsupported-export-op"),
+        ("return x * 2 if x.sum() > 0 else x", "dynamo", "export-error"),
+        ("return torch.nn.functional.adaptive_avg_pool1d(x, 7)", "torchscript", "export-error"),
+    ],
+    ids=["missing op", "control flow", "configuration"],
+)
+def test_other_export_failures(body, exporter, kind):
+    result = api.reduce(script(body), given=exporting(exporter=exporter))
+    assert (result.failure.kind, result.diagnosis.module) == (kind, "blocks.1")
+    assert (result.repro.ops, fails_under_plain_python(result)) == (1, True)
+
+
+def test_the_catalogue_and_a_users_entries(triage):
+    assert len(triage("models", "--json").json["models"]) == 29
+    Path("mine.toml").write_text(f'[net]\nscript = "{script()}"\n')
+    assert re.search(
+        r"^net +/.*net\.py$", triage("models", env={"TRIAGE_MODELS": "mine.toml"}).out, re.MULTILINE
+    )

@@ -1,0 +1,150 @@
+"""The stages, on the real tools."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from tests import builders
+from tests.known_cases import CASES, OLD_IREE, iree
+from triage import api
+from triage.pipeline.compare import compare
+
+ONLY_STAGES = api.Settings(reduce=False, diagnosis_time=0)
+
+
+def run(model, given=None, settings=ONLY_STAGES):
+    suite = api.run(model, given=given, settings=settings)
+    return suite.result(suite.rows[0].name)
+
+
+def write_test_folder(name, graph, inputs, outputs):
+    builders.write_onnx(f"{name}/model.onnx", graph)
+    Path(name, "test_data_set_0").mkdir()
+    for stem, arrays in (("input", inputs), ("output", outputs)):
+        for index, array in enumerate(arrays):
+            onnx.save_tensor(numpy_helper.from_array(array), f"{name}/test_data_set_0/{stem}_{index}.pb")
+    return name
+
+
+def test_a_passing_model_its_folder_and_its_second_run(triage):
+    builders.write_onnx("a földer/relu.onnx", builders.RELU)
+    ended = triage("run", "a földer/relu.onnx", "--json")
+    (result,) = ended.json["results"]
+    assert (ended.status, result["failure"], ended.json["groups"]) == (0, None, [])
+    assert result["stages"] == {
+        "model-run": "notrun", "onnx-import": "passed", "torch-mlir": "notrun", "iree-compile": "passed",
+        "inference": "passed",
+    }  # fmt: skip
+    folder = Path(result["dir"])
+    stored = json.loads((folder / "result.json").read_text())
+    assert (stored["format"], len(stored["versions"]["iree-commit"])) == (1, 40)
+
+    again = triage("run", "a földer/relu.onnx")
+    assert again.out.count("reused") == 3
+    assert "\x1b" not in again.out + again.err
+
+    (folder / "model.vmfb").unlink()
+    subprocess.run(["sh", "-e", folder / "commands.log"], check=True)
+    assert (folder / "model.vmfb").exists()
+
+
+def test_only_what_changed_runs_again():
+    def reused(*flags):
+        result = run("m.onnx", api.Given(options=api.Options(compile_flags=flags)))
+        return result.to_json()["reused"]
+
+    builders.write_onnx("m.onnx", builders.RELU)
+    assert reused() == []
+    assert reused("--iree-opt-const-eval=false") == ["onnx-import"]
+    builders.write_onnx("m.onnx", builders.RELU.replace("Relu", "Neg"))
+    assert reused("--iree-opt-const-eval=false") == []
+
+
+def test_runupto_and_runfrom():
+    builders.write_onnx("m.onnx", builders.RELU)
+    with pytest.raises(api.BadInput, match="--runfrom inference needs"):
+        run("m.onnx", settings=api.Settings(first="inference"))
+    assert run("m.onnx", settings=api.Settings(last="iree-compile")).stages["inference"] == "notrun"
+    assert run("m.onnx", settings=api.Settings(first="inference")).stages["inference"] == "passed"
+
+
+@pytest.mark.parametrize(
+    "spec", [api.ToolchainSpec(OLD_IREE), api.ToolchainSpec(torch_mlir="latest")], ids=str
+)
+def test_other_toolchains(spec):
+    result = run(builders.write_onnx("m.onnx", builders.RELU, 17), api.Given(spec))
+    assert result.stages["inference"] == "passed"
+    assert result.stages["torch-mlir"] == ("passed" if spec.torch_mlir else "notrun")
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float64, np.float16, np.int8])
+@pytest.mark.parametrize("wrong", [0, 3])
+def test_each_type_is_passed_and_compared(dtype, wrong):
+    name = {"float64": "double"}.get(np.dtype(dtype).name, np.dtype(dtype).name)
+    x = np.array([1, 2, 3], dtype)
+    graph = f"g ({name}[3] x) => ({name}[3] y) {{ y = Add(x, x) }}"
+    result = run(write_test_folder("t", graph, [x], [(x + x + wrong).astype(dtype)]))
+    assert result.stages["inference"] == ("mismatch" if wrong else "passed")
+
+
+def test_a_random_op_is_no_miscompile():
+    graph = "g (float[64] x) => (float[64] y) { y = Bernoulli(x) }"
+    result = run(write_test_folder("t", graph, [np.full(64, 0.5, "f")], [np.ones(64, "f")]))
+    assert result.failure is None
+    assert any("random op" in note for note in result.run.notes)
+
+
+def test_without_a_reference_the_compile_stages_still_run():
+    result = run(CASES["runtime-bad-shape"].mlir)
+    assert (result.stages["iree-compile"], result.stages["inference"]) == ("passed", "notrun")
+    assert "compiled but not run" in result.run.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "agree"),
+    [
+        ([np.nan, np.inf], [np.nan, np.inf], True),
+        ([np.nan], [0.0], False),
+        ([np.inf], [-np.inf], False),
+        ([1.00001], [1.0], True),
+        ([1.01], [1.0], False),
+        ([[1.0]], [1.0], False),
+    ],
+)
+def test_comparison(actual, expected, agree):
+    assert (compare(np.float32(actual), np.float32(expected)) is None) == agree
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_known_case_by_running_it(name):
+    case = CASES[name]
+    settings = ONLY_STAGES
+    if compiler := case.label.get("compiled_with"):
+        run(case.mlir, case.given(compiler), api.Settings(last="iree-compile"))
+        settings = api.Settings(first="inference", reduce=False, diagnosis_time=0)
+    failure = run(case.mlir, case.given(), settings).failure
+    assert (failure.stage, failure.kind) == (case.label["stage"], case.label["kind"])
+    assert case.label["op"] in (None, failure.op)
+
+
+def test_a_memory_limit_is_that_failure():
+    given = api.Given(options=api.Options(memory=1 << 20))
+    assert run(CASES["hang-recursive-call"].mlir, given).failure.kind == "out-of-memory"
+
+
+def test_a_failing_run_tells_the_story_and_check_repeats_it(triage):
+    case = CASES["legalize-old-onnx-det"]
+    ended = triage("run", case.mlir, "--iree", OLD_IREE)
+    assert ended.status == 1
+    for text in ("unsupported-op at onnx.Det in iree-compile", "-> 1 op", "triage bisect triage-out/input"):
+        assert text in ended.out
+    assert triage("check", "--iree", OLD_IREE).status == 1
+    assert triage("check", "triage-out/input").status == 0
+    assert triage("check", "--compile-flag=--no-such-flag").status == 125
+    assert api.check(given=api.Given(iree(OLD_IREE))).outcome is api.Outcome.SAME

@@ -1,0 +1,93 @@
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.known_cases import CASES, OLD_IREE, iree
+from triage import api
+from triage.toolchains import Toolchain, flags
+from triage.toolchains.index import releases
+
+PASSING = CASES["runtime-bad-shape"].mlir
+
+
+def test_releases_of_both_package_names_are_in_the_order_of_time():
+    known = releases("iree")
+    assert (
+        known.index("20240410.859")
+        < known.index("20241104.1068")
+        < known.index("2.9.0")
+        < known.index("3.10.0")
+    )
+
+
+def test_each_version_gets_flags_that_it_understands():
+    old, new = (flags.compile_flags(Toolchain(iree(v)).iree, "llvm-cpu", ()) for v in (OLD_IREE, "3.14.0"))
+    assert old[0] == "--iree-hal-target-backends=llvm-cpu"
+    assert "--iree-hal-local-target-device-backends=llvm-cpu" in new
+
+
+def test_a_version_its_environment_and_a_build_tree_give_the_same_tools(triage):
+    tools = Toolchain(iree(OLD_IREE)).iree
+    assert tools.commit.startswith("ac418d1f45")
+    assert Toolchain(api.ToolchainSpec(str(tools.root))).iree.identity() == tools.identity()
+    Path("build/tools").mkdir(parents=True)
+    Path("build/tools/iree-compile").symlink_to(tools.require("iree-compile", native=True))
+    ended = triage(
+        "run",
+        CASES["legalize-old-onnx-det"].mlir,
+        "--ireebuild",
+        "build",
+        "--no-reduce",
+        "--json",
+        "--diagnosis-time=0",
+    )
+    assert ended.json["results"][0]["failure"]["op"] == "onnx.Det"
+
+
+def test_as_of_takes_the_release_of_that_day():
+    assert Toolchain(api.ToolchainSpec(as_of="2024-07-01")).iree.version == OLD_IREE
+
+
+def test_two_runs_share_one_install_which_is_listed_and_removed(triage, tmp_path):
+    env = {"TRIAGE_CACHE_DIR": str(tmp_path / "cache")}
+    both = [triage.start("run", PASSING, "--iree", "3.7.1", "--out", out, env=env) for out in "ab"]
+    printed = [process.communicate()[1] for process in both]
+    assert [process.returncode for process in both] == [0, 0]
+    assert sum("installing iree" in text for text in printed) == 1
+    (entry,) = triage("toolchains", "list", "--json", env=env).json["toolchains"]
+    assert (entry["version"], entry["bytes"] > 1e8) == ("3.7.1", True)
+
+    assert triage("toolchains", "install", "iree", "3.1.0", env=env | {"TRIAGE_CACHE_GB": "0.6"}).status == 0
+    assert not Path(entry["folder"]).exists()
+    assert triage("toolchains", "remove", "iree", "3.1.0", env=env).status == 0
+    assert triage("toolchains", "list", "--json", env=env).json["toolchains"] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("3.14.7", "There is no iree release 3.14.7"),
+        ("nowhere", "neither a version nor a folder"),
+        (".", "not a virtual"),
+    ],
+)
+def test_tools_that_cannot_be_had_are_exit_3(triage, source, message):
+    ended = triage("run", PASSING, "--iree", source)
+    assert (ended.status, message in ended.err) == (3, True)
+
+
+def test_no_network_is_one_message(triage, tmp_path):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        index = f"http://127.0.0.1:{refusing.getsockname()[1]}/simple"
+        env = {"TRIAGE_CACHE_DIR": str(tmp_path / "cache"), "UV_DEFAULT_INDEX": index, "UV_HTTP_RETRIES": "0"}
+        ended = triage("toolchains", "install", "iree", "3.1.0", env=env)
+    assert (ended.status, "cannot be reached" in ended.err) == (3, True)
+    assert not [path for path in (tmp_path / "cache/toolchains").iterdir() if path.is_dir()]
+
+
+def test_a_cache_that_cannot_be_written_is_one_message(triage):
+    ended = triage("run", PASSING, "--iree", "3.1.0", env={"TRIAGE_CACHE_DIR": f"{sys.executable}/cache"})
+    assert (ended.status, "TRIAGE_CACHE_DIR" in ended.err) == (3, True)
