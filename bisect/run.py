@@ -143,7 +143,8 @@ class _Bisector:
     def _guess(self, project: str, ends: Sequence[str] | None, failure: Failure | None) -> None:
         if ends and failure and (repo := self.repositories.having(project, *ends)):
             commits = first_parents(repo, ends[0], ends[1]) or first_parents(repo, ends[1], ends[0])
-            words = suspects.clues(failure, self.subject.ops, self.subject.failing_pass)
+            ops = self.subject.ops or suspects.ops_of(self.subject.case)
+            words = suspects.clues(failure, ops, self.subject.failing_pass)
             with activity("ranking suspects"):
                 self.answer.suspects = suspects.rank(repo, commits, words, self.answer.change or "")
 

@@ -9,38 +9,20 @@ from git import GitCommandError, Repo
 
 from triage.bisect.answer import Suspect
 from triage.failures import Failure
+from triage.failures.interpret import op_in
+from triage.pipeline import Case
+from triage.pipeline.stages import head_of
 
 MOST = 5
 _PLACES = {"subject": 5.0, "paths": 2.0, "diff": 1.5}
 _DIFFS_IN_FULL_CLONE, _DIFFS_IN_BLOBLESS_CLONE = 600, 25
 _LARGEST_DIFF = 400_000
-_COMMON = frozenset(
-    [
-        "error",
-        "failed",
-        "operation",
-        "marked",
-        "illegal",
-        "explicitly",
-        "legalize",
-        "torch",
-        "operator",
-        "crashed",
-        "expected",
-        "found",
-        "input",
-        "output",
-        "which",
-        "there",
-        "names",
-        "function",
-        "runonoperation",
-        "without",
-        "match",
-        "index",
-        "element",
-    ]
+_COMMON = re.compile(
+    "error|failed|operation|marked|illegal|explicitly|legalize|torch|operator|crashed|expected|found|input|output"
+    "|which|there|names|function|runonoperation|without|match|index|element",
+    re.IGNORECASE,
 )
+_FEW_OPS = 8
 
 
 def _squashed(text: str) -> str:
@@ -48,17 +30,32 @@ def _squashed(text: str) -> str:
     return re.sub(r"[_-]", "", text.lower())
 
 
+def ops_of(case: Case) -> list[str]:
+    """The kinds of op in a case that was not reduced, if they are few enough to say something."""
+    if case.format == "onnx":
+        from triage.programs import onnx_files, onnx_graphs
+
+        names: list[str | None] = [
+            onnx_graphs.op_name(node) for node in onnx_files.load(case.path).graph.node
+        ]
+    else:
+        text = head_of(case.path).decode(errors="replace") if case.format == "mlir" else ""
+        names = [op_in(line.strip()) for line in text.splitlines()]
+    ops = [name for name in dict.fromkeys(names) if name and "constant" not in name.lower()]
+    return ops if len(ops) <= _FEW_OPS else []
+
+
 def clues(failure: Failure, ops: Sequence[str], failing_pass: str | None) -> dict[str, tuple[float, str]]:
     """Words to look for, each with a weight and what it is."""
     found: dict[str, tuple[float, str]] = {}
     for word in re.findall(r"[A-Za-z_]{5,}", failure.message):
-        if word.lower() not in _COMMON:
+        if not _COMMON.fullmatch(word):
             found[word] = (0.3, f"'{word}' from the message")
     if failure.kind == "linalg-shape-mismatch":
         found["broadcast"] = (1.0, "broadcasting, the usual cause of this error")
     for frame in failure.frames[:4] if failure.kind == "crash" else ():
         for name in frame.split("::")[-2:]:
-            if len(name) > 6 and name.lower() not in _COMMON:
+            if len(name) > 6 and not _COMMON.fullmatch(name):
                 found[name] = (2.0, f"{name} from the stack")
     if failing_pass:
         found[failing_pass.removesuffix("Pass")] = (1.0, f"the failing pass {failing_pass}")

@@ -68,7 +68,10 @@ def _confirm(reduction: Reduction[Any], toolchain: Toolchain) -> tuple[Case, Run
 def _start_fails(reduction: Reduction[Any]) -> bool:
     """Whether the program still fails as it was read. A large one is left for the first pass to show."""
     start = reduction.language.start
-    if reduction.language.size(start).bytes > _CHEAP_BYTES or reduction.ask(start).same:
+    if reduction.language.size(start).bytes > _CHEAP_BYTES:
+        return True
+    # Where a crash reads stray memory, the same program may crash elsewhere once it is spelt differently.
+    if (answer := reduction.ask(start)).same or reduction.oracle.learn(answer):
         return True
     reduction.oracle.repeats = (
         FLAKY_REPEATS if reduction.failure.kind in ("crash", "unknown") or reduction.case.test else 2
@@ -88,6 +91,7 @@ def reduce_case(
 ) -> Repro:
     """The smallest case with the failure that `run` showed, in `folder`/repro. Raises NoAnswer if there is none."""
     deadline = time.monotonic() + max_time if max_time is not None else None
+    case = case.with_options(evaluator=failure.details.get("evaluator", case.options.evaluator))
     with activity("reduce") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
         for language in _languages(case, toolchain, run, failure, Path(scratch)):
             reduction = Reduction(language, case, toolchain, failure, folder, jobs, deadline, show)

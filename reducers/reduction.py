@@ -40,7 +40,7 @@ class Reduction(Generic[T]):
         deadline: float | None,
         show: Callable[[str], None],
     ) -> None:
-        self.language, self.case, self.failure, self.folder = language, case, failure, folder
+        self.language, self.case, self.folder = language, case, folder
         self.jobs, self.deadline, self.show = jobs, deadline, show
         self.oracle = Oracle(
             case, toolchain, failure, Journal(folder / "reduce.journal"), language.is_same_spot
@@ -52,8 +52,12 @@ class Reduction(Generic[T]):
         self.guard = Guard(language, self._passes) if failure.hides_its_cause and by_signature else None
         # A diagnosed culprit is not in the signature, so nothing else would hold on to it.
         self._culprit = failure.op if by_signature and failure.op in language.ops(language.start) else None
-        self._signature: str | None = None if by_signature else ""
+        self._signature: str | None = None if by_signature and failure.kind != "crash" else ""
         self._runs: dict[str, bool] = {}
+
+    @property
+    def failure(self) -> Failure:
+        return self.oracle.failure
 
     @property
     def best(self) -> T:
@@ -158,15 +162,20 @@ class Reduction(Generic[T]):
                 found.append(neighbour)
         return found
 
-    def _is_flaky(self) -> bool:
+    def _adapt_to_flakiness(self) -> bool:
+        """Try the best case again. True if that changes how candidates are judged."""
         if self.oracle.repeats > 1 or self.failure.kind == "timeout" or len(self.history) == 1:
             return False
-        return not all(self.ask(self.best, attempt=attempt).same for attempt in range(1, _FLAKY_SAMPLES + 1))
+        known = self.failure.signatures
+        for attempt in range(1, _FLAKY_SAMPLES * (1 + (self.failure.kind == "crash")) + 1):
+            if not (answer := self.ask(self.best, attempt=attempt)).same and not self.oracle.learn(answer):
+                self.oracle.repeats = FLAKY_REPEATS
+                return True
+        return self.failure.signatures != known
 
     def run(self) -> None:
         self._search()
-        if self._is_flaky():
-            self.oracle.repeats = FLAKY_REPEATS
+        if self._adapt_to_flakiness():
             self._search()
         if self._drop_flags():
             self._search()

@@ -189,3 +189,9 @@ def test_nothing_heavy_is_imported(args):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in ended.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"torch", "onnx", "iree", "numpy"}
+
+
+def test_an_error_at_an_explicit_module_takes_its_op_from_the_note():
+    head, rest = LOGS["input-illegal-ops-chlo"].split("\n", 1)
+    explicit = f"input.mlir:1:1: error: {head.partition('error: ')[2]}\nmodule {{\n^\n{rest}"
+    assert classify_text(explicit)[0].op == "chlo.broadcast_add"

@@ -145,7 +145,16 @@ INSIDE = {
 @pytest.mark.parametrize(("where", "op"), [("If", "Unique"), ("Loop", "Resize"), ("function", "Unique")])
 def test_it_enters_bodies_and_functions(where, op):
     builders.write_onnx("m.onnx", builders.model_of(INSIDE[where], more=', "local": 1'))
-    assert ops_of(api.reduce("m.onnx", given=api.Given(SPEC))) == [op]
+    script = builders.write_script("test.sh", f'grep -q {op} "$1"')
+    assert ops_of(api.reduce("m.onnx", given=api.Given(test=script))) == [op]
+
+
+def test_a_loop_that_is_blamed_for_its_body_keeps_only_what_it_needs():
+    builders.write_onnx("m.onnx", INSIDE["Loop"])
+    repro = api.reduce("m.onnx", given=api.Given(SPEC)).repro
+    assert repro.op_names == ("onnx.Loop", "onnx.Identity", "onnx.Resize")
+    graph = onnx.load(repro.path).graph
+    assert graph.output[0].type == graph.node[0].attribute[0].g.output[1].type
 
 
 def test_external_weights_stay_out_of_the_repro():

@@ -148,3 +148,11 @@ def test_a_failing_run_tells_the_story_and_check_repeats_it(triage):
     assert triage("check", "triage-out/input").status == 0
     assert triage("check", "--compile-flag=--no-such-flag").status == 125
     assert api.check(given=api.Given(iree(OLD_IREE))).outcome is api.Outcome.SAME
+
+
+def test_bf16_that_test_data_holds_as_integers():
+    x = np.array([1.5, -2], ml_dtypes.bfloat16)
+    graph = "g (bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }"
+    result = run(write_test_folder("t", graph, [x.view("u2")], [(-x).view("u2")]))
+    assert result.run.notes == ["Compared with the given outputs."]
+    assert result.failure is None

@@ -50,7 +50,7 @@ _TEXT_UP_TO = 1 << 20
 
 
 def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options: Options) -> bool:
-    """Whether the reference runs a model on the given inputs, or on examples."""
+    """Whether the reference runs a model on the given inputs, or on examples, to the declared shapes."""
     declared = sum(math.prod(d or 1 for d in onnx_graphs.dims_of(value) or ()) for value in model.graph.input)
     if declared + onnx_files.weight_bytes(model) > _RUN_UP_TO:
         return False
@@ -61,10 +61,14 @@ def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options:
             data = tensors.store(
                 folder, "input", inputs or reference.example_inputs(folder / "model.onnx", ())
             )
-            reference.outputs_of(folder / "model.onnx", data, folder, options)
+            outputs, _ = reference.outputs_of(folder / "model.onnx", data, folder, options)
         except reference.NoReference:
             return False
-    return True
+        return all(
+            size in (None, found)
+            for value, output in zip(model.graph.output, outputs, strict=True)
+            for size, found in zip(onnx_graphs.dims_of(value) or (), tensors.load(output).shape, strict=False)
+        )
 
 
 class OnnxLanguage(Language[Program]):

@@ -34,15 +34,15 @@ def _reshaped(
     if onnx_files.weight_bytes(program.model) > _LOAD_UP_TO:
         return None
     model = program.copy()
-    graph = model.graph
-    for value in (*graph.input, *graph.output):
-        declared(value)
-    for tensor in constants(graph).values():
-        array = onnx_files.to_array(tensor)
-        changed = sizes(array) if _carries_sizes(array) else data(array)
-        if changed.shape != array.shape or _carries_sizes(array):
-            tensor.CopyFrom(numpy_helper.from_array(np.asarray(changed, order="C"), tensor.name))
-    del graph.value_info[:]
+    for graph in onnx_files.all_graphs(model):
+        for value in (*graph.input, *graph.output):
+            declared(value)
+        for tensor in constants(graph).values():
+            array = onnx_files.to_array(tensor)
+            changed = sizes(array) if _carries_sizes(array) else data(array)
+            if changed.shape != array.shape or _carries_sizes(array):
+                tensor.CopyFrom(numpy_helper.from_array(np.asarray(changed, order="C"), tensor.name))
+        del graph.value_info[:]
     _infer_outputs(model)
     arrays = {name: sizes(a) if _carries_sizes(a) else data(a) for name, a in program.inputs.items()}
     return program.with_model(model, feeds=program.feeds.only(arrays) if program.feeds else None)

@@ -4,16 +4,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import count
 
-from onnx import GraphProto, ModelProto
-
-from triage.programs.onnx_files import all_nodes, all_tensors, subgraphs
+from triage.programs.onnx_files import all_graphs, all_nodes, all_tensors
 from triage.reducers.engine import Pass
 from triage.reducers.feeds import Feeds
 from triage.reducers.onnx.program import Program, refill, rename
-
-
-def _graphs(model: ModelProto) -> list[GraphProto]:
-    return [model.graph, *(graph for node in all_nodes(model.graph.node) for graph in subgraphs(node))]
 
 
 def _metadata(program: Program) -> Program:
@@ -23,8 +17,10 @@ def _metadata(program: Program) -> Program:
     nodes = list(
         all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
     )
-    values = [value for graph in _graphs(model) for value in (*graph.input, *graph.output, *graph.value_info)]
-    for part in (model, *model.functions, *_graphs(model), *nodes, *values, *all_tensors(model)):
+    values = [
+        value for graph in all_graphs(model) for value in (*graph.input, *graph.output, *graph.value_info)
+    ]
+    for part in (model, *model.functions, *all_graphs(model), *nodes, *values, *all_tensors(model)):
         part.ClearField("doc_string")
         part.ClearField("metadata_props")
     for node in nodes:
@@ -33,7 +29,7 @@ def _metadata(program: Program) -> Program:
             attribute.ClearField("doc_string")
             if attribute.HasField("t"):
                 attribute.t.ClearField("name")
-    for graph in _graphs(model):
+    for graph in all_graphs(model):
         graph.name = "g"
     symbols: dict[str, str] = {}
     for dim in (dim for value in values for dim in value.type.tensor_type.shape.dim):
@@ -69,7 +65,7 @@ def _inner_types(program: Program) -> Program:
 def _short_names(program: Program) -> Program:
     model = program.copy()
     defined = []
-    for graph in _graphs(model):
+    for graph in all_graphs(model):
         defined += [*(v.name for v in graph.input), *(t.name for t in graph.initializer)]
         defined += [name for node in graph.node for name in node.output if name]
     letters = "abcdefghijklmnopqrstuvwxyz"

@@ -13,6 +13,8 @@ from triage.pipeline.mlir_tool import MlirTool
 from triage.pipeline.torch_calls import case_of, recorded_calls
 from triage.programs import mlir_cuts, mlir_files
 from triage.programs.mlir import Block, Module, Op, Shaped
+from triage.programs.mlir_to_onnx import to_onnx
+from triage.programs.onnx_graphs import why_invalid
 from triage.programs.torch_calls import Call, short_source
 
 _SECONDS_FOR_A_GROUP = 120.0
@@ -48,6 +50,14 @@ def _alone(function: Op) -> Iterator[tuple[Op, Op]]:
             yield op, mlir_cuts.cut(function, removable - {op.id}, known | sizes)
 
 
+def _stands_alone(function: Op, module: Module) -> bool:
+    """The importer gives rank 0 to a value of unknown rank, which is wrong once it is an argument's."""
+    if mlir_cuts.referenced_symbols([function]):
+        return False
+    model = to_onnx(function, module.resources)
+    return model is None or why_invalid(model) is None
+
+
 def in_mlir(case: Case, run: Run, lab: Lab) -> Iterator[Blocker]:
     assert run.mlir and run.failure
     with tempfile.TemporaryDirectory(prefix="triage-") as name:
@@ -60,10 +70,7 @@ def in_mlir(case: Case, run: Run, lab: Lab) -> Iterator[Blocker]:
             return
         functions = [op for op in module.top if op.is_function and len(op.blocks) == 1]
         items = [
-            item
-            for function in functions
-            for item in _alone(function)
-            if not mlir_cuts.referenced_symbols([item[1]])
+            item for function in functions for item in _alone(function) if _stands_alone(item[1], module)
         ]
 
         def fails(group: Sequence[tuple[Op, Op]]) -> Failure | None:

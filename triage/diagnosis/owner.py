@@ -1,6 +1,7 @@
 """Whose bug it is, with the evidence."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from triage.pipeline.compare import compare
 from triage.pipeline.mlir_tool import MlirTool, entry_function
 from triage.pipeline.stages import head_of
 from triage.programs import onnx_files, onnx_graphs, tensors
+from triage.programs.data import Data
 from triage.programs.mlir_to_onnx import to_onnx
 from triage.toolchains import cache, flags
 from triage.toolchains.index import is_version
@@ -78,25 +80,33 @@ def check_model(case: Case, run: Run, failure: Failure, lab: Lab) -> Failure:
 
 
 def _against_the_reference(case: Case, run: Run, failure: Failure, model: ModelProto) -> Failure:
+    """Where the expected outputs came with the case, ask ONNX's two implementations whose side they are on."""
     if failure.details.get("reference") in ("onnxruntime", "onnx.reference", "the reference compilation"):
         return failure
+
+    def agree(ours: Sequence[Data], theirs: Sequence[Data]) -> bool:
+        pairs = zip(map(tensors.load, ours), map(tensors.load, theirs), strict=False)
+        return len(ours) == len(theirs) and not any(compare(a, b, case.options.tolerance) for a, b in pairs)
+
     with tempfile.TemporaryDirectory(prefix="triage-") as name:
         folder = Path(name)
+        path = run.onnx or folder / "model.onnx"
         if run.onnx is None:
-            onnx_files.save(model, folder / "model.onnx")
+            onnx_files.save(model, path)
         try:
-            outputs, source = reference.outputs_of(
-                run.onnx or folder / "model.onnx", run.inputs, folder, case.options
-            )
+            outputs, source = reference.outputs_of(path, run.inputs, folder, case.options)
+            if failure.kind != "numerics" or not agree(
+                tensors.stored(run.folder / "data", "actual"), outputs
+            ):
+                return failure
+            if case.format != "pytorch":
+                second = replace(case.options, evaluator="onnx.reference")
+                if agree(reference.outputs_of(path, run.inputs, folder, second)[0], run.expected):
+                    # onnxruntime is as wrong as IREE here, so a reduction must not rely on it.
+                    return replace(failure, details=failure.details | {"evaluator": second.evaluator})
         except reference.NoReference as error:
             if failure.kind != "numerics" and "out of" in str(error):
                 return blame(failure, "user", f"the reference refuses these inputs too: {error}")
-            return failure
-        actual = tensors.stored(run.folder / "data", "actual")
-        if failure.kind != "numerics" or len(actual) != len(outputs):
-            return failure
-        pairs = zip(map(tensors.load, actual), map(tensors.load, outputs), strict=True)
-        if any(compare(ours, theirs, case.options.tolerance) for ours, theirs in pairs):
             return failure
     what = (
         "PyTorch's outputs, so the export already differs"

@@ -16,6 +16,7 @@ _LEADING_LOCATION = re.compile(
     r'(?:loc\(.{0,2000}?\)|"[^"]{0,500}"(?::\d+:\d+|\(.{0,500}?\))?|unknown|callsite\(.{0,2000}?\)): '
 )
 _NOT_MLIR = re.compile(r"\.(?:py|pyi|c|cc|cpp|h|hpp|rs|js|ts)$")
+_MODULE = re.compile(r'"?(?:builtin\.)?module\b')
 _TRACEBACK = "Traceback (most recent call last)"
 _PYTHON_FRAME = re.compile(r'File "?(.+?)"?, line (\d+)|(\S+\.py):(\d+): (?:in \S+|\w*)$')
 _CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
@@ -170,7 +171,8 @@ class _Reader:
         elif self.open and self.open.source == "mlir" and not self.in_warning:
             self.open.add(line)
             # Where the error itself points at the whole file, its first note knows better.
-            if self.open.line is None and not self.open.quoted and number:
+            whole_file = _MODULE.match(self.open.quoted) or (self.open.line is None and not self.open.quoted)
+            if whole_file and number:
                 self.open.line, self.age = number, 0
         return True
 

@@ -166,6 +166,8 @@ def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, flaky: b
         flaky,
     )
     result.repro = repro
+    if len(repro.failure.signatures) > 1:
+        result.failure = result.failure.also_seen_as(repro.failure.signatures)
     if result.failure.op is None and repro.failure.op:
         result.failure = replace(result.failure, op=repro.failure.op)
     result.diagnosis.module = repro.details.get("module") or result.diagnosis.module

@@ -40,6 +40,8 @@ class Options:
     reference_iree: str | None = None
     reference_flags: tuple[str, ...] | None = None
     """With either of these, the expected outputs come from another compilation of the same program."""
+    evaluator: str = "onnxruntime"
+    """Or onnx.reference: which of them is asked first for an ONNX model's outputs."""
     timeout: float = DEFAULT_TIMEOUT
     memory: int | None = None
     export: Export = field(default_factory=Export)

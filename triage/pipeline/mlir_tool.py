@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import ascii_lowercase
 
 from triage.errors import ToolMissing
 from triage.models.inputs import MLIR_BYTECODE
@@ -30,6 +31,10 @@ def iree_opt(iree: Tools) -> tuple[str, ...]:
         for library in folder.glob("libIREECompiler.*"):
             return worker(sys.executable, "iree_opt", str(library)).argv
     raise ToolMissing(f"IREE in {iree.root} has no iree-opt. Build that target too.")
+
+
+def _short_name(found: re.Match[str]) -> str:
+    return f"%{ascii_lowercase[int(found[1])]}" if found[1] and int(found[1]) < 26 else found[0]
 
 
 @dataclass(frozen=True)
@@ -85,9 +90,7 @@ class MlirTool:
             if not self.convert(source, target):
                 return None
             text = target.read_text().partition("\n{-#")[0].rstrip() + "\n"
-        text = _ARGUMENT.sub(
-            lambda found: f"%a{found[1]}" if found[1] else found[0], text.replace(" \n", "\n")
-        )
+        text = _ARGUMENT.sub(_short_name, text.replace(" \n", "\n"))
         wrapped = re.fullmatch(r"((?:[#!].*\n)*)module \{\n((?s:.+))\}\n", text)
         return wrapped[1] + textwrap.dedent(wrapped[2]) if wrapped else text
 

@@ -15,7 +15,7 @@ from triage.pipeline.execute import limits_of
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
 from triage.programs.tensors import Array
-from triage.workers.tensor_files import can_store
+from triage.workers.tensor_files import RAW_TYPES, can_store
 
 _DYNAMIC_SIZE = 1
 
@@ -47,19 +47,27 @@ def example_inputs(model: Path, shapes: Sequence[Sequence[int]]) -> list[Array]:
     return arrays
 
 
+def _as_declared(array: Array, value: onnx.ValueInfoProto) -> Array:
+    """Older test data holds the bits of the types that NumPy lacks as unsigned integers."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    only_bits = dtype.name in RAW_TYPES and array.dtype == np.dtype(f"u{dtype.itemsize}")
+    return array.view(dtype) if only_bits else array
+
+
 def test_data(model: Path, folder: Path) -> tuple[list[Array], list[Array]]:
     """The inputs and outputs of an ONNX test_data_set folder."""
     graph = onnx_files.load(model).graph
     _require_tensors([*onnx_graphs.real_inputs(graph), *graph.output])
 
-    def read(stem: str) -> list[Array]:
+    def read(stem: str, declared: Sequence[onnx.ValueInfoProto]) -> list[Array]:
         files = sorted(folder.glob(f"{stem}_*.pb"), key=lambda file: (len(file.name), file.name))
         try:
-            return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
+            arrays = [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
         except Exception as error:
             raise NoReference(f"{folder.name} cannot be read: {error}") from None
+        return [*map(_as_declared, arrays, declared), *arrays[len(declared) :]]
 
-    return read("input"), read("output")
+    return read("input", onnx_graphs.real_inputs(graph)), read("output", graph.output)
 
 
 def random_outputs(model: Path) -> set[int]:
@@ -71,9 +79,8 @@ def random_outputs(model: Path) -> set[int]:
 
 def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, options: Options) -> str:
     files = [str(data.file) for data in tensors.store(folder / "feeds", "input", map(tensors.load, inputs))]
-    command = processes.worker(
-        sys.executable, "reference", str(model), str(folder), wanted, *files, preload=("onnx", "onnxruntime")
-    )
+    args = (str(model), str(folder), wanted, options.evaluator, *files)
+    command = processes.worker(sys.executable, "reference", *args, preload=("onnx", "onnxruntime"))
     log = folder / "reference.txt"
     ended = processes.run(command, log, limits_of(options))
     last = (log.read_text(errors="replace").strip().splitlines() or ["the reference crashed"])[-1]

@@ -92,6 +92,10 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from all_nodes(graph.node)
 
 
+def all_graphs(model: ModelProto) -> list[GraphProto]:
+    return [model.graph, *(graph for node in all_nodes(model.graph.node) for graph in subgraphs(node))]
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from model.graph.initializer
     for node in all_nodes([*model.graph.node, *(n for function in model.functions for n in function.node)]):

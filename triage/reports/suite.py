@@ -37,6 +37,8 @@ class Row:
         ):
             # Nothing says that two of these are one bug.
             cause = f"{cause} (in {result.name})"
+        if failure and "agrees_with" in failure.details:
+            cause = f"{cause} (IREE agrees with {failure.details['agrees_with']})"
         return cls(
             result.name, result.dir, cause, program.stat().st_size if program else 1 << 60, result.to_json()
         )

@@ -1,7 +1,8 @@
 """Compute an ONNX model's outputs with onnxruntime, or with onnx.reference for what that lacks.
 
-Usage: reference MODEL FOLDER outputs|values INPUT...
+Usage: reference MODEL FOLDER outputs|values FIRST INPUT...
 
+FIRST is the one of the two to try first.
 `outputs` writes FOLDER/expected.N.*. `values` writes every value of the main graph as FOLDER/value.N.*, with
 the names in FOLDER/values.json. The last line printed names the implementation.
 """
@@ -40,7 +41,7 @@ def _with_onnx_reference(model: onnx.ModelProto, folder: Path, feeds: dict[str, 
     return list(ReferenceEvaluator(model).run(None, feeds))
 
 
-def main(path: str, into: str, wanted: str, *inputs: str) -> None:
+def main(path: str, into: str, wanted: str, first: str, *inputs: str) -> None:
     model = onnx.load(path, load_external_data=False)
     graph, folder = model.graph, Path(into)
     stored = {tensor.name for tensor in graph.initializer}
@@ -55,9 +56,10 @@ def main(path: str, into: str, wanted: str, *inputs: str) -> None:
             graph.output.append(types.get(name, onnx.ValueInfoProto(name=name)))
 
     problems = []
-    for name, evaluate in (("onnxruntime", _with_onnxruntime), ("onnx.reference", _with_onnx_reference)):
+    evaluators = {"onnxruntime": _with_onnxruntime, "onnx.reference": _with_onnx_reference}
+    for name in sorted(evaluators, key=lambda name: name != first):
         try:
-            results = evaluate(model, Path(path).absolute().parent, feeds)
+            results = evaluators[name](model, Path(path).absolute().parent, feeds)
             break
         except Exception as error:
             problems.append(f"{name}: {' '.join(str(error).split())[:200]}")

@@ -1,0 +1,9 @@
+module {
+  func.func @g(%arg0: !torch.vtensor<[5,5],f32>) -> !torch.vtensor<[],f32> attributes {torch.onnx_meta.ir_version = 9 : si64, torch.onnx_meta.opset_version = 17 : si64, torch.onnx_meta.producer_name = "", torch.onnx_meta.producer_version = ""} {
+    %none = torch.constant.none
+    %0 = torch.operator "onnx.Relu"(%arg0) : (!torch.vtensor<[5,5],f32>) -> !torch.vtensor<[5,5],f32> 
+    %1 = torch.operator "onnx.Det"(%0) : (!torch.vtensor<[5,5],f32>) -> !torch.vtensor<[],f32> 
+    return %1 : !torch.vtensor<[],f32>
+  }
+}
+
