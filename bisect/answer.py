@@ -67,9 +67,7 @@ class Bisection:
             return self.notes[0] if self.notes else "No answer."
         if self.commit:
             return f"{self.change} by {self.project} commit {self.commit[:10]}: {self.subject}"
-        before, after = (
-            text[:10] if len(text) == 40 else text for text in (self.before or "", self.after or "")
-        )
+        before, after = (text[:10] if len(text) == 40 else text for text in (self.before or "", self.after or ""))
         return f"{self.change} after {before}, by {after} ({NAMES[self.project]})"
 
 
@@ -79,3 +77,10 @@ REPOSITORIES = {"iree": "iree-org/iree", "torch-mlir": "llvm/torch-mlir", "torch
 
 def compare_link(project: str, before: str, after: str) -> str:
     return f"https://github.com/{REPOSITORIES[project]}/compare/{before}...{after}"
+
+
+def repo_for(stage: str | None, owner: str) -> str:
+    """Whose history is the likeliest to explain a failure."""
+    if stage == "model-run":
+        return "torch"
+    return "torch-mlir" if owner == "torch-mlir" else "iree"

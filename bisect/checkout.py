@@ -28,20 +28,19 @@ _UNDER_WAY = {
 
 def _checked_out(repo: Repo, commit: str = "HEAD") -> dict[str, str]:
     """The pins of the submodules that the user has. Those that they never fetched stay that way."""
-    return {
-        path: pin for path, pin in pins(repo, commit).items() if Path(repo.working_dir, path, ".git").exists()
-    }
+    return {path: pin for path, pin in pins(repo, commit).items() if Path(repo.working_dir, path, ".git").exists()}
 
 
 def _family(repo: Repo) -> list[Repo]:
-    return [
-        repo,
-        *(each for path in _checked_out(repo) for each in _family(Repo(Path(repo.working_dir, path)))),
-    ]
+    return [repo, *(each for path in _checked_out(repo) for each in _family(Repo(Path(repo.working_dir, path))))]
 
 
 def _has_edits(repo: Repo) -> bool:
     return bool(repo.git.status("--porcelain", "--untracked-files=no", "--ignore-submodules=all"))
+
+
+def _said(error: GitCommandError) -> str:
+    return " ".join(str(error.stderr).split())
 
 
 class Tree:
@@ -58,9 +57,7 @@ class Tree:
         if commit_of(repo, "HEAD") != commit:
             self._moving(repo, commit)
             # An ignored file of the user's, where an older commit tracks that name, is theirs all the same.
-            repo.git.checkout(
-                "--quiet", "--detach", "--no-overwrite-ignore", "--no-recurse-submodules", commit
-            )
+            repo.git.checkout("--quiet", "--detach", "--no-overwrite-ignore", "--no-recurse-submodules", commit)
         for path, pin in _checked_out(repo).items():
             self._move(Repo(Path(repo.working_dir, path)), pin)
 
@@ -71,7 +68,7 @@ class Tree:
             if submodule:
                 self._move(Repo(self.path / submodule[0]), submodule[1])
         except GitCommandError as error:
-            raise Unbuildable(f"cannot be checked out: {' '.join(str(error.stderr).split())[:200]}") from None
+            raise Unbuildable(f"cannot be checked out: {_said(error)[:200]}") from None
 
 
 class _Borrowed(Tree):
@@ -105,30 +102,21 @@ def _restore(repo: Repo) -> bool:
             and (each := Repo(path)).head.is_detached
             and each.head.commit.hexsha in place["visited"]
         ):
+            home = place["branch"] or place["commit"]
             try:
-                each.git.checkout(
-                    "--quiet", "--no-recurse-submodules", place["branch"] or place["commit"], "--"
-                )
+                each.git.checkout("--quiet", "--no-recurse-submodules", home, "--")
             except GitCommandError as error:
-                raise BadInput(
-                    f"{path} could not be put back on {place['branch'] or place['commit']}: {' '.join(str(error.stderr).split())}"
-                ) from None
+                raise BadInput(f"{path} could not be put back on {home}: {_said(error)}") from None
     file.unlink(missing_ok=True)
     return bool(places)
 
 
 def _require_safe(repo: Repo) -> None:
     for each in _family(repo):
-        if doing := next(
-            (what for name, what in _UNDER_WAY.items() if Path(each.git_dir, name).exists()), None
-        ):
-            raise BadInput(
-                f"{each.working_dir} is in the middle of {doing}. Finish it first, or use --build."
-            )
+        if doing := next((what for name, what in _UNDER_WAY.items() if Path(each.git_dir, name).exists()), None):
+            raise BadInput(f"{each.working_dir} is in the middle of {doing}. Finish it first, or use --build.")
         if _has_edits(each):
-            raise BadInput(
-                f"{each.working_dir} has uncommitted changes. Commit or stash them, or use --build."
-            )
+            raise BadInput(f"{each.working_dir} has uncommitted changes. Commit or stash them, or use --build.")
 
 
 @contextmanager

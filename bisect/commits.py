@@ -64,18 +64,10 @@ class Builder:
             output = (question.build_dir or self.tree.path / "build").absolute()
             env = {"TRIAGE_BUILD_DIR": str(output), "TRIAGE_COMMIT": name}
             ended = processes.run(Command(("sh", "-c", question.build), self.tree.path, env), log, Limits())
-            roots = [
-                output,
-                self.tree.path,
-                *sorted(path for path in self.tree.path.iterdir() if path.is_dir()),
-            ]
+            roots = [output, self.tree.path, *sorted(path for path in self.tree.path.iterdir() if path.is_dir())]
         else:
             assert question.build_dir
-            cmake = (
-                cmake_setting(question.build_dir, "CMAKE_COMMAND") or "cmake",
-                "--build",
-                str(question.build_dir),
-            )
+            cmake = (cmake_setting(question.build_dir, "CMAKE_COMMAND") or "cmake", "--build", str(question.build_dir))
             ended = processes.run(Command((*cmake, "--target", *self._targets(case))), log, Limits())
             if not ended.ok and _NO_SUCH_TARGET.search(log.read_text(errors="replace")):
                 ended = processes.run(Command(cmake), log, Limits())
@@ -92,8 +84,7 @@ class Builder:
 
         def find(tool: str) -> tuple[Path, str] | None:
             paths = (
-                (root, shutil.which(tool, path=os.pathsep.join(str(root / d) for d in BIN_IN_BUILD)))
-                for root in roots
+                (root, shutil.which(tool, path=os.pathsep.join(str(root / d) for d in BIN_IN_BUILD))) for root in roots
             )
             return next(((root, path) for root, path in paths if path), None)
 
@@ -101,9 +92,8 @@ class Builder:
             case = replace(case, test=replace(case.test, command=(own[1], *case.test.command[1:])))
         main = find(MAIN_TOOL.get(self.project, ""))
         if main is None and not case.has_own_command:
-            raise BadInput(
-                f"The build made no {MAIN_TOOL.get(self.project, 'tool')} in {roots[0]}. Say where it is with --build-dir."
-            )
+            tool = MAIN_TOOL.get(self.project, "tool")
+            raise BadInput(f"The build made no {tool} in {roots[0]}. Say where it is with --build-dir.")
         yield case, self.toolchain.using(self.project, str(main[0])) if main else self.toolchain
 
     def point(self, commit: str, inner: str | None = None) -> Point:
@@ -115,10 +105,7 @@ class Builder:
             inner and commit,
         )
         return Point(
-            "torch-mlir" if inner else self.project,
-            inner or commit,
-            partial(self._provide, commit, inner),
-            context,
+            "torch-mlir" if inner else self.project, inner or commit, partial(self._provide, commit, inner), context
         )
 
 
@@ -132,9 +119,7 @@ def _write_log(path: Path, prober: Prober, points: Sequence[Point], change: str)
     }
     lines = [f"git bisect start '--first-parent' '--term-old={old}' '--term-new={new}'"]
     names = {point.name for point in points}
-    lines += [
-        f"git bisect {words[seen.outcome]} {seen.at}" for seen in prober.seen.values() if seen.at in names
-    ]
+    lines += [f"git bisect {words[seen.outcome]} {seen.at}" for seen in prober.seen.values() if seen.at in names]
     write_text(path, "\n".join(lines) + "\n")
 
 
@@ -164,9 +149,7 @@ def _search(
     return found
 
 
-def bisect_commits(
-    builder: Builder, prober: Prober, good: str, bad: str, answer: Bisection
-) -> tuple[Point, Point]:
+def bisect_commits(builder: Builder, prober: Prober, good: str, bad: str, answer: Bisection) -> tuple[Point, Point]:
     """The passing and the failing commit. The answer is filled in."""
     repo = builder.tree.repo
     if good == bad:
@@ -176,11 +159,7 @@ def bisect_commits(
         base = str(repo.git.merge_base(good, bad, with_exceptions=False))
         if not base:
             raise BadInput(f"{good[:10]} and {bad[:10]} share no history.")
-        change = (
-            "broke"
-            if len(first_parents(repo, base, bad)) >= len(first_parents(repo, base, good))
-            else "fixed"
-        )
+        change = "broke" if len(first_parents(repo, base, bad)) >= len(first_parents(repo, base, good)) else "fixed"
     else:
         change = "broke" if is_ancestor(repo, good, bad) else "fixed"
     older, newer = (good, bad) if change == "broke" else (bad, good)
@@ -205,10 +184,7 @@ def _inside_bump(
     if not (inner / ".git").exists() or not (span := torch_mlir_range(iree, Repo(inner), before, after)):
         answer.notes.append("That commit moves torch-mlir, whose history is not at hand to go on inside it.")
         return ends
-    between = first_parents(Repo(inner), span.before, span.after) or [
-        *span.commits(Repo(inner))[1:],
-        span.after,
-    ]
+    between = first_parents(Repo(inner), span.before, span.after) or [*span.commits(Repo(inner))[1:], span.after]
     commits = list(dict.fromkeys([old, span.before, *between, new]))
     # The bump may need its own changes to IREE, or they may not build with the older torch-mlir.
     for host in (after, before):
@@ -218,11 +194,10 @@ def _inside_bump(
         except NoAnswer:
             continue
         answer.notes += [f"It came into IREE with {after[:10]}: {subject_of(iree, after)}", *span.notes]
-        if answer.commit and not is_ancestor(Repo(inner), answer.before or "", answer.commit):
+        left, reached = answer.commits["torch-mlir"]
+        if answer.commit and not is_ancestor(Repo(inner), left, reached):
             answer.commit, answer.subject = None, None
-            answer.notes.append(
-                f"The change is in leaving {(answer.before or '')[:10]}, which {(answer.after or '')[:10]} does not contain."
-            )
+            answer.notes.append(f"The change is in leaving {left[:10]}, which {reached[:10]} does not contain.")
         return points[inside.passing], points[inside.failing]
     answer.notes.append("That commit moves torch-mlir, but moving torch-mlir alone does not make the change.")
     return ends

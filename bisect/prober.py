@@ -47,9 +47,7 @@ class Prober:
             Path(word) for word in (case.test.command[1:] if case.test else ()) if word.startswith("/")
         ]
         literals = [data.text for data in case.inputs + case.expected]
-        self._case_key = digest(
-            case.options, case.test, case.model.torch, literals, list(map(fingerprint, files))
-        )
+        self._case_key = digest(case.options, case.test, case.model.torch, literals, list(map(fingerprint, files)))
 
     def _judge(self, case: Case, toolchain: Toolchain, point: Point, adopt: bool) -> tuple[Verdict, float]:
         failure = self.failure
@@ -63,7 +61,7 @@ class Prober:
             found = judge(case, run, failure)
         seen = found.seen
         if found.outcome is Outcome.DIFFERENT and seen and seen.kind == failure.kind == "crash":
-            # Without symbols a signature holds for one build only, and a source build may assert where a wheel does not.
+            # Without symbols a signature holds for one build only, and a source build asserts where a wheel does not.
             signals = {each.details.get("signal") for each in (seen, failure)} - {None}
             if adopt or ((seen.is_anonymous_crash or failure.is_anonymous_crash) and len(signals) < 2):
                 return Verdict(Outcome.SAME, seen, "a crash, matched without its signature"), seconds
@@ -85,9 +83,7 @@ class Prober:
     def probe(self, point: Point, adopt: bool = False) -> Outcome:
         """With `adopt`, this is the bad end: how the failure looks there is what the other points are held to."""
         signature = self.failure and (self.failure.signature, self.failure.stage)
-        key = digest(
-            self._case_key, signature, point.project, point.name, point.context, adopt, adopt or self.repeats
-        )
+        key = digest(self._case_key, signature, point.project, point.name, point.context, adopt, adopt or self.repeats)
         if (entry := self.journal.get(key)) is None:
             lasting = True
             try:

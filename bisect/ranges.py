@@ -4,14 +4,7 @@ from dataclasses import dataclass
 
 from git import Repo
 
-from triage.bisect.repositories import (
-    TORCH_MLIR_IN_IREE,
-    commit_of,
-    first_parents,
-    is_ancestor,
-    on_upstream,
-    pins,
-)
+from triage.bisect.repositories import TORCH_MLIR_IN_IREE, commit_of, first_parents, is_ancestor, on_upstream, pins
 
 _LOOK_AROUND = 12
 
@@ -25,9 +18,7 @@ class Range:
 
     def commits(self, repo: Repo) -> list[str]:
         """From the first change to the last. If the pin went backwards, those are the commits undone."""
-        return (
-            first_parents(repo, self.before, self.after) or first_parents(repo, self.after, self.before)[::-1]
-        )
+        return first_parents(repo, self.before, self.after) or first_parents(repo, self.after, self.before)[::-1]
 
 
 def torch_mlir_pin(iree: Repo, commit: str) -> str | None:
@@ -42,9 +33,7 @@ def _nearest_known(iree: Repo, torch_mlir: Repo, commit: str, later: bool) -> st
     else:
         bumps = iree.git.rev_list("--first-parent", f"-{_LOOK_AROUND}", commit, "--", TORCH_MLIR_IN_IREE)
     found = (
-        on_upstream(torch_mlir, pin)
-        for bump in bumps.split()[:_LOOK_AROUND]
-        if (pin := torch_mlir_pin(iree, bump))
+        on_upstream(torch_mlir, pin) for bump in bumps.split()[:_LOOK_AROUND] if (pin := torch_mlir_pin(iree, bump))
     )
     return next(filter(None, found), None)
 
@@ -58,12 +47,11 @@ def torch_mlir_range(iree: Repo, torch_mlir: Repo, before: str, after: str) -> R
             if (base := _nearest_known(iree, torch_mlir, commit, later)) is None:
                 return None
             notes.append(
-                f"The torch-mlir pin {pin[:10]} is not in upstream torch-mlir, so the range reaches to the next pin that is, {base[:10]}."
+                f"The torch-mlir pin {pin[:10]} is not in upstream torch-mlir, "
+                f"so the range reaches to the next pin that is, {base[:10]}."
             )
         elif base != pin:
-            notes.append(
-                f"The torch-mlir pin {pin[:10]} is on a fork. Its merge base {base[:10]} stands for it."
-            )
+            notes.append(f"The torch-mlir pin {pin[:10]} is on a fork. Its merge base {base[:10]} stands for it.")
         ends.append(base)
     if ends[0] != ends[1] and is_ancestor(torch_mlir, ends[1], ends[0]):
         notes.append("The torch-mlir pin went backwards, so the range lists the commits that were undone.")

@@ -41,9 +41,7 @@ class Releases:
         # With IREE's wheels standing in for torch-mlir's history, its own torch-mlir must do the lowering.
         self.project = project
         self.toolchain = (
-            toolchain.using("torch-mlir", None)
-            if project == "iree" and toolchain.spec.torch_mlir
-            else toolchain
+            toolchain.using("torch-mlir", None) if project == "iree" and toolchain.spec.torch_mlir else toolchain
         )
 
     def _at(self, version: str, links: tuple[str, ...]) -> Toolchain:
@@ -57,11 +55,7 @@ class Releases:
                 return Toolchain(spec)
         spec = spec.using(self.project, version)
         return Toolchain(
-            replace(
-                spec,
-                find_links=(*spec.find_links, *links),
-                as_of=None if self.project == "torch" else spec.as_of,
-            )
+            replace(spec, find_links=(*spec.find_links, *links), as_of=None if self.project == "torch" else spec.as_of)
         )
 
     @contextmanager
@@ -75,10 +69,7 @@ class Releases:
 
     def points(self, versions: Sequence[str], links: tuple[str, ...] = ()) -> list[Point]:
         others = digest(self.toolchain.spec.using(self.project, None))
-        own = [
-            links if Version(version).is_prerelease or version not in self.stable else ()
-            for version in versions
-        ]
+        own = [links if Version(version).is_prerelease or version not in self.stable else () for version in versions]
         return [
             Point(self.project, v, partial(self._provide, v, more), others)
             for v, more in zip(versions, own, strict=True)
@@ -88,9 +79,7 @@ class Releases:
     def stable(self) -> list[str]:
         return releases(self.project, self.toolchain.spec.find_links)
 
-    def _search(
-        self, prober: Prober, points: list[Point], good: int | None, bad: int, pool: Executor
-    ) -> Boundary:
+    def _search(self, prober: Prober, points: list[Point], good: int | None, bad: int, pool: Executor) -> Boundary:
         def install(point: Point) -> None:
             with suppress(TriageError), point.provide(prober.case):
                 pass
@@ -108,9 +97,7 @@ class Releases:
         if not known:
             raise ToolMissing(f"The package index lists no release of {NAMES[project]} for this machine.")
         for end in ends:
-            if end not in known and end not in releases(
-                project, self.toolchain.spec.find_links, nightlies=True
-            ):
+            if end not in known and end not in releases(project, self.toolchain.spec.find_links, nightlies=True):
                 raise BadInput(f"{end} is not a release of {NAMES[project]}.{did_you_mean(end, known)}")
         order = partial(release_order, project)
         oldest = min(map(order, [OLDEST[project], *ends]))
@@ -121,9 +108,7 @@ class Releases:
             return question.bad
         version = failed_on or self.toolchain.tools(self.project).version
         if not is_version(version):
-            raise NoAnswer(
-                f"{NAMES[self.project]} here is a {version}, not a release. Name a failing one with --bad."
-            )
+            raise NoAnswer(f"{NAMES[self.project]} here is a {version}, not a release. Name a failing one with --bad.")
         return Version(version).public
 
     def bisect(
@@ -131,9 +116,7 @@ class Releases:
     ) -> tuple[Point, Point]:
         """The passing and the failing release. The answer is filled in."""
         bad = self._start(question, failed_on)
-        versions = self._history(
-            [end for end in (question.good, bad) if end and (end != bad or question.bad)]
-        )
+        versions = self._history([end for end in (question.good, bad) if end and (end != bad or question.bad)])
         if bad not in versions:
             versions = sorted([*versions, bad], key=partial(release_order, self.project))
         points = self.points(versions)
@@ -152,9 +135,7 @@ class Releases:
         answer.releases = (points[found.before].name, points[found.after].name)
         return points[found.passing], points[found.failing]
 
-    def _nightlies(
-        self, question: Question, before: str, after: str
-    ) -> tuple[list[str], tuple[str, ...]] | None:
+    def _nightlies(self, question: Question, before: str, after: str) -> tuple[list[str], tuple[str, ...]] | None:
         """The nightlies between two releases, and where they are."""
         if self.project == "torch":
             return None
@@ -164,8 +145,6 @@ class Releases:
         for links in dict.fromkeys([public, ()]):
             with suppress(ToolMissing):
                 listed = releases(self.project, (*given, *links), nightlies=True) if given or links else []
-                if between := [
-                    v for v in listed if order(before) < order(v) < order(after) and v not in self.stable
-                ]:
+                if between := [v for v in listed if order(before) < order(v) < order(after) and v not in self.stable]:
                     return between, links
         return None

@@ -45,10 +45,7 @@ def commit_of(repo: Repo, name: str) -> str | None:
 
 def is_ancestor(repo: Repo, older: str, newer: str) -> bool:
     return bool(
-        repo.git.merge_base("--is-ancestor", older, newer, with_extended_output=True, with_exceptions=False)[
-            0
-        ]
-        == 0
+        repo.git.merge_base("--is-ancestor", older, newer, with_extended_output=True, with_exceptions=False)[0] == 0
     )
 
 
@@ -63,9 +60,7 @@ def subject_of(repo: Repo, commit: str) -> str:
 
 def pins(repo: Repo, commit: str, *paths: str) -> dict[str, str]:
     """The submodules' commits, read from the tree, since commit subjects cannot be trusted with them."""
-    entries = (
-        line.split(None, 3) for line in repo.git.ls_tree("-r", "-z", commit, "--", *paths).split("\0") if line
-    )
+    entries = (line.split(None, 3) for line in repo.git.ls_tree("-r", "-z", commit, "--", *paths).split("\0") if line)
     return {path: sha for _, kind, sha, path in entries if kind == "commit"}
 
 
@@ -79,9 +74,7 @@ def on_upstream(repo: Repo, commit: str) -> str | None:
         return None
     branches = [name for name in _UPSTREAM if commit_of(repo, name)]
     # A stale local main must not win over the remote's.
-    bases = [
-        str(repo.git.merge_base(commit, name, with_exceptions=False)) for name in branches[:-1] or branches
-    ]
+    bases = [str(repo.git.merge_base(commit, name, with_exceptions=False)) for name in branches[:-1] or branches]
     return max(filter(None, bases), key=lambda base: int(repo.git.rev_list("--count", base)), default=None)
 
 
@@ -110,19 +103,14 @@ class Repositories:
         if (own := self.own(project)) and all(commit_of(own, commit) for commit in commits):
             return own
         if own:
-            self.problems.append(
-                f"{own.working_dir} lacks a commit that is needed. Fetch there, and run this again."
-            )
+            self.problems.append(f"{own.working_dir} lacks a commit that is needed. Fetch there, and run this again.")
         if self.clone and project not in self._cached:
             self._cached[project] = self._cloned(project)
         cached = self._cached.get(project)
         return cached if cached and all(commit_of(cached, commit) for commit in commits) else None
 
     def _cloned(self, project: str) -> Repo | None:
-        folder, url = (
-            cache_dir() / "git" / f"{project}.git",
-            f"https://github.com/{REPOSITORIES[project]}.git",
-        )
+        folder, url = (cache_dir() / "git" / f"{project}.git", f"https://github.com/{REPOSITORIES[project]}.git")
         try:
             with (
                 locked(folder.with_suffix(".lock"), f"Waiting for another clone of {project}"),

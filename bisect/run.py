@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triage.bisect import checkout, suspects
-from triage.bisect.answer import NAMES, Bisection, Question, compare_link
+from triage.bisect.answer import Bisection, Question, compare_link
 from triage.bisect.commits import Builder, bisect_commits
 from triage.bisect.prober import Point, Prober
 from triage.bisect.ranges import torch_mlir_pin, torch_mlir_range
@@ -56,9 +56,7 @@ class _Bisector:
         self.answer = Bisection(question.repo)
         source = _source(question)
         self.source = open_repository(source) if source else None
-        self.repositories = Repositories(
-            [*filter(None, [source]), *question.checkouts], question.repo, question.clone
-        )
+        self.repositories = Repositories([*filter(None, [source]), *question.checkouts], question.repo, question.clone)
         self.builder: Builder | None = None
         self.upstream: dict[str, list[str]] = {}
         if self.source:
@@ -84,12 +82,7 @@ class _Bisector:
             else self.subject.last == "inference" and self.subject.case.format != "mlir"
         )
         return Builder(
-            project,
-            tree,
-            question,
-            self.subject.toolchain,
-            self.folder,
-            runs or bool(self.subject.case.inputs),
+            project, tree, question, self.subject.toolchain, self.folder, runs or bool(self.subject.case.inputs)
         )
 
     def _given_commits(self) -> tuple[str, tuple[str, str]] | None:
@@ -160,8 +153,7 @@ class _Bisector:
         if passing is Outcome.SAME or failing is Outcome.PASSES:
             raise _ReproMisleads(self.answer.summary())
         seen = "; ".join(
-            f"on {s.at[:14]} it {'passes' if s.outcome == 'passes' else 'gives: ' + s.why}"
-            for s in whole.seen.values()
+            f"on {s.at[:14]} it {'passes' if s.outcome == 'passes' else 'gives: ' + s.why}" for s in whole.seen.values()
         )
         self.answer.notes.append(f"This is the repro's answer. The original case cannot confirm it: {seen}.")
         return False
@@ -174,9 +166,7 @@ class _Bisector:
                 question, prober, self.answer, (subject.versions or {}).get(project)
             )
         finally:
-            self.answer.probes = sorted(
-                prober.seen.values(), key=lambda seen: release_order(project, seen.at)
-            )
+            self.answer.probes = sorted(prober.seen.values(), key=lambda seen: release_order(project, seen.at))
         self._map_ranges(prober)
         self._guess(question.repo, self.upstream.get(question.repo), prober.failure)
         return ends
@@ -195,15 +185,10 @@ class _Bisector:
             if self.builder and (span := self.upstream.get(self.builder.project)):
                 commits = (span[0], span[1]) if answer.change == "broke" else (span[1], span[0])
             elif self.builder:
-                answer.notes.append(
-                    f"The releases could not be mapped to {NAMES[self.builder.project]} commits. Add --checkout with IREE's clone."
-                )
+                answer.notes.append("The releases could not be mapped to commits. Add --checkout with IREE's clone.")
         if self.builder and commits:
             self._by_commits(
-                self.builder,
-                Prober(subject.case, prober.failure, self.journal, subject.last),
-                commits,
-                bool(given),
+                self.builder, Prober(subject.case, prober.failure, self.journal, subject.last), commits, bool(given)
             )
         if prober.loose:
             answer.notes.append(
@@ -245,9 +230,7 @@ def bisect(question: Question, subject: Subject, folder: Path) -> Bisection:
         assert subject.original
         whole = replace(subject, case=subject.original, original=None)
         answer = bisect(replace(question, fresh=False), whole, folder)
-        answer.notes.append(
-            f"The original case was bisected, since the repro changes elsewhere: {elsewhere}."
-        )
+        answer.notes.append(f"The original case was bisected, since the repro changes elsewhere: {elsewhere}.")
         return answer
     answer = bisector.answer
     answer.notes += dict.fromkeys(bisector.repositories.problems if answer.reached != "commits" else ())

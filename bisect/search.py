@@ -54,11 +54,7 @@ def narrow(
         if outcome is Outcome.DIFFERENT:
             skipped.add(index)
         else:
-            known = (
-                Boundary(index, known.failing)
-                if outcome is Outcome.PASSES
-                else Boundary(known.passing, index)
-            )
+            known = Boundary(index, known.failing) if outcome is Outcome.PASSES else Boundary(known.passing, index)
     return known
 
 

@@ -35,9 +35,7 @@ def ops_of(case: Case) -> list[str]:
     if case.format == "onnx":
         from triage.programs import onnx_files, onnx_graphs
 
-        names: list[str | None] = [
-            onnx_graphs.op_name(node) for node in onnx_files.load(case.path).graph.node
-        ]
+        names: list[str | None] = [onnx_graphs.op_name(node) for node in onnx_files.load(case.path).graph.node]
     else:
         text = head_of(case.path).decode(errors="replace") if case.format == "mlir" else ""
         names = [op_in(line.strip()) for line in text.splitlines()]
@@ -63,23 +61,17 @@ def clues(failure: Failure, ops: Sequence[str], failing_pass: str | None) -> dic
         found[re.split(r"\.|::", op)[-1]] = (1.5, f"{op} from the repro")
     if failure.op:
         parts = re.split(r"\.|::", failure.op)
-        found[parts[2] if parts[0] == "torch" and len(parts) > 2 else parts[-1]] = (
-            3.0,
-            f"the failing op {failure.op}",
-        )
+        found[parts[2] if parts[0] == "torch" and len(parts) > 2 else parts[-1]] = (3.0, f"the failing op {failure.op}")
     return found
 
 
 def _mentions(word: str, text: str) -> bool:
     # Short names such as Add are everyday words, so they count only where they are spelt as an op.
-    if len(word) <= 5:
-        return bool(
-            re.search(
-                rf"(?i:(?:onnx|aten)[.:_ ]*`?){re.escape(word)}(?![a-z])|\"{re.escape(word)}\"|(?i:`{re.escape(word)}`|\b{re.escape(word)} op)",
-                text,
-            )
-        )
-    return _squashed(word) in _squashed(text)
+    if len(word) > 5:
+        return _squashed(word) in _squashed(text)
+    name = re.escape(word)
+    as_an_op = rf'(?:(?i:onnx|aten)[.:_ ]*`?|[a-z]\.){name}(?![a-z])|"{name}"|(?i:`{name}`|\b{name} op)'
+    return bool(re.search(as_an_op, text))
 
 
 def _changed_lines(repo: Repo, commit: str) -> str:
@@ -90,9 +82,7 @@ def _changed_lines(repo: Repo, commit: str) -> str:
     return diff if len(diff) < _LARGEST_DIFF else ""
 
 
-def rank(
-    repo: Repo, commits: Sequence[str], words: dict[str, tuple[float, str]], change: str
-) -> list[Suspect]:
+def rank(repo: Repo, commits: Sequence[str], words: dict[str, tuple[float, str]], change: str) -> list[Suspect]:
     if not commits:
         return []
     texts: dict[str, dict[str, str]] = {}
@@ -112,10 +102,7 @@ def rank(
                 for sha in hits:
                     # The fewer commits share a word, the more it says.
                     reasons[sha].append(
-                        (
-                            weight * worth / math.sqrt(len(hits)),
-                            f"its {place} name{'s' * (place != 'paths')} {what}",
-                        )
+                        (weight * worth / math.sqrt(len(hits)), f"its {place} name{'s' * (place != 'paths')} {what}")
                     )
         return reasons
 
@@ -133,8 +120,6 @@ def rank(
     reasons = scored()
     chosen = [sha for sha in best_first(reasons) if sha in reasons][:MOST]
     return [
-        Suspect(
-            sha, texts[sha]["subject"], "; ".join(why for _, why in sorted(reasons[sha], reverse=True)[:2])
-        )
+        Suspect(sha, texts[sha]["subject"], "; ".join(why for _, why in sorted(reasons[sha], reverse=True)[:2]))
         for sha in chosen
     ]

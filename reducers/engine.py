@@ -53,9 +53,7 @@ class Search(Generic[T]):
                 turn += 1
         return self.best
 
-    def _candidates(
-        self, step: Pass[T], sites: Sequence[Any], start: int, width: int
-    ) -> Iterator[tuple[int, T]]:
+    def _candidates(self, step: Pass[T], sites: Sequence[Any], start: int, width: int) -> Iterator[tuple[int, T]]:
         limit = self.size(self.best)
         for at in range(start, len(sites), width):
             candidate = step.edit(self.best, sites[at : at + width])

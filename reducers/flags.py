@@ -21,11 +21,7 @@ def optional_flags(case: Case) -> list[str]:
         words = case.test.command[1:]
     else:
         words = case.options.compile_flags + case.options.run_flags
-    return [
-        flag
-        for flag, following in zip(words, [*words[1:], ""], strict=False)
-        if _is_optional(flag, following)
-    ]
+    return [flag for flag, following in zip(words, [*words[1:], ""], strict=False) if _is_optional(flag, following)]
 
 
 def without(case: Case, flags: Sequence[str]) -> Case:
@@ -34,9 +30,7 @@ def without(case: Case, flags: Sequence[str]) -> Case:
 
     if case.test and case.test.command:
         return replace(case, test=replace(case.test, command=rest(case.test.command)))
-    return case.with_options(
-        compile_flags=rest(case.options.compile_flags), run_flags=rest(case.options.run_flags)
-    )
+    return case.with_options(compile_flags=rest(case.options.compile_flags), run_flags=rest(case.options.run_flags))
 
 
 DROP_FLAGS: Pass[Case] = Pass("drop flags", optional_flags, without)

@@ -110,9 +110,7 @@ class Language(ABC, Generic[T]):
         return True
 
 
-def ancestors(
-    start: Hashable, parents: Callable[[Hashable], Sequence[Hashable]], depth: int
-) -> set[Hashable]:
+def ancestors(start: Hashable, parents: Callable[[Hashable], Sequence[Hashable]], depth: int) -> set[Hashable]:
     """`start`, and whatever feeds it within so many steps."""
     found, layer = {start}, {start}
     while depth and (layer := {parent for child in layer for parent in parents(child)} - found):

@@ -63,14 +63,10 @@ class Oracle:
         files = [fingerprint(Path(word)) for word in (str(case.model.path), *words) if word.startswith("/")]
         self._context = digest([each.identity() for each in tools], files)
 
-    def ask(
-        self, content: str, write: Callable[[Path], Case | None], ops: int, whole: bool = False
-    ) -> Answer:
+    def ask(self, content: str, write: Callable[[Path], Case | None], ops: int, whole: bool = False) -> Answer:
         """The verdict on the case that `write` makes. `whole` never stops the compiler early."""
         phase = None if whole else self.phase
-        key = digest(
-            self._context, self.failure.signatures, content, self.options, self.test, phase, self.repeats
-        )
+        key = digest(self._context, self.failure.signatures, content, self.options, self.test, phase, self.repeats)
         if (entry := self.journal.get(key)) is None:
             self.journal.add(key, entry := asdict(self._test(write, ops, phase)))
         return Answer(entry["outcome"], entry["signature"], entry["gross"])

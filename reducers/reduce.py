@@ -23,9 +23,7 @@ _LONGEST_HANG = 60.0
 _DRAW_UP_TO = 30
 
 
-def _languages(
-    case: Case, toolchain: Toolchain, run: Run, failure: Failure, scratch: Path
-) -> Iterable[Language[Any]]:
+def _languages(case: Case, toolchain: Toolchain, run: Run, failure: Failure, scratch: Path) -> Iterable[Language[Any]]:
     """The ways to edit this case, the best first."""
     if case.format == "pytorch" and failure.stage == "model-run":
         from triage.reducers.pytorch.language import TorchLanguage
@@ -55,9 +53,7 @@ def _confirm(reduction: Reduction[Any], toolchain: Toolchain) -> tuple[Case, Run
                 shutil.rmtree(folder / "confirmed", ignore_errors=True)
                 with shown_on(None):
                     last = last_stage(failure, toolchain)
-                    run = run_stages(
-                        case, toolchain, folder / "confirmed", last=last, shortcuts=Shortcuts(public=True)
-                    )
+                    run = run_stages(case, toolchain, folder / "confirmed", last=last, shortcuts=Shortcuts(public=True))
                 found = judge(case, run, failure)
                 if found.outcome is Outcome.SAME and found.seen:
                     history.append(program)
@@ -122,20 +118,12 @@ def _why_not(case: Case, failure: Failure) -> str:
     return "No repro: the failure did not come back once the program was read and written again."
 
 
-def _repro(
-    reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size: Size, complete: bool
-) -> Repro:
+def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size: Size, complete: bool) -> Repro:
     language, failure = reduction.language, reduction.failure
     original, names = language.original_size(), language.ops(reduction.best)
-    if seen.op is None and (
-        culprit := failure.op or (names[0] if len(set(names)) == 1 and complete else None)
-    ):
-        seen = replace(
-            seen, op=culprit if failure.kind not in ("bad-flag", "bad-input", "parse-error") else None
-        )
-    notes = ["The failure is flaky, so each candidate was tried several times."] * (
-        reduction.oracle.repeats > 1
-    )
+    if seen.op is None and (culprit := failure.op or (names[0] if len(set(names)) == 1 and complete else None)):
+        seen = replace(seen, op=culprit if failure.kind not in ("bad-flag", "bad-input", "parse-error") else None)
+    notes = ["The failure is flaky, so each candidate was tried several times."] * (reduction.oracle.repeats > 1)
     notes += ["The time ran out. Run the same command again to go on."] * (not complete)
     notes += ["The repro holds some of the model's weights."] * bool(size.weights)
     if failure.kind == "numerics" and not seen.details.get("gross", True):
@@ -166,7 +154,5 @@ def _repro(
 
 def _graph(steps: Sequence[Step]) -> tuple[Node, ...]:
     made = {value: index for index, step in enumerate(steps) for value in step.makes}
-    nodes = (
-        Node(step.label, tuple(dict.fromkeys(made[v] for v in step.reads if v in made))) for step in steps
-    )
+    nodes = (Node(step.label, tuple(dict.fromkeys(made[v] for v in step.reads if v in made))) for step in steps)
     return tuple(nodes) if len(steps) <= _DRAW_UP_TO else ()

@@ -42,9 +42,7 @@ class Reduction(Generic[T]):
     ) -> None:
         self.language, self.case, self.folder = language, case, folder
         self.jobs, self.deadline, self.show = jobs, deadline, show
-        self.oracle = Oracle(
-            case, toolchain, failure, Journal(folder / "reduce.journal"), language.is_same_spot
-        )
+        self.oracle = Oracle(case, toolchain, failure, Journal(folder / "reduce.journal"), language.is_same_spot)
         self.history: list[T] = [language.start]
         self.passing: list[str] = []
         """The changes to the result that were seen to make the failure go away."""
@@ -121,11 +119,7 @@ class Reduction(Generic[T]):
             self._find_phase()
 
     def _find_phase(self) -> None:
-        if (
-            self.failure.stage != "iree-compile"
-            or self.case.has_own_command
-            or self.failure.kind == "timeout"
-        ):
+        if self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.kind == "timeout":
             return
         for self.oracle.phase in _EARLY_PHASES:
             if self._is_same(self.ask(self.best)):
@@ -139,9 +133,7 @@ class Reduction(Generic[T]):
         def size(program: T) -> tuple[int, ...]:
             return self.language.size(program).order()
 
-        Search(self.best, size, self._accepts, self.jobs, self._on_better, self._on_try).run(
-            self.language.passes
-        )
+        Search(self.best, size, self._accepts, self.jobs, self._on_better, self._on_try).run(self.language.passes)
 
     def _drop_flags(self) -> bool:
         def accepts(case: Case, best: Case, step: Pass[Case]) -> bool:

@@ -75,9 +75,7 @@ def _chain(source, prefix, type_, count, dialect):
         "arith": ["math.tanh {0} : {2}", "arith.addf {0}, {1} : {2}"],
     }[dialect]
     names = [source, source, *(f"%{prefix}{index}" for index in range(count))]
-    lines = [
-        f"{names[i + 2]} = {spellings[i % 2].format(names[i + 1], names[i], type_)}\n" for i in range(count)
-    ]
+    lines = [f"{names[i + 2]} = {spellings[i % 2].format(names[i + 1], names[i], type_)}\n" for i in range(count)]
     return "".join(lines), names[-1]
 
 

@@ -44,15 +44,11 @@ class KnownCase:
             return [word.partition("=")[2] for word in words if word.startswith(flag + "=")]
 
         options = api.Options(
-            compile_flags=tuple(
-                w for w in words if w.startswith(("--iree-opt", "--iree-hal-target-device=llvm"))
-            ),
+            compile_flags=tuple(w for w in words if w.startswith(("--iree-opt", "--iree-hal-target-device=llvm"))),
             function=next(iter(values("--function")), None),
             timeout=4 if self.label["kind"] == "timeout" else 300,
         )
-        return api.Given(
-            iree(version or self.label["iree"]), options, values("--input"), values("--expected_output")
-        )
+        return api.Given(iree(version or self.label["iree"]), options, values("--input"), values("--expected_output"))
 
 
 CASES = {path.name: KnownCase(path) for path in sorted(Path(__file__).with_name("cases").iterdir())}

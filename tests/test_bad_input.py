@@ -45,9 +45,7 @@ def test_files_that_are_not_what_they_seem(name, data, message):
 )
 def test_external_data(location, message):
     model = builders.model_of("g (float[2] x) => (float[2] y) { y = Add(x, w) }")
-    weight = model.graph.initializer.add(
-        name="w", dims=[2], data_type=1, data_location=onnx.TensorProto.EXTERNAL
-    )
+    weight = model.graph.initializer.add(name="w", dims=[2], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
     weight.external_data.add(key="location", value=location)
     Path("w.bin").write_bytes(bytes(8))
     Path("in").mkdir()
@@ -139,9 +137,7 @@ def test_kills_at_random_moments(triage, tmp_path, args, answer):
 
     def survivors():
         return [
-            p
-            for p in psutil.process_iter(["environ"])
-            if (p.info["environ"] or {}).get("KILLED_IN") == str(tmp_path)
+            p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("KILLED_IN") == str(tmp_path)
         ]
 
     for _ in range(4):

@@ -79,7 +79,7 @@ def fork_history(project):
     fork = upstream.commit("A patch of the fork's")
     upstream.git("checkout", "main")
     upstream.idle(2)
-    bug = upstream.commit("Rework frob", lower=toy.FAILS)
+    bug = upstream.commit("Rework toy.frob", lower=toy.FAILS)
     tip = upstream.idle(3)
     before = project.pin(fork)
     project.idle(2)
@@ -120,25 +120,13 @@ def test_a_stopped_bisection_restores_the_tree_and_resumes(triage, project, how)
     bug = project.commit("The bug", main=toy.FAILS)
     project.idle(9)
     before = project.state()
-    args = (
-        "bisect",
-        "case.mlir",
-        "--good",
-        project.first,
-        "--build-dir",
-        project.build,
-        "--json",
-        "--",
-        *COMMAND,
-    )
+    args = ("bisect", "case.mlir", "--good", project.first, "--build-dir", project.build, "--json", "--", *COMMAND)
     (project.build / "hold").touch()
     process = triage.start(*args)
     wait_until((project.build / "held").exists)
     process.send_signal(how)
     process.communicate()
-    assert (project.state() == before, process.returncode) == (
-        (True, 130) if how == signal.SIGINT else (False, -9)
-    )
+    assert (project.state() == before, process.returncode) == ((True, 130) if how == signal.SIGINT else (False, -9))
 
     (project.build / "hold").unlink()
     answer = triage(*args).json

@@ -25,8 +25,7 @@ def test_a_fix_is_found_with_no_ends_given_and_reaches_the_issue(triage):
 
 
 @pytest.mark.parametrize(
-    ("good", "bad", "why"),
-    [("20240724.964", OLD_IREE, "two ends agree"), (OLD_IREE, "3.14.0", "does not fail on")],
+    ("good", "bad", "why"), [("20240724.964", OLD_IREE, "two ends agree"), (OLD_IREE, "3.14.0", "does not fail on")]
 )
 def test_both_ends_are_verified(triage, good, bad, why):
     ended = triage("bisect", ONE_HOT.mlir, "--good", good, "--bad", bad)
@@ -44,7 +43,8 @@ def test_a_repro_that_changes_elsewhere_gives_way_to_the_original():
     from triage.pipeline import Case
     from triage.toolchains import Toolchain
 
-    graph = """g (float[{0}] a, float[2{1}] b, bool[1] e) => (float[2{1}] h) <int64[{2}] c = {{{0}}}, int64[{2}] d = {{{0}}}> {{
+    graph = """g (float[{0}] a, float[2{1}] b, bool[1] e) => (float[2{1}] h)
+        <int64[{2}] c = {{{0}}}, int64[{2}] d = {{{0}}}> {{
         f = Where(e, d, c) g = Expand(a, f) h = Add(b, g) }}"""
     repro, original = (
         Case(open_model(str(builders.write_onnx(f"rank{parts[2]}.onnx", graph.format(*parts), 17))))
@@ -65,8 +65,7 @@ def test_a_failure_that_no_release_passes():
 
 @pytest.mark.whole
 @pytest.mark.parametrize(
-    ("start", "good", "change"),
-    [("3.14.0", None, ("3.12.0", "3.13.0")), ("3.10.0", "3.1.0", ("3.8.0", "3.9.0"))],
+    ("start", "good", "change"), [("3.14.0", None, ("3.12.0", "3.13.0")), ("3.10.0", "3.1.0", ("3.8.0", "3.9.0"))]
 )
 def test_the_change_next_to_the_users_version(start, good, change):
     subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "onnx==1.17.0"], check=True)

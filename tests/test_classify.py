@@ -22,7 +22,8 @@ EXPORT = """Traceback (most recent call last):
     torch.onnx.export(model, inputs, "m.onnx")
   File "/venv/lib/python3.11/site-packages/torch/onnx/utils.py", line 1967, in _run_symbolic_function
     raise errors.UnsupportedOperatorError(
-torch.onnx.errors.UnsupportedOperatorError: Exporting the operator 'aten::fft_fft' to ONNX opset version 17 is not supported.
+torch.onnx.errors.UnsupportedOperatorError: Exporting the operator 'aten::fft_fft' \
+to ONNX opset version 17 is not supported.
 """
 
 
@@ -31,13 +32,9 @@ def each_line(form):
 
 
 FORMS = {
-    "markdown": lambda text: (
-        f"### What happened?\nMy model does not work.\n```console\n{text}\n```\nThanks!".encode()
-    ),
+    "markdown": lambda text: f"### What happened?\nMy model does not work.\n```console\n{text}\n```\nThanks!".encode(),
     "no indentation": lambda text: "\n".join(line.strip() for line in text.splitlines()).encode(),
-    "colours": lambda text: each_line("\x1b[1m{}\x1b[0m")(
-        text.replace("error: ", "\x1b[0;31merror: \x1b[0m")
-    ),
+    "colours": lambda text: each_line("\x1b[1m{}\x1b[0m")(text.replace("error: ", "\x1b[0;31merror: \x1b[0m")),
     "timestamps": each_line("2026-01-02T03:04:05.6789012Z {}"),
     "gh log": each_line("build\tRun tests\t2026-01-02T03:04:05.6789012Z {}"),
     "pytest": each_line("E   {}"),
@@ -76,7 +73,7 @@ def test_a_pasted_log_reads_like_the_clean_one(form):
 def test_logs_that_are_cut_off():
     assert answer(EXPORT.split("\n", 3)[3].encode()) == answer(EXPORT.encode())
     crash = LOGS["crash-onnx-matmul-zero-k"].splitlines(keepends=True)
-    assert answer("".join(crash[2:16]).encode()) == answer("".join(crash).encode())
+    assert answer("".join(crash[13:21]).encode()) == answer("".join(crash).encode())
     assert classify_text(EXPORT.rsplit("\n", 2)[0])[0].op is None
 
 
@@ -105,12 +102,12 @@ def test_every_form_of_location(place):
 @pytest.mark.parametrize(
     ("text", "kind"),
     [
-        ("Exception Code: 0xC0000005\n0x00007FF6A1B2C3D4, C:\\iree\\IREECompiler.dll(0x00007FF6A0000000) + 0x1B2C3D4 byte(s)", "crash"),
+        ("Exception Code: 0xC0000005\n0x00007FF6A1B2C3D4, C:\\a.dll(0x00007FF6A0000000) + 0x1B2C3D4 byte(s)", "crash"),
         ("iree-compile: Casting.h:566: cast: Assertion `isa<To>(Val)' failed.\nAborted (core dumped)", "crash"),
         ("terminate called after throwing an instance of 'std::bad_alloc'", "out-of-memory"),
         ("ModuleNotFoundError: No module named 'auto_gptq'", "environment"),
-        ("x.mlir:1:1: error: 'func.func' op uses 262144 bytes of shared memory; exceeded the limit of 65536 bytes", "resource-limit"),
-        ("x.mlir:2:8: error: failed to legalize operation 'arith.addf' that was explicitly marked illegal", "codegen-error"),
+        ("x.mlir:1:1: error: uses 262144 bytes of shared memory; exceeded the limit of 65536 bytes", "resource-limit"),
+        ("x.mlir:2:8: error: failed to legalize operation 'arith.addf'", "codegen-error"),
         ("FATAL: the flux capacitor is empty", "unknown"),
     ],
 )  # fmt: skip
@@ -119,16 +116,16 @@ def test_other_kinds(text, kind):
 
 
 def test_what_is_not_known_is_not_guessed(triage):
-    (failure,) = triage("classify", "-", "--json", stdin="step 1\nFATAL: out of cheese\nbye\n").json[
-        "failures"
-    ]
+    (failure,) = triage("classify", "-", "--json", stdin="step 1\nFATAL: out of cheese\nbye\n").json["failures"]
     assert (failure["owner"], failure["op"], failure["message"]) == ("unknown", None, "FATAL: out of cheese")
     assert triage("classify", "-", stdin="x.mlir:1:1: warning: unused\n0 errors\n").status == 1
     assert triage("classify", "missing.log").status == 2
 
 
 def test_versions_and_the_command():
-    text = "IREE compiler version 3.1.0rc20250107 @ d2242207764230ad398585a5771f9d54ce91b4c8\n$ iree-compile x.mlir -o y\n"
+    text = (
+        "IREE compiler version 3.1.0rc20250107 @ d2242207764230ad398585a5771f9d54ce91b4c8\n$ iree-compile x.mlir -o y\n"
+    )
     failure = classify_text(text + LOGS["legalize-old-onnx-det"])[0]
     assert (failure.versions["iree"], failure.command) == ("3.1.0rc20250107", "iree-compile x.mlir -o y")
 
@@ -183,9 +180,7 @@ def test_mangled_logs_never_break_the_reader(pieces):
 
 @pytest.mark.parametrize("args", [["--help"], ["classify", str(CASES["crash-onnx-unique"].log)]])
 def test_nothing_heavy_is_imported(args):
-    ended = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "triage", *args], capture_output=True, text=True
-    )
+    ended = subprocess.run([sys.executable, "-X", "importtime", "-m", "triage", *args], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in ended.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"torch", "onnx", "iree", "numpy"}

@@ -25,9 +25,7 @@ def test_a_lost_workers_models_run_again_and_bundles_come_back():
 
         (killer := threading.Thread(target=kill_a_busy_worker)).start()
         suite = api.run(
-            "models",
-            given=api.Given(iree("3.14.0")),
-            suite=api.SuiteSettings(scheduler=cluster.scheduler_address),
+            "models", given=api.Given(iree("3.14.0")), suite=api.SuiteSettings(scheduler=cluster.scheduler_address)
         )
         killer.join()
         assert nanny.pid not in killed != []

@@ -82,11 +82,7 @@ def test_inputs_that_the_reference_refuses_too_are_the_users():
 def test_wrong_expected_outputs_are_not_blamed_on_the_compiler():
     x = np.ones((2, 3), "f")
     failure = run(write_test_folder("t", builders.RELU, [x], [x * 2]), settings=api.Settings()).failure
-    assert (failure.kind, failure.owner, failure.details["agrees_with"]) == (
-        "numerics",
-        "user",
-        "onnxruntime",
-    )
+    assert (failure.kind, failure.owner, failure.details["agrees_with"]) == ("numerics", "user", "onnxruntime")
 
 
 def test_only_workarounds_that_ran_are_offered():
@@ -96,6 +92,4 @@ def test_only_workarounds_that_ran_are_offered():
 
     builders.write_onnx("mul.onnx", builders.BROADCAST)
     given = api.Given(CURRENT.toolchain, api.Options(input_shapes=((3, 4), (1, 4))))
-    assert "static input shapes" in [
-        way.text for way in run("mul.onnx", given, DIAGNOSE).diagnosis.workarounds
-    ]
+    assert "static input shapes" in [way.text for way in run("mul.onnx", given, DIAGNOSE).diagnosis.workarounds]

@@ -39,9 +39,7 @@ def test_it_ends_at_a_fixed_point_and_only_takes_smaller_accepted_cases(start, s
 
 @given(lists, st.integers(), st.integers(2, 5))
 def test_jobs_do_not_change_the_result(start, seed, jobs):
-    assert Search(start, size, erratic(seed), jobs).run(PASSES) == Search(start, size, erratic(seed)).run(
-        PASSES
-    )
+    assert Search(start, size, erratic(seed), jobs).run(PASSES) == Search(start, size, erratic(seed)).run(PASSES)
 
 
 @given(st.sets(st.integers(0, 999), min_size=1, max_size=3))

@@ -25,9 +25,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(unquote_plus(self.path))
         similar = {"number": 3, "title": "Det \x1b[31mfails", "state": "open", "html_url": "issue-3"}
-        self.reply(
-            200, {"total_count": 1, "items": [similar]} if "/search/" in self.path else self.server.posts
-        )
+        self.reply(200, {"total_count": 1, "items": [similar]} if "/search/" in self.path else self.server.posts)
 
     def do_POST(self):
         post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

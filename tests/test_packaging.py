@@ -22,14 +22,10 @@ def test_an_install_has_every_file_and_works(source, tmp_path):
         ignore=shutil.ignore_patterns(".*", "build", "triage-out", "*.egg-info", "__pycache__"),
     )
     if source == "wheel":
-        subprocess.run(
-            [find_uv_bin(), "build", "-q", "-p", sys.executable, "source", "-o", "dist"], check=True
-        )
+        subprocess.run([find_uv_bin(), "build", "-q", "-p", sys.executable, "source", "-o", "dist"], check=True)
         (what,) = Path("dist").glob("*.whl")
     else:
-        subprocess.run(
-            "git init -q && git add -A && git commit -qm all", shell=True, cwd="source", check=True
-        )
+        subprocess.run("git init -q && git add -A && git commit -qm all", shell=True, cwd="source", check=True)
         what = f"git+{(tmp_path / 'source').as_uri()}"
     install = [
         find_uv_bin(),

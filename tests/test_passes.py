@@ -46,9 +46,7 @@ def onnx_models(draw):
         names.append(out)
     stored = {"w": np.arange(30, dtype="f").reshape(6, 5), "low": np.float32(0)}
     x, *outputs = (helper.make_tensor_value_info(name, 1, [rows, 5]) for name in ("x", *names[-2:]))
-    graph = helper.make_graph(
-        nodes, "g", [x], outputs, [numpy_helper.from_array(v, n) for n, v in stored.items()]
-    )
+    graph = helper.make_graph(nodes, "g", [x], outputs, [numpy_helper.from_array(v, n) for n, v in stored.items()])
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
 
 
@@ -72,11 +70,7 @@ def test_an_onnx_pass(step, model, data):
     assert onnx_graphs.why_invalid(model) is None
     for candidate in candidates(step, OnnxProgram(model, Hints("onnx.Relu")), data):
         if step.name in GUESSING:
-            made = {
-                "",
-                *candidate.producers,
-                *(v.name for v in (*candidate.graph.input, *candidate.graph.initializer)),
-            }
+            made = {"", *candidate.producers, *(v.name for v in (*candidate.graph.input, *candidate.graph.initializer))}
             assert made >= {name for node in candidate.graph.node for name in onnx_graphs.reads(node)}
         else:
             onnx.checker.check_model(candidate.model, full_check=True)

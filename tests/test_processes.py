@@ -17,7 +17,7 @@ from triage.processes.supervise import LOG_HEAD, LOG_TAIL
 STUBBORN = "trap '' TERM INT; sleep 600 & echo $! > child; wait"
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
@@ -43,9 +43,7 @@ def test_a_memory_limit_counts_descendants():
 
 
 def test_endless_output_is_capped_and_keeps_both_ends():
-    processes.run(
-        Command(("sh", "-c", "echo first; yes | head -c 30000000; echo last")), Path("log"), Limits()
-    )
+    processes.run(Command(("sh", "-c", "echo first; yes | head -c 30000000; echo last")), Path("log"), Limits())
     log = Path("log").read_bytes()
     assert log.startswith(b"first") and log.endswith(b"last\n")
     assert len(log) < LOG_HEAD + LOG_TAIL + 100
@@ -54,15 +52,7 @@ def test_endless_output_is_capped_and_keeps_both_ends():
 
 @pytest.mark.parametrize(
     ("code", "name"),
-    [
-        (245, "SIGSEGV"),
-        (248, "SIGFPE"),
-        (250, "SIGABRT"),
-        (139, "SIGSEGV"),
-        (-11, "SIGSEGV"),
-        (1, None),
-        (255, None),
-    ],
+    [(245, "SIGSEGV"), (248, "SIGFPE"), (250, "SIGABRT"), (139, "SIGSEGV"), (-11, "SIGSEGV"), (1, None), (255, None)],
 )
 def test_signals_through_wrappers_and_shells(code, name):
     assert Exit(code, 0).signal == name

@@ -60,10 +60,7 @@ def in_a_suite(model, given):
         ("inputs = x", {"mode": "direct", "dtype": "bf16"}),
         ("inputs = x", {"dtype": "fp16"}),
         ("torch.onnx.export(model, x, 'mine.onnx', dynamo=False, opset_version=15)", {}),
-        (
-            "from commonutils import E2ESHARK_CHECK_DEF\nE2ESHARK_CHECK = dict(E2ESHARK_CHECK_DEF, input=x)",
-            {},
-        ),
+        ("from commonutils import E2ESHARK_CHECK_DEF\nE2ESHARK_CHECK = dict(E2ESHARK_CHECK_DEF, input=x)", {}),
     ],
     ids=["tuple", "dict", "dynamic", "direct", "bf16", "fp16", "exports itself", "e2eshark"],
 )
@@ -79,8 +76,7 @@ def test_scripts_pass_through_inference(ending, export):
 
 def test_a_pt2():
     subprocess.run(
-        [sys.executable, script(ending="torch.export.save(torch.export.export(model, (x,)), 'net.pt2')")],
-        check=True,
+        [sys.executable, script(ending="torch.export.save(torch.export.export(model, (x,)), 'net.pt2')")], check=True
     )
     assert in_a_suite("net.pt2", api.Given()).stages["inference"] == "passed"
 
@@ -146,6 +142,4 @@ def test_other_export_failures(body, exporter, kind):
 def test_the_catalogue_and_a_users_entries(triage):
     assert len(triage("models", "--json").json["models"]) == 29
     Path("mine.toml").write_text(f'[net]\nscript = "{script()}"\n')
-    assert re.search(
-        r"^net +/.*net\.py$", triage("models", env={"TRIAGE_MODELS": "mine.toml"}).out, re.MULTILINE
-    )
+    assert re.search(r"^net +/.*net\.py$", triage("models", env={"TRIAGE_MODELS": "mine.toml"}).out, re.MULTILINE)

@@ -68,8 +68,7 @@ def test_a_flaky_failure_is_noticed_and_still_reduced(failing, tmp_path):
     # No real tool fails at will on every other run.
     turn = tmp_path / "turn"
     script = builders.write_script(
-        "test.sh",
-        f'grep -q digamma "$1" || exit 1\nif [ -e {turn} ]; then rm {turn}; exit 1; fi\ntouch {turn}',
+        "test.sh", f'grep -q digamma "$1" || exit 1\nif [ -e {turn} ]; then rm {turn}; exit 1; fi\ntouch {turn}'
     )
     result = api.reduce(failing, given=api.Given(test=script), settings=api.Settings(jobs=1))
     assert result.repro.ops == 1
@@ -101,16 +100,12 @@ def test_jobs_do_not_change_the_result():
 
 
 def test_bytecode(failing):
-    subprocess.run(
-        [Toolchain().iree.require("iree-opt"), failing, "--emit-bytecode", "-o", "f.mlirbc"], check=True
-    )
+    subprocess.run([Toolchain().iree.require("iree-opt"), failing, "--emit-bytecode", "-o", "f.mlirbc"], check=True)
     assert "digamma" in api.reduce("f.mlirbc", given=api.Given(SPEC)).repro.path.read_text()
 
 
 def test_a_file_that_does_not_parse_is_reduced_by_lines():
-    Path("bad.mlir").write_text(
-        builders.buried_mlir(CASES["parse-unregistered-dialect"].mlir.read_text(), 60)
-    )
+    Path("bad.mlir").write_text(builders.buried_mlir(CASES["parse-unregistered-dialect"].mlir.read_text(), 60))
     text = api.reduce("bad.mlir").repro.path.read_text()
     assert "mhlo.logistic" in text
     assert len(text.splitlines()) <= 3

@@ -24,8 +24,7 @@ CURRENT = api.Given(iree("3.14.0"))
 
 
 @pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[] if name in QUICK else pytest.mark.whole) for name in COMPILE_FAILURES],
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.whole) for name in COMPILE_FAILURES]
 )
 def test_a_buried_mlir_case(name):
     case = CASES[name]
@@ -77,9 +76,7 @@ def test_a_buried_miscompile_comes_back_as_one_op_with_its_data():
 
 def test_ten_times_the_nodes_cost_at_most_twice_the_tests():
     small, large = (
-        api.reduce(
-            builders.write_onnx(f"{n}.onnx", builders.buried_onnx(builders.ANTIALIAS, n)), given=CURRENT
-        )
+        api.reduce(builders.write_onnx(f"{n}.onnx", builders.buried_onnx(builders.ANTIALIAS, n)), given=CURRENT)
         for n in (100, 1000)
     )
     assert large.repro.ops == 1

@@ -53,13 +53,7 @@ def test_a_compile_failure_for_torch_mlir(triage):
     issue, files = Path(report["issue"]).read_text(), contents(report["zip"])
     assert (report["repository"], report["replayed"]) == ("llvm/torch-mlir", True)
     assert issue.startswith("# Failure to legalize onnx.Det\n")
-    for text in (
-        "```mlir",
-        "iree-compile repro.mlir",
-        "torch-mlir-opt",
-        '"onnx.Det"]:::failing',
-        "Drafted by a tool",
-    ):
+    for text in ("```mlir", "iree-compile repro.mlir", "torch-mlir-opt", '"onnx.Det"]:::failing', "Drafted by a tool"):
         assert text in issue
     assert f"iree-compiler=={OLD_IREE}" in files["requirements.txt"].decode()
     assert files["regression-test.mlir"].startswith(b"// RUN: iree-compile")
@@ -116,9 +110,7 @@ def test_nothing_private_leaks_and_nothing_hostile_is_interpreted(monkeypatch, t
 def test_secrets_in_a_log_are_removed_and_a_long_issue_is_cut(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "planted-token")
     result = api.report(CASES["legalize-aten-digamma"].mlir, given=CURRENT, settings=QUICK)
-    noise = (
-        f"planted-token {TOKEN} https://me:planted@host/ PASSWORD=planted /home/planted/x.mlir ``` @someone\n"
-    )
+    noise = f"planted-token {TOKEN} https://me:planted@host/ PASSWORD=planted /home/planted/x.mlir ``` @someone\n"
     result.repro.run.log("iree-compile").write_text(noise * 5000)
     result.repro.path.write_text(result.repro.path.read_text() + f"// {'😀' * 300}\n" * 5000)
     result.failure = replace(result.failure, evidence=("@someone <b> [a](b) #12",))

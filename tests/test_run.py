@@ -74,9 +74,7 @@ def test_runupto_and_runfrom():
     assert run("m.onnx", settings=api.Settings(first="inference")).stages["inference"] == "passed"
 
 
-@pytest.mark.parametrize(
-    "spec", [api.ToolchainSpec(OLD_IREE), api.ToolchainSpec(torch_mlir="latest")], ids=str
-)
+@pytest.mark.parametrize("spec", [api.ToolchainSpec(OLD_IREE), api.ToolchainSpec(torch_mlir="latest")], ids=str)
 def test_other_toolchains(spec):
     result = run(builders.write_onnx("m.onnx", builders.RELU, 17), api.Given(spec))
     assert result.stages["inference"] == "passed"
@@ -156,3 +154,12 @@ def test_bf16_that_test_data_holds_as_integers():
     result = run(write_test_folder("t", graph, [x.view("u2")], [(-x).view("u2")]))
     assert result.run.notes == ["Compared with the given outputs."]
     assert result.failure is None
+
+
+def test_the_python_example_in_the_docs(capsys):
+    root = Path(__file__).parent.parent
+    Path("tests").symlink_to(root / "tests")
+    exec((root / "docs/python.md").read_text().split("```")[1].removeprefix("python"))
+    printed = capsys.readouterr().out
+    for line in ("unsupported-op onnx.Det", "Outcome.PASSES", "fixed 20240621.931", "llvm/torch-mlir"):
+        assert line in printed

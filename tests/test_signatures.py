@@ -26,11 +26,7 @@ def signature(name, version, renamed=(), backend="llvm-cpu"):
     ("name", "versions", "renamed"),
     [
         ("legalize-aten-digamma", (OLD_IREE, "3.14.0"), [("3,11", "7,2,5"), ("%y", "%other")]),
-        (
-            "legalize-onnx-resize-antialias",
-            ("20241104.1068", "3.14.0"),
-            [("9,9", "12,12"), ("@net", "@main")],
-        ),
+        ("legalize-onnx-resize-antialias", ("20241104.1068", "3.14.0"), [("9,9", "12,12"), ("@net", "@main")]),
         ("crash-onnx-matmul-zero-k", ("3.13.0", "3.14.0"), [("[4,", "[9,"), ("%in", "%x")]),
         ("link-undefined-symbol-f128", ("20241104.1068", "3.14.0"), [("24x", "3x"), ("@apply", "@g")]),
         ("limit-stack-allocation", ("3.13.0", "3.14.0"), [("20000", "77777")]),

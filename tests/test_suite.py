@@ -59,18 +59,9 @@ def test_a_crash_and_a_hang_cost_only_their_own_results():
 
 
 def test_lists_skips_and_expected_failures(triage, models):
-    Path("list.txt").write_text(
-        "# nightly\r\nmodels/re*.onnx\r\n\r\nmodels/pad.onnx  # old\r\n", encoding="utf-16"
-    )
+    Path("list.txt").write_text("# nightly\r\nmodels/re*.onnx\r\n\r\nmodels/pad.onnx  # old\r\n", encoding="utf-16")
     Path("known.txt").write_text("resize unsupported-op\nrelu\n")
-    args = (
-        "run",
-        "--testsfile=list.txt",
-        "--skip=*-large",
-        "--expected-failures=known.txt",
-        "--no-reduce",
-        "--json",
-    )
+    args = ("run", "--testsfile=list.txt", "--skip=*-large", "--expected-failures=known.txt", "--no-reduce", "--json")
     assert triage(*args).status == 1
     ended = triage(*args, "--skip=pad")
     assert (ended.status, ended.json["skipped"], ended.json["unexpected_passes"]) == (
@@ -92,16 +83,7 @@ def test_against_a_baseline_with_a_bisection_of_the_new_cause(triage):
     api.run("models", given=CURRENT, settings=api.Settings(Path("before"), reduce=False))
     for name, graph in {"a": det, "b": builders.RELU, "c": det}.items():
         builders.write_onnx(f"models/{name}.onnx", graph, 17)
-    args = (
-        "run",
-        "models",
-        "--baseline=before",
-        "--fail-on=new",
-        "--iree",
-        OLD_IREE,
-        "--no-reduce",
-        "--json",
-    )
+    args = ("run", "models", "--baseline=before", "--fail-on=new", "--iree", OLD_IREE, "--no-reduce", "--json")
     ended = triage(*args, "--bisect")
     assert ended.json["baseline"] == {"newly_failing": ["a"], "fixed": ["b"], "failing_differently": ["c"]}
     assert [result["bisect"]["change"] for result in ended.json["results"] if result["bisect"]] == ["fixed"]
@@ -112,12 +94,7 @@ def test_shards_merge_into_the_whole(models):
     for index in (1, 2):
         settings = api.Settings(Path(f"shard{index}"), reduce=False)
         assert (
-            len(
-                api.run(
-                    models, given=CURRENT, settings=settings, selection=api.Selection(shard=(index, 2))
-                ).rows
-            )
-            == 2
+            len(api.run(models, given=CURRENT, settings=settings, selection=api.Selection(shard=(index, 2))).rows) == 2
         )
     merged = api.merge("shard1", "shard2", out=Path("all"))
     assert [len(group.members) for group in merged.groups] == [2, 1]

@@ -14,12 +14,7 @@ PASSING = CASES["runtime-bad-shape"].mlir
 
 def test_releases_of_both_package_names_are_in_the_order_of_time():
     known = releases("iree")
-    assert (
-        known.index("20240410.859")
-        < known.index("20241104.1068")
-        < known.index("2.9.0")
-        < known.index("3.10.0")
-    )
+    assert known.index("20240410.859") < known.index("20241104.1068") < known.index("2.9.0") < known.index("3.10.0")
 
 
 def test_each_version_gets_flags_that_it_understands():

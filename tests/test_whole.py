@@ -27,18 +27,12 @@ def run(model, spec=OF_THE_REPORTS, **export):
 
 
 def test_whisper_passes_on_current_versions(triage):
-    assert (
-        triage("run", "pytorch/models/whisper-base", "--json").json["results"][0]["stages"]["inference"]
-        == "passed"
-    )
+    assert triage("run", "pytorch/models/whisper-base", "--json").json["results"][0]["stages"]["inference"] == "passed"
 
 
 def test_whisper_as_it_was_reported(triage):
     result = run("whisper-base")
-    assert (result.failure.signature, result.failure.stage) == (
-        "linalg-shape-mismatch @ onnx.Add",
-        "iree-compile",
-    )
+    assert (result.failure.signature, result.failure.stage) == ("linalg-shape-mismatch @ onnx.Add", "iree-compile")
     assert (result.repro.ops <= 3, result.repro.bytes <= 2000, result.report.replayed) == (True, True, True)
 
     answer = triage("bisect", "--repo", "torch-mlir", "--json").json
@@ -54,9 +48,7 @@ def test_whisper_as_it_was_reported(triage):
 
     zipfile.ZipFile(result.report.zip).extractall("bundle")
     subprocess.run([find_uv_bin(), "venv", "-q", "-p", sys.executable, "fresh"], check=True)
-    subprocess.run(
-        [find_uv_bin(), "pip", "install", "-q", "-p", "fresh", "-r", "bundle/requirements.txt"], check=True
-    )
+    subprocess.run([find_uv_bin(), "pip", "install", "-q", "-p", "fresh", "-r", "bundle/requirements.txt"], check=True)
     path = f"{Path('fresh/bin').absolute()}:/usr/bin:/bin"
     ended = subprocess.run(["sh", "bundle/repro.sh"], env={"PATH": path}, capture_output=True, text=True)
     assert "inferred input/output operand" in ended.stderr

@@ -8,14 +8,15 @@ from pathlib import Path
 CMAKE_LISTS = """cmake_minimum_required(VERSION 3.16)
 project(toy NONE)
 set(parts ${CMAKE_SOURCE_DIR}/main.sh ${CMAKE_SOURCE_DIR}/third_party/torch-mlir/lower.sh)
-add_custom_command(OUTPUT bin/toy-opt DEPENDS ${parts} COMMAND sh ${CMAKE_SOURCE_DIR}/link.sh ${parts})
-add_custom_target(toy-opt ALL DEPENDS bin/toy-opt)
+add_custom_command(OUTPUT linked DEPENDS ${parts} COMMAND sh ${CMAKE_SOURCE_DIR}/link.sh ${parts})
+add_custom_target(toy-opt ALL DEPENDS linked)
 """
 LINK = """set -e
 mkdir -p bin; cat "$@" > bin/toy-opt; chmod +x bin/toy-opt
 echo built >> builds.txt
 while [ -e hold ] && [ "$(wc -l < builds.txt)" -gt 2 ]; do touch held; sleep 0.1; done
 sh -n bin/toy-opt
+touch linked
 """
 WORKS = "#!/bin/sh\n"
 FAILS = WORKS + """echo "$1:1:1: error: failed to legalize operation 'toy.frob'"; exit 1\n"""
@@ -31,9 +32,7 @@ class Repository:
         self.git("init")
 
     def git(self, *args):
-        return subprocess.run(
-            ["git", *args], cwd=self.path, check=True, capture_output=True, text=True
-        ).stdout.strip()
+        return subprocess.run(["git", *args], cwd=self.path, check=True, capture_output=True, text=True).stdout.strip()
 
     def commit(self, subject, **files):
         for name, text in files.items():
@@ -46,9 +45,7 @@ class Repository:
         """Commits that change the sources, and not what the tool does."""
         name = "main" if (self.path / "main.sh").exists() else "lower"
         for number in range(count):
-            head = self.commit(
-                f"Tidy {number}", **{name: (self.path / f"{name}.sh").read_text() + f"# {number}\n"}
-            )
+            head = self.commit(f"Tidy {number}", **{name: (self.path / f"{name}.sh").read_text() + f"# {number}\n"})
         return head
 
 
@@ -77,6 +74,5 @@ class Project(Repository):
 
     def state(self):
         return [
-            self.git(*args)
-            for args in (["status", "--branch", "--short"], ["submodule", "status"], ["show", "-s"])
+            self.git(*args) for args in (["status", "--branch", "--short"], ["submodule", "status"], ["show", "-s"])
         ]

@@ -32,9 +32,7 @@ __all__ = [
 Name = str | PathLike[str]
 
 
-def _opened(
-    case: Name | None, given: Given | None, settings: Settings | None
-) -> tuple[Opened, Given, Settings]:
+def _opened(case: Name | None, given: Given | None, settings: Settings | None) -> tuple[Opened, Given, Settings]:
     given, settings = given or Given(), settings or Settings()
     return open_case(None if case is None else fspath(case), settings.out, given), given, settings
 
@@ -58,27 +56,19 @@ def classify(*sources: Name, rules: Sequence[Path] = ()) -> list[Failure]:
     return [failure for _, failure in classify_sources([fspath(source) for source in sources], rules)]
 
 
-def reduce(
-    case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None
-) -> Result:
+def reduce(case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None) -> Result:
     """The result, whose `repro` is the smallest input with the same failure."""
     return one_failure.reduce(*_opened(case, given, settings))
 
 
 def bisect(
-    question: Question,
-    case: Name | None = None,
-    *,
-    given: Given | None = None,
-    settings: Settings | None = None,
+    question: Question, case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None
 ) -> Bisection:
     """Where the failure came or went. Without an answer, `change` is None and the first note says why."""
     return one_failure.bisect(*_opened(case, given, settings), question)
 
 
-def check(
-    case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None
-) -> Verdict:
+def check(case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None) -> Verdict:
     """Whether the case shows its failure with the given tools, or else with this environment's."""
     return one_failure.check(*_opened(case, given, settings))
 
@@ -95,10 +85,7 @@ def report(
 
 
 def merge(
-    *folders: Name,
-    out: Path = Path("triage-out"),
-    baseline: Path | None = None,
-    expected_failures: Path | None = None,
+    *folders: Name, out: Path = Path("triage-out"), baseline: Path | None = None, expected_failures: Path | None = None
 ) -> Suite:
     """One output folder and one report from several."""
     return many_models.merge(list(map(Path, folders)), out, baseline, expected_failures)

@@ -33,19 +33,12 @@ def drop_attributes(program: Program, sites: Sequence[tuple[str, str]]) -> Progr
 
 def _rename(program: Program, sites: Sequence[int]) -> Program:
     (function,) = program.entry_points
-    module = program.module.rewritten(
-        lambda op: [op.with_("sym_name", '"f"') if op.id == function.id else op]
-    )
+    module = program.module.rewritten(lambda op: [op.with_("sym_name", '"f"') if op.id == function.id else op])
     module = replace(
-        module,
-        root=module.root.with_("sym_name", None) if module.root.name == "builtin.module" else module.root,
+        module, root=module.root.with_("sym_name", None) if module.root.name == "builtin.module" else module.root
     )
-    return replace(
-        program, module=module, function="f" if program.function == function.symbol else program.function
-    )
+    return replace(program, module=module, function="f" if program.function == function.symbol else program.function)
 
 
 DROP_ATTRIBUTES = Pass("drop attributes", attribute_names, drop_attributes, changes_meaning=True)
-SHORT_NAMES: Pass[Program] = Pass(
-    "short names", lambda program: [0] * (len(program.entry_points) == 1), _rename
-)
+SHORT_NAMES: Pass[Program] = Pass("short names", lambda program: [0] * (len(program.entry_points) == 1), _rename)

@@ -36,13 +36,7 @@ def _one(type_: str) -> str | None:
     element = shape.element if shape else type_
     if shape and (shape.elements is None or shape.head not in ("tensor<", "vector<")):
         return None
-    number = (
-        "1.0"
-        if re.fullmatch(r"b?f\d+\w*", element)
-        else "1"
-        if re.fullmatch(r"i\d+|index", element)
-        else None
-    )
+    number = "1.0" if re.fullmatch(r"b?f\d+\w*", element) else "1" if re.fullmatch(r"i\d+|index", element) else None
     return number and (f"dense<{number}> : {type_}" if shape else f"{number} : {type_}")
 
 

@@ -17,15 +17,9 @@ def weight_bytes(op: Op, module: Module) -> int:
     """The size of the op's constant data, unless it is a splat or small enough to be a shape."""
     total = 0
     for _, text in op.properties + op.attributes:
-        if (
-            (found := _ELEMENTS.fullmatch(text))
-            and (shape := Shaped.of(found[2]))
-            and not mlir_cuts.is_small(shape)
-        ):
+        if (found := _ELEMENTS.fullmatch(text)) and (shape := Shaped.of(found[2])) and not mlir_cuts.is_small(shape):
             blobs = mlir_files.used_resources(text, module.resources).values()
-            total += len(found[1]) + sum(
-                blob.length if isinstance(blob, Blob) else len(blob) for blob in blobs
-            )
+            total += len(found[1]) + sum(blob.length if isinstance(blob, Blob) else len(blob) for blob in blobs)
     return total
 
 
@@ -44,9 +38,7 @@ def _any_tensor(program: Program) -> list[int]:
     return [op.id for op in ops if mlir_cuts.is_tensor(op.results[0])]
 
 
-def _with_elements(
-    program: Program, sites: Sequence[int], literal: Callable[[str, Shaped], str | None]
-) -> Program:
+def _with_elements(program: Program, sites: Sequence[int], literal: Callable[[str, Shaped], str | None]) -> Program:
     chosen = set(sites)
 
     def change(op: Op) -> list[Op]:
@@ -65,30 +57,23 @@ def _weights(program: Program) -> list[int]:
 
 def _splat(program: Program, sites: Sequence[int]) -> Program:
     def one(literal: str, shape: Shaped) -> str:
-        element = shape.element
-        return f"dense<{'(1.0, 0.0)' if 'complex' in element else '1.0' if 'f' in element else 'true' if element == 'i1' else '1'}>"
+        if "complex" in shape.element:
+            return "dense<(1.0, 0.0)>"
+        return f"dense<{'1.0' if 'f' in shape.element else 'true' if shape.element == 'i1' else '1'}>"
 
     return _with_elements(program, sites, one)
 
 
 def _resources(program: Program) -> list[int]:
     ops = program.module.root.walk()
-    return [
-        op.id
-        for op in ops
-        if any(text.startswith("dense_resource") for _, text in op.properties + op.attributes)
-    ]
+    return [op.id for op in ops if any(text.startswith("dense_resource") for _, text in op.properties + op.attributes)]
 
 
 def _inline(program: Program, sites: Sequence[int]) -> Program:
     def in_place(literal: str, shape: Shaped) -> str | None:
         blobs = list(mlir_files.used_resources(literal, program.module.resources).values())
         # A resource starts with four bytes that give its alignment. Dense booleans are packed differently.
-        return (
-            f'dense<"0x{blobs[0][10:]}">'
-            if blobs and isinstance(blobs[0], str) and shape.element != "i1"
-            else None
-        )
+        return f'dense<"0x{blobs[0][10:]}">' if blobs and isinstance(blobs[0], str) and shape.element != "i1" else None
 
     return _with_elements(program, sites, in_place)
 

@@ -16,9 +16,7 @@ def cut_ops(program: Program, ids: Collection[int]) -> Program:
     def edit(function: Op) -> Op:
         if not any(op.id in ids for op in function.walk()):
             return function
-        return mlir_cuts.cut(
-            function, ids, mlir_cuts.known_values(function) if program.hints.keep_known else ()
-        )
+        return mlir_cuts.cut(function, ids, mlir_cuts.known_values(function) if program.hints.keep_known else ())
 
     return program.edited(edit, entry_points_only=True)
 
@@ -58,9 +56,7 @@ def _results(program: Program) -> list[tuple[int, int]]:
 
 def _drop_results(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
     def edit(function: Op) -> Op:
-        kept = [
-            value for i, value in enumerate(mlir_cuts.returned(function)) if (function.id, i) not in sites
-        ]
+        kept = [value for i, value in enumerate(mlir_cuts.returned(function)) if (function.id, i) not in sites]
         return mlir_cuts.with_signature(function, function.blocks[0].args, kept)
 
     return program.edited(edit, entry_points_only=True)

@@ -24,10 +24,7 @@ def write_tidied(imported: Path, target: Path, tool: MlirTool) -> bool:
         for step, sites in (
             (cut.DROP_UNUSED, [op.id for op in found[0].root.walk() if op.is_constant and op.id in unused]),
             (constants.INLINE_RESOURCES, constants.INLINE_RESOURCES.sites(program)),
-            (
-                attributes.DROP_ATTRIBUTES,
-                [("func.func", f"torch.onnx_meta.{key}") for key in _ABOUT_THE_FILE],
-            ),
+            (attributes.DROP_ATTRIBUTES, [("func.func", f"torch.onnx_meta.{key}") for key in _ABOUT_THE_FILE]),
         ):
             program = step.edit(program, sites) or program
         if (text := tool.custom_text(program.module)) is not None:

@@ -48,9 +48,7 @@ KEEPING_VALUES = (
 
 
 class MlirLanguage(Language[Program]):
-    def __init__(
-        self, case: Case, tool: MlirTool, start: Program, verifies: bool, fixed_outputs: bool
-    ) -> None:
+    def __init__(self, case: Case, tool: MlirTool, start: Program, verifies: bool, fixed_outputs: bool) -> None:
         self.case, self.tool, self.start, self.verifies = case, tool, start, verifies
         self.passes = KEEPING_VALUES if fixed_outputs else PASSES
         entry = entry_function(start.module, start.function)
@@ -65,9 +63,7 @@ class MlirLanguage(Language[Program]):
         stored = sum(len(name) + (b.length if isinstance(b, Blob) else len(b)) for name, b in blobs.items())
         data = sum(array.nbytes for array in program.inputs.values() if array is not None)
         ops = list(module.root.walk())
-        shaped = (
-            Shaped.of(v.type) for op in ops for v in (*op.results, *(a for b in op.blocks for a in b.args))
-        )
+        shaped = (Shaped.of(v.type) for op in ops for v in (*op.results, *(a for b in op.blocks for a in b.args)))
         elements = sum(math.prod((size or 0) + 1 for size in shape.dims) for shape in shaped if shape)
         weights = sum(constants.weight_bytes(op, module) for op in ops)
         return Size(module.count_ops(), len(program.text) + stored + data, weights, elements)
@@ -76,24 +72,18 @@ class MlirLanguage(Language[Program]):
         return Size(self.start.module.count_ops(), self.case.path.stat().st_size)
 
     def content(self, program: Program) -> str:
-        return digest(
-            program.text, content_of([array for array in program.inputs.values() if array is not None])
-        )
+        return digest(program.text, content_of([array for array in program.inputs.values() if array is not None]))
 
     def write(self, program: Program, folder: Path, readable: bool = False) -> Case:
         text = (self.tool.custom_text(program.module) if readable else None) or program.text
         mlir_files.write(text, program.module.resources, folder / "repro.mlir")
-        inputs = tensors.store(
-            folder, "input", (array for array in program.inputs.values() if array is not None)
-        )
+        inputs = tensors.store(folder, "input", (array for array in program.inputs.values() if array is not None))
         entry = entry_function(program.module, program.function)
         results = mlir_cuts.returned(entry) if entry else ()
         expected = tuple(self.expected[value.id] for value in results if value.id in self.expected)
         case = self.case.with_options(function=program.function if program.feeds else None, input_shapes=())
         if self.case.inputs and self.start.feeds is None:
-            return replace(
-                case.on_file(folder / "repro.mlir"), inputs=self.case.inputs, expected=self.case.expected
-            )
+            return replace(case.on_file(folder / "repro.mlir"), inputs=self.case.inputs, expected=self.case.expected)
         return case.on_file(folder / "repro.mlir", inputs, expected)
 
     def _is_valid_onnx(self, program: Program) -> bool:

@@ -34,14 +34,9 @@ def _inner_values(
     probe, other = reference_setup(case.on_file(scratch / "every-value.mlir", case.inputs), toolchain)
     with shown_on(None):
         run = run_stages(
-            probe.with_options(function=function.symbol),
-            other,
-            scratch / "every-value",
-            shortcuts=Shortcuts(warm=True),
+            probe.with_options(function=function.symbol), other, scratch / "every-value", shortcuts=Shortcuts(warm=True)
         )
-    return dict(
-        zip((value.id for value in values), tensors.stored(run.folder / "data", "actual"), strict=False)
-    )
+    return dict(zip((value.id for value in values), tensors.stored(run.folder / "data", "actual"), strict=False))
 
 
 def _is_array(data: Data) -> bool:
@@ -58,18 +53,11 @@ def open_mlir(case: Case, toolchain: Toolchain, failure: Failure, scratch: Path)
     if failure.kind != "parse-error" and (found := tool.read(case.path, scratch)):
         module, verifies = found
         at_line = [op for op in module.root.walk() if op.line == failure.line and op.counts and failure.line]
-        program = Program(
-            module, Hints(failure.op, at_line[0].id if at_line else None, failure.hides_its_cause)
-        )
+        program = Program(module, Hints(failure.op, at_line[0].id if at_line else None, failure.hides_its_cause))
         function = entry_function(module, case.options.function)
         runs = failure.stage == "inference" and not case.has_own_command
         recomputed = case.options.compares_compilations
-        if (
-            runs
-            and function
-            and len(case.inputs) == len(function.blocks[0].args)
-            and all(map(_is_array, case.inputs))
-        ):
+        if runs and function and len(case.inputs) == len(function.blocks[0].args) and all(map(_is_array, case.inputs)):
             values: dict[Hashable, Data] = dict(
                 zip((arg.id for arg in function.blocks[0].args), case.inputs, strict=True)
             )

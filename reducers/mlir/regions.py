@@ -11,9 +11,7 @@ from triage.reducers.mlir.program import Program
 
 def _bodies(program: Program) -> list[tuple[int, int]]:
     ops = (op for function in program.functions for op in function.walk() if not op.is_function)
-    return [
-        (op.id, k) for op in ops for k, region in enumerate(op.regions) if len(region) == 1 and region[0].ops
-    ]
+    return [(op.id, k) for op in ops for k, region in enumerate(op.regions) if len(region) == 1 and region[0].ops]
 
 
 def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
@@ -31,9 +29,7 @@ def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | Non
     def edit(function: Op) -> Op:
         if all(op.id != target.id for op in function.walk()):
             return function
-        function = substitute(
-            rewrite(function, lambda op: body.ops[:-1] if op.id == target.id else [op]), values
-        )
+        function = substitute(rewrite(function, lambda op: body.ops[:-1] if op.id == target.id else [op]), values)
         loose = [value for value in (*body.args, *target.results) if value.id not in values]
         if not loose or len(function.blocks) > 1:
             return function
@@ -47,9 +43,7 @@ def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | Non
         results += [value for value in dict.fromkeys(inner) if value.id in made and value not in results]
         function = mlir_cuts.with_signature(function, function.blocks[0].args, results)
         used = mlir_cuts.used_ids(function)
-        return mlir_cuts.with_signature(
-            function, [*function.blocks[0].args, *(v for v in loose if v.id in used)]
-        )
+        return mlir_cuts.with_signature(function, [*function.blocks[0].args, *(v for v in loose if v.id in used)])
 
     return program.edited(edit)
 
@@ -62,9 +56,7 @@ def _reachable(region: Region) -> Region:
     blocks = {block.label: block for block in region}
     labels = [region[0].label] if region else []
     for label in labels:
-        labels += [
-            to for op in blocks[label].ops[-1:] for to in dict.fromkeys(op.successors) if to not in labels
-        ]
+        labels += [to for op in blocks[label].ops[-1:] for to in dict.fromkeys(op.successors) if to not in labels]
     return tuple(block for block in region if block.label in labels)
 
 
@@ -78,13 +70,9 @@ def _take_branch(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
                 return old
             split = 1 + len(labelled[parent.id, last.successors[0]].args)
             operands = last.operands[split:] if way else last.operands[1:split]
-            return replace(
-                old, ops=(*old.ops[:-1], Op(last.id, "cf.br", (), operands, (last.successors[way],)))
-            )
+            return replace(old, ops=(*old.ops[:-1], Op(last.id, "cf.br", (), operands, (last.successors[way],))))
 
-        return [
-            replace(parent, regions=tuple(_reachable(tuple(map(block, region))) for region in parent.regions))
-        ]
+        return [replace(parent, regions=tuple(_reachable(tuple(map(block, region))) for region in parent.regions))]
 
     return program.edited(lambda function: _merged(change(rewrite(function, change))[0]))
 
@@ -96,12 +84,8 @@ def _merged(function: Op) -> Op:
             break
         target = next(block for block in blocks if block.label == jump.successors[0])
         first = replace(blocks[0], ops=(*blocks[0].ops[:-1], *target.ops))
-        function = replace(
-            function, regions=((first, *(block for block in blocks[1:] if block is not target)),)
-        )
-        function = substitute(
-            function, {arg.id: value for arg, value in zip(target.args, jump.operands, strict=True)}
-        )
+        function = replace(function, regions=((first, *(block for block in blocks[1:] if block is not target)),))
+        function = substitute(function, {arg.id: value for arg, value in zip(target.args, jump.operands, strict=True)})
     return function
 
 

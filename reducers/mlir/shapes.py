@@ -11,9 +11,7 @@ from triage.reducers.language import smaller_sizes
 from triage.reducers.mlir.program import Program
 
 _DIMENSIONS = re.compile(r"(?:(?<=tensor<)|(?<=memref<)|(?<=vector<))(?:(?:\d+|\?)x)+|(?<=tensor<\[)[\d?,]+")
-_SIZES = re.compile(
-    r"array<i64: [-\d, ]+>|dense<\[[-\d, ]+\]>(?= : tensor<\d+x(?:s?i64|index)>)|^\d+(?= : index$)"
-)
+_SIZES = re.compile(r"array<i64: [-\d, ]+>|dense<\[[-\d, ]+\]>(?= : tensor<\d+x(?:s?i64|index)>)|^\d+(?= : index$)")
 # Other attributes may hold sizes or axes, so both are tried. A bound that outgrew its tensor would still verify.
 _HOLDS_SIZES = re.compile("size|bound|shape", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<![\w-])\d+|(?<=x)\d+")
@@ -30,9 +28,7 @@ def _unchecked(op: Op) -> bool:
     if not op.name.startswith("torch.") or op.is_constant or op.label.startswith("onnx."):
         return False
     given = {size for value in op.operands if (shape := Shaped.of(value.type)) for size in shape.dims}
-    return op.name.startswith("torch.prim.") or any(
-        size not in given for shape in _shapes(op) for size in shape.dims
-    )
+    return op.name.startswith("torch.prim.") or any(size not in given for shape in _shapes(op) for size in shape.dims)
 
 
 def _mappings(program: Program) -> list[tuple[dict[int, int], bool]]:
@@ -53,9 +49,7 @@ def _shrink(program: Program, sites: Sequence[tuple[dict[int, int], bool]]) -> P
     def types(text: str) -> str:
         # The length of a vector of sizes is a rank, not a size.
         pieces = re.split(f"({_SHAPE_VECTOR.pattern})", text)
-        return "".join(
-            piece if index % 2 else _DIMENSIONS.sub(numbers, piece) for index, piece in enumerate(pieces)
-        )
+        return "".join(piece if index % 2 else _DIMENSIONS.sub(numbers, piece) for index, piece in enumerate(pieces))
 
     def values(old: tuple[Value, ...]) -> tuple[Value, ...]:
         return tuple(Value(value.id, types(value.type)) for value in old)
@@ -67,9 +61,7 @@ def _shrink(program: Program, sites: Sequence[tuple[dict[int, int], bool]]) -> P
         )
 
     def change(op: Op) -> list[Op]:
-        regions = tuple(
-            tuple(replace(block, args=values(block.args)) for block in region) for region in op.regions
-        )
+        regions = tuple(tuple(replace(block, args=values(block.args)) for block in region) for region in op.regions)
         op = replace(op, results=values(op.results), operands=values(op.operands), regions=regions)
         return [replace(op, properties=attributes(op.properties), attributes=attributes(op.attributes))]
 

@@ -11,9 +11,7 @@ from triage.reducers.mlir.program import Program
 def _outside_functions(program: Program) -> list[Op]:
     found, parents = [], [program.module.root]
     for parent in parents:
-        children = [
-            op for block in parent.blocks for op in block.ops if not op.is_terminator and not op.results
-        ]
+        children = [op for block in parent.blocks for op in block.ops if not op.is_terminator and not op.results]
         found += children
         parents += [op for op in children if not op.is_function]
     return found
@@ -58,9 +56,7 @@ def _callees(program: Program) -> list[int]:
 def _only(program: Program, sites: Sequence[int]) -> Program:
     """One called function as the only entry point."""
     module = program.module.rewritten(
-        lambda op: [
-            op.with_("sym_visibility", None if op.id == sites[0] else '"private"') if op.is_function else op
-        ]
+        lambda op: [op.with_("sym_visibility", None if op.id == sites[0] else '"private"') if op.is_function else op]
     )
     others = {function.id for function in program.entry_points}
     return without_unused(_without(program.with_module(module), others, expose=False))

@@ -9,9 +9,7 @@ from triage.reducers.onnx.program import Program, refill, sweep
 
 def attribute_names(program: Program) -> list[tuple[str, str]]:
     nodes = (node for node in all_nodes(program.graph.node) if node.op_type != "Constant")
-    return list(
-        dict.fromkeys((node.op_type, a.name) for node in nodes for a in node.attribute if not a.HasField("g"))
-    )
+    return list(dict.fromkeys((node.op_type, a.name) for node in nodes for a in node.attribute if not a.HasField("g")))
 
 
 def drop_attributes(program: Program, sites: Sequence[tuple[str, str]]) -> Program | None:
@@ -40,6 +38,4 @@ def _drop_input(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
 
 
 DROP_ATTRIBUTES = Pass("drop attributes", attribute_names, drop_attributes, changes_meaning=True)
-DROP_OPTIONAL_INPUTS = Pass(
-    "drop optional inputs", _later_inputs, _drop_input, together=False, changes_meaning=True
-)
+DROP_OPTIONAL_INPUTS = Pass("drop optional inputs", _later_inputs, _drop_input, together=False, changes_meaning=True)

@@ -9,9 +9,7 @@ from triage.reducers.onnx.program import Program, rename, sweep
 
 def _type(program: Program, name: str) -> object:
     return (
-        (program.dims(name), program.types[name].type.tensor_type.elem_type)
-        if program.dims(name) is not None
-        else name
+        (program.dims(name), program.types[name].type.tensor_type.elem_type) if program.dims(name) is not None else name
     )
 
 
@@ -22,9 +20,7 @@ def _sites(program: Program) -> list[tuple[str, str]]:
         for output in used.intersection(node.output[:1]):
             alike = [name for name in node.input if name and _type(program, name) == _type(program, output)]
             # The longest path is the likeliest to hold the other end.
-            found += [
-                (output, name) for name in sorted(alike, key=lambda n: -program.producers.get(n, -1))[:1]
-            ]
+            found += [(output, name) for name in sorted(alike, key=lambda n: -program.producers.get(n, -1))[:1]]
     return found
 
 

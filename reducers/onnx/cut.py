@@ -18,11 +18,7 @@ def keep(program: Program, wanted: Collection[Hashable]) -> Program:
         for name in reads(nodes[index]):
             if (source := producers.get(name)) is None or source in kept:
                 continue
-            if (
-                nodes[source].op_type != "Constant"
-                and name not in pinned
-                and program.can_cross_boundary(name)
-            ):
+            if nodes[source].op_type != "Constant" and name not in pinned and program.can_cross_boundary(name):
                 incoming.append(name)
             else:
                 kept.add(source)
@@ -43,10 +39,7 @@ def keep(program: Program, wanted: Collection[Hashable]) -> Program:
     graph.input.extend(program.types[name] for name in dict.fromkeys(incoming) if producers[name] not in kept)
     refill(graph.output, outputs)
     # Inference may not find these types again once a shape is an input.
-    refill(
-        graph.value_info,
-        [program.types[name] for name in producers if name in used and name in program.types],
-    )
+    refill(graph.value_info, [program.types[name] for name in producers if name in used and name in program.types])
     sweep(graph, only=())
     return program.with_model(model)
 
@@ -71,9 +64,7 @@ def _guesses(program: Program) -> list[tuple[int, int]]:
 def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
     def parents(index: Hashable) -> list[int]:
         assert isinstance(index, int)
-        return [
-            program.producers[name] for name in reads(program.graph.node[index]) if name in program.producers
-        ]
+        return [program.producers[name] for name in reads(program.graph.node[index]) if name in program.producers]
 
     index, depth = sites[0]
     return keep(program, ancestors(index, parents, depth))
@@ -83,15 +74,11 @@ def _drop_outputs(program: Program, sites: Sequence[int]) -> Program | None:
     if len(sites) == len(program.graph.output):
         return None
     model = program.copy()
-    refill(
-        model.graph.output, [value for index, value in enumerate(program.graph.output) if index not in sites]
-    )
+    refill(model.graph.output, [value for index, value in enumerate(program.graph.output) if index not in sites])
     sweep(model.graph)
     return program.with_model(model)
 
 
 AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
 DROP_NODES = Pass("drop nodes", _working_nodes, _drop)
-DROP_OUTPUTS: Pass[Program] = Pass(
-    "drop outputs", lambda program: range(len(program.graph.output)), _drop_outputs
-)
+DROP_OUTPUTS: Pass[Program] = Pass("drop outputs", lambda program: range(len(program.graph.output)), _drop_outputs)

@@ -18,9 +18,7 @@ def first_divergence(
     """One compilation with every value as an output. It may fuse differently, so the answer is only a guess."""
     skipped = program.known | onnx_graphs.random_values(program.graph.node)
     names = [
-        name
-        for name in program.producers
-        if name in values and name not in skipped and program.dims(name) is not None
+        name for name in program.producers if name in values and name not in skipped and program.dims(name) is not None
     ]
     if not names:
         return None

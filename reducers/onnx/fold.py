@@ -22,17 +22,13 @@ def _evaluated(program: Program) -> dict[str, Array]:
             continue
         feeds = {name: values[name] for name in node.input if name in values}
         if node.op_type in ("Shape", "Size") and program.is_static(node.input[0]):
-            feeds = {
-                node.input[0]: np.broadcast_to(0, [size or 0 for size in program.dims(node.input[0]) or ()])
-            }
+            feeds = {node.input[0]: np.broadcast_to(0, [size or 0 for size in program.dims(node.input[0]) or ()])}
         if set(feeds) == set(reads(node)):
             try:
                 results = ReferenceEvaluator(node, opsets=opsets).run(None, feeds)
             except Exception:
                 continue  # an op that the evaluator lacks or rejects stays as it is
-            values |= {
-                name: v for name, v in zip(node.output, results, strict=False) if isinstance(v, np.ndarray)
-            }
+            values |= {name: v for name, v in zip(node.output, results, strict=False) if isinstance(v, np.ndarray)}
     return values
 
 
@@ -53,9 +49,7 @@ def _sites(program: Program) -> list[tuple[str, Array]]:
             and (seen := program.feeds.get(name)) is not None
         ):
             values.setdefault(name, seen)
-    return [
-        (name, values[name]) for name in names if name in values and values[name].nbytes <= onnx_files.LARGE
-    ]
+    return [(name, values[name]) for name in names if name in values and values[name].nbytes <= onnx_files.LARGE]
 
 
 def _fold(program: Program, sites: Sequence[tuple[str, Array]]) -> Program:
@@ -63,9 +57,7 @@ def _fold(program: Program, sites: Sequence[tuple[str, Array]]) -> Program:
     graph = model.graph
     for node in graph.node:
         if node.output and (name := node.output[0]) in folded:
-            node.CopyFrom(
-                helper.make_node("Constant", [], [name], value=numpy_helper.from_array(folded[name]))
-            )
+            node.CopyFrom(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(folded[name])))
     refill(graph.value_info, [value for value in graph.value_info if value.name not in folded])
     sweep(graph)
     return program.with_model(model)

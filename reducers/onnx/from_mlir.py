@@ -18,9 +18,7 @@ from triage.toolchains import Toolchain
 class ImportedOnnx(OnnxLanguage):
     """Searches on ONNX, and publishes MLIR, which is what the user gave."""
 
-    def __init__(
-        self, model: ModelProto, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path
-    ) -> None:
+    def __init__(self, model: ModelProto, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path) -> None:
         self.given, self.scratch = case.path, scratch
         onnx_files.save(model, scratch / "imported.onnx")
         as_onnx = case.on_file(scratch / "imported.onnx", case.inputs).with_options(function=None)
@@ -32,11 +30,7 @@ class ImportedOnnx(OnnxLanguage):
             return written
         with shown_on(None):
             run = run_stages(
-                written,
-                self.toolchain,
-                self.scratch / "import",
-                last="onnx-import",
-                shortcuts=Shortcuts(warm=True),
+                written, self.toolchain, self.scratch / "import", last="onnx-import", shortcuts=Shortcuts(warm=True)
             )
         assert run.mlir
         expected, _ = reference.outputs_of(written.path, written.inputs, folder, written.options)

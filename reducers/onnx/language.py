@@ -58,9 +58,7 @@ def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options:
         folder = Path(name)
         onnx_files.save(model, folder / "model.onnx")
         try:
-            data = tensors.store(
-                folder, "input", inputs or reference.example_inputs(folder / "model.onnx", ())
-            )
+            data = tensors.store(folder, "input", inputs or reference.example_inputs(folder / "model.onnx", ()))
             outputs, _ = reference.outputs_of(folder / "model.onnx", data, folder, options)
         except reference.NoReference:
             return False
@@ -81,9 +79,7 @@ class OnnxLanguage(Language[Program]):
         program = Program(onnx_files.load(case.path), Hints(failure.op, keep_known=failure.hides_its_cause))
         self.was_valid = onnx_graphs.why_invalid(program.model) is None
         # Ops inside bodies and functions have no view yet, so they may come out as they are.
-        inner = [
-            node for outer in program.graph.node for body in onnx_files.subgraphs(outer) for node in body.node
-        ]
+        inner = [node for outer in program.graph.node for body in onnx_files.subgraphs(outer) for node in body.node]
         inner += [node for function in program.model.functions for node in function.node]
         self.unviewed = {"Constant", *(node.op_type for node in onnx_files.all_nodes(inner))}
         self.unviewed |= {"Identity"} if inner else set()
@@ -114,8 +110,7 @@ class OnnxLanguage(Language[Program]):
 
     def content(self, program: Program) -> str:
         return digest(
-            hashlib.sha256(program.model.SerializeToString()).hexdigest(),
-            content_of(list(program.inputs.values())),
+            hashlib.sha256(program.model.SerializeToString()).hexdigest(), content_of(list(program.inputs.values()))
         )
 
     def write(self, program: Program, folder: Path, readable: bool = False) -> Case:
@@ -130,10 +125,7 @@ class OnnxLanguage(Language[Program]):
         return can_run(program.model, list(program.inputs.values()), self.case.options)
 
     def ops(self, program: Program) -> list[str]:
-        nodes = [
-            *program.graph.node,
-            *(node for function in program.model.functions for node in function.node),
-        ]
+        nodes = [*program.graph.node, *(node for function in program.model.functions for node in function.node)]
         return [op_name(node) for node in onnx_files.all_nodes(nodes) if node.op_type != "Constant"]
 
     def views(self, program: Program) -> set[tuple[Hashable, Hashable]]:
@@ -142,9 +134,7 @@ class OnnxLanguage(Language[Program]):
             dims = program.dims(name)
             # What is known is as good as static, whatever inference made of it.
             return (
-                (True, element)
-                if name in program.known
-                else (False, element, dims and tuple(d is None for d in dims))
+                (True, element) if name in program.known else (False, element, dims and tuple(d is None for d in dims))
             )
 
         def settings(node: onnx.NodeProto) -> Hashable:
@@ -161,23 +151,17 @@ class OnnxLanguage(Language[Program]):
 
     def neighbours(self, program: Program) -> list[Neighbour[Program]]:
         def without(site: tuple[str, str]) -> Neighbour[Program]:
-            return Neighbour(
-                f"without `{site[1]}` on onnx.{site[0]}", lambda p: attributes.drop_attributes(p, [site])
-            )
+            return Neighbour(f"without `{site[1]}` on onnx.{site[0]}", lambda p: attributes.drop_attributes(p, [site]))
 
         def static(other: Program) -> Program | None:
             return shapes.fix_dimensions(other, names) if (names := shapes.dynamic_inputs(other)) else None
 
-        return [
-            *map(without, attributes.attribute_names(program)),
-            Neighbour("with static input shapes", static),
-        ]
+        return [*map(without, attributes.attribute_names(program)), Neighbour("with static input shapes", static)]
 
     def steps(self, program: Program) -> list[Step]:
         graph = program.graph
         inputs = [
-            Step(f"input {list(onnx_graphs.dims_of(v) or ())}".replace("None", "?"), [v.name])
-            for v in graph.input
+            Step(f"input {list(onnx_graphs.dims_of(v) or ())}".replace("None", "?"), [v.name]) for v in graph.input
         ]
         nodes = (node for node in graph.node if node.op_type != "Constant")
         return inputs + [Step(op_name(node), list(node.output), onnx_graphs.reads(node)) for node in nodes]

@@ -44,9 +44,7 @@ class Program:
     @cached_property
     def types(self) -> dict[str, ValueInfoProto]:
         graph = onnx_graphs.inferred(self.model).graph
-        stored = {
-            n: helper.make_tensor_value_info(n, t.data_type, t.dims) for n, t in constants(graph).items()
-        }
+        stored = {n: helper.make_tensor_value_info(n, t.data_type, t.dims) for n, t in constants(graph).items()}
         return {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)} | stored
 
     @cached_property
@@ -89,9 +87,7 @@ class Program:
             assert self.feeds
             if (array := self.feeds.get(value.name)) is None:
                 dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or TensorProto.FLOAT)
-                array = tensors.example(
-                    value.name, [1 if d is None else d for d in dims_of(value) or ()], dtype
-                )
+                array = tensors.example(value.name, [1 if d is None else d for d in dims_of(value) or ()], dtype)
             arrays[value.name] = array
         return arrays
 

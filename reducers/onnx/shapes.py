@@ -112,11 +112,7 @@ def _drop_axis(program: Program, sites: Sequence[int]) -> Program | None:
         dims = _dims(value)
         if len(dims) == rank:
             refill(dims, [dim for index, dim in enumerate(dims) if index != axis])
-        elif (
-            value.type.tensor_type.elem_type == TensorProto.INT64
-            and len(dims) == 1
-            and dims[0].dim_value == rank
-        ):
+        elif value.type.tensor_type.elem_type == TensorProto.INT64 and len(dims) == 1 and dims[0].dim_value == rank:
             dims[0].dim_value -= 1
 
     def data(array: Array) -> Array:

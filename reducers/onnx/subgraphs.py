@@ -64,9 +64,7 @@ def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | Non
 
 def _inner_nodes(program: Program) -> list[tuple[int, int, str]]:
     bodies = ((site, subgraphs(program.graph.node[site[0]])[site[1]]) for site in _sites(program))
-    return [
-        (*site, n.output[0]) for site, body in bodies for n in body.node if n.input and len(n.output) == 1
-    ]
+    return [(*site, n.output[0]) for site, body in bodies for n in body.node if n.input and len(n.output) == 1]
 
 
 def _bypass_inside(program: Program, sites: Sequence[tuple[int, int, str]]) -> Program:

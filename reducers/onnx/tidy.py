@@ -14,12 +14,8 @@ def _metadata(program: Program) -> Program:
     model = program.copy()
     for name in ("producer_name", "producer_version", "domain", "model_version", "training_info"):
         model.ClearField(name)
-    nodes = list(
-        all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
-    )
-    values = [
-        value for graph in all_graphs(model) for value in (*graph.input, *graph.output, *graph.value_info)
-    ]
+    nodes = list(all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
+    values = [value for graph in all_graphs(model) for value in (*graph.input, *graph.output, *graph.value_info)]
     for part in (model, *model.functions, *all_graphs(model), *nodes, *values, *all_tensors(model)):
         part.ClearField("doc_string")
         part.ClearField("metadata_props")
@@ -75,9 +71,7 @@ def _short_names(program: Program) -> Program:
     feeds = program.feeds
     if feeds:
         values: dict[Hashable, object] = {**feeds.values, **program.inputs}
-        renamed = {
-            names[key]: value for key, value in values.items() if isinstance(key, str) and key in names
-        }
+        renamed = {names[key]: value for key, value in values.items() if isinstance(key, str) and key in names}
         feeds = Feeds(renamed, frozenset(names[key] for key in names if key in feeds.weights))  # type: ignore[arg-type]
     return program.with_model(
         model, feeds=feeds, hints=replace(program.hints, place=names.get(str(program.hints.place)))

@@ -36,10 +36,7 @@ def _to_inputs(program: Program, names: Sequence[str]) -> Program:
     refill(graph.initializer, [tensor for tensor in graph.initializer if tensor.name not in gone])
     refill(graph.node, [node for node in graph.node if not gone.intersection(node.output)])
     refill(graph.value_info, [value for value in graph.value_info if value.name not in gone])
-    refill(
-        graph.input,
-        [*(v for v in graph.input if v.name not in gone), *(program.types[name] for name in names)],
-    )
+    refill(graph.input, [*(v for v in graph.input if v.name not in gone), *(program.types[name] for name in names)])
     if feeds:
         stored = constants(program.graph)
         arrays: dict[Hashable, tensors.Array] = {name: onnx_files.to_array(stored[name]) for name in names}
@@ -53,16 +50,12 @@ def _large_to_inputs(program: Program) -> list[str]:
 
 
 def _small(program: Program) -> list[str]:
-    return [
-        name for name in constants(program.graph) if name in program.known and not program.hints.keep_known
-    ]
+    return [name for name in constants(program.graph) if name in program.known and not program.hints.keep_known]
 
 
 def _fillable(program: Program) -> list[int]:
     listed = enumerate(onnx_files.all_tensors(program.model))
-    return [
-        index for index, tensor in listed if is_weight(tensor) and onnx_files.elements(tensor) <= _FILL_UP_TO
-    ]
+    return [index for index, tensor in listed if is_weight(tensor) and onnx_files.elements(tensor) <= _FILL_UP_TO]
 
 
 def _fill(program: Program, sites: Sequence[int]) -> Program:

@@ -23,9 +23,7 @@ def the_failing_call(failure: Failure) -> Pass[Calls]:
             len(program.calls) - 1,
         ]
 
-    return Pass(
-        "the failing call alone", suspects, lambda p, sites: p.only([p.calls[sites[0]]]), together=False
-    )
+    return Pass("the failing call alone", suspects, lambda p, sites: p.only([p.calls[sites[0]]]), together=False)
 
 
 def _children(program: Calls) -> list[str]:

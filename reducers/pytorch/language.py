@@ -17,12 +17,7 @@ class TorchLanguage(Language[Calls]):
     def __init__(self, case: Case, toolchain: Toolchain, run: Run, failure: Failure) -> None:
         self.case = case
         self.start = recorded_calls(case, toolchain, run)
-        self.passes = (
-            cut.the_failing_call(failure),
-            cut.ONE_MODULE,
-            cut.DROP_CALLS,
-            shapes.SHRINK_DIMENSIONS,
-        )
+        self.passes = (cut.the_failing_call(failure), cut.ONE_MODULE, cut.DROP_CALLS, shapes.SHRINK_DIMENSIONS)
 
     def size(self, program: Calls) -> Size:
         elements = sum(math.prod(program.tensors[number].shape) for number in program.inputs)

@@ -14,11 +14,7 @@ _INTEGER = re.compile(r"(?<![\w$.-])\d+(?![\w.])")
 def _mappings(program: Calls) -> list[tuple[dict[int, int], bool]]:
     sizes = {size for number in program.inputs for size in program.tensors[number].shape}
     # Each test is an export, so a size that is already small is left alone.
-    return [
-        (mapping, inside)
-        for mapping in smaller_sizes({s for s in sizes if s > 4})
-        for inside in (True, False)
-    ]
+    return [(mapping, inside) for mapping in smaller_sizes({s for s in sizes if s > 4}) for inside in (True, False)]
 
 
 def _shrink(program: Calls, sites: Sequence[tuple[dict[int, int], bool]]) -> Calls:

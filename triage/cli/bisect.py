@@ -14,25 +14,16 @@ from triage.cli import options
     show_default=True,
     help="Whose history.",
 )
-@click.option(
-    "--good", metavar="VERSION|COMMIT", help="Where it passes.  [default: found by probing releases]"
-)
+@click.option("--good", metavar="VERSION|COMMIT", help="Where it passes.  [default: found by probing releases]")
 @click.option("--bad", metavar="VERSION|COMMIT", help="Where it fails.  [default: where it was seen]")
+@click.option("--checkout", "checkouts", multiple=True, type=options.FOLDER, help="Your clone of IREE or torch-mlir.")
 @click.option(
-    "--checkout", "checkouts", multiple=True, type=options.FOLDER, help="Your clone of IREE or torch-mlir."
-)
-@click.option(
-    "--build-dir",
-    type=options.PATH,
-    metavar="DIR",
-    help="Your configured CMake tree, to be rebuilt at each commit.",
+    "--build-dir", type=options.PATH, metavar="DIR", help="Your configured CMake tree, to be rebuilt at each commit."
 )
 @click.option("--build", metavar="COMMAND", help="Your own build command, run in a separate work tree.")
 @click.option("--all", "whole_timeline", is_flag=True, help="Probe every release, and print the timeline.")
 @click.option("--nightlies/--no-nightlies", default=True, help="Narrow further with IREE's public nightlies.")
-@click.option(
-    "--clone/--no-clone", default=True, help="Without a checkout, keep a blobless clone in the cache."
-)
+@click.option("--clone/--no-clone", default=True, help="Without a checkout, keep a blobless clone in the cache.")
 @options.export_options
 @options.case_options
 @options.test_options
@@ -50,9 +41,7 @@ def bisect(case: str | None, **values: Any) -> int:
 
     question = api.Question(**{field.name: values[field.name] for field in fields(api.Question)})
     with progress_shown():
-        answer = api.bisect(
-            question, case, given=options.given_of(values), settings=options.settings_of(values)
-        )
+        answer = api.bisect(question, case, given=options.given_of(values), settings=options.settings_of(values))
     if values["as_json"]:
         output.emit_json(as_json(answer))
     else:

@@ -24,9 +24,7 @@ def check(case: str | None, **values: Any) -> int:
     found = api.check(case, given=options.given_of(values), settings=options.settings_of(values))
     outcome = found.outcome.value
     if values["as_json"]:
-        output.emit_json(
-            {"outcome": outcome, "failure": found.seen and found.seen.to_json(), "why": found.why}
-        )
+        output.emit_json({"outcome": outcome, "failure": found.seen and found.seen.to_json(), "why": found.why})
     else:
         output.say(
             {"passes": "passes", "same": "same failure", "different": "different"}[outcome]

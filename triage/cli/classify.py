@@ -8,10 +8,7 @@ from triage.cli import options
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="LOG|DIR|-")
 @click.option(
-    "--rules",
-    multiple=True,
-    type=options.FILE,
-    help="A TOML file of rules that come before the built-in ones.",
+    "--rules", multiple=True, type=options.FILE, help="A TOML file of rules that come before the built-in ones."
 )
 @options.json_option
 def classify(sources: tuple[str, ...], rules: tuple[Path, ...], as_json: bool) -> int:

@@ -15,9 +15,7 @@ def models(as_json: bool) -> int:
         source = model.torch
         assert source
         origin = "built in, random weights" if source.always_random else source.source
-        rows.append(
-            {"name": name, "source": origin, "loader": source.loader or None, "gptq": bool(source.gptq)}
-        )
+        rows.append({"name": name, "source": origin, "loader": source.loader or None, "gptq": bool(source.gptq)})
     if as_json:
         output.emit_json({"models": rows})
     else:

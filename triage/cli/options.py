@@ -43,9 +43,7 @@ def parsed(pattern: str, example: str, convert: Callable[[str], Any]) -> Callabl
             raise click.BadParameter(f"{text!r} is not like {example}.")
         return convert(text)
 
-    return lambda ctx, param, value: (
-        tuple(map(one, value)) if isinstance(value, tuple) else value and one(value)
-    )
+    return lambda ctx, param, value: tuple(map(one, value)) if isinstance(value, tuple) else value and one(value)
 
 
 def numbers(text: str) -> tuple[int, ...]:
@@ -74,11 +72,7 @@ out_option = click.option(
 )
 toolchain_options = _all(
     click.option(
-        "--iree",
-        "--ireebuild",
-        "iree",
-        metavar="SOURCE",
-        help="A version, a virtual environment or a build tree.",
+        "--iree", "--ireebuild", "iree", metavar="SOURCE", help="A version, a virtual environment or a build tree."
     ),
     click.option(
         "--torch-mlir",
@@ -89,39 +83,21 @@ toolchain_options = _all(
     ),
     click.option("--torch", metavar="SOURCE", help="A version or a virtual environment, for the export."),
     click.option(
-        "--with",
-        "requirements",
-        multiple=True,
-        metavar="REQUIREMENT",
-        help="A package for the export environment.",
+        "--with", "requirements", multiple=True, metavar="REQUIREMENT", help="A package for the export environment."
     ),
-    click.option(
-        "--as-of", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Use the versions of that day."
-    ),
+    click.option("--as-of", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Use the versions of that day."),
     click.option("--find-links", multiple=True, metavar="PLACE", help="A folder or page with more wheels."),
 )
 case_options = _all(
     toolchain_options,
-    click.option(
-        "--backend", default="llvm-cpu", show_default=True, help="Or vmvx, cuda, rocm, vulkan, metal."
-    ),
-    click.option(
-        "--compile-flag", "compile_flags", multiple=True, metavar="FLAG", help="A flag for iree-compile."
-    ),
-    click.option(
-        "--run-flag", "run_flags", multiple=True, metavar="FLAG", help="A flag for iree-run-module."
-    ),
+    click.option("--backend", default="llvm-cpu", show_default=True, help="Or vmvx, cuda, rocm, vulkan, metal."),
+    click.option("--compile-flag", "compile_flags", multiple=True, metavar="FLAG", help="A flag for iree-compile."),
+    click.option("--run-flag", "run_flags", multiple=True, metavar="FLAG", help="A flag for iree-run-module."),
     click.option("--function", help="The function to run."),
     click.option(
-        "--input",
-        "inputs",
-        multiple=True,
-        metavar="DATA",
-        help="An input: x.npy, or as iree-run-module spells it.",
+        "--input", "inputs", multiple=True, metavar="DATA", help="An input: x.npy, or as iree-run-module spells it."
     ),
-    click.option(
-        "--expected-output", "expected", multiple=True, metavar="DATA", help="An expected output, likewise."
-    ),
+    click.option("--expected-output", "expected", multiple=True, metavar="DATA", help="An expected output, likewise."),
     click.option(
         "--input-shape",
         "input_shapes",
@@ -166,9 +142,7 @@ export_options = _all(
         default="onnx",
         help="direct: torch.export and the FX importer.",
     ),
-    click.option(
-        "--exporter", type=click.Choice(["dynamo", "torchscript"]), help="[default: that torch's own]"
-    ),
+    click.option("--exporter", type=click.Choice(["dynamo", "torchscript"]), help="[default: that torch's own]"),
     click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset to export to."),
     click.option(
         "--todtype",
@@ -183,19 +157,14 @@ export_options = _all(
         callback=parsed(r"\d+:\d+", "0:1", numbers),
         help="Export this dimension as dynamic.",
     ),
-    click.option(
-        "--random-weights", is_flag=True, help="Build the architecture without downloading its weights."
-    ),
+    click.option("--random-weights", is_flag=True, help="Build the architecture without downloading its weights."),
     click.option("--layers", type=click.IntRange(min=1), help="Keep only so many layers."),
     click.option("--trust-remote-code", is_flag=True, help="Run the code that a hub model brings."),
 )
 test_options = _all(
     click.option("--match", metavar="REGEX", help="The failure is whatever prints this."),
     click.option(
-        "--test",
-        type=FILE,
-        metavar="SCRIPT",
-        help="Gets the file's path, and exits with 0 while the failure is there.",
+        "--test", type=FILE, metavar="SCRIPT", help="Gets the file's path, and exits with 0 while the failure is there."
     ),
     click.option("--trust", is_flag=True, help="Let a bundle run its own script, command or flags."),
 )
@@ -209,12 +178,7 @@ def toolchain_of(values: dict[str, Any]) -> "ToolchainSpec":
 
     date = values["as_of"] and values["as_of"].strftime("%Y-%m-%d")
     return ToolchainSpec(
-        values["iree"],
-        values["torch_mlir"],
-        values["torch"],
-        values["requirements"],
-        date,
-        values["find_links"],
+        values["iree"], values["torch_mlir"], values["torch"], values["requirements"], date, values["find_links"]
     )
 
 
@@ -227,15 +191,7 @@ def given_of(values: dict[str, Any]) -> "Given":
     if "mode" in values:
         same = {
             name: values[name]
-            for name in (
-                "mode",
-                "exporter",
-                "opset",
-                "dynamic",
-                "random_weights",
-                "layers",
-                "trust_remote_code",
-            )
+            for name in ("mode", "exporter", "opset", "dynamic", "random_weights", "layers", "trust_remote_code")
         }
         export = Export(dtype=None if values["todtype"] == "default" else values["todtype"], **same)
     names = (
@@ -261,15 +217,5 @@ def given_of(values: dict[str, Any]) -> "Given":
 def settings_of(values: dict[str, Any]) -> "Settings":
     from triage.jobs.settings import Settings
 
-    names = (
-        "out",
-        "jobs",
-        "first",
-        "last",
-        "reduce",
-        "max_time",
-        "diagnosis_time",
-        "fresh",
-        "keep_artifacts",
-    )
+    names = ("out", "jobs", "first", "last", "reduce", "max_time", "diagnosis_time", "fresh", "keep_artifacts")
     return Settings(**{name: values[name] for name in names if values.get(name) is not None})

@@ -25,9 +25,7 @@ _LABEL_WIDTH = 12
 
 def _plain(text: str) -> str:
     return (
-        _CONTROL.sub("", text)
-        .encode(sys.stdout.encoding or "utf-8", "replace")
-        .decode(sys.stdout.encoding or "utf-8")
+        _CONTROL.sub("", text).encode(sys.stdout.encoding or "utf-8", "replace").decode(sys.stdout.encoding or "utf-8")
     )
 
 
@@ -57,8 +55,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for number, line in enumerate(lines):
         padded = [text.ljust(width) for text, width in zip(line[:-1], widths, strict=False)] + line[-1:]
         styled = (
-            click.style(p, fg=_COLOURS.get(p.strip()), bold=number == 0, dim=p.strip() == "notrun")
-            for p in padded
+            click.style(p, fg=_COLOURS.get(p.strip()), bold=number == 0, dim=p.strip() == "notrun") for p in padded
         )
         click.echo("  ".join(styled))
 
@@ -77,9 +74,7 @@ def show_failure(failure: Failure, title: str = "") -> None:
     if failure.owner != "unknown":
         guess = "" if failure.owner_verified else " (a guess)"
         fact(
-            "owner",
-            f"{failure.owner}{guess}"
-            + (f": {'; '.join(failure.evidence)}" if failure.owner_verified else ""),
+            "owner", f"{failure.owner}{guess}" + (f": {'; '.join(failure.evidence)}" if failure.owner_verified else "")
         )
     fact("as ONNX", details.get("onnx_checker") and f"the checker rejects it: {details['onnx_checker']}")
     if others := [op for op in failure.blockers if op != failure.op]:

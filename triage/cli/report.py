@@ -41,16 +41,11 @@ def report(case: str | None, **values: Any) -> int:
         summaries.show_report(result.report, link=True)
         output.fact("note", *(result.repro.notes if result.repro else result.notes))
     if values["search"]:
-        document["existing"] = found = github.search(
-            result.report.repository, result.failure, Scrubber().text
-        )
+        document["existing"] = found = github.search(result.report.repository, result.failure, Scrubber().text)
         if not values["as_json"]:
             output.fact(
                 "similar",
-                *(
-                    [f"{issue['url']} ({issue['state']}) {issue['title']}" for issue in found]
-                    or ["none found"]
-                ),
+                *([f"{issue['url']} ({issue['state']}) {issue['title']}" for issue in found] or ["none found"]),
             )
     if values["post"] or values["comment"]:
         draft = github.Draft.of(result.report, result.failure, values["comment"])
@@ -67,7 +62,8 @@ def report(case: str | None, **values: Any) -> int:
         document["posted"], new = github.post(draft)
         state = "Posted" if new else "Already posted, so not sent again"
         output.say(
-            f"{state}: {document['posted']}\nGitHub takes attachments in the browser only. Add {document['zip']} there.",
+            f"{state}: {document['posted']}\n"
+            f"GitHub takes attachments in the browser only. Add {document['zip']} there.",
             err=values["as_json"],
         )
     if values["as_json"]:

@@ -10,9 +10,7 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @click.argument("models", nargs=-1, metavar="MODEL...")
 @options.export_options
 @options.case_options
-@click.option(
-    "--runfrom", "first", type=STAGE, default="model-run", help="Take the earlier stages from the last run."
-)
+@click.option("--runfrom", "first", type=STAGE, default="model-run", help="Take the earlier stages from the last run.")
 @click.option("--runupto", "last", type=STAGE, default="inference", help="Stop after this stage.")
 @click.option("--reduce/--no-reduce", default=True, help="Reduce a failure to a repro.")
 @options.max_time_option
@@ -36,9 +34,7 @@ from triage.cli.options import FILE, FOLDER, STAGE
     help="Run the Ith of N parts.",
 )
 @click.option("--baseline", type=FOLDER, help="An earlier output folder to compare with.")
-@click.option(
-    "--fail-on", type=click.Choice(["any", "new"]), default="any", help="Which failures give exit status 1."
-)
+@click.option("--fail-on", type=click.Choice(["any", "new"]), default="any", help="Which failures give exit status 1.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--report", "reports", is_flag=True, help="Write the suite's reports even for one model.")
 @click.option("--keep-artifacts", is_flag=True, help="In a suite, keep the large files of passing models.")

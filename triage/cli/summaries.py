@@ -2,7 +2,7 @@
 
 import shlex
 
-from triage.bisect.answer import NAMES, Bisection
+from triage.bisect.answer import NAMES, Bisection, repo_for
 from triage.cli.output import fact, say, show_failure, table
 from triage.failures import STAGES
 from triage.files import human_size, shown
@@ -19,9 +19,7 @@ def _ops(count: int) -> str:
 
 def show_repro(result: Result) -> None:
     if repro := result.repro:
-        before = _ops(repro.original_ops) + f", {human_size(repro.original_bytes)}" * (
-            repro.path.suffix != ".py"
-        )
+        before = _ops(repro.original_ops) + f", {human_size(repro.original_bytes)}" * (repro.path.suffix != ".py")
         fact(
             "repro",
             shown(repro.path),
@@ -44,13 +42,8 @@ def show_next(result: Result, *commands: str) -> None:
 
 def show_result(result: Result) -> None:
     records = result.run.stages
-    times = {
-        stage: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else ""
-        for stage, r in records.items()
-    }
-    versions = ", ".join(
-        f"{NAMES[name]} {result.run.versions[name]}" for name in NAMES if name in result.run.versions
-    )
+    times = {stage: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else "" for stage, r in records.items()}
+    versions = ", ".join(f"{NAMES[name]} {result.run.versions[name]}" for name in NAMES if name in result.run.versions)
     say(result.name + f" ({versions})" * bool(versions), bold=True)
     table(["stage", "status", "time"], ([stage, records[stage].status, times[stage]] for stage in STAGES))
     say()
@@ -60,10 +53,7 @@ def show_result(result: Result) -> None:
         return
     found = result.diagnosis
     show_failure(failure)
-    fact(
-        "pass",
-        found.failing_pass and found.failing_pass + f", in the {found.phase} phase" * bool(found.phase),
-    )
+    fact("pass", found.failing_pass and found.failing_pass + f", in the {found.phase} phase" * bool(found.phase))
     if found.ir_before:
         command = shlex.join(word.replace("{}", shown(found.ir_before)) for word in found.one_pass)
         fact("one pass", command or f"its input is {shown(found.ir_before)}")
@@ -74,27 +64,14 @@ def show_result(result: Result) -> None:
     show_repro(result)
     fact("bisect", result.bisection.summary() if result.bisection else None)
     out_of_time = (
-        f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time."
-        if found.unfinished
-        else None
+        f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time." if found.unfinished else None
     )
-    fact(
-        "note",
-        *(note for note in result.run.notes if not note.startswith("Compared")),
-        *result.notes,
-        out_of_time,
-    )
+    fact("note", *(note for note in result.run.notes if not note.startswith("Compared")), *result.notes, out_of_time)
     fact("log", shown(result.run.log(failure.stage)))
     if result.report:
         show_report(result.report)
     if failure.owner != "user":
-        repo = (
-            "torch"
-            if failure.stage == "model-run"
-            else "torch-mlir"
-            if failure.owner == "torch-mlir"
-            else "iree"
-        )
+        repo = repo_for(failure.stage, failure.owner)
         show_next(
             result,
             *["reduce {}"] * (not result.repro),
@@ -110,15 +87,10 @@ def show_changes(suite: Suite) -> None:
     if suite.baseline is not None:
         for label, names in zip(("new", "fixed", "different"), suite.changes.values(), strict=True):
             fact(label, listed(names))
-    fact(
-        "expected",
-        listed([name for name, held in suite.expected.items() if held]) if suite.expected else None,
-    )
+    fact("expected", listed([name for name, held in suite.expected.items() if held]) if suite.expected else None)
     fact(
         "now pass",
-        listed(suite.unexpected_passes) + " (listed as expected failures)"
-        if suite.unexpected_passes
-        else None,
+        listed(suite.unexpected_passes) + " (listed as expected failures)" if suite.unexpected_passes else None,
     )
     fact("skipped", listed(list(suite.skipped)) if suite.skipped else None)
 
@@ -126,9 +98,7 @@ def show_changes(suite: Suite) -> None:
 def show_suite(suite: Suite) -> None:
     rows = suite.rows if len(suite.rows) <= _ALL_ROWS_UP_TO else []
     if rows:
-        table(
-            ["tests", *STAGES], ([row.name, *(row.json["stages"][stage] for stage in STAGES)] for row in rows)
-        )
+        table(["tests", *STAGES], ([row.name, *(row.json["stages"][stage] for stage in STAGES)] for row in rows))
         say()
     groups = suite.groups
     say(
@@ -146,12 +116,9 @@ def show_suite(suite: Suite) -> None:
         fact("", f"and {len(groups) - _MOST_CAUSES} smaller causes" if len(groups) > _MOST_CAUSES else None)
         say()
         fact(
-            "best fixes",
-            *(f"{' and '.join(step['fix'])[:100]}: {step['unblocks']}" for step in suite.best_fixes()[:5]),
+            "best fixes", *(f"{' and '.join(step['fix'])[:100]}: {step['unblocks']}" for step in suite.best_fixes()[:5])
         )
-        bisected = {
-            g.signature: suite.result(g.example.name).bisection for g in groups if g.example.json["bisect"]
-        }
+        bisected = {g.signature: suite.result(g.example.name).bisection for g in groups if g.example.json["bisect"]}
         fact("bisected", *(f"{cause[:60]}: {found.summary()}" for cause, found in bisected.items() if found))
     show_changes(suite)
     fact("reports", ", ".join(map(shown, suite.files.values())))
@@ -182,16 +149,9 @@ def show_bisection(answer: Bisection, timeline: bool) -> None:
     fact("between", *(f"{seen.at[:14]}: {seen.why[:160]}" for seen in answer.hidden[:12]))
     fact(
         "guesses",
-        *(
-            line
-            for s in answer.suspects
-            for line in (f"{s.sha[:10]} {s.subject[:90]}", f"           {s.why}")
-        ),
+        *(line for s in answer.suspects for line in (f"{s.sha[:10]} {s.subject[:90]}", f"           {s.why}")),
     )
-    fact(
-        "probes",
-        f"{len(answer.probes)}" + "; the original case changes at the same place" * bool(answer.confirmed),
-    )
+    fact("probes", f"{len(answer.probes)}" + "; the original case changes at the same place" * bool(answer.confirmed))
     fact("replay", f"git bisect replay {shlex.quote(str(answer.log))}" if answer.log else None)
     fact("note", *answer.notes[answer.change is None :])
     if answer.change and answer.reached != "commits" and answer.project != "torch":

@@ -48,9 +48,8 @@ def list_(as_json: bool) -> int:
             ["project", "version", "size", "requirements"],
             ([e.project, e.version, human_size(e.bytes), " ".join(e.requirements)] for e in entries),
         )
-    output.say(
-        f"{human_size(sum(entry.bytes for entry in entries))} of at most {human_size(cache.size_limit())} in {cache_dir()}"
-    )
+    used = human_size(sum(entry.bytes for entry in entries))
+    output.say(f"{used} of at most {human_size(cache.size_limit())} in {cache_dir()}")
     return 0
 
 
@@ -106,17 +105,13 @@ def remove(words: tuple[str, ...], everything: bool, **values: Any) -> int:
     if not (named := _named(words, values)) and not everything:
         raise click.UsageError("Name a project and a version, or give --all.")
     chosen = [
-        e
-        for e in cache.installed()
-        if everything or (e.project, e.version) in named or (e.project, None) in named
+        e for e in cache.installed() if everything or (e.project, e.version) in named or (e.project, None) in named
     ]
     if not chosen and not everything:
         raise NoAnswer("That toolchain is not installed. `triage toolchains list` shows what is.")
     removed = [entry for entry in chosen if cache.remove(entry)]
     if values["as_json"]:
-        output.emit_json(
-            {"removed": [{"project": e.project, "version": e.version, "bytes": e.bytes} for e in removed]}
-        )
+        output.emit_json({"removed": [{"project": e.project, "version": e.version, "bytes": e.bytes} for e in removed]})
     for entry in [] if values["as_json"] else chosen:
         output.say(
             f"{entry.project} {entry.version}: "

@@ -41,9 +41,7 @@ def _alone(function: Op) -> Iterator[tuple[Op, Op]]:
     removable = {op.id for op in body[:-1]}
     seen = set()
     for op in (op for op in body if op.counts and any(map(mlir_cuts.is_tensor, op.results))):
-        operands = tuple(
-            (re.sub(r"(?<![A-Za-z\d])[1-9]\d*", "N", v.type), v.id in known) for v in op.operands
-        )
+        operands = tuple((re.sub(r"(?<![A-Za-z\d])[1-9]\d*", "N", v.type), v.id in known) for v in op.operands)
         key = (op.name, op.properties, op.attributes, operands, tuple(inner.name for inner in op.walk()))
         if key not in seen:
             seen.add(key)
@@ -69,17 +67,11 @@ def in_mlir(case: Case, run: Run, lab: Lab) -> Iterator[Blocker]:
             yield from (Blocker(op.label, run.failure) for op in module.root.walk() if op.counts)
             return
         functions = [op for op in module.top if op.is_function and len(op.blocks) == 1]
-        items = [
-            item for function in functions for item in _alone(function) if _stands_alone(item[1], module)
-        ]
+        items = [item for function in functions for item in _alone(function) if _stands_alone(item[1], module)]
 
         def fails(group: Sequence[tuple[Op, Op]]) -> Failure | None:
-            named = (
-                f.with_("sym_name", f'"f{i}"').with_("sym_visibility", None) for i, (_, f) in enumerate(group)
-            )
-            together = Module(
-                replace(module.root, regions=((Block("^bb0", (), tuple(named)),),)), module.resources
-            )
+            named = (f.with_("sym_name", f'"f{i}"').with_("sym_visibility", None) for i, (_, f) in enumerate(group))
+            together = Module(replace(module.root, regions=((Block("^bb0", (), tuple(named)),),)), module.resources)
             mlir_files.write(mlir_files.generic_text(together), module.resources, scratch / "ops.mlir")
             probe = case.on_file(scratch / "ops.mlir").with_options(
                 timeout=min(case.options.timeout, _SECONDS_FOR_A_GROUP)
@@ -96,9 +88,7 @@ def in_pytorch(case: Case, run: Run, lab: Lab) -> Iterator[Blocker]:
     calls = recorded_calls(case, lab.toolchain, run)
     distinct: dict[object, Call] = {}
     for call in calls.calls:
-        distinct.setdefault(
-            (call.name, call.source, tuple(calls.tensors[number].dtype for number in call.reads)), call
-        )
+        distinct.setdefault((call.name, call.source, tuple(calls.tensors[number].dtype for number in call.reads)), call)
 
     def fails(group: Sequence[Call]) -> Failure | None:
         with tempfile.TemporaryDirectory(prefix="triage-") as folder:

@@ -58,9 +58,7 @@ class Diagnoser:
             self.failure = owner.check_model(self.case, self.run, self.failure, self.lab)
         failure = self.failure
         if failure.op is None and failure.kind not in _NO_OP_TO_BLAME and self.run.onnx:
-            ops = {onnx_graphs.op_name(node) for node in onnx_files.load(self.run.onnx).graph.node} - {
-                "onnx.Constant"
-            }
+            ops = {onnx_graphs.op_name(node) for node in onnx_files.load(self.run.onnx).graph.node} - {"onnx.Constant"}
             self.failure = failure = replace(failure, op=ops.pop() if len(ops) == 1 else None)
         if failure.kind in (*_NO_OP_TO_BLAME, "timeout") or failure.stage not in ("model-run", *_COMPILERS):
             return
@@ -79,21 +77,14 @@ class Diagnoser:
     def _find_origin(self) -> None:
         failure, run = self.failure, self.run
         if run.onnx and failure.op and failure.stage != "model-run" and failure.kind != "invalid-model":
-            node = onnx_graphs.failing_node(
-                onnx_files.load(run.onnx).graph, failure.op, run.mlir, failure.line
-            )
+            node = onnx_graphs.failing_node(onnx_files.load(run.onnx).graph, failure.op, run.mlir, failure.line)
             if node is not None:
                 self.found.module, self.found.source = origin_of(node)
 
     def explain(self, repro: tuple[Case, Run] | None, last: str, try_workarounds: bool = True) -> None:
         """Find the pass, the owner and ways around. `last` is the stage that the user wanted to reach."""
         failure, lab, found = self.failure, self.lab, self.found
-        if (
-            self.case.has_own_command
-            or lab.left <= 0
-            or failure.kind in _NO_OP_TO_BLAME
-            or failure.owner_verified
-        ):
+        if self.case.has_own_command or lab.left <= 0 or failure.kind in _NO_OP_TO_BLAME or failure.owner_verified:
             return
         case, run = repro or (self.case, self.run)
         seen = run.failure or failure
@@ -113,9 +104,7 @@ class Diagnoser:
             with self._experiment("the owner", share=0.5):
                 self.failure = owner.from_another_backend(case, run, failure, lab)
         elif failure.stage == "model-run" and repro and failure.owner != "user":
-            self.failure = owner.blame(
-                failure, failure.owner, "a script of plain torch calls fails the same way"
-            )
+            self.failure = owner.blame(failure, failure.owner, "a script of plain torch calls fails the same way")
         elif failure.owner == "unknown" and failure.stage == "inference":
             self.failure = owner.blame(failure, "iree", "it happens in IREE's runtime", verified=False)
         if try_workarounds and failure.kind not in ("bad-input", "timeout"):

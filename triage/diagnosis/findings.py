@@ -13,9 +13,7 @@ class Workaround:
     """The last stage that it was seen to pass."""
 
     def __str__(self) -> str:
-        return (
-            f"{self.text} ({'the whole model' if self.on_whole_model else 'the repro'} passes {self.through})"
-        )
+        return f"{self.text} ({'the whole model' if self.on_whole_model else 'the repro'} passes {self.through})"
 
 
 @dataclass

@@ -45,9 +45,7 @@ class Lab:
             shown_on(None),
         ):
             limited = case.with_options(timeout=seconds)
-            run = run_stages(
-                limited, toolchain or self.toolchain, Path(folder), last=last, shortcuts=shortcuts
-            )
+            run = run_stages(limited, toolchain or self.toolchain, Path(folder), last=last, shortcuts=shortcuts)
         if run.failure and run.failure.kind == "timeout" and seconds < case.options.timeout:
             raise OverBudget
         return run

@@ -20,8 +20,6 @@ def origin_of(node: NodeProto) -> tuple[str | None, str | None]:
     if module is None and node.name.startswith("/"):
         module = ".".join(node.name.split("/")[1:-1])
     # The dynamo exporter lists frames from the outside in, the TorchScript one from the inside out.
-    frames = _FRAME.findall(recorded.get("pkg.torch.onnx.stack_trace", ""))[::-1] + _FRAME.findall(
-        node.doc_string
-    )
+    frames = _FRAME.findall(recorded.get("pkg.torch.onnx.stack_trace", ""))[::-1] + _FRAME.findall(node.doc_string)
     lines = [f"{a or c}:{b or d}" for a, b, c, d in frames if "/torch/" not in (a or c)]
     return re.sub(r"^inner\.?", "", str(module or "")) or None, short_source(lines[0]) if lines else None

@@ -23,14 +23,7 @@ from triage.toolchains import cache, flags
 from triage.toolchains.index import is_version
 
 _IREES_OWN_PASSES = ("iree-", "torch-iree-")
-_NOT_ABOUT_THE_MODEL = (
-    "environment",
-    "bad-flag",
-    "bad-input",
-    "version-mismatch",
-    "parse-error",
-    "out-of-memory",
-)
+_NOT_ABOUT_THE_MODEL = ("environment", "bad-flag", "bad-input", "version-mismatch", "parse-error", "out-of-memory")
 _READ_UP_TO = 64 << 20
 
 
@@ -95,9 +88,7 @@ def _against_the_reference(case: Case, run: Run, failure: Failure, model: ModelP
             onnx_files.save(model, path)
         try:
             outputs, source = reference.outputs_of(path, run.inputs, folder, case.options)
-            if failure.kind != "numerics" or not agree(
-                tensors.stored(run.folder / "data", "actual"), outputs
-            ):
+            if failure.kind != "numerics" or not agree(tensors.stored(run.folder / "data", "actual"), outputs):
                 return failure
             if case.format != "pytorch":
                 second = replace(case.options, evaluator="onnx.reference")
@@ -108,15 +99,9 @@ def _against_the_reference(case: Case, run: Run, failure: Failure, model: ModelP
             if failure.kind != "numerics" and "out of" in str(error):
                 return blame(failure, "user", f"the reference refuses these inputs too: {error}")
             return failure
-    what = (
-        "PyTorch's outputs, so the export already differs"
-        if case.format == "pytorch"
-        else "the given outputs"
-    )
+    what = "PyTorch's outputs, so the export already differs" if case.format == "pytorch" else "the given outputs"
     agreed = replace(failure, details=failure.details | {"agrees_with": source}, advice="")
-    return blame(
-        agreed, _exporter(case), f"IREE agrees with {source} on the ONNX, and both differ from {what}"
-    )
+    return blame(agreed, _exporter(case), f"IREE agrees with {source} on the ONNX, and both differ from {what}")
 
 
 def from_the_pass(run: Run, failure: Failure, found: Diagnosis) -> Failure:
@@ -134,29 +119,20 @@ def from_the_pass(run: Run, failure: Failure, found: Diagnosis) -> Failure:
         return blame(failure, "torch-mlir", f"it fails while torch-mlir's code lowers the input, {where}")
     if through_torch and failure.kind == "linalg-shape-mismatch":
         return blame(
-            failure,
-            "torch-mlir",
-            f"torch-mlir made the op, which turns out invalid in the {found.phase} phase",
-            False,
+            failure, "torch-mlir", f"torch-mlir made the op, which turns out invalid in the {found.phase} phase", False
         )
     past = "the input is lowered without error, and " if found.phase != "input" else ""
-    return blame(
-        failure, "iree", f"{past}it fails in IREE's {found.phase} phase, {where}".removesuffix(", there")
-    )
+    return blame(failure, "iree", f"{past}it fails in IREE's {found.phase} phase, {where}".removesuffix(", there"))
 
 
 def from_another_backend(case: Case, run: Run, failure: Failure, lab: Lab) -> Failure:
     """Wrong numbers that another back end gets right come from code generation."""
-    if case.options.backend in (None, "vmvx") or any(
-        "hal-target" in flag for flag in case.options.compile_flags
-    ):
+    if case.options.backend in (None, "vmvx") or any("hal-target" in flag for flag in case.options.compile_flags):
         return failure
     other = lab.run(case.with_options(backend="vmvx"), "inference")
     if other.stages["inference"].status == "passed":
         return blame(
-            failure,
-            "iree",
-            f"the numbers are right with the vmvx back end, and wrong with {case.options.backend}",
+            failure, "iree", f"the numbers are right with the vmvx back end, and wrong with {case.options.backend}"
         )
     through_torch = run.mlir is not None and b"torch." in head_of(run.mlir)
     if other.stages["inference"].status == "mismatch":
@@ -169,9 +145,7 @@ def in_torch_mlir_alone(case: Case, run: Run, failure: Failure, lab: Lab, found:
     """Whether torch-mlir's own tool shows it too, if one is at hand. IREE runs a variant of its pipeline."""
     assert run.mlir
     cached = [
-        entry.version
-        for entry in cache.installed()
-        if entry.project == "torch-mlir" and is_version(entry.version)
+        entry.version for entry in cache.installed() if entry.project == "torch-mlir" and is_version(entry.version)
     ]
     for source in filter(None, [lab.toolchain.spec.torch_mlir, "current", *cached[-1:]]):
         toolchain = lab.toolchain.variant("torch-mlir", source)

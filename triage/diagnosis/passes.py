@@ -27,13 +27,7 @@ _KEEP_IR_UP_TO = 64 << 20
 _HANG_SECONDS = 5.0
 _QUIET = ("--mlir-disable-threading", "--mlir-elide-elementsattrs-if-larger=64")
 _IN_VARIANT = "hal.executable(hal.executable.variant({}))"
-_NESTINGS = (
-    "{}",
-    "builtin.module({})",
-    "hal.executable({})",
-    _IN_VARIANT,
-    _IN_VARIANT.format("builtin.module({})"),
-)
+_NESTINGS = ("{}", "builtin.module({})", "hal.executable({})", _IN_VARIANT, _IN_VARIANT.format("builtin.module({})"))
 
 
 class _Dumps:
@@ -114,11 +108,7 @@ def find_pass(case: Case, run: Run, failure: Failure, lab: Lab, found: Diagnosis
     found.failing_pass, found.pass_flag = header["name"], header["old"] or header["new"]
     if not found.pass_flag or not run.compile_input or run.compile_input.stat().st_size > _KEEP_IR_UP_TO:
         return
-    before = (
-        f"--mlir-print-ir-before={found.pass_flag}",
-        "--mlir-print-ir-module-scope",
-        "--mlir-disable-threading",
-    )
+    before = (f"--mlir-print-ir-before={found.pass_flag}", "--mlir-print-ir-module-scope", "--mlir-disable-threading")
     dumps = _watch(case, run, failure, lab, *before)
     if dumps.header is None:
         return
@@ -127,9 +117,7 @@ def find_pass(case: Case, run: Run, failure: Failure, lab: Lab, found: Diagnosis
     _find_one_pass_command(case, failure, lab, found, dumps.header)
 
 
-def _find_one_pass_command(
-    case: Case, failure: Failure, lab: Lab, found: Diagnosis, header: re.Match[str]
-) -> None:
+def _find_one_pass_command(case: Case, failure: Failure, lab: Lab, found: Diagnosis, header: re.Match[str]) -> None:
     assert found.ir_before
     in_torch_mlir = failure.stage == "torch-mlir"
     tool = MlirTool.of(case, lab.toolchain).argv if in_torch_mlir else iree_opt(lab.toolchain.iree)
@@ -138,9 +126,7 @@ def _find_one_pass_command(
     nestings = _NESTINGS if "hal.executable" in found.ir_before.read_text() else _NESTINGS[:1]
     for nesting in nestings:
         pipeline = f"--pass-pipeline=builtin.module({nesting.format(step)})"
-        probe = replace(
-            case.on_file(found.ir_before), test=UserTest((*tool, pipeline, "{}", "-o", "/dev/null"))
-        )
+        probe = replace(case.on_file(found.ir_before), test=UserTest((*tool, pipeline, "{}", "-o", "/dev/null")))
         if same_apart_from_op(failure, lab.run(probe, "iree-compile").failures):
             found.one_pass = ("torch-mlir-opt" if in_torch_mlir else "iree-opt", pipeline, "{}")
             return

@@ -97,9 +97,7 @@ def _without_flags(case: Case) -> Iterator[Way]:
     for flag in case.options.compile_flags:
 
         def without(other: Case, flag: str = flag) -> Case:
-            return other.with_options(
-                compile_flags=tuple(f for f in other.options.compile_flags if f != flag)
-            )
+            return other.with_options(compile_flags=tuple(f for f in other.options.compile_flags if f != flag))
 
         if case.options.backend or "hal-" not in flag:
             yield Way(f"without {flag}", without)
@@ -118,16 +116,10 @@ def _rewrites(run: Run) -> Iterator[tuple[str, str]]:
         yield f"opset {newer}, by onnx.version_converter", str(newer)
 
 
-def for_compiler(
-    case: Case, run: Run, repro: Case | None, last: str, lab: Lab, found: list[Workaround]
-) -> None:
+def for_compiler(case: Case, run: Run, repro: Case | None, last: str, lab: Lab, found: list[Workaround]) -> None:
     program = run.onnx or run.mlir
     assert program and run.failure
-    whole = (
-        case
-        if case.format != "pytorch"
-        else case.on_file(program, tensors.stored(run.folder / "data", "input"))
-    )
+    whole = case if case.format != "pytorch" else case.on_file(program, tensors.stored(run.folder / "data", "input"))
     for way in (*_newest_iree(lab.toolchain), *_without_flags(case)):
         stage = run.failure.stage if run.failure.stage == "inference" else "iree-compile"
         if repro and not (through := _passes(way.change(repro), stage or last, lab, way.toolchain)):
@@ -140,12 +132,7 @@ def for_compiler(
         with tempfile.TemporaryDirectory(prefix="triage-") as folder:
             target = Path(folder, "model.onnx")
             command = processes.worker(
-                sys.executable,
-                "rewrite_onnx",
-                how,
-                str(program),
-                str(target),
-                preload=("onnx", "onnxruntime"),
+                sys.executable, "rewrite_onnx", how, str(program), str(target), preload=("onnx", "onnxruntime")
             )
             with lab.spending(case.options.timeout) as seconds:
                 rewritten = processes.run(command, lambda _: None, Limits(seconds)).ok

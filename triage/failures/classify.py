@@ -35,14 +35,10 @@ def _in_codegen(reading: Reading) -> Failure:
     failure = reading.failure
     kind = "codegen-error" if failure.kind in _VAGUE else failure.kind
     signature = signature_of(kind, reading.identity, failure.op)
-    return replace(
-        failure, kind=kind, signature=signature, owner="iree", evidence=("it fails in code generation",)
-    )
+    return replace(failure, kind=kind, signature=signature, owner="iree", evidence=("it fails in code generation",))
 
 
-def classify_stream(
-    stream: IO[bytes], stage: str | None = None, rules: Sequence[Rule] | None = None
-) -> list[Failure]:
+def classify_stream(stream: IO[bytes], stage: str | None = None, rules: Sequence[Rule] | None = None) -> list[Failure]:
     """The failures of a log, in order. `stage` is the one that wrote it, where that is known."""
     rules = load_rules() if rules is None else rules
     line_rules = [rule for rule in rules if rule.source in ("line", "any")]
@@ -90,14 +86,7 @@ def _unrecognised(context: Context, restated: Sequence[Failure]) -> list[Failure
     if (line := context.telling) is None:
         return list(restated[:1])
     return [
-        Failure(
-            None,
-            "unknown",
-            None,
-            signature_of("unknown", essence(line), None),
-            line[:1000],
-            excerpt=line[:400],
-        )
+        Failure(None, "unknown", None, signature_of("unknown", essence(line), None), line[:1000], excerpt=line[:400])
     ]
 
 
@@ -107,9 +96,7 @@ def _in_context(failure: Failure, context: Context, stage: str | None) -> Failur
         stage = "torch-mlir"
     if stage == "inference" and failure.signature.endswith(NO_FRAMES):
         failure = replace(failure, signature=f"{failure.signature} at run time")
-    return replace(
-        failure, stage=stage, versions=dict(context.versions), command=context.commands.get(stage or "")
-    )
+    return replace(failure, stage=stage, versions=dict(context.versions), command=context.commands.get(stage or ""))
 
 
 def classify_text(text: str, stage: str | None = None) -> list[Failure]:

@@ -27,9 +27,7 @@ _COMMAND = re.compile(
     rf"(?:[$+%] |Run |\d+\.\s+Program arguments: |Command: )?(?P<command>(?:\S{{0,500}}[/\\])?(?P<tool>{_TOOLS})"
     r"(?:\.exe)? +(?:-|\S+\.(?:mlir|onnx)).*)"
 )
-_SPEAKER = re.compile(
-    rf"(?:triage: )?(?:\S{{0,500}}[/\\])?({_TOOLS})(?:\.exe)?(?::| was| timed| exce| exited)"
-)
+_SPEAKER = re.compile(rf"(?:triage: )?(?:\S{{0,500}}[/\\])?({_TOOLS})(?:\.exe)?(?::| was| timed| exce| exited)")
 _TELLING = re.compile(r"(?<![\w/-])(?:error|fatal|failed|panic)(?![\w/-])(?!\W*0\b)", re.IGNORECASE)
 _NOT_TELLING = re.compile(r"(?i)\b(?:0|no|without) (?:errors?|failed)|warning|expected-error")
 

@@ -42,6 +42,7 @@ _CUES = (
     "rror", "ERROR", "xception", "Traceback", "ssert", "ail", "FAIL", "0x", "Stack dump", "backtrace", "; ",
     "triage: ", "nknown", "ault", "Killed", "Abort", "not found", "iree", "IREE", "torch", "onnx", "UNREACH",
     "terminate", "mismatch", "space", "exit", "(): ", "corruption", "dumped", "imed out", "EXEC",
+    "atal", "FATAL", "anic", "PANIC",
 )  # fmt: skip
 
 

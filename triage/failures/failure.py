@@ -55,9 +55,7 @@ class Failure:
 
     def is_repeated_by(self, seen: "Failure") -> bool:
         """Whether `seen` is this failure, at most with an op that this one's log did not show."""
-        return any(
-            theirs in self.signatures for each in seen.signatures for theirs in (each, without_op(each))
-        )
+        return any(theirs in self.signatures for each in seen.signatures for theirs in (each, without_op(each)))
 
     @property
     def is_anonymous_crash(self) -> bool:

@@ -26,9 +26,7 @@ _LOG_STAGES = {
     "results-summary": "inference",
     "postprocessing": "inference",
 }
-_NUMERICS = Failure(
-    "inference", "numerics", None, "numerics: values", "the outputs differ from the expected ones"
-)
+_NUMERICS = Failure("inference", "numerics", None, "numerics: values", "the outputs differ from the expected ones")
 
 
 def _stored(folder: Path) -> list[Failure] | None:
@@ -39,12 +37,7 @@ def _stored(folder: Path) -> list[Failure] | None:
 
 
 def _logged(folder: Path, rules: Sequence[Rule]) -> list[Failure]:
-    logs = [
-        path
-        for place in (folder / "detail", folder)
-        for path in sorted(place.glob("*.log*"))
-        if path.is_file()
-    ]
+    logs = [path for place in (folder / "detail", folder) for path in sorted(place.glob("*.log*")) if path.is_file()]
     found: dict[str, Failure] = {}
     for log in logs:
         stem = log.name.partition(".")[0]

@@ -16,18 +16,7 @@ _STATEMENT = re.compile(r'(?:%[\w#:$., %-]{1,500} = )?"?([a-z_]\w*\.[\w.]*\w)"?(
 _CONTAINERS = ("func.func", "util.func", "builtin.module", "func.return", "util.return", "hal.executable")
 _FRONT_END = ("onnx.", "torch.")
 _DEFAULT_STAGE = {"mlir": "iree-compile", "status": "inference"}
-_DETAILS = (
-    "operand",
-    "dimension",
-    "expected",
-    "found",
-    "opset",
-    "lowered",
-    "symbol",
-    "module",
-    "result",
-    "place",
-)
+_DETAILS = ("operand", "dimension", "expected", "found", "opset", "lowered", "symbol", "module", "result", "place")
 _UNKNOWN = Rule("", "unknown")
 _NAMED_IN_PYTHON = re.compile(r"""(?<=name: )\S+|(?<=Name: )\S+|(?<=Node\()[^)]*|(?<=node )%?\w*\d\w*""")
 
@@ -87,16 +76,11 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
     kind, frames, message = rule.kind, tuple(event.frames[-8:]), event.message
     op = _diagnosed_op(event) if event.source == "mlir" else None
     excerpt = event.lines[:24]
-    owner, why = (
-        (rule.owner, "messages of this kind usually are") if rule.owner else _guess_owner(event, op, kind)
-    )
+    owner, why = (rule.owner, "messages of this kind usually are") if rule.owner else _guess_owner(event, op, kind)
     identity = essence(message)
 
     if event.source == "python":
-        message = (
-            text.partition("\n")[0]
-            or f"a traceback that is cut off at {frames[-1] if frames else 'its start'}"
-        )
+        message = text.partition("\n")[0] or f"a traceback that is cut off at {frames[-1] if frames else 'its start'}"
         # Newer releases move exception classes between modules.
         root = (event.exceptions or [message])[0]
         identity = essence(_NAMED_IN_PYTHON.sub("_", re.sub(r"^(?:\w+\.)+", "", root)))

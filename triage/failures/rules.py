@@ -55,12 +55,7 @@ def _checked(entry: object) -> Rule:
         if field.default is MISSING and name not in entry:
             raise ValueError(f"has no {name}")
     rule = Rule(**entry)
-    for value, allowed in (
-        (rule.kind, KINDS),
-        (rule.source, SOURCES),
-        (rule.stage, STAGES),
-        (rule.owner, OWNERS),
-    ):
+    for value, allowed in ((rule.kind, KINDS), (rule.source, SOURCES), (rule.stage, STAGES), (rule.owner, OWNERS)):
         if value and value not in allowed:
             raise ValueError(f"says {value}, which is none of {', '.join(allowed)}")
     groups = _compiled(rule.pattern).groupindex

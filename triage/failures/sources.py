@@ -10,9 +10,7 @@ from triage.failures.folders import classify_folder
 from triage.failures.rules import load_rules
 
 
-def classify_sources(
-    sources: Sequence[str], rule_files: Sequence[Path] = ()
-) -> Iterator[tuple[str, Failure]]:
+def classify_sources(sources: Sequence[str], rule_files: Sequence[Path] = ()) -> Iterator[tuple[str, Failure]]:
     """Each failure, with the file or folder that it is in."""
     rules = load_rules(rule_files)
     for source in sources:

@@ -23,19 +23,12 @@ _ACCESSOR = re.compile(
 )
 # Below this, the stack depends on threading and on who called the pass manager.
 _PASS_MANAGER = re.compile(r"mlir::(detail::OpToOpPassAdaptor|PassManager)::")
-_SYSTEM_LIBRARY = re.compile(
-    r"lib(c|pthread|stdc\+\+|gcc_s|system_\w+)[.-]|ntdll|kernel32|ucrtbase", re.IGNORECASE
-)
+_SYSTEM_LIBRARY = re.compile(r"lib(c|pthread|stdc\+\+|gcc_s|system_\w+)[.-]|ntdll|kernel32|ucrtbase", re.IGNORECASE)
 _FRAME = re.compile(r"(?:#\d+ +|\d+ +(?P<module>\S+) +)?0x(?P<address>[0-9a-fA-F]+),? ?(?:in )?(?P<rest>.*)")
-_MODULE = re.compile(
-    r"([^/\\( ]+?)(?:\+0x([0-9a-fA-F]+)\)|\(0x[0-9A-Fa-f]+\) \+ 0x([0-9A-Fa-f]+) byte\(s\),? ?)"
-)
+_MODULE = re.compile(r"([^/\\( ]+?)(?:\+0x([0-9a-fA-F]+)\)|\(0x[0-9A-Fa-f]+\) \+ 0x([0-9A-Fa-f]+) byte\(s\),? ?)")
 
 _OWNERS = (
-    (
-        re.compile(r"mlir::torch::|TorchOnnx|TorchTo[A-Z]|ConvertAten|DecomposeAten|torch-mlir-opt"),
-        "torch-mlir",
-    ),
+    (re.compile(r"mlir::torch::|TorchOnnx|TorchTo[A-Z]|ConvertAten|DecomposeAten|torch-mlir-opt"), "torch-mlir"),
     (re.compile(r"iree_compiler::(?!InputConversion|runIreec)|iree_(hal|vm)_|llvm::SelectionDAG"), "iree"),
     (re.compile(r"\bonnx::"), "onnx"),
     (re.compile(r"\b(at|c10|torch)::"), "pytorch"),
@@ -91,9 +84,7 @@ def raw_key(frames: Sequence[str]) -> str:
 
 def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
     functions = [name for name, _ in map(_parse, frame_lines) if name and not _NOISE.match(name)]
-    in_pass = functions[
-        : next((i for i, f in enumerate(functions) if _PASS_MANAGER.match(f)), len(functions))
-    ]
+    in_pass = functions[: next((i for i, f in enumerate(functions) if _PASS_MANAGER.match(f)), len(functions))]
     specific = list(dict.fromkeys(f for f in in_pass if not _ACCESSOR.match(f))) or in_pass
     site = " < ".join("::".join(name.split("::")[-2:]) for name in specific[:2])
     # Without a symbolizer only exported functions have names, and the crash site is seldom among them.
@@ -106,10 +97,7 @@ def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
         message, identity = fatal[0], "fatal " + essence(fatal[1].replace("%llvm.", "llvm."))
     elif check := re.search(r"Assertion [`'](.*)' failed|Assertion failed: (.*)", text):
         # Generic assertions (casts, bounds) need the site as well.
-        message, identity = (
-            check[0],
-            f"assertion {essence(check[1] or check[2])}" + f" in {site}" * bool(site),
-        )
+        message, identity = (check[0], f"assertion {essence(check[1] or check[2])}" + f" in {site}" * bool(site))
     elif other := re.search(r"UNREACHABLE executed.*|terminate called after.*|Fatal Python error: .*", text):
         message, identity = other[0], site or essence(other[0])
     search_in = [*in_pass, *(line for line in lines if "Assertion" in line or "LLVM ERROR" in line)]

@@ -5,10 +5,7 @@ import re
 _VARYING = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (
-            r""":? ?(?:%[\w#:, %]{1,200} = )?"\w+\.[\w.]+"\(.*""",
-            "",
-        ),  # an op's text, which newer releases append
+        (r""":? ?(?:%[\w#:, %]{1,200} = )?"\w+\.[\w.]+"\(.*""", ""),  # an op's text, which newer releases append
         (r" that was explicitly marked illegal", ""),
         (r"\[Caused by .*|Please feel free to .*|https?://\S+", ""),
         (r"(?<![\w<])(?:[A-Za-z]:)?[\w.~-]{0,100}(?:[/\\][\w.+@~-]+){2,}(?::\d+)*", "PATH"),

@@ -45,17 +45,13 @@ class Given:
             if (v := getattr(self.options.export, f.name)) != getattr(Export(), f.name)
         }
         rest = {
-            f.name: v
-            for f in fields(Options)
-            if (v := getattr(self.options, f.name)) != getattr(Options(), f.name)
+            f.name: v for f in fields(Options) if (v := getattr(self.options, f.name)) != getattr(Options(), f.name)
         }
         case = case.with_options(**(rest | {"export": replace(case.options.export, **export)}))
         inputs, expected = (tuple(map(Data.parse, texts)) for texts in (self.inputs, self.expected))
         case = replace(case, inputs=inputs or case.inputs, expected=expected or case.expected)
         if (self.command or self.test) and (case.format == "pytorch" or case.model.path is None):
-            raise BadInput(
-                "A command or --test needs an ONNX or MLIR file. A PyTorch script is run as it is."
-            )
+            raise BadInput("A command or --test needs an ONNX or MLIR file. A PyTorch script is run as it is.")
         return with_command(case, self.command, self.match, self.test)
 
 

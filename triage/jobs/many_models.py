@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage.bisect.answer import Question
+from triage.bisect.answer import Question, repo_for
 from triage.errors import BadInput
 from triage.files import safe_name, shown
 from triage.jobs import one_failure
@@ -57,12 +57,8 @@ def _examples(rows: dict[str, Row], tasks: dict[str, Task], executor: Executor) 
     for _ in range(_EXAMPLES_TO_TRY):
         chosen = []
         for group in Suite(list(rows.values())).groups:
-            done = any(
-                row.json["repro"] and row.json["report"] and row.name in tried for row in group.members
-            )
-            chosen += [row.name for row in group.members if row.name in tasks and row.name not in tried][
-                : not done
-            ]
+            done = any(row.json["repro"] and row.json["report"] and row.name in tried for row in group.members)
+            chosen += [row.name for row in group.members if row.name in tasks and row.name not in tried][: not done]
         tried.update(chosen)
         if chosen:
             _perform(
@@ -89,13 +85,7 @@ def _bisect_causes(suite: Suite, settings: Settings) -> None:
         example = group.example
         if group.signature in known or example.failure["owner"] == "user":
             continue
-        repo = (
-            "torch"
-            if example.failure["stage"] == "model-run"
-            else "torch-mlir"
-            if example.failure["owner"] == "torch-mlir"
-            else "iree"
-        )
+        repo = repo_for(example.failure["stage"], example.failure["owner"])
         opened = open_case(str(example.folder), settings.out, Given())
         one_failure.bisect(opened, Given(), settings, Question(repo))
         if result := load_result(example.folder):
@@ -156,9 +146,7 @@ def merge(
             raise BadInput(f"{folder} holds no results.")
         for row in rows:
             if row.name in found and found[row.name].folder != row.folder:
-                raise BadInput(
-                    f"{row.name} is in both {shown(found[row.name].folder)} and {shown(row.folder)}."
-                )
+                raise BadInput(f"{row.name} is in both {shown(found[row.name].folder)} and {shown(row.folder)}.")
             found[row.name] = row
     merged = []
     for row in sorted(found.values(), key=lambda row: row.name):

@@ -1,6 +1,5 @@
 """The commands that carry on from one failure: reduce, check, bisect and report."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from triage.bisect.answer import Bisection, Question
 from triage.errors import BadInput, NoAnswer
-from triage.files import shown, write_text
+from triage.files import shown
 from triage.jobs.cases import Given, Opened, is_at_hand, smallest_case, whole_case
 from triage.jobs.one_model import analyse, folder_for, holding, reduce_in, run_in
 from triage.jobs.settings import Settings
@@ -25,17 +24,13 @@ _QUICK_SECONDS = 2.0
 
 def _last(case: Case, given: Given, settings: Settings) -> str:
     """`-- iree-compile ...` asks about that command alone."""
-    return (
-        "iree-compile" if list(given.command[:1]) == ["iree-compile"] and not case.inputs else settings.last
-    )
+    return "iree-compile" if list(given.command[:1]) == ["iree-compile"] and not case.inputs else settings.last
 
 
 def _does_not_fail(result: Result) -> NoAnswer:
     case = result.case
     if case.test and case.test.script:
-        return NoAnswer(
-            f"{case.test.script.name} does not exit with 0 on the input, so there is no failure to keep."
-        )
+        return NoAnswer(f"{case.test.script.name} does not exit with 0 on the input, so there is no failure to keep.")
     tools = "the command" if case.has_own_command else f"IREE {result.run.versions.get('iree', '')}".strip()
     return NoAnswer(" ".join([f"{case.name} does not fail with {tools}.", *result.run.notes]))
 
@@ -60,20 +55,10 @@ def _failing(opened: Opened, given: Given, settings: Settings) -> Iterator[tuple
             result = run_in(folder, result, case, toolchain, replace(settings, fresh=True))
         if result.failure is None:
             raise _does_not_fail(result)
-        if (
-            case.test
-            and case.test.match
-            and judge(case, result.run, result.failure).outcome is not Outcome.SAME
-        ):
+        if case.test and case.test.match and judge(case, result.run, result.failure).outcome is not Outcome.SAME:
             raise NoAnswer(f"The output does not match {case.test.match}. It says: {result.failure.message}")
-        if (
-            opened.failure
-            and not given.command
-            and judge(case, result.run, opened.failure).outcome is not Outcome.SAME
-        ):
-            result.notes.append(
-                f"This is another failure than the stored one, which was: {opened.failure.signature}"
-            )
+        if opened.failure and not given.command and judge(case, result.run, opened.failure).outcome is not Outcome.SAME:
+            result.notes.append(f"This is another failure than the stored one, which was: {opened.failure.signature}")
         yield result, toolchain, retries > 0
 
 
@@ -83,25 +68,10 @@ def reduce(opened: Opened, given: Given, settings: Settings) -> Result:
         if result.failure.kind == "environment":
             raise NoAnswer(f"The failure is in the environment, not in the input: {result.failure.message}")
         result.analysed = ""
-        for stale in (
-            *result.dir.glob("*-repro.zip"),
-            *(result.dir / "repro" / name for name in ("issue.md", "manifest.json")),
-        ):
-            stale.unlink(missing_ok=True)
         reduce_in(result, toolchain, settings, flaky)
-        _write_script(result)
+        assert result.repro
+        script.write_beside(result.repro)
         return result
-
-
-def _write_script(result: Result) -> None:
-    assert result.repro
-    folder, test = result.repro.path.parent, result.repro.case.test
-    files = {name: data.file for name, data in script.data_files(result.repro).items() if data.file}
-    for name, file in (files | ({script.TEST_SCRIPT: test.script} if test and test.script else {})).items():
-        if file != folder / name:
-            shutil.copy(file, folder / name)
-    write_text(folder / "repro.sh", script.repro_sh(result.repro))
-    (folder / "repro.sh").chmod(0o755)
 
 
 def check(opened: Opened, given: Given, settings: Settings) -> Verdict:
@@ -136,9 +106,7 @@ def bisect(opened: Opened, given: Given, settings: Settings, question: Question)
         in_export = opened.failure is None or opened.failure.stage == "model-run"
         case, original = smallest_case(opened, given) if in_export else opened.case, opened.case
     elif opened.failure and opened.failure.stage == "model-run":
-        raise BadInput(
-            f"This failure is in the export, which {question.repo} has no part in. Use --repo torch."
-        )
+        raise BadInput(f"This failure is in the export, which {question.repo} has no part in. Use --repo torch.")
     else:
         case, original = smallest_case(opened, given), whole_case(opened)
     if not is_at_hand(case):
@@ -176,13 +144,7 @@ def report(opened: Opened, given: Given, settings: Settings, repository: str | N
     from triage.reports.write import addressed_to, write_report
 
     result = opened.result
-    made = (
-        result
-        and result.repro
-        and result.report
-        and result.report.issue.exists()
-        and result.report.zip.exists()
-    )
+    made = result and result.repro and result.report and result.report.issue.exists() and result.report.zip.exists()
     if not (result and made and given == Given(trust=given.trust) and not settings.fresh):
         with _failing(opened, given, settings) as (result, toolchain, _):
             analyse(result, toolchain, settings)

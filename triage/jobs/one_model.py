@@ -21,9 +21,7 @@ _NOTHING_TO_REDUCE = ("environment", "version-mismatch", "out-of-memory")
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    with locked(
-        folder.parent / ".locks" / folder.name, f"Waiting for another run that is using {shown(folder)}"
-    ):
+    with locked(folder.parent / ".locks" / folder.name, f"Waiting for another run that is using {shown(folder)}"):
         yield
 
 
@@ -45,9 +43,7 @@ def folder_for(case: Case, out: Path) -> Iterator[tuple[Path, Result | None]]:
 
 
 def _commands_log(run: Run) -> str:
-    return "".join(
-        f"# {stage}\n{command}\n" for stage, record in run.stages.items() for command in record.commands
-    )
+    return "".join(f"# {stage}\n{command}\n" for stage, record in run.stages.items() for command in record.commands)
 
 
 def _set_aside(result: Result) -> None:
@@ -66,9 +62,7 @@ def _only_reused(run: Run) -> bool:
 
 
 def _failing_run(run: Run) -> str:
-    return digest(
-        [(r.key, r.argv, r.status) for r in run.stages.values()], run.failure and run.failure.signature
-    )
+    return digest([(r.key, r.argv, r.status) for r in run.stages.values()], run.failure and run.failure.signature)
 
 
 def run_in(
@@ -91,9 +85,7 @@ def run_in(
             result.run = run
             result.save()
 
-    reusable = (
-        earlier.run if earlier and (not settings.fresh or settings.first != "model-run") else Run(folder)
-    )
+    reusable = earlier.run if earlier and (not settings.fresh or settings.first != "model-run") else Run(folder)
     run = run_stages(
         case,
         toolchain,
@@ -114,13 +106,7 @@ def run_in(
         and earlier.case == case
         and (not case.has_own_command or earlier.task == task_of(case, toolchain, settings))
     )
-    if (
-        earlier
-        and same_input
-        and run.failure
-        and not settings.fresh
-        and _failing_run(run) == _failing_run(earlier.run)
-    ):
+    if earlier and same_input and run.failure and not settings.fresh and _failing_run(run) == _failing_run(earlier.run):
         result = replace(earlier, run=run, toolchain=toolchain.spec)
     elif earlier:
         _set_aside(earlier)
@@ -140,30 +126,20 @@ def task_of(case: Case, toolchain: Toolchain | None, settings: Settings) -> str:
     )
     tools = [each.identity() for each in needed if each]
     return digest(
-        case,
-        toolchain and toolchain.spec,
-        tools,
-        settings.first,
-        settings.last,
-        list(map(fingerprint, case.files)),
+        case, toolchain and toolchain.spec, tools, settings.first, settings.last, list(map(fingerprint, case.files))
     )
 
 
 def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, flaky: bool = False) -> None:
     from triage.reducers.reduce import reduce_case
+    from triage.reports.write import withdraw_report
 
     assert result.failure
-    result.repro = result.report = None
+    result.notes += withdraw_report(result)
+    result.repro = None
     result.save()
     repro = reduce_case(
-        result.case,
-        toolchain,
-        result.run,
-        result.failure,
-        result.dir,
-        settings.jobs,
-        settings.max_time,
-        flaky,
+        result.case, toolchain, result.run, result.failure, result.dir, settings.jobs, settings.max_time, flaky
     )
     result.repro = repro
     if len(repro.failure.signatures) > 1:
@@ -187,9 +163,7 @@ def analyse(result: Result, toolchain: Toolchain, settings: Settings) -> None:
         and result.report.issue.exists()
         and (not result.repro or (result.repro.path.exists() and result.repro.complete))
     )
-    if result.failure is None or (
-        intact and (result.analysed == wanted or (result.repro and not settings.reduce))
-    ):
+    if result.failure is None or (intact and (result.analysed == wanted or (result.repro and not settings.reduce))):
         return
     if result.failure.kind == "environment":
         return

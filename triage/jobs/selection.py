@@ -27,8 +27,7 @@ class Selection:
 def entries(path: Path) -> list[str]:
     """A list file's lines, without comments, quotes, and the separators that a spreadsheet leaves."""
     lines = (
-        re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;\t ").strip("\"'")
-        for line in read_text(path).splitlines()
+        re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;\t ").strip("\"'") for line in read_text(path).splitlines()
     )
     return [line for line in lines if line]
 
@@ -49,25 +48,18 @@ def select(texts: Sequence[str], selection: Selection) -> tuple[list[Model], dic
     if file := selection.testsfile:
         # A path in the list may be relative to the list.
         texts += [
-            str(file.parent / e) if not Path(e).exists() and (file.parent / e).exists() else e
-            for e in entries(file)
+            str(file.parent / e) if not Path(e).exists() and (file.parent / e).exists() else e for e in entries(file)
         ]
     if not texts:
         raise BadInput(
-            f"{selection.testsfile} lists no model."
-            if selection.testsfile
-            else "Name a model, or give --testsfile."
+            f"{selection.testsfile} lists no model." if selection.testsfile else "Name a model, or give --testsfile."
         )
     skips += entries(selection.skip_file) if selection.skip_file else []
     models, unreadable = find_models(texts)
-    skipped = [
-        model.name for model in models if any(_matches(skip, model.name, origin_of(model)) for skip in skips)
-    ]
+    skipped = [model.name for model in models if any(_matches(skip, model.name, origin_of(model)) for skip in skips)]
     models = [model for model in models if model.name not in set(skipped)]
     unreadable = {
-        path: why
-        for path, why in unreadable.items()
-        if not any(_matches(s, Path(path).stem, path) for s in skips)
+        path: why for path, why in unreadable.items() if not any(_matches(s, Path(path).stem, path) for s in skips)
     }
     if selection.shard:
         index, count = selection.shard
@@ -82,9 +74,8 @@ def read_expectations(path: Path | None) -> list[tuple[str, str | None]]:
     for line in entries(path) if path else ():
         name, *how = re.split(r"[\s,;]+", line.replace('"', ""))
         if len(how) > 1 or (how and how[0] not in (*STAGES, *KINDS)):
-            raise BadInput(
-                f"{path}: in {line!r}, a name may be followed by one stage or kind.{did_you_mean(how[0], STAGES + KINDS)}"
-            )
+            hint = did_you_mean(how[0], STAGES + KINDS)
+            raise BadInput(f"{path}: in {line!r}, a name may be followed by one stage or kind.{hint}")
         found.append((name, how[0] if how else None))
     return found
 
@@ -97,10 +88,7 @@ def as_expected(rows: Sequence[Row], expectations: Sequence[tuple[str, str | Non
     globs = [(name, how) for name, how in expectations if re.search(r"[*?\[]", name)]
     found = {}
     for row in rows:
-        if ways := [
-            *exact.get(row.name.lower(), ()),
-            *(how for name, how in globs if _matches(name, row.name)),
-        ]:
+        if ways := [*exact.get(row.name.lower(), ()), *(how for name, how in globs if _matches(name, row.name))]:
             found[row.name] = bool(row.cause) and any(
                 how in (None, row.failure["stage"], row.failure["kind"]) for how in ways
             )

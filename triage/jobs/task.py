@@ -31,9 +31,7 @@ class Task:
     """Also diagnose, reduce and bundle it, as the example of its cause."""
 
 
-def not_run(
-    case: Case, spec: ToolchainSpec, run: Run, kind: str, message: str, owner: str = "user"
-) -> Result:
+def not_run(case: Case, spec: ToolchainSpec, run: Run, kind: str, message: str, owner: str = "user") -> Result:
     """The result of a model that could not be put through the stages."""
     stage = _FIRST_STAGE[case.format]
     failure = Failure(stage, kind, None, signature_of(kind, essence(message), None), message, owner)
@@ -58,12 +56,7 @@ def _name_the_culprit(result: Result, toolchain: Toolchain, settings: Settings) 
     diagnoser.find_culprits()
     result.failure, result.analysed = diagnoser.failure, "culprits"
     vague = result.failure.kind == "numerics" or result.failure.hides_its_cause
-    if (
-        vague
-        and result.failure.op is None
-        and settings.reduce
-        and "agrees_with" not in result.failure.details
-    ):
+    if vague and result.failure.op is None and settings.reduce and "agrees_with" not in result.failure.details:
         with suppress(NoAnswer):
             reduce_in(result, toolchain, settings)
     result.save()
@@ -81,11 +74,7 @@ def perform(task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Result:
     with shown_on(None), folder_for(case, settings.out) as (folder, earlier):
         try:
             # A PyTorch model's key does not cover the files that it imports, which only its stages' records do.
-            if (
-                earlier
-                and case.format != "pytorch"
-                and is_done(earlier, task, task_of(case, toolchain, settings))
-            ):
+            if earlier and case.format != "pytorch" and is_done(earlier, task, task_of(case, toolchain, settings)):
                 return earlier
             if earlier and _still_passes(earlier, task, toolchain):
                 return earlier
@@ -115,23 +104,17 @@ def perform(task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Result:
         except Exception as error:
             write_text(folder / "triage-error.log", traceback.format_exc())
             if task.analyse and earlier:
-                earlier.notes.append(
-                    f"triage itself failed while analysing this; see triage-error.log: {error!r}"
-                )
+                earlier.notes.append(f"triage itself failed while analysing this; see triage-error.log: {error!r}")
                 earlier.save()
                 return earlier
-            return not_run(
-                case, toolchain.spec, Run(folder), "unknown", f"triage itself failed: {error!r}", "unknown"
-            )
+            return not_run(case, toolchain.spec, Run(folder), "unknown", f"triage itself failed: {error!r}", "unknown")
 
 
 def _still_passes(earlier: Result, task: Task, toolchain: Toolchain) -> bool:
     """A passing PyTorch model whose large artifacts were removed need not be exported again."""
     if earlier.failure or not is_done(earlier, task, task_of(task.case, toolchain, task.settings)):
         return False
-    imported = {
-        name: known for name, known in earlier.run.stages["model-run"].files.items() if name.startswith("/")
-    }
+    imported = {name: known for name, known in earlier.run.stages["model-run"].files.items() if name.startswith("/")}
     tools = toolchain.iree.describe() | toolchain.torch.describe()
     return tools.items() <= earlier.run.versions.items() and all(
         fingerprint(earlier.dir / n) == k for n, k in imported.items()

@@ -14,13 +14,7 @@ from triage.files import digest, safe_name
 from triage.models.catalogue import catalogue
 from triage.models.model import Format, Model, TorchSource
 
-SUFFIXES: dict[str, Format] = {
-    ".py": "pytorch",
-    ".pt2": "pytorch",
-    ".onnx": "onnx",
-    ".mlir": "mlir",
-    ".mlirbc": "mlir",
-}
+SUFFIXES: dict[str, Format] = {".py": "pytorch", ".pt2": "pytorch", ".onnx": "onnx", ".mlir": "mlir", ".mlirbc": "mlir"}
 MLIR_BYTECODE = b"ML\xefR"
 _E2ESHARK_PREFIX = re.compile(r"^(?:pytorch/models/)+")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -34,10 +28,7 @@ _OWNERLESS = (
 )
 _IMPOSTORS = (
     (re.compile(rb"version https://git-lfs"), "a Git LFS pointer, not the model. Run `git lfs pull`"),
-    (
-        re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE),
-        "an HTML page, not the model. Download the raw file",
-    ),
+    (re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE), "an HTML page, not the model. Download the raw file"),
     (re.compile(rb"\x1f\x8b"), "compressed with gzip. Unpack it first"),
 )
 
@@ -99,18 +90,12 @@ def open_model(text: str) -> Model:
         return found
     if path.is_dir():
         raise BadInput(f"{text} is a folder, but not one model.")
-    if (
-        path.suffix.lower() in SUFFIXES
-        or text.startswith((".", "/", "~"))
-        or ("/" in text and path.parent.is_dir())
-    ):
+    if path.suffix.lower() in SUFFIXES or text.startswith((".", "/", "~")) or ("/" in text and path.parent.is_dir()):
         siblings = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise BadInput(f"{text} does not exist.{did_you_mean(text, siblings)}")
     owner = next((owner for pattern, owner in _OWNERLESS if pattern.fullmatch(text)), None)
     if owner or _HUB_ID.fullmatch(text):
-        return Model(
-            safe_name(text), "pytorch", torch=TorchSource("hub", f"{owner}/{text}" if owner else text)
-        )
+        return Model(safe_name(text), "pytorch", torch=TorchSource("hub", f"{owner}/{text}" if owner else text))
     hint = did_you_mean(name, known) or " `triage models` lists the catalogue."
     raise BadInput(f"{text} is not a file, a catalogue name or a Hugging Face id (owner/name).{hint}")
 
@@ -124,16 +109,10 @@ def _is_model_script(path: Path) -> bool:
 
 def _paths_below(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if (
-            path.name.startswith(".")
-            or path.name in ("site-packages", "triage-out")
-            or (path / "result.json").exists()
-        ):
+        if path.name.startswith(".") or path.name in ("site-packages", "triage-out") or (path / "result.json").exists():
             continue
         if path.is_dir():
-            if any(path.glob("test_data_set_*")) or (
-                (path / "config.json").exists() and not any(path.glob("*.onnx"))
-            ):
+            if any(path.glob("test_data_set_*")) or ((path / "config.json").exists() and not any(path.glob("*.onnx"))):
                 yield path
             elif not path.is_symlink():
                 yield from _paths_below(path)
@@ -150,9 +129,7 @@ def _expand(text: str) -> list[str]:
         return [text]
     pattern = _E2ESHARK_PREFIX.sub("", text).lower()
     matches = [
-        p
-        for p in sorted(glob.glob(str(path), recursive=True))
-        if os.path.isdir(p) or Path(p).suffix in SUFFIXES
+        p for p in sorted(glob.glob(str(path), recursive=True)) if os.path.isdir(p) or Path(p).suffix in SUFFIXES
     ]
     matches = [each for match in matches for each in _expand(match)]
     if matches := matches or [name for name in catalogue() if fnmatch.fnmatch(name.lower(), pattern)]:

@@ -100,6 +100,4 @@ class Case:
 
     def on_file(self, path: Path, inputs: tuple[Data, ...] = (), expected: tuple[Data, ...] = ()) -> "Case":
         """The same options on another ONNX or MLIR program."""
-        return replace(
-            self, model=Model(self.name, SUFFIXES[path.suffix], path), inputs=inputs, expected=expected
-        )
+        return replace(self, model=Model(self.name, SUFFIXES[path.suffix], path), inputs=inputs, expected=expected)

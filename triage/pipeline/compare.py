@@ -6,12 +6,7 @@ import numpy as np
 
 from triage.programs.tensors import Array, is_float
 
-TOLERANCES = {
-    "float64": (1e-4, 1e-4),
-    "float32": (1e-4, 1e-4),
-    "float16": (1e-3, 1e-2),
-    "bfloat16": (1e-2, 1e-1),
-}
+TOLERANCES = {"float64": (1e-4, 1e-4), "float32": (1e-4, 1e-4), "float16": (1e-3, 1e-2), "bfloat16": (1e-2, 1e-1)}
 """Absolute and relative. The 8-bit floats get `_NARROW`, and integers must be equal."""
 
 _NARROW = (1e-2, 0.25)
@@ -50,9 +45,7 @@ def compare(actual: Array, expected: Array, tolerance: tuple[float, float] | Non
         with np.errstate(all="ignore"):
             actual, expected = actual.astype(wide), expected.astype(wide)
             wrong = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)
-            error = float(
-                np.nan_to_num(np.abs(actual - expected)[wrong], nan=np.inf, posinf=np.inf).max(initial=0)
-            )
+            error = float(np.nan_to_num(np.abs(actual - expected)[wrong], nan=np.inf, posinf=np.inf).max(initial=0))
         scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     if not wrong.any():
         return None

@@ -53,9 +53,7 @@ def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -
     with log.open("a") as stream:
         stream.write(f"\n{last_words}\n")
     failures = classify_file(log, stage)
-    decisive = (
-        ("timeout", "out-of-memory") if ended.limit else ("out-of-memory", "crash") if ended.signal else ()
-    )
+    decisive = ("timeout", "out-of-memory") if ended.limit else ("out-of-memory", "crash") if ended.signal else ()
     failures.sort(key=lambda failure: (failure.kind not in decisive, failure.kind == "unknown"))
     if ended.signal and (not failures or failures[0].kind not in decisive):
         failures.insert(0, Failure(stage, "crash", None, signature_of("crash", NO_FRAMES, None), last_words))
@@ -70,11 +68,7 @@ def execute(
     if not shortcuts.warm:
         command = replace(command, warm=None)
     traces = shortcuts.traces if command.warm is None else None
-    quick = (
-        replace(command, env={**command.env, "LLVM_DISABLE_SYMBOLIZATION": "1"})
-        if traces is not None
-        else command
-    )
+    quick = replace(command, env={**command.env, "LLVM_DISABLE_SYMBOLIZATION": "1"}) if traces is not None else command
     ended = processes.run(quick, log, limits)
     if ended.ok:
         return ended, ()
@@ -100,7 +94,5 @@ def with_other_crash_sites(
     with tempfile.TemporaryDirectory(prefix="triage-") as folder:
         for _ in range(_CRASH_SAMPLES):
             again = execute(stage, tool, command, Path(folder, "log"), limits, quiet)[1][:1]
-            sites |= {
-                each.signature for each in again if each.kind == "crash" and not each.is_anonymous_crash
-            }
+            sites |= {each.signature for each in again if each.kind == "crash" and not each.is_anonymous_crash}
     return (failures[0].also_seen_as(sites), *failures[1:])

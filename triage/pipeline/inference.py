@@ -33,9 +33,7 @@ def module_arguments(case: Case, run: Run) -> list[str]:
     """iree-run-module's flags, without the data."""
     own = case.options.run_flags
     device = (
-        []
-        if any(flag.startswith("--device=") for flag in own)
-        else [f"--device={flags.device_for(run.compile_flags)}"]
+        [] if any(flag.startswith("--device=") for flag in own) else [f"--device={flags.device_for(run.compile_flags)}"]
     )
     public = _PUBLIC_FUNCTION.search(head_of(run.mlir)) if run.mlir else None
     function = case.options.function or (public and public[1].strip(b'"').decode(errors="replace"))
@@ -101,9 +99,7 @@ def reference_setup(case: Case, toolchain: Toolchain) -> tuple[Case, Toolchain]:
 def _other_compilation(job: Job, run_case: RunCase) -> tuple[Data, ...]:
     assert job.run.mlir
     case, toolchain = reference_setup(job.case.on_file(job.run.mlir, job.run.inputs), job.toolchain)
-    other = run_case(
-        case.with_options(function=case.options.function or ""), toolchain, job.run.folder / "reference"
-    )
+    other = run_case(case.with_options(function=case.options.function or ""), toolchain, job.run.folder / "reference")
     if other.failure:
         raise _CannotRun(f"the reference compilation fails too ({other.failure.message[:200]})")
     return tensors.stored(other.folder / "data", "actual")
@@ -127,9 +123,7 @@ def _first_mismatch(job: Job, actual: Sequence[Path], notes: list[str]) -> tuple
     found = {}
     for index, (path, expected) in enumerate(zip(actual, run.expected, strict=True)):
         if expected.text != "(ignored)":
-            found[index] = compare(
-                tensors.load(Data.stored(path)), tensors.load(expected), job.case.options.tolerance
-            )
+            found[index] = compare(tensors.load(Data.stored(path)), tensors.load(expected), job.case.options.tolerance)
     wrong = {index: mismatch for index, mismatch in found.items() if mismatch}
     if wrong and run.onnx:
         from triage.pipeline.reference import random_outputs
@@ -197,6 +191,4 @@ def infer(job: Job, run_case: RunCase) -> StageRecord:
     failure = next(failure for failure in classify_file(log, "inference") if failure.kind == "numerics")
     largest = mismatch.error if math.isfinite(mismatch.error) else None
     details = failure.details | {"reference": source, "gross": mismatch.is_gross, "error": largest}
-    return replace(
-        record, status="mismatch", failures=(replace(failure, details=details),), notes=tuple(notes)
-    )
+    return replace(record, status="mismatch", failures=(replace(failure, details=details),), notes=tuple(notes))

@@ -76,9 +76,7 @@ class MlirTool:
         if not valid and not self.convert(lean, generic, *flags, *_UNVERIFIED):
             return None
         try:
-            return Module(
-                mlir_parser.parse(mlir_files.split(generic, resources), lean.name), resources
-            ), valid
+            return Module(mlir_parser.parse(mlir_files.split(generic, resources), lean.name), resources), valid
         except mlir_parser.ParseError:
             return None
 
@@ -97,16 +95,12 @@ class MlirTool:
 
 def entry_function(module: Module, name: str | None) -> Op | None:
     """The function that iree-run-module calls."""
-    functions = [
-        op for op in module.root.walk() if op.is_function and op.get("sym_visibility") != '"private"'
-    ]
+    functions = [op for op in module.root.walk() if op.is_function and op.get("sym_visibility") != '"private"']
     named = [op for op in functions if op.symbol == name]
     return next(iter(named or mlir_cuts.entry_points(module) or functions), None)
 
 
-def example_for(
-    name: str, type_: str, shape: Sequence[int] | None = None, dynamic: int = 2
-) -> tensors.Array | None:
+def example_for(name: str, type_: str, shape: Sequence[int] | None = None, dynamic: int = 2) -> tensors.Array | None:
     shaped = Shaped.of(type_)
     if shaped is None or (dtype := tensors.dtype_of(shaped.element)) is None:
         return None

@@ -35,9 +35,7 @@ def example_inputs(model: Path, shapes: Sequence[Sequence[int]]) -> list[Array]:
     graph = onnx_files.load(model).graph
     values = onnx_graphs.real_inputs(graph)
     if len(shapes) > len(values):
-        raise BadInput(
-            f"--input-shape was given {len(shapes)} times, but {model.name} has {len(values)} inputs."
-        )
+        raise BadInput(f"--input-shape was given {len(shapes)} times, but {model.name} has {len(values)} inputs.")
     _require_tensors([*values, *graph.output])
     arrays = []
     for index, value in enumerate(values):
@@ -91,9 +89,7 @@ def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, op
     return last
 
 
-def outputs_of(
-    model: Path, inputs: Sequence[Data], folder: Path, options: Options
-) -> tuple[tuple[Data, ...], str]:
+def outputs_of(model: Path, inputs: Sequence[Data], folder: Path, options: Options) -> tuple[tuple[Data, ...], str]:
     """The reference's outputs, stored in `folder`, and its name."""
     folder.mkdir(exist_ok=True)
     tensors.store(folder, "expected", ())

@@ -49,9 +49,7 @@ def _note_versions(run: Run, tools: Tools) -> None:
 def _run_step(job: Job, stage: str, step: Step, previous: Mapping[str, StageRecord] | None) -> StageRecord:
     run, key = job.run, ""
     if previous is not None:
-        key = digest(
-            step.command.argv[1:], step.settings, step.tools.identity(), list(map(fingerprint, step.reads))
-        )
+        key = digest(step.command.argv[1:], step.settings, step.tools.identity(), list(map(fingerprint, step.reads)))
         if _still_holds(previous.get(stage), key, run.folder):
             return replace(previous[stage], reused=True)
     for stale in step.writes:
@@ -111,9 +109,7 @@ def _readable(job: Job) -> None:
     assert run.mlir
     if found := cleaned(run.mlir, run.folder / "input.cleaned.mlir"):
         run.mlir = run.folder / "input.cleaned.mlir"
-        run.stages["onnx-import"] = StageRecord(
-            notes=(f"A copy of the input was used, without its {found}.",)
-        )
+        run.stages["onnx-import"] = StageRecord(notes=(f"A copy of the input was used, without its {found}.",))
 
 
 def run_stages(
@@ -166,9 +162,7 @@ def run_stages(
 def _taken_over(stage: str, step: Step, run: Run, earlier: Run | None, first: str) -> StageRecord:
     record = earlier.stages[stage] if earlier else StageRecord()
     if record.status != "passed" or not all(path.exists() for path in step.writes):
-        raise BadInput(
-            f"--runfrom {first} needs what {stage} writes, and {shown(run.folder)} does not have it."
-        )
+        raise BadInput(f"--runfrom {first} needs what {stage} writes, and {shown(run.folder)} does not have it.")
     assert earlier
     run.versions = earlier.versions | run.versions
     run.compile_flags = earlier.compile_flags

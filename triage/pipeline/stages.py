@@ -19,14 +19,7 @@ from triage.processes import Command, Warm, worker
 from triage.toolchains import Toolchain, Tools, flags
 
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
-TORCH_MODULES = (
-    "torch",
-    "torch.onnx",
-    "onnx",
-    "onnxscript",
-    "torch._dynamo",
-    "torch.onnx._internal.exporter._core",
-)
+TORCH_MODULES = ("torch", "torch.onnx", "onnx", "onnxscript", "torch._dynamo", "torch.onnx._internal.exporter._core")
 
 _IMPORTERS = {
     "iree": ("iree-import-onnx", "iree.compiler.tools.import_onnx"),
@@ -128,32 +121,23 @@ def model_run(job: Job) -> Step | None:
         if "problem" in reached:
             raise BadInput(f"{reached['problem']}.")
         failure = replace(
-            failure,
-            details=failure.details | {k: reached[k] for k in ("exporter", "opset") if reached.get(k)},
+            failure, details=failure.details | {k: reached[k] for k in ("exporter", "opset") if reached.get(k)}
         )
         # A script may export while it loads.
         unsure = ("unknown", "model-error", "export-error")[: 2 if reached.get("phase") == "load" else 3]
         if failure.kind not in unsure or not reached:
             return failure
-        kind, owner = (
-            ("export-error", "pytorch") if reached.get("phase") == "export" else ("model-error", "user")
-        )
+        kind, owner = ("export-error", "pytorch") if reached.get("phase") == "export" else ("model-error", "user")
         if kind == failure.kind:
             return failure
-        why = (
-            "the model ran, and then the export failed"
-            if owner == "pytorch"
-            else "it fails before any export"
-        )
+        why = "the model ran, and then the export failed" if owner == "pytorch" else "it fails before any export"
         signature = kind + failure.signature.removeprefix(failure.kind)
         return replace(failure, kind=kind, signature=signature, owner=owner, evidence=(why,), advice="")
 
     random = source.always_random or (export.random_weights and source.form == "hub")
     layers = export.layers or (export.random_weights and source.random_layers)
     notes = ["The weights are random."] * random + [f"The model is cut to {layers} layer(s)."] * bool(layers)
-    command = worker(
-        tools.python, "export", "export.json", preload=TORCH_MODULES, cwd=run.folder, env=tools.env
-    )
+    command = worker(tools.python, "export", "export.json", preload=TORCH_MODULES, cwd=run.folder, env=tools.env)
     if source.plain and job.shortcuts.public:
         command = Command((tools.python, source.source), run.folder, tools.env)
     return Step(
@@ -192,10 +176,7 @@ def onnx_import(job: Job) -> Step | None:
     executable = tools.find(tool)
     argv = (executable, *args) if executable else (tools.python, "-m", module, *args)
     warm = Warm(
-        tools.python,
-        ("onnx", module, module.replace("tools.import_onnx", "extras.onnx_importer")),
-        module,
-        args,
+        tools.python, ("onnx", module, module.replace("tools.import_onnx", "extras.onnx_importer")), module, args
     )
 
     def weights() -> list[Path]:
@@ -221,9 +202,7 @@ def torch_mlir(job: Job) -> Step | None:
         return None
     run.compile_input = run.folder / "model.linalg.mlir"
     pipeline = flags.torch_mlir_pipeline(tools, from_onnx=b"onnx" in head_of(run.mlir))
-    command = job.command(
-        tools, "torch-mlir-opt", pipeline, job.local(run.mlir), "-o", run.compile_input.name
-    )
+    command = job.command(tools, "torch-mlir-opt", pipeline, job.local(run.mlir), "-o", run.compile_input.name)
     return Step("torch-mlir-opt", tools, command, (run.mlir,), (run.compile_input,))
 
 

@@ -25,13 +25,7 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run) -> Calls:
         tools = export_tools(case, toolchain)
         write_json(run.folder / "export.json", export_job(case, toolchain))
         command = processes.worker(
-            tools.python,
-            "record_calls",
-            "export.json",
-            path.name,
-            preload=TORCH_MODULES,
-            cwd=run.folder,
-            env=tools.env,
+            tools.python, "record_calls", "export.json", path.name, preload=TORCH_MODULES, cwd=run.folder, env=tools.env
         )
         with activity("recording the model's calls"):
             processes.run(command, run.folder / "calls.txt", limits_of(case.options))

@@ -28,9 +28,7 @@ _RUN_FLAG = re.compile(r"--(module|function|input|expected_output|output)=(.*)",
 def _portable(command: Sequence[str], program: Path) -> tuple[str, ...]:
     """The command as it can run in any folder, on any program, writing nothing of the user's."""
     outputs = {
-        name
-        for name in _OUTPUT.findall(" ".join(command))
-        if not name.startswith(("/dev/", "&")) and name != "-"
+        name for name in _OUTPUT.findall(" ".join(command)) if not name.startswith(("/dev/", "&")) and name != "-"
     }
 
     def word(text: str) -> str:
@@ -79,12 +77,8 @@ def with_command(case: Case, command: Sequence[str], match: str | None, script: 
 def _running(case: Case, args: Sequence[str]) -> Case:
     parts = [(found[1], found[2]) for arg in args if (found := _RUN_FLAG.fullmatch(arg))]
     function = next((value for name, value in parts if name == "function"), case.options.function)
-    case = case.with_options(
-        function=function, run_flags=tuple(a for a in args if not _RUN_FLAG.fullmatch(a))
-    )
-    inputs, expected = (
-        tuple(Data.parse(v) for n, v in parts if n == name) for name in ("input", "expected_output")
-    )
+    case = case.with_options(function=function, run_flags=tuple(a for a in args if not _RUN_FLAG.fullmatch(a)))
+    inputs, expected = (tuple(Data.parse(v) for n, v in parts if n == name) for name in ("input", "expected_output"))
     return replace(case, inputs=inputs, expected=expected)
 
 
@@ -142,6 +136,4 @@ def run_user_test(job: Job) -> tuple[str, StageRecord]:
 
 def _script_failures(stage: str, log: Path, script: Path) -> tuple[Failure, ...]:
     shown = classify_file(log, stage)[:1]
-    return tuple(shown) or (
-        Failure(stage, "unknown", None, "unknown: the test script", f"{script.name} exits with 0"),
-    )
+    return tuple(shown) or (Failure(stage, "unknown", None, "unknown: the test script", f"{script.name} exits with 0"),)

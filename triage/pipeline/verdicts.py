@@ -47,9 +47,7 @@ def judge(case: Case, run: Run, failure: Failure) -> Verdict:
         return Verdict(Outcome.DIFFERENT, why=run.notes[0]) if run.notes else Verdict(Outcome.PASSES)
     record = run.stages["inference"]
     compared = any(note.startswith("Compared") for note in record.notes)
-    if failure.stage == "inference" and (
-        record.status == "notrun" or (failure.kind == "numerics" and not compared)
-    ):
+    if failure.stage == "inference" and (record.status == "notrun" or (failure.kind == "numerics" and not compared)):
         return Verdict(Outcome.DIFFERENT, why=" ".join(record.notes))
     return Verdict(Outcome.PASSES)
 
@@ -61,12 +59,8 @@ def last_stage(failure: Failure, toolchain: Toolchain) -> str:
     return failure.stage if failure.stage in STAGES else STAGES[-1]
 
 
-def verdict(
-    case: Case, toolchain: Toolchain, failure: Failure, shortcuts: Shortcuts | None = None
-) -> Verdict:
+def verdict(case: Case, toolchain: Toolchain, failure: Failure, shortcuts: Shortcuts | None = None) -> Verdict:
     """Run the case up to the failure's stage, in a folder that is then removed."""
     with tempfile.TemporaryDirectory(prefix="triage-") as folder, shown_on(None):
-        run = run_stages(
-            case, toolchain, Path(folder), last=last_stage(failure, toolchain), shortcuts=shortcuts
-        )
+        run = run_stages(case, toolchain, Path(folder), last=last_stage(failure, toolchain), shortcuts=shortcuts)
         return judge(case, run, failure)

@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 Attributes = tuple[tuple[str, str], ...]
 
-_CONSTANT = re.compile(
-    r"torch\.constant\.|onnx\.Constant$|torch\.v?tensor\.literal|.*\.(constant|const|const_shape)$"
-)
+_CONSTANT = re.compile(r"torch\.constant\.|onnx\.Constant$|torch\.v?tensor\.literal|.*\.(constant|const|const_shape)$")
 _TERMINATOR = re.compile(r".*[._](return|yield|br|cond_br|condition|terminator|in_parallel|end)$")
 _CONTAINER = re.compile(r".*\.(module|func)$")
 _BUILTIN_SHAPED = re.compile(
@@ -56,9 +54,7 @@ class Op:
         """The op with an attribute that it has changed, or with None removed."""
 
         def changed(pairs: Attributes) -> Attributes:
-            return tuple(
-                (k, v if k != key else value or "") for k, v in pairs if k != key or value is not None
-            )
+            return tuple((k, v if k != key else value or "") for k, v in pairs if k != key or value is not None)
 
         return replace(self, properties=changed(self.properties), attributes=changed(self.attributes))
 

@@ -46,11 +46,7 @@ def known_values(function: Op) -> set[int]:
     for op in function.walk():
         shapes = [Shaped.of(value.type) for value in op.operands[:1] if op.label in _READS_SHAPE]
         from_shape = any(shape and shape.elements is not None for shape in shapes)
-        if (
-            op.is_constant
-            or from_shape
-            or (op.operands and not op.regions and all(v.id in known for v in op.operands))
-        ):
+        if op.is_constant or from_shape or (op.operands and not op.regions and all(v.id in known for v in op.operands)):
             for result in op.results:
                 shape = Shaped.of(result.type)
                 if shape is None or is_small(shape):
@@ -80,9 +76,7 @@ def with_signature(function: Op, args: Sequence[Value], results: Sequence[Value]
         )
     function = replace(function, regions=(tuple(blocks),))
     exits = [b.ops[-1].operands for b in blocks if b.ops and b.ops[-1].name.endswith("return")]
-    return function.with_(
-        "function_type", f"{type_list(tuple(args))} -> {type_list(exits[0] if exits else ())}"
-    )
+    return function.with_("function_type", f"{type_list(tuple(args))} -> {type_list(exits[0] if exits else ())}")
 
 
 def swept(function: Op, were_used: Collection[int], arguments: bool = True) -> Op:
@@ -124,9 +118,7 @@ def cut(function: Op, removed: Collection[int], pinned: Collection[int] = ()) ->
     exit_ = function.blocks[0].ops[-1] if single else None
 
     def remaining(op: Op) -> list[Op]:
-        inner = (
-            child for block in op.blocks for child in block.ops if child.id not in gone and child is not exit_
-        )
+        inner = (child for block in op.blocks for child in block.ops if child.id not in gone and child is not exit_)
         return [each for child in inner for each in (child, *remaining(child))]
 
     queue, incoming = remaining(function), dict[int, Value]()
@@ -141,10 +133,7 @@ def cut(function: Op, removed: Collection[int], pinned: Collection[int] = ()) ->
                 queue += [producer, *remaining(producer)]
 
     were_used = used_ids(function)
-    args = [
-        *function.blocks[0].args,
-        *(value for value in incoming.values() if producers[value.id].id in gone),
-    ]
+    args = [*function.blocks[0].args, *(value for value in incoming.values() if producers[value.id].id in gone)]
     results = None
     if single:
         still_used = {value.id for op in queue for value in op.operands}

@@ -73,9 +73,7 @@ class _Parser:
     def expanded(self, text: str) -> str:
         if "#" not in text and "!" not in text:
             return text
-        return "".join(
-            self.expanded(self.aliases[p]) if p in self.aliases else p for p in _PIECE.findall(text)
-        )
+        return "".join(self.expanded(self.aliases[p]) if p in self.aliases else p for p in _PIECE.findall(text))
 
     def balanced(self, ends_at_space: bool = False) -> str:
         """Text up to a comma or a closing bracket that is not inside brackets."""
@@ -151,9 +149,7 @@ class _Parser:
         self.expect("(")
         operand_types = self.items(self.balanced, ")")
         self.expect("->")
-        result_types = (
-            self.items(self.balanced, ")") if self.take("(") else (self.balanced(ends_at_space=True),)
-        )
+        result_types = self.items(self.balanced, ")") if self.take("(") else (self.balanced(ends_at_space=True),)
         if len(operands) != len(operand_types) or len(names) != len(result_types):
             raise ParseError(f"{name} does not have a type for each value")
         uses = tuple(map(self.use, operands, operand_types))

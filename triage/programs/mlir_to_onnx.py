@@ -63,9 +63,7 @@ def _tensor(text: str, resources: Mapping[str, str | Blob], with_weights: bool) 
     elif literal.startswith('dense<"0x'):
         values = np.frombuffer(bytes.fromhex(literal[9:-2]), dtype)
     else:
-        values = np.array(
-            [_number(word, dtype) for word in re.findall(r"[^\s,\[\]]+", literal[6:-1])]
-        ).astype(dtype)
+        values = np.array([_number(word, dtype) for word in re.findall(r"[^\s,\[\]]+", literal[6:-1])]).astype(dtype)
     return numpy_helper.from_array(np.full(dims, values[0]) if len(values) == 1 else values.reshape(dims))
 
 
@@ -82,9 +80,7 @@ def _attribute(text: str, resources: Mapping[str, str | Blob], with_weights: boo
     return (float if dtype.kind == "f" else int)(_number(number, dtype))
 
 
-def to_onnx(
-    function: Op, resources: Mapping[str, str | Blob], with_weights: bool = False
-) -> ModelProto | None:
+def to_onnx(function: Op, resources: Mapping[str, str | Blob], with_weights: bool = False) -> ModelProto | None:
     """None if the function has other ops, regions, or types that are not ranked tensors."""
     opset = function.get("torch.onnx_meta.opset_version")
     ops = [op for op in function.blocks[0].ops[:-1] if op.name != "torch.constant.none"]
@@ -107,12 +103,8 @@ def to_onnx(
         outputs = returned(function)
         inner = [_info(value) for op in ops for value in op.results if _name(value) and value not in outputs]
         inputs = list(map(_info, function.blocks[0].args))
-        graph = helper.make_graph(
-            nodes, function.symbol or "main", inputs, list(map(_info, outputs)), value_info=inner
-        )
+        graph = helper.make_graph(nodes, function.symbol or "main", inputs, list(map(_info, outputs)), value_info=inner)
         opsets = [helper.make_opsetid("", int(opset.split()[0]))]
-        return helper.make_model(
-            graph, opset_imports=opsets, ir_version=max(helper.find_min_ir_version_for(opsets), 7)
-        )
+        return helper.make_model(graph, opset_imports=opsets, ir_version=max(helper.find_min_ir_version_for(opsets), 7))
     except (_Inexpressible, ValueError, TypeError, SyntaxError, IndexError):
         return None

@@ -11,21 +11,8 @@ from triage.programs.onnx_files import all_nodes, subgraphs
 
 Dims = tuple[int | None, ...]
 
-_RANDOM = (
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
-_ONNX_ERRORS = (
-    onnx.checker.ValidationError,
-    onnx.shape_inference.InferenceError,
-    ValueError,
-    RuntimeError,
-    IndexError,
-)
+_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError, IndexError)
 
 
 def op_name(node: NodeProto) -> str:
@@ -83,9 +70,7 @@ def why_invalid(model: ModelProto) -> str | None:
 
 
 def _is_random(node: NodeProto) -> bool:
-    return node.op_type in _RANDOM or (
-        node.op_type == "Dropout" and len(node.input) > 2 and bool(node.input[2])
-    )
+    return node.op_type in _RANDOM or (node.op_type == "Dropout" and len(node.input) > 2 and bool(node.input[2]))
 
 
 def random_values(nodes: Sequence[NodeProto]) -> set[str]:

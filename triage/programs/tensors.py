@@ -48,9 +48,7 @@ def load(data: Data) -> Array:
         if data.file:
             return tensor_files.from_raw(data.file.read_bytes(), shape, dtype)
         number = float if is_float(dtype) else int
-        numbers = np.array([number(word) for word in re.findall(r"[^\s,\[\]\"']+", values)] or [0]).astype(
-            dtype
-        )
+        numbers = np.array([number(word) for word in re.findall(r"[^\s,\[\]\"']+", values)] or [0]).astype(dtype)
         return np.full(shape, numbers[0]) if len(numbers) == 1 else numbers.reshape(shape)
     except (OSError, ValueError, EOFError) as error:
         raise BadInput(f"Cannot read the tensor {data.argument()[:200]}: {error}.") from None
@@ -71,6 +69,4 @@ def example(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     random = np.random.default_rng(zlib.crc32(name.encode()))
     if is_float(dtype):
         return np.asarray(random.uniform(0.1, 1.0, shape) * random.choice([-1, 1], shape)).astype(dtype)
-    return (
-        np.asarray(random.integers(0, 2, shape)).astype(dtype) if dtype.kind == "b" else np.ones(shape, dtype)
-    )
+    return np.asarray(random.integers(0, 2, shape)).astype(dtype) if dtype.kind == "b" else np.ones(shape, dtype)

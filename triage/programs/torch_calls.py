@@ -64,8 +64,7 @@ class Calls:
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Calls":
         tensors = {
-            n: Tensor(**(entry | {"shape": tuple(entry["shape"])}))
-            for n, entry in enumerate(document["tensors"])
+            n: Tensor(**(entry | {"shape": tuple(entry["shape"])})) for n, entry in enumerate(document["tensors"])
         }
         ending = _ENDINGS[document["call"]].format(keywords=document["keywords"])
         return cls(tuple(Call(**entry) for entry in document["calls"]), tensors, ending)
@@ -73,9 +72,7 @@ class Calls:
     @property
     def inputs(self) -> list[int]:
         made = {number for call in self.calls for number in call.makes}
-        return list(
-            dict.fromkeys(number for call in self.calls for number in call.reads if number not in made)
-        )
+        return list(dict.fromkeys(number for call in self.calls for number in call.reads if number not in made))
 
     def only(self, calls: Sequence[Call]) -> "Calls":
         """These calls alone. A tensor that none of them makes becomes an input."""
@@ -86,11 +83,7 @@ class Calls:
         inputs, read = self.inputs, {number for call in self.calls for number in call.reads}
         made = [number for call in self.calls for number in call.makes]
         names = {n: f"x{i}" for i, n in enumerate(inputs)} | {n: f"y{i}" for i, n in enumerate(made)}
-        body = [
-            part
-            for call in self.calls
-            for part in _TENSOR.sub(lambda n: names[int(n[1])], call.code).split("; ")
-        ]
+        body = [part for call in self.calls for part in _TENSOR.sub(lambda n: names[int(n[1])], call.code).split("; ")]
         lines = [
             "import torch\n\n",
             "class Repro(torch.nn.Module):",

@@ -73,19 +73,14 @@ def _pins(result: Result) -> tuple[list[str], ToolchainSpec]:
     public = {name: Version(version).public for name, version in versions.items() if is_version(version)}
     if result.failure and result.failure.stage == "model-run":
         wanted = {
-            name: public.get(f"export-{name}") or public.get(name)
-            for name in ("torch", "onnx", "onnxscript", "numpy")
+            name: public.get(f"export-{name}") or public.get(name) for name in ("torch", "onnx", "onnxscript", "numpy")
         }
         pins = [f"{name}=={version}" for name, version in wanted.items() if version]
         return pins, ToolchainSpec(torch=wanted["torch"], requirements=tuple(pins[1:]))
     from_onnx = result.repro is None or result.repro.case.format == "onnx"
-    pins = [
-        f"{name}=={public[name]}" for name in (*_COMPILER, *["onnx", "numpy"] * from_onnx) if name in public
-    ]
+    pins = [f"{name}=={public[name]}" for name in (*_COMPILER, *["onnx", "numpy"] * from_onnx) if name in public]
     pins += [
-        f"# {name}: {versions[name]}"
-        for name in ("iree", "torch-mlir")
-        if name in versions and name not in public
+        f"# {name}: {versions[name]}" for name in ("iree", "torch-mlir") if name in versions and name not in public
     ]
     return pins, ToolchainSpec(iree=public.get("iree"), torch_mlir=public.get("torch-mlir"))
 
@@ -93,11 +88,7 @@ def _pins(result: Result) -> tuple[list[str], ToolchainSpec]:
 def _lit_test(result: Result, repro: Repro, mlir: str) -> str | None:
     """A test that fails now and passes once the failure is gone."""
     assert result.failure
-    if (
-        repro.failure.stage not in ("torch-mlir", "iree-compile")
-        or repro.case.test
-        or result.failure.owner == "user"
-    ):
+    if repro.failure.stage not in ("torch-mlir", "iree-compile") or repro.case.test or result.failure.owner == "user":
         return None
     found = result.diagnosis
     if found.torch_mlir_version and found.torch_mlir_pipeline:
@@ -113,19 +104,13 @@ def _lit_test(result: Result, repro: Repro, mlir: str) -> str | None:
         )
         head = [f"// RUN: torch-mlir-opt {lower} %s | iree-compile {flags} - -o /dev/null", ""]
     else:
-        head = [
-            f"// RUN: iree-compile {shlex.join(repro.run.compile_flags).replace('%', '%%')} %s -o /dev/null",
-            "",
-        ]
+        head = [f"// RUN: iree-compile {shlex.join(repro.run.compile_flags).replace('%', '%%')} %s -o /dev/null", ""]
     return "\n".join([*head, mlir])
 
 
 def _repro_files(result: Result, repro: Repro) -> dict[str, Path]:
     paths = [repro.path, *repro.path.parent.glob(f"{repro.path.name}.data"), *repro.forms]
-    files = {path.name: path for path in paths}
-    files |= {name: data.file for name, data in script.data_files(repro).items() if data.file}
-    if repro.case.test and repro.case.test.script:
-        files[script.TEST_SCRIPT] = repro.case.test.script
+    files = {path.name: path for path in paths} | script.needed_files(repro)
     derived = (result.diagnosis.ir_before, result.diagnosis.dispatch)
     return files | {path.name: path for path in derived if path and path.exists()}
 
@@ -169,9 +154,7 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
     assert result.failure
     case, failure, repro = None, result.failure, result.repro
     if repro and bundle.has_repro:
-        data = {
-            name: Data(d.text, Path(name)) if d.file else d for name, d in script.data_files(repro).items()
-        }
+        data = {name: Data(d.text, Path(name)) if d.file else d for name, d in script.data_files(repro).items()}
         torch = repro.case.model.torch and replace(repro.case.model.torch, source=repro.path.name, cwd="")
         test = repro.case.test
         case = replace(
@@ -182,10 +165,7 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
             test=test and replace(test, script=test.script and Path(script.TEST_SCRIPT)),
         )
         failure = replace(
-            repro.failure,
-            owner=failure.owner,
-            evidence=failure.evidence,
-            owner_verified=failure.owner_verified,
+            repro.failure, owner=failure.owner, evidence=failure.evidence, owner_verified=failure.owner_verified
         )
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in sorted(bundle.files.items())}
     manifest = Manifest(
@@ -199,10 +179,7 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
 def assemble(result: Result, scrubber: Scrubber) -> Bundle:
     pins, spec = _pins(result)
     bundle = Bundle(
-        {
-            "failure.log": _log(result, scrubber).encode(),
-            "requirements.txt": "".join(f"{p}\n" for p in pins).encode(),
-        }
+        {"failure.log": _log(result, scrubber).encode(), "requirements.txt": "".join(f"{p}\n" for p in pins).encode()}
     )
     if result.repro:
         why = _add_repro(bundle, result, result.repro, scrubber)
@@ -243,8 +220,6 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
                 return ended.code == 124
             if case.test and (case.test.match or case.test.script):
                 return ended.code == 1
-            if any(
-                map(failure.is_repeated_by, failures_of(failure.stage or "", "repro.sh", ended, log, limits))
-            ):
+            if any(map(failure.is_repeated_by, failures_of(failure.stage or "", "repro.sh", ended, log, limits))):
                 return True
     return False

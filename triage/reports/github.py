@@ -42,9 +42,7 @@ class Draft:
         """From issue.md as it now is, so that the user's edits count."""
         first, _, rest = report.issue.read_text().partition("\n")
         title, body = (
-            (first[2:].strip(), rest.strip())
-            if first.startswith("# ")
-            else (report.title, f"{first}\n{rest}".strip())
+            (first[2:].strip(), rest.strip()) if first.startswith("# ") else (report.title, f"{first}\n{rest}".strip())
         )
         mark = f"<!-- triage:{digest(failure.cause, title if comment_on is None else body)} -->"
         return cls(report.repository, title, f"{body}\n\n{mark}", comment_on, mark)
@@ -129,10 +127,7 @@ def search(repository: str, failure: Failure, scrub: Callable[[str], str]) -> li
     phrase = max(re.findall(r"[A-Za-z]+(?: [A-Za-z]+){1,5}", scrub(failure.message)), key=len, default=None)
     words = [
         word
-        for word in (
-            failure.op and scrub(failure.op),
-            site or (phrase if failure.kind != "numerics" else None),
-        )
+        for word in (failure.op and scrub(failure.op), site or (phrase if failure.kind != "numerics" else None))
         if word
     ]
     query = " ".join(
@@ -147,8 +142,7 @@ def search(repository: str, failure: Failure, scrub: Callable[[str], str]) -> li
     except (GithubException, RequestException):
         raise NoAnswer("GitHub cannot be reached, so nothing was searched.") from None
     return [
-        {"number": issue.number, "title": issue.title, "state": issue.state, "url": issue.html_url}
-        for issue in found
+        {"number": issue.number, "title": issue.title, "state": issue.state, "url": issue.html_url} for issue in found
     ]
 
 
@@ -165,12 +159,7 @@ def post(draft: Draft) -> tuple[str, bool]:
         else:
             posts = repo.get_issue(draft.comment_on).get_comments()
         return next(
-            (
-                str(getattr(p, "html_url", ""))
-                for p in posts
-                if draft.mark in (getattr(p, "body", None) or "")
-            ),
-            None,
+            (str(getattr(p, "html_url", "")) for p in posts if draft.mark in (getattr(p, "body", None) or "")), None
         )
 
     def send() -> str:
@@ -191,6 +180,4 @@ def post(draft: Draft) -> tuple[str, bool]:
                 return url, True
         except (GithubException, RequestException):
             pass
-    raise NoAnswer(
-        "GitHub did not confirm the post. Run the command again: it looks for the post before it sends one."
-    )
+    raise NoAnswer("GitHub did not confirm the post. Run the command again: it looks for the post before it sends one.")

@@ -113,15 +113,8 @@ def _title(result: Result, failure: Failure) -> str:
     )
     found = result.diagnosis
     if failure.kind == "crash":
-        site = (
-            f" in {failure.frames[0].rpartition('::')[0].rpartition('::')[2]}::{failure.frames[0].rpartition('::')[2]}"
-            if failure.frames
-            else ""
-        )
-        title = (
-            f"{tool} crashes{f' in {found.failing_pass}' if found.failing_pass else site}"
-            + f" on {failure.op}" * bool(failure.op)
-        )
+        site = found.failing_pass or "::".join(failure.frames[0].split("::")[-2:] if failure.frames else ())
+        title = f"{tool} crashes" + f" in {site}" * bool(site) + f" on {failure.op}" * bool(failure.op)
     elif failure.kind in _TITLES and (failure.op or failure.kind == "timeout"):
         title = _TITLES[failure.kind].format(op=failure.op, tool=tool) + f" in {found.failing_pass}" * bool(
             found.failing_pass and failure.kind == "timeout"
@@ -129,9 +122,7 @@ def _title(result: Result, failure: Failure) -> str:
     else:
         title = f"{failure.op}: " * bool(failure.op) + failure.message
     if failure.stage == "model-run":
-        title = f"[ONNX] {title}" + f" ({failure.details['exporter']} exporter)" * (
-            "exporter" in failure.details
-        )
+        title = f"[ONNX] {title}" + f" ({failure.details['exporter']} exporter)" * ("exporter" in failure.details)
     elif result.repro and result.repro.neighbours:
         title += f" (passes {result.repro.neighbours[0].replace('`', '').partition(' on ')[0]})"
     # A title is not Markdown, but a mention in it still notifies.
@@ -150,18 +141,15 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
     found = result.diagnosis
     lines = []
     if failure.owner == "user":
-        lines.append(
-            f"> **This is probably no bug of this project:** {prose('; '.join(failure.evidence))}.\n"
-        )
+        lines.append(f"> **This is probably no bug of this project:** {prose('; '.join(failure.evidence))}.\n")
     op = f" at {code(failure.op)}" if failure.op else ""
     lines.append(f"{code(result.name)} fails{op} in {code(failure.stage or 'the pipeline')}:\n")
     shown = [seen.message, *seen.frames[:5]] if seen.kind == "crash" else [seen.message]
     lines.append(block("\n  ".join(line[:400] for line in shown)) + "\n")
     lines.append(f"- **Expected:** {_EXPECTED.get(failure.stage or '', 'The program compiles.')}")
+    signal = f", by {seen.details['signal']}" if "signal" in seen.details else ""
     against = f" The reference is {seen.details['reference']}." if "reference" in seen.details else ""
-    lines.append(
-        f"- **Actual:** {code(failure.kind)}{', by ' + seen.details['signal'] if 'signal' in seen.details else ''}.{against}"
-    )
+    lines.append(f"- **Actual:** {code(failure.kind)}{signal}.{against}")
     if found.failing_pass:
         lines.append(
             f"- **Failing pass:** {code(found.failing_pass)}"
@@ -182,9 +170,7 @@ def _steps(result: Result, bundle: Bundle, form: Form, room: int) -> str:
         return "There is no reduced repro. The attached zip has the log and the versions. " + prose(
             " ".join(bundle.notes)
         )
-    name = next(
-        name for name in ("repro.py", "repro.mlir", "repro.onnxtxt", repro.path.name) if name in bundle.files
-    )
+    name = next(name for name in ("repro.py", "repro.mlir", "repro.onnxtxt", repro.path.name) if name in bundle.files)
     parts = []
     if not name.endswith(".onnx"):
         listing = block(
@@ -193,19 +179,14 @@ def _steps(result: Result, bundle: Bundle, form: Form, room: int) -> str:
         )
         parts.append(f"{code(name)}:\n\n{listing}" if listing.count("\n") <= 32 else folded(name, listing))
     parts.append(block("\n".join(script.commands(repro, from_mlir=True))[:room], "sh"))
-    if (
-        form.repository == "llvm/torch-mlir"
-        and found.torch_mlir_pipeline
-        and repro.failure.stage != "torch-mlir"
-    ):
+    if form.repository == "llvm/torch-mlir" and found.torch_mlir_pipeline and repro.failure.stage != "torch-mlir":
         state = (
             f"It fails the same way on torch-mlir {code(found.torch_mlir_version)}"
             if found.torch_mlir_version
             else "The same lowering in torch-mlir alone, **not seen to fail** here"
         )
         parts.append(
-            f"{state}:\n\n"
-            + block(shlex.join(["torch-mlir-opt", found.torch_mlir_pipeline, "repro.mlir"]), "sh")
+            f"{state}:\n\n" + block(shlex.join(["torch-mlir-opt", found.torch_mlir_pipeline, "repro.mlir"]), "sh")
         )
     if any(data.file for data in repro.run.inputs):
         parts.append("The data files are in the attached zip.")
@@ -222,9 +203,7 @@ def _versions(result: Result) -> str:
         if name in versions
     ]
     return block(
-        "\n".join(
-            [*lines, f"Python: {platform.python_version()}", f"OS: {platform.system()} {platform.machine()}"]
-        )
+        "\n".join([*lines, f"Python: {platform.python_version()}", f"OS: {platform.system()} {platform.machine()}"])
     )
 
 
@@ -241,20 +220,18 @@ def _findings(result: Result, failure: Failure) -> list[str]:
     if found.module or found.source:
         lines.append("In the model: " + " at ".join(map(code, filter(None, [found.module, found.source]))))
     if others := [op for op in failure.blockers if op != failure.op]:
-        lines.append(
-            "Other ops of the model that fail when tried alone: " + ", ".join(map(code, others[:50]))
-        )
+        lines.append("Other ops of the model that fail when tried alone: " + ", ".join(map(code, others[:50])))
     lines += [f"Seen to work: {prose(str(way))}" for way in found.workarounds[1:]]
     if found.one_pass and repro:
         lines.append(
-            "One pass shows it: "
-            + code(shlex.join(word.replace("{}", "before-pass.mlir") for word in found.one_pass))
+            "One pass shows it: " + code(shlex.join(word.replace("{}", "before-pass.mlir") for word in found.one_pass))
         )
     if found.dispatch and repro:
         lines.append("The one dispatch that fails is `dispatch.mlir`, with `--compile-mode=hal-executable`.")
     if repro:
         lines.append(
-            f"Reduced from {repro.original_ops} ops and {human_size(repro.original_bytes)} to {repro.ops} and {human_size(repro.bytes)}."
+            f"Reduced from {repro.original_ops} ops and {human_size(repro.original_bytes)} "
+            f"to {repro.ops} and {human_size(repro.bytes)}."
         )
         lines += map(prose, repro.notes)
     if bisection:
@@ -298,9 +275,7 @@ def compose(result: Result, bundle: Bundle, replayed: bool, scrubber: Scrubber) 
             )
         )
         # Without headings of their own, the last part belongs before the versions.
-        sections = (
-            (what, steps, versions, more) if form.headings[3] else (what, f"{steps}\n\n{more}", versions, "")
-        )
+        sections = (what, steps, versions, more) if form.headings[3] else (what, f"{steps}\n\n{more}", versions, "")
         component = "Runtime" if failure.stage == "inference" and failure.kind != "numerics" else "Compiler"
         issue = Issue(form, scrubber.text(_title(result, failure)), sections, component)
         # Room is kept for the title's line and for the mark that makes posting safe to retry.

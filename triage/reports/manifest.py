@@ -50,15 +50,8 @@ def unpack(bundle: Path, folder: Path) -> None:
                 raise BadInput(f"{bundle} is too large to be a bundle.")
             for member in members:
                 parts = re.split(r"[/\\]", member.filename)
-                if (
-                    ".." in parts
-                    or not parts[0]
-                    or ":" in parts[0]
-                    or stat.S_ISLNK(member.external_attr >> 16)
-                ):
-                    raise BadInput(
-                        f"{bundle} holds {member.filename!r}, which could lead outside its folder."
-                    )
+                if ".." in parts or not parts[0] or ":" in parts[0] or stat.S_ISLNK(member.external_attr >> 16):
+                    raise BadInput(f"{bundle} holds {member.filename!r}, which could lead outside its folder.")
             for member in members:
                 archive.extract(member, folder)
     except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError, EOFError) as error:
@@ -79,19 +72,13 @@ def _needs_trust(manifest: Manifest, case: Case) -> str | None:
             if w not in ("{}", "-o") and not (before == "-o" and re.fullmatch(r"[\w-]+\.\w+|/dev/null", w))
         ]
     risky = (
-        f
-        for f in flags
-        if not _PLAIN_FLAG.fullmatch(f) or _RISKY_FLAG.search(f.partition("=")[0] + "=" * ("=" in f))
+        f for f in flags if not _PLAIN_FLAG.fullmatch(f) or _RISKY_FLAG.search(f.partition("=")[0] + "=" * ("=" in f))
     )
     if flag := next(risky, None):
         return f"the flag {flag}"
     spec = manifest.toolchain
     sources = (spec.iree, spec.torch_mlir, spec.torch, case.options.reference_iree)
-    if (
-        spec.requirements
-        or spec.find_links
-        or not all(source is None or is_version(source) for source in sources)
-    ):
+    if spec.requirements or spec.find_links or not all(source is None or is_version(source) for source in sources):
         return "packages of its own choosing"
     return None
 

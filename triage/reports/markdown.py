@@ -42,9 +42,7 @@ def prose(text: str) -> str:
     """A sentence of ours that quotes a tool or a name. Each word that could mean something is set as code."""
     parts = (_WORD.fullmatch(word) for word in printable(text).replace("`", "").split())
     return " ".join(
-        part[0] if _HARMLESS.fullmatch(part[2]) else part[1] + code(part[2]) + part[3]
-        for part in parts
-        if part
+        part[0] if _HARMLESS.fullmatch(part[2]) else part[1] + code(part[2]) + part[3] for part in parts if part
     )
 
 
@@ -59,9 +57,7 @@ def is_failing(node: Node, op: str | None) -> bool:
 def mermaid(graph: Sequence[Node], op: str | None) -> str:
     lines = ["flowchart LR"]
     for index, node in enumerate(graph):
-        label = re.sub(
-            r"[^\w .,?-]", lambda found: f"#{ord(found[0])};", printable(node.label)[:60], flags=re.ASCII
-        )
+        label = re.sub(r"[^\w .,?-]", lambda found: f"#{ord(found[0])};", printable(node.label)[:60], flags=re.ASCII)
         lines.append(f'  n{index}["{label}"]' + ":::failing" * is_failing(node, op))
         lines += [f"  n{parent} --> n{index}" for parent in node.parents]
     return block("\n".join([*lines, "  classDef failing fill:#ffd7d5,stroke:#cf222e,color:#000"]), "mermaid")

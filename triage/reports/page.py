@@ -50,11 +50,7 @@ def _cause(group: Group) -> dict[str, Any]:
     }
     result = load_result(example.folder) if example.json["repro"] else None
     if result and result.repro:
-        texts = [
-            path
-            for path in (result.repro.path, *result.repro.forms)
-            if path.suffix != ".onnx" and path.exists()
-        ]
+        texts = [path for path in (result.repro.path, *result.repro.forms) if path.suffix != ".onnx" and path.exists()]
         if texts:
             with texts[-1].open(errors="replace") as stream:
                 shown["repro"] = stream.read(_SHOW_UP_TO)

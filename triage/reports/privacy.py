@@ -18,33 +18,16 @@ _TOKENS = re.compile(
     r"|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^/\s:@]{1,200}:[^/\s@]{1,200}(?=@)"
     r"|\b[\w.+-]{1,64}@[\w-]{1,64}(?:\.[\w-]{1,64})*\.(?:com|org|net|edu|io|de|cn|ai)\b"
 )
-_SECRET_NAME = (
-    r"[\w-]{0,40}(?:TOKEN|SECRET|PASSW|API_?KEY|ACCESS_KEY|PRIVATE_KEY|CREDENTIAL|COOKIE)[\w-]{0,40}"
-)
+_SECRET_NAME = r"[\w-]{0,40}(?:TOKEN|SECRET|PASSW|API_?KEY|ACCESS_KEY|PRIVATE_KEY|CREDENTIAL|COOKIE)[\w-]{0,40}"
 _ASSIGNMENT = re.compile(rf"(?<![\w-])({_SECRET_NAME}=)[^\s'\"]+", re.IGNORECASE)
 _PACKAGES = re.compile(
     r"""(?<![\w.:/-])/[^\n"'(:]{0,400}?/(?:site-packages|dist-packages|toolchains/torch-extras-\w+)/"""
 )
-_ABSOLUTE = re.compile(
-    r"""(?:(?<![\w.:/<*)\]-])~?/(?!dev/null)|\b[A-Za-z]:\\)(?:[^\s/\\"'():<>]{1,200}[/\\]+)+"""
-)
+_ABSOLUTE = re.compile(r"""(?:(?<![\w.:/<*)\]-])~?/(?!dev/null)|\b[A-Za-z]:\\)(?:[^\s/\\"'():<>]{1,200}[/\\]+)+""")
 _HOME = re.compile(r"(?:/home|/Users|[A-Za-z]:\\Users)[/\\][^\s/\\\"']+")
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{9,13}([0-9a-f]{3})\b")
 _TEMPORARY = re.compile(r"-[0-9a-f]{6}(?=\.(?:o|so|bc)\b)")
-_EVERYONE = (
-    "root",
-    "user",
-    "admin",
-    "runner",
-    "test",
-    "localhost",
-    "main",
-    "module",
-    "func",
-    "torch",
-    "onnx",
-    "iree",
-)
+_EVERYONE = ("root", "user", "admin", "runner", "test", "localhost", "main", "module", "func", "torch", "onnx", "iree")
 
 
 def _names() -> set[str]:
@@ -61,10 +44,7 @@ def _settings() -> set[str]:
     for name, value in os.environ.items():
         secret = re.fullmatch(_SECRET_NAME, name, re.IGNORECASE) and len(value) >= 6 and not value.isdigit()
         if secret or (
-            len(value) >= 16
-            and not value.startswith(("/", "-"))
-            and "iree" not in value
-            and "torch" not in value
+            len(value) >= 16 and not value.startswith(("/", "-")) and "iree" not in value and "torch" not in value
         ):
             values.add(value)
     return values
@@ -74,15 +54,12 @@ class Scrubber:
     def __init__(self, folders: Iterable[Path] = ()) -> None:
         """`folders` are private places that may have spaces in their names."""
         places = {*folders, Path.cwd(), Path.home(), cache_dir(), Path(tempfile.gettempdir())}
-        self._folders = sorted(
-            (f"{place}/" for place in places if len(place.parts) > 1), key=len, reverse=True
-        )
+        self._folders = sorted((f"{place}/" for place in places if len(place.parts) > 1), key=len, reverse=True)
         self._values = sorted(_settings(), key=len, reverse=True)
         # A user called max must not change torch.aten.max.
         names = sorted(_names(), key=len, reverse=True)
         self._names = re.compile(
-            "|".join(rf"(?<![A-Za-z0-9{'.' * (len(n) < 8)}]){re.escape(n)}(?![A-Za-z0-9])" for n in names)
-            or "(?!)"
+            "|".join(rf"(?<![A-Za-z0-9{'.' * (len(n) < 8)}]){re.escape(n)}(?![A-Za-z0-9])" for n in names) or "(?!)"
         )
 
     def text(self, text: str) -> str:

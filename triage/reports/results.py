@@ -84,24 +84,13 @@ class Result:
         }
 
     def save(self) -> None:
-        write_json(
-            self.dir / RESULT_FILE, {"format": FORMAT, **self.to_json(), "record": as_json(self, self.dir)}
-        )
+        write_json(self.dir / RESULT_FILE, {"format": FORMAT, **self.to_json(), "record": as_json(self, self.dir)})
 
 
 def repro_json(repro: Repro) -> dict[str, Any]:
     public = ("ops", "bytes", "original_ops", "original_bytes", "tests", "complete", "has_weights")
-    lists = {
-        "neighbours": list(repro.neighbours),
-        "notes": list(repro.notes),
-        "forms": list(map(shown, repro.forms)),
-    }
-    return {
-        "path": shown(repro.path),
-        **{name: getattr(repro, name) for name in public},
-        **lists,
-        **repro.details,
-    }
+    lists = {"neighbours": list(repro.neighbours), "notes": list(repro.notes), "forms": list(map(shown, repro.forms))}
+    return {"path": shown(repro.path), **{name: getattr(repro, name) for name in public}, **lists, **repro.details}
 
 
 def _store_path(path: Path) -> str:
@@ -139,9 +128,7 @@ def from_json(document: object, type_: type[Any], folder: Path) -> Any:
 
 def require_known_format(document: dict[str, Any], what: Path) -> None:
     if isinstance(document.get("format"), int) and document["format"] > FORMAT:
-        raise BadInput(
-            f"{shown(what)} has format {document['format']}, from a newer triage. Upgrade to open it."
-        )
+        raise BadInput(f"{shown(what)} has format {document['format']}, from a newer triage. Upgrade to open it.")
 
 
 def load_result(folder: Path) -> Result | None:
@@ -154,8 +141,6 @@ def load_result(folder: Path) -> Result | None:
     except (KeyError, TypeError, ValueError, cattrs.BaseValidationError):
         return None
     if result.repro and (source := (model := result.repro.case.model).torch):
-        moved = replace(
-            model, torch=replace(source, source=str(model.path), cwd=str(result.repro.path.parent))
-        )
+        moved = replace(model, torch=replace(source, source=str(model.path), cwd=str(result.repro.path.parent)))
         result.repro = replace(result.repro, case=replace(result.repro.case, model=moved))
     return result

@@ -2,8 +2,11 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
+from triage.files import write_text
 from triage.pipeline.user_test import PLACEHOLDER
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
@@ -18,9 +21,7 @@ def data_files(repro: Repro) -> dict[str, Data]:
     for stem, items in (("input", repro.run.inputs), ("expected", repro.run.expected)):
         for index, data in enumerate(items):
             found[
-                f"{stem}.{index}.{'npy' if not data.text else data.text + '.bin'}"
-                if data.file
-                else f"{stem}.{index}"
+                f"{stem}.{index}.{'npy' if not data.text else data.text + '.bin'}" if data.file else f"{stem}.{index}"
             ] = data
     return found
 
@@ -42,9 +43,7 @@ def _thresholds(repro: Repro) -> list[str]:
     for array in (tensors.load(data) for data in repro.run.expected if data.text != "(ignored)"):
         if name := _THRESHOLDS.get(array.dtype.name):
             atol, rtol = repro.case.options.tolerance or TOLERANCES[array.dtype.name]
-            largest = max(
-                (abs(value) for value in array.ravel().tolist() if abs(value) < float("inf")), default=0
-            )
+            largest = max((abs(value) for value in array.ravel().tolist() if abs(value) < float("inf")), default=0)
             half_the_error = (repro.failure.details.get("error") or float("inf")) / 2
             limits[name] = max(limits.get(name, 0), min(atol + rtol * largest, half_the_error))
     return [f"--expected_{name}_threshold={limit:.2g}" for name, limit in limits.items()]
@@ -58,10 +57,7 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
         return [f"if ./{TEST_SCRIPT} {source}; then exit 1; fi"]
     if case.test and case.test.command:
         lines.append(
-            [
-                os.path.basename(case.test.command[0]),
-                *(w.replace(PLACEHOLDER, source) for w in case.test.command[1:]),
-            ]
+            [os.path.basename(case.test.command[0]), *(w.replace(PLACEHOLDER, source) for w in case.test.command[1:])]
         )
     elif case.format == "pytorch":
         lines.append(["python", source])
@@ -69,28 +65,17 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
         if case.format == "onnx" and from_mlir and stages["onnx-import"].status == "passed":
             source = "repro.mlir"
         elif case.format == "onnx":
-            own = (
-                "torch_mlir" in " ".join(stages["onnx-import"].argv[:3]).replace("-", "_").rpartition("/")[2]
-            )
+            own = "torch_mlir" in " ".join(stages["onnx-import"].argv[:3]).replace("-", "_").rpartition("/")[2]
             lines.append(
-                [
-                    "torch-mlir-import-onnx" if own else "iree-import-onnx",
-                    source,
-                    "-o",
-                    source := "imported.mlir",
-                ]
+                ["torch-mlir-import-onnx" if own else "iree-import-onnx", source, "-o", source := "imported.mlir"]
             )
         if stages["torch-mlir"].argv:
-            lines.append(
-                ["torch-mlir-opt", stages["torch-mlir"].argv[1], source, "-o", source := "lowered.mlir"]
-            )
+            lines.append(["torch-mlir-opt", stages["torch-mlir"].argv[1], source, "-o", source := "lowered.mlir"])
         if stages["iree-compile"].argv:
             lines.append(["iree-compile", source, *repro.run.compile_flags, "-o", "repro.vmfb"])
         if stages["inference"].argv:
             kept = [a for a in stages["inference"].argv[2:] if not a.startswith(("--input=", "--output"))]
-            lines.append(
-                ["iree-run-module", "--module=repro.vmfb", *kept, *_data_flags(repro), *_thresholds(repro)]
-            )
+            lines.append(["iree-run-module", "--module=repro.vmfb", *kept, *_data_flags(repro), *_thresholds(repro)])
     if repro.failure.kind == "timeout":
         lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
     return [shlex.join(line) for line in lines]
@@ -107,6 +92,25 @@ def repro_sh(repro: Repro) -> str:
     *before, last = commands(repro)
     test = repro.case.test
     if test and test.match:
-        search = f"import re, sys; text = sys.stdin.read(); print(text); sys.exit(bool(re.search({test.match!r}, text)))"
+        search = (
+            f"import re, sys; text = sys.stdin.read(); print(text); sys.exit(bool(re.search({test.match!r}, text)))"
+        )
         last = f"{last} 2>&1 | python3 -c {shlex.quote(search)}"
     return "\n".join([*head, *before, last]) + "\n"
+
+
+def needed_files(repro: Repro) -> dict[str, Path]:
+    """What repro.sh reads beside the program, by the names that it uses."""
+    files = {name: data.file for name, data in data_files(repro).items() if data.file}
+    test = repro.case.test
+    return files | ({TEST_SCRIPT: test.script} if test and test.script else {})
+
+
+def write_beside(repro: Repro) -> None:
+    """Put repro.sh, and what it needs, in the repro's folder."""
+    folder = repro.path.parent
+    for name, file in needed_files(repro).items():
+        if file != folder / name:
+            shutil.copy(file, folder / name)
+    write_text(folder / "repro.sh", repro_sh(repro))
+    (folder / "repro.sh").chmod(0o755)

@@ -26,22 +26,14 @@ class Row:
     @classmethod
     def of(cls, result: Result) -> "Row":
         failure, run = result.failure, result.run
-        program = next(
-            (path for path in (run.onnx, run.mlir, result.case.model.path) if path and path.exists()), None
-        )
+        program = next((path for path in (run.onnx, run.mlir, result.case.model.path) if path and path.exists()), None)
         cause = failure.cause if failure else None
-        if (
-            failure
-            and failure.op is None
-            and (failure.kind in ("numerics", "timeout") or failure.hides_its_cause)
-        ):
+        if failure and failure.op is None and (failure.kind in ("numerics", "timeout") or failure.hides_its_cause):
             # Nothing says that two of these are one bug.
             cause = f"{cause} (in {result.name})"
         if failure and "agrees_with" in failure.details:
             cause = f"{cause} (IREE agrees with {failure.details['agrees_with']})"
-        return cls(
-            result.name, result.dir, cause, program.stat().st_size if program else 1 << 60, result.to_json()
-        )
+        return cls(result.name, result.dir, cause, program.stat().st_size if program else 1 << 60, result.to_json())
 
     @property
     def failure(self) -> dict[str, Any]:
@@ -104,8 +96,7 @@ class Suite:
         for row in sorted(self.failing, key=lambda row: (row.size, row.name)):
             members[row.cause or ""].append(row)
         return sorted(
-            (Group(*item) for item in members.items()),
-            key=lambda group: (-len(group.members), group.signature),
+            (Group(*item) for item in members.items()), key=lambda group: (-len(group.members), group.signature)
         )
 
     @property
@@ -115,9 +106,7 @@ class Suite:
         return {
             "newly_failing": [row.name for row in self.failing if not before.get(row.name)],
             "fixed": [row.name for row in self.rows if not row.cause and before.get(row.name)],
-            "failing_differently": [
-                row.name for row in self.failing if before.get(row.name) not in (None, row.cause)
-            ],
+            "failing_differently": [row.name for row in self.failing if before.get(row.name) not in (None, row.cause)],
         }
 
     @property
@@ -138,13 +127,8 @@ class Suite:
         steps: list[dict[str, Any]] = []
         while waiting and len(steps) < _MOST_FIXES:
             options = sorted(waiting, key=lambda needs: (-waiting[needs] / len(needs), sorted(needs)))[:50]
-            best = max(
-                options,
-                key=lambda fixes: sum(n for needs, n in waiting.items() if needs <= fixes) / len(fixes),
-            )
-            steps.append(
-                {"fix": sorted(best), "unblocks": sum(n for needs, n in waiting.items() if needs <= best)}
-            )
+            best = max(options, key=lambda fixes: sum(n for needs, n in waiting.items() if needs <= fixes) / len(fixes))
+            steps.append({"fix": sorted(best), "unblocks": sum(n for needs, n in waiting.items() if needs <= best)})
             rest: dict[frozenset[str], int] = defaultdict(int)
             for needs, count in waiting.items():
                 if needs - best:
@@ -155,9 +139,7 @@ class Suite:
     def to_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "results": [
-                row.json | {"expected_failure": bool(self.expected.get(row.name))} for row in self.rows
-            ],
+            "results": [row.json | {"expected_failure": bool(self.expected.get(row.name))} for row in self.rows],
             "groups": [group.to_json() for group in self.groups],
             "fixes": self.best_fixes(),
             "baseline": None if self.baseline is None else self.changes,
@@ -169,8 +151,6 @@ class Suite:
 def rows_in(folder: Path) -> list[Row]:
     """The finished results in an output folder, or in one model's folder."""
     places = (
-        [folder]
-        if (folder / RESULT_FILE).exists()
-        else sorted(path.parent for path in folder.glob(f"*/{RESULT_FILE}"))
+        [folder] if (folder / RESULT_FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{RESULT_FILE}"))
     )
     return [Row.of(result) for place in places if (result := load_result(place)) and result.task]

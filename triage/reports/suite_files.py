@@ -22,20 +22,15 @@ def status_report(suite: Suite) -> str:
 
 def job_summary(suite: Suite) -> str:
     groups = suite.groups
-    lines = [
-        f"## triage: {len(suite.failing)} of {len(suite.rows)} models fail, from {len(groups)} causes",
-        "",
-    ]
+    lines = [f"## triage: {len(suite.failing)} of {len(suite.rows)} models fail, from {len(groups)} causes", ""]
     for change, names in suite.changes.items() if suite.baseline is not None else ():
         listed = ", ".join(map(cell, names[:_SUMMARY_ROWS])) + ", ..." * (len(names) > _SUMMARY_ROWS)
         lines += [f"**{change.replace('_', ' ').capitalize()}: {len(names)}** {listed}", ""]
     if groups:
         lines += ["| models | cause | owner | example |", "|---:|:---|:---|:---|"]
     for group in groups[:_SUMMARY_ROWS]:
-        example = group.example
-        lines.append(
-            f"| {len(group.members)} | {cell(group.signature)} | {cell(example.failure['owner'])} | {cell(example.name)} |"
-        )
+        texts = (group.signature, group.example.failure["owner"], group.example.name)
+        lines.append(f"| {len(group.members)} | {' | '.join(map(cell, texts))} |")
     if len(groups) > _SUMMARY_ROWS:
         lines += ["", f"{len(groups) - _SUMMARY_ROWS} smaller causes are in report.html."]
     return "\n".join(lines) + "\n"
@@ -46,9 +41,7 @@ def junit(suite: Suite) -> str:
     cases = ElementTree.SubElement(root, "testsuite", name="triage")
     for row in suite.rows:
         seconds = f"{sum(row.json['seconds'].values()):.3f}"
-        case = ElementTree.SubElement(
-            cases, "testcase", classname="triage", name=printable(row.name), time=seconds
-        )
+        case = ElementTree.SubElement(cases, "testcase", classname="triage", name=printable(row.name), time=seconds)
         if row.cause and suite.expected.get(row.name):
             ElementTree.SubElement(case, "skipped", message=printable(f"expected failure: {row.cause}"))
         elif row.cause:

@@ -3,15 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from triage.files import digest, replacing, safe_name, write_text
+from triage.files import digest, fingerprint, replacing, safe_name, shown, write_text
 from triage.progress import activity
 from triage.reports.bundle import assemble, replays
 from triage.reports.issue import TOO_LONG, URL_LIMIT, compose, new_issue_link
+from triage.reports.manifest import MANIFEST
 from triage.reports.privacy import Scrubber
 from triage.reports.results import Report, Result
 from triage.toolchains import Toolchain
 
-_BESIDE_THE_REPRO = ("repro.sh", "requirements.txt", "regression-test.mlir", "manifest.json", "test-script")
+_BESIDE_THE_REPRO = ("repro.sh", "requirements.txt", "regression-test.mlir", MANIFEST, "test-script")
 
 
 def _private_folders(result: Result) -> list[Path]:
@@ -19,10 +20,26 @@ def _private_folders(result: Result) -> list[Path]:
     return [*folders, result.dir, result.dir / "repro", result.dir / "confirmed"]
 
 
+def withdraw_report(result: Result) -> list[str]:
+    """Remove a report that is about to be out of date. An issue that the user edited is kept, and a note says so."""
+    report, result.report = result.report, None
+    if report is None:
+        return []
+    for stale in (report.zip, report.issue.with_name(MANIFEST)):
+        stale.unlink(missing_ok=True)
+    if not report.issue.exists() or digest(report.issue.read_text()) == report.written:
+        report.issue.unlink(missing_ok=True)
+        return []
+    kept = result.dir / f"issue.edited.{fingerprint(report.issue)[:6]}.md"
+    report.issue.replace(kept)
+    return [f"Your edited issue.md is now {shown(kept)}."]
+
+
 def write_report(result: Result, toolchain: Toolchain) -> Report:
     """The folder `repro` gets issue.md and repro.sh, and the zip goes beside it."""
     assert result.failure
     scrubber, folder = Scrubber(_private_folders(result)), result.dir / "repro"
+    edited = withdraw_report(result)
     bundle = assemble(result, scrubber)
     archive = result.dir / f"{safe_name(scrubber.text(result.name))}-repro.zip"
     with replacing(archive) as stream:
@@ -36,20 +53,13 @@ def write_report(result: Result, toolchain: Toolchain) -> Report:
         replayed = bool(result.repro and bundle.has_repro and replays(archive, result.repro, toolchain))
     issue = compose(result, bundle, replayed, scrubber)
     text, path = f"# {issue.title}\n\n{issue.body}", folder / "issue.md"
-    notes = list(bundle.notes)
-    if result.report and path.exists() and digest(path.read_text()) != result.report.written:
-        path.replace(folder / "issue.edited.md")
-        notes.append("issue.md was written again. Your edited one is now issue.edited.md.")
     write_text(path, text)
+    notes = [*bundle.notes, *edited]
     if bundle.has_repro and not replayed:
-        notes.append(
-            "The zip's repro.sh did not show the failure in an empty folder. Check it before you attach it."
-        )
+        notes.append("The zip's repro.sh did not show the failure in an empty folder. Check it before you attach it.")
     if result.failure.owner == "user":
         notes.append("This looks like a problem of the model or the setup, not one to file.")
-    return Report(
-        issue.form.repository, issue.title, path, archive, issue.link(), replayed, tuple(notes), digest(text)
-    )
+    return Report(issue.form.repository, issue.title, path, archive, issue.link(), replayed, tuple(notes), digest(text))
 
 
 def addressed_to(report: Report, repository: str) -> Report:

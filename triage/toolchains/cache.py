@@ -131,9 +131,7 @@ def _uv(request: Request, argv: Sequence[str], env: dict[str, str]) -> None:
         return
     what = f"Cannot install {request.project} {request.version}"
     if _OFFLINE.search(text):
-        raise ToolMissing(
-            f"{what}: the package index cannot be reached. Check the network and pip's settings."
-        )
+        raise ToolMissing(f"{what}: the package index cannot be reached. Check the network and pip's settings.")
     lines = [line for line in text.splitlines() if not line.startswith(("Using ", "warning", "Download"))]
     reason = " ".join(" ".join(lines).split())[-600:]
     raise (Unresolvable if "No solution found" in text else ToolMissing)(f"{what}: {reason}")
@@ -146,9 +144,7 @@ def installed() -> list[Installed]:
         if details := read_json(marker):
             fields = (details[name] for name in ("project", "version", "requirements", "bytes"))
             project, version, requirements, size = fields
-            found.append(
-                Installed(project, version, requirements, size, marker.parent, marker.stat().st_mtime)
-            )
+            found.append(Installed(project, version, requirements, size, marker.parent, marker.stat().st_mtime))
     return sorted(found, key=lambda entry: entry.last_used)
 
 

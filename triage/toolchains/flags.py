@@ -62,9 +62,7 @@ def understands(tools: Tools, flag: str) -> bool:
 def backend_name(backend: str) -> str:
     backend = _ALIASES.get(backend, backend)
     if backend not in _TARGETS:
-        raise BadInput(
-            f"Unknown backend {backend}.{did_you_mean(backend, _TARGETS)} Known: {', '.join(_TARGETS)}."
-        )
+        raise BadInput(f"Unknown backend {backend}.{did_you_mean(backend, _TARGETS)} Known: {', '.join(_TARGETS)}.")
     return backend
 
 
@@ -100,11 +98,7 @@ def device_for(flags: Sequence[str]) -> str:
 def phases(iree: Tools) -> list[str]:
     """The values of --compile-to that run passes, in order."""
     listed = re.search(r"--compile-to=.*\n((?: +=.*\n)+)", help_of(iree))
-    return [
-        name
-        for name in re.findall(r"^ +=(\S+)", listed[1] if listed else "", re.MULTILINE)
-        if name != "start"
-    ]
+    return [name for name in re.findall(r"^ +=(\S+)", listed[1] if listed else "", re.MULTILINE) if name != "start"]
 
 
 def torch_mlir_pipeline(torch_mlir: Tools | None, from_onnx: bool) -> str:

@@ -15,9 +15,7 @@ from triage.errors import ToolMissing
 from triage.processes import Command, capture
 
 _OLD_IREE_NAME_FROM = 20_000_000
-_UNREACHABLE = re.compile(
-    r"Retrying \(Retry|ConnectionError|ProxyError|Could not fetch URL.*connection error"
-)
+_UNREACHABLE = re.compile(r"Retrying \(Retry|ConnectionError|ProxyError|Could not fetch URL.*connection error")
 
 
 def is_version(text: str) -> bool:

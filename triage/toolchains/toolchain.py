@@ -42,9 +42,7 @@ class ToolchainSpec:
 
     def absolute(self) -> "ToolchainSpec":
         """The same, with paths that hold from any folder."""
-        spec = replace(
-            self, find_links=tuple(os.path.abspath(p) if os.path.exists(p) else p for p in self.find_links)
-        )
+        spec = replace(self, find_links=tuple(os.path.abspath(p) if os.path.exists(p) else p for p in self.find_links))
         for project in PACKAGES:
             if (source := self.source(project)) and not names_release(source) and source != CURRENT:
                 spec = spec.using(project, os.path.abspath(os.path.expanduser(source)))
@@ -130,9 +128,7 @@ class Toolchain:
         if source == CURRENT:
             found = self._in(project, sys.executable) or _on_path(project)
             if found is None:
-                raise ToolMissing(
-                    f"{project} is not installed here. Install it, or pass --{project} VERSION."
-                )
+                raise ToolMissing(f"{project} is not installed here. Install it, or pass --{project} VERSION.")
             return found
         root = Path(source)
         if not root.is_dir():
@@ -163,9 +159,7 @@ class Toolchain:
         as_of = spec.as_of if version == LATEST or project == "torch" else None
         label = f"as-of-{spec.as_of}" if version == LATEST else version
         try:
-            request = cache.Request(
-                project, label, _requirements(project, version, spec), as_of, spec.find_links
-            )
+            request = cache.Request(project, label, _requirements(project, version, spec), as_of, spec.find_links)
             folder = self._ensure(request)
         except cache.Unresolvable as error:
             known = releases(project, spec.find_links, nightlies=True)

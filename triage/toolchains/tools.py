@@ -88,9 +88,7 @@ def in_environment(project: str, python: str, overlay: Path | None = None) -> To
         return None
     version, site = installed[own]
     stamp = site / "iree/compiler/version.py"
-    commit = (
-        re.search(r"\b[0-9a-f]{40}\b", stamp.read_text()) if project == "iree" and stamp.exists() else None
-    )
+    commit = re.search(r"\b[0-9a-f]{40}\b", stamp.read_text()) if project == "iree" and stamp.exists() else None
     return Tools(
         project,
         Path(python).parent.parent,
@@ -126,18 +124,14 @@ def cmake_setting(build: Path, name: str) -> str | None:
 
 def source_of(build: Path, project: str) -> Path | None:
     """The checkout that a CMake tree builds. torch-mlir is often built as a part of LLVM."""
-    inside_llvm = (
-        cmake_setting(build, "LLVM_EXTERNAL_TORCH_MLIR_SOURCE_DIR") if project == "torch-mlir" else None
-    )
+    inside_llvm = cmake_setting(build, "LLVM_EXTERNAL_TORCH_MLIR_SOURCE_DIR") if project == "torch-mlir" else None
     source = inside_llvm or cmake_setting(build, "CMAKE_HOME_DIRECTORY")
     return Path(source) if source else None
 
 
 def in_build_tree(project: str, root: Path) -> Tools | None:
     folders = _existing(root, BIN_IN_BUILD)
-    if project not in MAIN_TOOL or not shutil.which(
-        MAIN_TOOL[project], path=os.pathsep.join(map(str, folders))
-    ):
+    if project not in MAIN_TOOL or not shutil.which(MAIN_TOOL[project], path=os.pathsep.join(map(str, folders))):
         return None
     commit = None
     if (source := source_of(root, project)) and shutil.which("git"):

@@ -10,9 +10,7 @@ _WIDTH = 16
 
 def _mlp(*widths: int) -> Any:
     pairs = zip(widths, widths[1:], strict=False)  # noqa: RUF007
-    return torch.nn.Sequential(
-        *(layer for a, b in pairs for layer in (torch.nn.Linear(a, b), torch.nn.ReLU()))
-    )
+    return torch.nn.Sequential(*(layer for a, b in pairs for layer in (torch.nn.Linear(a, b), torch.nn.ReLU())))
 
 
 class Recommender(torch.nn.Module):  # type: ignore[misc]

@@ -39,9 +39,7 @@ def exporter_settings(loaded: Loaded, job: dict[str, Any]) -> tuple[str, dict[st
     settings = dict(loaded.export_settings or {})
     switch = inspect.signature(torch.onnx.export).parameters.get("dynamo")
     if job["exporter"] == "dynamo" and switch is None:
-        raise ImportError(
-            f"torch {torch.__version__} has no dynamo=True; that exporter needs torch 2.5 or later"
-        )
+        raise ImportError(f"torch {torch.__version__} has no dynamo=True; that exporter needs torch 2.5 or later")
     if job["exporter"] and switch is not None:
         settings["dynamo"] = job["exporter"] == "dynamo"
     if job["opset"]:
@@ -67,9 +65,7 @@ def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: li
         settings["dynamic_shapes"] = (_dynamic_shapes(job, len(inputs)),)
     elif job["dynamic"]:
         for index, axis in job["dynamic"]:
-            settings.setdefault("dynamic_axes", {}).setdefault(names[index], {})[axis] = (
-                f"{names[index]}_{axis}"
-            )
+            settings.setdefault("dynamic_axes", {}).setdefault(names[index], {})[axis] = f"{names[index]}_{axis}"
     model, args = (loaded.model, loaded.args) if as_written else (Flat(loaded), tuple(inputs))
     if as_written and loaded.kwargs and exporter == "dynamo":
         settings["kwargs"] = loaded.kwargs
@@ -104,14 +100,10 @@ def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: li
 def _own_modules() -> list[str]:
     """The user's files that the model imported. An edit to one of them calls for a new export."""
     installed = (sysconfig.get_path("stdlib"), sys.prefix, os.path.dirname(__file__))
-    files = (
-        vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module)
-    )
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
     paths = {file for file in files if isinstance(file, str) and os.path.isabs(file) and os.path.exists(file)}
     return sorted(
-        p
-        for p in paths
-        if not p.startswith(installed) and "site-packages" not in p and "/toolchains/" not in p
+        p for p in paths if not p.startswith(installed) and "site-packages" not in p and "/toolchains/" not in p
     )
 
 

@@ -15,20 +15,14 @@ def _config(spec: dict[str, Any], job: dict[str, Any]) -> Any:
     if job["random_weights"] and spec["config"]:
         config = transformers.AutoConfig.for_model(**spec["config"])
     else:
-        config = transformers.AutoConfig.from_pretrained(
-            spec["source"], trust_remote_code=job["trust_remote_code"]
-        )
+        config = transformers.AutoConfig.from_pretrained(spec["source"], trust_remote_code=job["trust_remote_code"])
     if layers := job["layers"] or (job["random_weights"] and spec["random_layers"]):
         _shorten(config, layers)
     # A cache is an object, which no exporter can return.
     config.use_cache = False
     if int(transformers.__version__.split(".")[0]) < 5:
         config.torchscript = True
-    if (
-        spec["gptq"]
-        and not job["random_weights"]
-        and isinstance(getattr(config, "quantization_config", 0), dict)
-    ):
+    if spec["gptq"] and not job["random_weights"] and isinstance(getattr(config, "quantization_config", 0), dict):
         config.quantization_config["use_exllama"] = False
     return config
 
@@ -69,9 +63,7 @@ def _quantize(model: Any, bits: int, group_size: int) -> None:
     for name, layer in list(model.named_modules()):
         if isinstance(layer, torch.nn.Linear) and ".layers." in name:
             sizes = (layer.in_features, layer.out_features, layer.bias is not None)
-            packed = library.QuantLinear(
-                bits, group_size, *sizes, use_cuda_fp16=False, weight_dtype=torch.float32
-            )
+            packed = library.QuantLinear(bits, group_size, *sizes, use_cuda_fp16=False, weight_dtype=torch.float32)
             packed.qweight.random_(-(2**31), 2**31 - 1)
             packed.qzeros.random_(-(2**31), 2**31 - 1)
             packed.scales.uniform_(0.0005, 0.002)
@@ -86,16 +78,8 @@ def _inputs(model: Any, shapes: list[list[int]]) -> dict[str, Any]:
     examples = {
         "input_ids": (1, _TOKENS),
         "decoder_input_ids": (1, _TOKENS),
-        "pixel_values": (
-            1,
-            getattr(vision, "num_channels", 3),
-            *([size] * 2 if isinstance(size, int) else size),
-        ),
-        "input_features": (
-            1,
-            getattr(config, "num_mel_bins", 80),
-            2 * getattr(config, "max_source_positions", 50),
-        ),
+        "pixel_values": (1, getattr(vision, "num_channels", 3), *([size] * 2 if isinstance(size, int) else size)),
+        "input_features": (1, getattr(config, "num_mel_bins", 80), 2 * getattr(config, "max_source_positions", 50)),
         "input_values": (1, 16000),
     }
     names = [model.main_input_name]

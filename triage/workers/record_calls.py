@@ -120,11 +120,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self.calls.append(call | {"code": code.replace("{out}", f"${self._new(torch.zeros(()))}")})
             raise
         method = name.removeprefix("torch.Tensor.")
-        made = (
-            [args[0] if method == "__setitem__" else torch.zeros(1)]
-            if method in _STATEMENTS
-            else tensors_in(result)
-        )
+        made = [args[0] if method == "__setitem__" else torch.zeros(1)] if method in _STATEMENTS else tensors_in(result)
         if made:
             names = [f"${self._new(tensor)}" for tensor in made]
             if isinstance(result, list | tuple) and method not in _STATEMENTS:
@@ -171,15 +167,8 @@ def main(job_file: str, calls_file: str) -> None:
     recorder, finished = _record(loaded, _as_if_exporting(exporter))
     if not finished:
         recorder, finished = _record(loaded, contextlib.nullcontext())
-    switch = (
-        "dynamo" in torch.onnx.export.__code__.co_varnames
-        if hasattr(torch.onnx.export, "__code__")
-        else False
-    )
-    keywords = {
-        "opset_version": settings.get("opset_version"),
-        "dynamo": (exporter == "dynamo") if switch else None,
-    }
+    switch = "dynamo" in torch.onnx.export.__code__.co_varnames if hasattr(torch.onnx.export, "__code__") else False
+    keywords = {"opset_version": settings.get("opset_version"), "dynamo": (exporter == "dynamo") if switch else None}
     ending = {
         "call": "run" if not finished else "direct" if exporter == "direct" else "onnx",
         "keywords": "".join(f", {key}={value}" for key, value in keywords.items() if value is not None),

@@ -28,9 +28,7 @@ def _with_onnxruntime(model: onnx.ModelProto, folder: Path, feeds: dict[str, Any
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     return list(session.run(None, feeds))
 
 
@@ -48,10 +46,7 @@ def main(path: str, into: str, wanted: str, first: str, *inputs: str) -> None:
     names = [value.name for value in graph.input if value.name not in stored]
     feeds = {name: tensor_files.load(Path(file)) for name, file in zip(names, inputs, strict=True)}
     if wanted == "values":
-        known, types = (
-            {value.name for value in graph.output},
-            {value.name: value for value in graph.value_info},
-        )
+        known, types = ({value.name for value in graph.output}, {value.name: value for value in graph.value_info})
         for name in (name for node in graph.node for name in node.output if name and name not in known):
             graph.output.append(types.get(name, onnx.ValueInfoProto(name=name)))
 
@@ -66,9 +61,7 @@ def main(path: str, into: str, wanted: str, first: str, *inputs: str) -> None:
     else:
         sys.exit("; ".join(problems))
 
-    kept = {
-        o.name: value for o, value in zip(graph.output, results, strict=True) if tensor_files.can_store(value)
-    }
+    kept = {o.name: value for o, value in zip(graph.output, results, strict=True) if tensor_files.can_store(value)}
     if wanted == "outputs" and not all(output.name in kept for output in graph.output):
         sys.exit("an output is not a tensor of numbers")
     values = list(kept.values()) if wanted == "values" else results

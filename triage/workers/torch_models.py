@@ -46,9 +46,7 @@ def with_tensors(value: Any, tensors: Iterator[Any]) -> Any:
         return next(tensors)
     if isinstance(value, Mapping):
         return {key: with_tensors(part, tensors) for key, part in value.items()}
-    return (
-        type(value)(with_tensors(part, tensors) for part in value) if type(value) in (list, tuple) else value
-    )
+    return type(value)(with_tensors(part, tensors) for part in value) if type(value) in (list, tuple) else value
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
@@ -99,10 +97,7 @@ def _stopping_at_export() -> Iterator[None]:
 def _script(path: str, cwd: str) -> Loaded:
     sys.path.insert(0, os.path.dirname(path))
     sys.argv = [path]
-    if (
-        "commonutils" in Path(path).read_text(errors="replace")
-        and not Path(path).with_name("commonutils.py").exists()
-    ):
+    if "commonutils" in Path(path).read_text(errors="replace") and not Path(path).with_name("commonutils.py").exists():
         # e2eshark's model files take only an empty form from the suite, and fill it in.
         stand_in = sys.modules["commonutils"] = types.ModuleType("commonutils")
         vars(stand_in).update({f"{name}_DEF": {"input": None, "output": None} for name in _E2ESHARK_NAMES})
@@ -121,9 +116,7 @@ def _script(path: str, cwd: str) -> Loaded:
     forms = [names[name]["input"] for name in _E2ESHARK_NAMES if name in names]
     inputs = forms[0] if forms else names.get("inputs")
     if not isinstance(names.get("model"), torch.nn.Module) or inputs is None:
-        raise ModelError(
-            f"{path} must call torch.onnx.export, or define `model` (a torch.nn.Module) and `inputs`"
-        )
+        raise ModelError(f"{path} must call torch.onnx.export, or define `model` (a torch.nn.Module) and `inputs`")
     return Loaded(names["model"], *_arguments(inputs))
 
 
@@ -138,9 +131,7 @@ def _read_tensor(path: Path) -> Any:
     if path.suffix == ".npy":
         return torch.from_numpy(tensor_files.load(path))
     *shape, _ = path.name.split(".")[-2].split("x")
-    return torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.bfloat16).reshape(
-        [int(n) for n in shape]
-    )
+    return torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.bfloat16).reshape([int(n) for n in shape])
 
 
 def _overridden(tensors: list[Any], job: dict[str, Any]) -> list[Any]:
@@ -166,11 +157,7 @@ def load(job: dict[str, Any]) -> Loaded:
         model, inputs = hub_models.load(spec, job)
         loaded = Loaded(model, (), inputs)
     else:
-        loaded = (
-            _script(spec["source"], spec["cwd"])
-            if spec["form"] == "script"
-            else _exported_program(spec["source"])
-        )
+        loaded = _script(spec["source"], spec["cwd"]) if spec["form"] == "script" else _exported_program(spec["source"])
     if isinstance(loaded.model, torch.export.ExportedProgram):
         loaded.model = loaded.model.module()
     # A module from torch.export has its mode built in.

@@ -1,0 +1,28 @@
+"""Run the benchmarks, and print their tables as Markdown. docs/benchmarks.md explains the method."""
+
+import argparse
+import os
+from pathlib import Path
+
+from benchmarks import peers, suites, targets
+
+PARTS = {"peers": peers.run, "targets": targets.run, "suites": suites.run}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps the corpus and the peers")
+    parser.add_argument("--cap", type=float, default=60, help="seconds that a peer gets for one case")
+    parser.add_argument("--only", default="", help="a regular expression that selects cases")
+    parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count())
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    args.work = args.work.absolute()
+    args.work.mkdir(parents=True, exist_ok=True)
+    for name in args.parts or PARTS:
+        PARTS[name](args)
+
+
+main()

@@ -1,0 +1,69 @@
+"""A suite beside the plain commands, and its cost per model as it grows."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from benchmarks.measure import TRIAGE, empty, head, measure, row
+from triage.files import human_size
+from triage.toolchains import Toolchain
+
+_NODE_TESTS = "onnx/backend/test/data/node"
+_PLAIN = """cd "$1" && "$BIN/iree-import-onnx" model.onnx -o plain.mlir &&
+"$BIN/iree-compile" plain.mlir --iree-hal-target-backends=llvm-cpu --iree-llvmcpu-target-cpu=generic -o plain.vmfb &&
+"$BIN/iree-run-module" --module=plain.vmfb --device=local-sync --flagfile=plain.flags
+true
+"""
+
+
+def node_tests(work: Path) -> list[Path]:
+    """The 1,288 of onnx 1.17.0."""
+    if not (work / _NODE_TESTS).exists():
+        download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", work, "onnx==1.17.0"]
+        subprocess.run(download, check=True, capture_output=True)
+        with zipfile.ZipFile(next(work.glob("onnx-1.17.0*.whl"))) as wheel:
+            wheel.extractall(work, [name for name in wheel.namelist() if name.startswith(_NODE_TESTS)])
+    return sorted((work / _NODE_TESTS).iterdir())
+
+
+def _prepare_plain(test: Path) -> None:
+    """The data as .npy files, which is not timed. Data that has no such form is left out."""
+    flags = []
+    for file in sorted((test / "test_data_set_0").glob("*.pb")):
+        try:
+            np.save(test / file.stem, onnx.numpy_helper.to_array(onnx.load_tensor(file)), allow_pickle=False)
+        except Exception:
+            continue
+        flags.append(f"--{'input' if 'input' in file.stem else 'expected_output'}=@{file.stem}.npy\n")
+    (test / "plain.flags").write_text("".join(flags))
+
+
+def run(args: Namespace) -> None:
+    tests, folder = node_tests(args.work), args.work / "scratch"
+    head("measure", "target", "found")
+
+    def triage(chosen: list[Path], *options: str):
+        (empty(folder) / "list.txt").write_text("".join(f"{test}\n" for test in chosen))
+        return measure([TRIAGE, "run", "--testsfile=list.txt", "--no-reduce", "-j", args.jobs, *options], folder)
+
+    sample = tests[::16]
+    for test in sample:
+        _prepare_plain(test)
+    ours = triage(sample).seconds
+    (folder / "plain.sh").write_text(_PLAIN)
+    each = f"BIN={Toolchain().iree.public_dirs[0]} xargs -P {args.jobs} -n 1 sh plain.sh < list.txt"
+    plain = measure(["sh", "-c", each], folder).seconds
+    row(f"{len(sample)} node tests, plain / triage", "at least 2", f"{plain:.0f} s / {ours:.0f} s = {plain / ours:.1f}")
+
+    # The compiler's cost per model cannot grow with the suite, and would hide triage's own.
+    for chosen in (tests[:1000:10], tests[:1000]):
+        cost = triage(chosen, "--runupto=onnx-import")
+        figures = f"{1000 * cost.seconds / len(chosen):.0f} ms a model; own process {human_size(cost.own_peak)}"
+        row(f"{len(chosen)} models, imported only", "flat", figures)
+    shutil.rmtree(folder)

@@ -1,0 +1,79 @@
+"""triage's own costs, each beside the plain commands in the same run."""
+
+import json
+import shutil
+import statistics
+from argparse import Namespace
+from pathlib import Path
+
+import onnx
+
+from benchmarks.corpus import CORPUS
+from benchmarks.measure import TRIAGE, empty, head, measure, row
+from benchmarks.peers import triage_reduce
+from tests import builders
+from tests.known_cases import CASES, OLD_IREE, iree
+from triage.files import human_size
+from triage.toolchains import Toolchain
+
+
+def _whisper(args: Namespace, folder: Path) -> None:
+    tools = Toolchain(iree(OLD_IREE)).iree
+    importing = measure([tools.require("iree-import-onnx"), CORPUS[0].file(args.work), "-o", "m.mlir"], empty(folder))
+    compiling = measure([tools.require("iree-compile"), "m.mlir", "--iree-hal-target-backends=llvm-cpu"], folder)
+    for entry, plain, most in (
+        (CORPUS[0], importing.seconds + compiling.seconds, 2),
+        (CORPUS[1], compiling.seconds, 8),
+    ):
+        cost, _ = triage_reduce(entry, args)
+        figures = f"{cost.seconds:.1f} s / {plain:.1f} s = {cost.seconds / plain:.1f}"
+        row(f"reduce {entry.name}, in plain failing runs", most, figures)
+        row(f"reduce {entry.name}, triage's own process", "600 MB", human_size(cost.own_peak))
+
+
+def _scaling(args: Namespace, folder: Path) -> None:
+    tests = []
+    for count in (300, 3000):
+        model = builders.write_onnx(empty(folder) / "m.onnx", builders.buried_onnx(builders.ANTIALIAS, count))
+        tests.append(json.loads(measure([TRIAGE, "reduce", model, "--json"], folder).output)["repro"]["tests"])
+    row("tests for 3,000 nodes / for 300", 2, f"{tests[1]} / {tests[0]} = {tests[1] / tests[0]:.1f}")
+
+
+def _over_2_gb(args: Namespace, folder: Path) -> None:
+    width, layers = 4096, 33
+    chain = " ".join(f"v{index + 1} = MatMul(v{index}, w{index})" for index in range(layers))
+    model = builders.model_of(f"g (float[1,{width}] v0) => (float[N] y) {{ {chain} y = Unique(v{layers}) }}")
+    size = 4 * width * width
+    for index in range(layers):
+        weight = model.graph.initializer.add(name=f"w{index}", dims=[width, width], data_type=onnx.TensorProto.FLOAT)
+        weight.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in (("location", "m.onnx.data"), ("offset", index * size), ("length", size)):
+            weight.external_data.add(key=key, value=str(value))
+    (empty(folder) / "m.onnx").write_bytes(model.SerializeToString())
+    with (folder / "m.onnx.data").open("wb") as data:
+        data.truncate(layers * size)
+    cost = measure([TRIAGE, "reduce", "m.onnx", "--json"], folder)
+    repro = json.loads(cost.output)["repro"]
+    reduced = f"{human_size(repro['original_bytes'])} to {human_size(repro['bytes'])} in {cost.seconds:.0f} s"
+    row("a model over 2 GB, triage's own process", "1 GB", f"{human_size(cost.own_peak)}; {reduced}")
+
+
+def _passing(args: Namespace, folder: Path) -> None:
+    ours = measure([TRIAGE, "run", "whisper-base"], empty(folder)).seconds
+    plain = measure(["sh", "-e", "triage-out/whisper-base/commands.log"], folder).seconds
+    row("a passing run of whisper-base / its commands", 1.05, f"{ours:.1f} s / {plain:.1f} s = {ours / plain:.2f}")
+
+
+def _start(args: Namespace, folder: Path) -> None:
+    for words in (["--help"], ["classify", CASES["crash-onnx-unique"].log]):
+        seconds = statistics.median(measure([TRIAGE, *words], empty(folder)).seconds for _ in range(9))
+        row(f"`triage {words[0]}`", "0.2 s", f"{seconds:.2f} s")
+
+
+def run(args: Namespace) -> None:
+    for entry in CORPUS[:2]:
+        entry.file(args.work)
+    head("measure", "at most", "found")
+    for part in (_start, _whisper, _scaling, _over_2_gb, _passing):
+        part(args, args.work / "scratch")
+    shutil.rmtree(args.work / "scratch")
