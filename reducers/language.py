@@ -77,6 +77,10 @@ class Language(ABC, Generic[T]):
         """False only if the start was valid and this is not."""
         return True
 
+    def verifies(self, program: T) -> bool:
+        """Like `is_valid`, but it costs a process."""
+        return True
+
     def runs(self, program: T) -> bool:
         """Whether an independent implementation can run the program."""
         return False

@@ -34,6 +34,11 @@ class Answer:
         return self.outcome == Outcome.PASSES.value
 
 
+INVALID = Answer("invalid")
+Test = Callable[[Callable[[Case], Answer], Path], Answer]
+"""Writes a candidate into the folder, and has it judged."""
+
+
 class Oracle:
     def __init__(
         self,
@@ -63,24 +68,22 @@ class Oracle:
         files = [fingerprint(Path(word)) for word in (str(case.model.path), *words) if word.startswith("/")]
         self._context = digest([each.identity() for each in tools], files)
 
-    def ask(self, content: str, write: Callable[[Path], Case | None], ops: int, whole: bool = False) -> Answer:
-        """The verdict on the case that `write` makes. `whole` never stops the compiler early."""
+    def ask(self, content: str, test: Test, ops: int, whole: bool = False) -> Answer:
+        """The answer on a candidate, from the journal or from `test`. `whole` never stops the compiler early."""
         phase = None if whole else self.phase
         key = digest(self._context, self.failure.signatures, content, self.options, self.test, phase, self.repeats)
         if (entry := self.journal.get(key)) is None:
-            self.journal.add(key, entry := asdict(self._test(write, ops, phase)))
+            with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+                entry = asdict(test(lambda case: self._judge(case, ops, phase), Path(folder)))
+            self.journal.add(key, entry)
         return Answer(entry["outcome"], entry["signature"], entry["gross"])
 
-    def _test(self, write: Callable[[Path], Case | None], ops: int, phase: str | None) -> Answer:
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            if (case := write(Path(folder))) is None:
-                return Answer("invalid")
-            if self.failure.kind == "timeout":
-                # Every success costs the whole limit, and a small program needs little time to pass.
-                seconds = min(case.options.timeout, _HANG_SECONDS + _HANG_SECONDS_PER_OP * ops)
-                case = case.with_options(timeout=seconds)
-            traces = None if case.has_own_command and case.test and case.test.match else self._traces
-            found = self._repeated(case, Shortcuts(True, phase, traces))
+    def _judge(self, case: Case, ops: int, phase: str | None) -> Answer:
+        if self.failure.kind == "timeout":
+            # Every success costs the whole limit, and a small program needs little time to pass.
+            case = case.with_options(timeout=min(case.options.timeout, _HANG_SECONDS + _HANG_SECONDS_PER_OP * ops))
+        traces = None if case.has_own_command and case.test and case.test.match else self._traces
+        found = self._repeated(case, Shortcuts(True, phase, traces))
         if found.seen is None:
             return Answer(found.outcome.value)
         same = found.outcome is Outcome.SAME and self.is_same_spot(self.failure, found.seen)

@@ -11,7 +11,9 @@ from typing import Any
 from triage.errors import NoAnswer
 from triage.failures import Failure
 from triage.pipeline import Case, Outcome, Run, Shortcuts, run_stages
+from triage.pipeline.stages import Job, onnx_import
 from triage.pipeline.verdicts import judge, last_stage
+from triage.processes import warm_up
 from triage.progress import activity, shown_on
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.reduction import FLAKY_REPEATS, OutOfTime, Reduction
@@ -21,6 +23,18 @@ from triage.toolchains import Toolchain
 _CHEAP_BYTES = 4 << 20
 _LONGEST_HANG = 60.0
 _DRAW_UP_TO = 30
+
+
+def prepare(case: Case, toolchain: Toolchain, jobs: int) -> None:
+    """Let the tools that a reduction will fork load their modules while a large original is still running."""
+    if case.format != "onnx" or case.has_own_command or case.path.stat().st_size <= _CHEAP_BYTES:
+        return
+    from triage.pipeline.reference import reference_command
+
+    importing = onnx_import(Job(case, toolchain, Run(Path(), onnx=case.path), Shortcuts(warm=True)))
+    assert importing
+    for command in (importing.command, reference_command()):
+        warm_up(command, min(jobs, 4))
 
 
 def _languages(case: Case, toolchain: Toolchain, run: Run, failure: Failure, scratch: Path) -> Iterable[Language[Any]]:

@@ -13,7 +13,7 @@ from triage.reducers import flags
 from triage.reducers.engine import Pass, Search
 from triage.reducers.guard import Guard
 from triage.reducers.language import Language, Neighbour
-from triage.reducers.oracle import Answer, Oracle
+from triage.reducers.oracle import INVALID, Answer, Oracle
 from triage.toolchains import Toolchain
 
 T = TypeVar("T")
@@ -72,11 +72,15 @@ class Reduction(Generic[T]):
     def ask(self, program: T, whole: bool = False, case: Case | None = None, attempt: int = 0) -> Answer:
         language, case = self.language, case or self.case
 
-        def write(folder: Path) -> Case | None:
-            return self.write(program, folder, case=case) if language.is_valid(program) else None
+        def test(judge: Callable[[Case], Answer], folder: Path) -> Answer:
+            # A compiler turns an invalid program down at once, so there only a success needs the verifier.
+            if not language.is_valid(program) or (case.has_own_command and not language.verifies(program)):
+                return INVALID
+            answer = judge(self.write(program, folder, case=case))
+            return INVALID if answer.same and not case.has_own_command and not language.verifies(program) else answer
 
         content = digest(language.content(program), flags.optional_flags(case), attempt)
-        return self.oracle.ask(content, write, language.size(program).ops, whole)
+        return self.oracle.ask(content, test, language.size(program).ops, whole)
 
     def _passes(self, program: T) -> bool:
         return self.ask(program, whole=True).passes
@@ -112,7 +116,7 @@ class Reduction(Generic[T]):
     def _on_better(self, program: T) -> None:
         self.history.append(program)
         if self.oracle.tests:
-            self.publish()
+            self.write(program, self.folder / "repro")
         if len(self.history) == 2:
             # Where the log named no op, the first candidate's does. The reduction then stays on that op.
             self._signature = self.ask(program).signature if self._signature is None else self._signature

@@ -42,6 +42,12 @@ def _in_its_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    # A warm interpreter serves one environment, so this variable would cost each test a new one.
+    os.environ.pop("PYTEST_CURRENT_TEST", None)
+
+
 @dataclass
 class Ended:
     status: int

@@ -20,14 +20,14 @@ class Inner(torch.nn.Module):
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.first, self.blocks = torch.nn.Linear(24, 24), torch.nn.Sequential(torch.nn.ReLU(), Inner())
+        self.first, self.blocks = torch.nn.Linear(24, 24, False), torch.nn.Sequential(torch.nn.ReLU(), Inner())
 
     def forward(self, x):
         return {{"logits": self.blocks(self.first(x)) + 1}}
 
 model, x = Net(), torch.randn(3, 24)
 """
-UNPACK = "return torch.bitwise_and(torch.bitwise_right_shift(x.int(), x.int() + 1), 15).float()"
+UNPACK = "return torch.bitwise_and(torch.bitwise_or(x.int(), x.int() + 1), 15).float()"
 
 
 def script(body="return x.tanh()", ending="inputs = (x,)"):
@@ -114,7 +114,7 @@ def fails_under_plain_python(result, python=sys.executable):
 def test_an_unsupported_op_its_place_the_next_blocker_and_the_way_out():
     result = run(script(UNPACK), exporting(exporter="torchscript", opset=17), api.Settings())
     assert result.failure.kind == "unsupported-export-op"
-    assert result.failure.blockers == ("aten::bitwise_right_shift", "aten::bitwise_and")
+    assert result.failure.blockers == ("aten::bitwise_or", "aten::bitwise_and")
     assert (result.diagnosis.module, result.diagnosis.source) == ("blocks.1", "net.py:5")
     assert (result.repro.ops, fails_under_plain_python(result)) == (1, True)
     best = result.diagnosis.workarounds[0]

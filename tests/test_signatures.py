@@ -44,5 +44,4 @@ def test_different_bugs_differ():
 
 @pytest.mark.parametrize("backend", ["cuda", "rocm", "vulkan"])
 def test_gpu_back_ends_fail_without_a_gpu(backend):
-    kind = signature("codegen-llvm-translation", "3.14.0", [("f32", "f64")], backend).partition(":")[0]
-    assert kind in ("codegen-error", "unsupported-type", "resource-limit")
+    assert signature("crash-old-llvm-fatal-error", "3.14.0", backend=backend).startswith("codegen-error: ")

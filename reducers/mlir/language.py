@@ -48,8 +48,8 @@ KEEPING_VALUES = (
 
 
 class MlirLanguage(Language[Program]):
-    def __init__(self, case: Case, tool: MlirTool, start: Program, verifies: bool, fixed_outputs: bool) -> None:
-        self.case, self.tool, self.start, self.verifies = case, tool, start, verifies
+    def __init__(self, case: Case, tool: MlirTool, start: Program, verified: bool, fixed_outputs: bool) -> None:
+        self.case, self.tool, self.start, self.verified = case, tool, start, verified
         self.passes = KEEPING_VALUES if fixed_outputs else PASSES
         entry = entry_function(start.module, start.function)
         results = mlir_cuts.returned(entry) if entry and fixed_outputs else ()
@@ -96,9 +96,10 @@ class MlirLanguage(Language[Program]):
     def is_valid(self, program: Program) -> bool:
         if any(array is None for array in program.inputs.values()):
             return False
-        if self.onnx_was_valid and not self._is_valid_onnx(program):
-            return False
-        return not self.verifies or self.tool.custom_text(program.module) is not None
+        return not self.onnx_was_valid or self._is_valid_onnx(program)
+
+    def verifies(self, program: Program) -> bool:
+        return not self.verified or self.tool.custom_text(program.module) is not None
 
     def runs(self, program: Program) -> bool:
         if not self.is_onnx or len(program.functions) != 1 or self.size(program).weights:

@@ -14,6 +14,7 @@ from triage.jobs.one_model import analyse, folder_for, holding, reduce_in, run_i
 from triage.jobs.settings import Settings
 from triage.pipeline import Case, Outcome, Verdict, run_stages, verdict
 from triage.pipeline.verdicts import judge
+from triage.reducers.reduce import prepare
 from triage.reports import script
 from triage.reports.results import Result, load_result
 from triage.toolchains import Toolchain
@@ -45,6 +46,7 @@ def _failing(opened: Opened, given: Given, settings: Settings) -> Iterator[tuple
             raise BadInput(f"{shown(case.path)}, the input of {shown(stored.dir)}, is gone.")
         case, stored = given.applied_to(stored.repro.case), None
     with folder_for(case, stored.dir.parent if stored else settings.out) as (folder, earlier):
+        prepare(case, toolchain, settings.jobs)
         result, retries = run_in(folder, earlier, case, toolchain, settings), 0
         while (
             result.failure is None

@@ -74,6 +74,11 @@ def run_in(
     shortcuts: Shortcuts | None = None,
 ) -> Result:
     """Run the stages. What was found out about an unchanged failure is kept."""
+    if case.format == "onnx":
+        from triage.programs import onnx_files
+
+        # A damaged file or missing weights get one plain message, before an earlier result is touched.
+        onnx_files.load(case.path)
     result = Result(case.name, case, toolchain.spec, Run(folder))
     if earlier is None:
         result.save()

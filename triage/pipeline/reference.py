@@ -75,10 +75,13 @@ def random_outputs(model: Path) -> set[int]:
     return {index for index, value in enumerate(graph.output) if value.name in tainted}
 
 
+def reference_command(*args: str) -> processes.Command:
+    return processes.worker(sys.executable, "reference", *args, preload=("onnx", "onnxruntime"))
+
+
 def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, options: Options) -> str:
     files = [str(data.file) for data in tensors.store(folder / "feeds", "input", map(tensors.load, inputs))]
-    args = (str(model), str(folder), wanted, options.evaluator, *files)
-    command = processes.worker(sys.executable, "reference", *args, preload=("onnx", "onnxruntime"))
+    command = reference_command(str(model), str(folder), wanted, options.evaluator, *files)
     log = folder / "reference.txt"
     ended = processes.run(command, log, limits_of(options))
     last = (log.read_text(errors="replace").strip().splitlines() or ["the reference crashed"])[-1]

@@ -1,7 +1,8 @@
 """The only place that starts a process: limits, capped logs, and no survivors."""
 
 from triage.processes.command import Command, Exit, Limits, Warm, worker
+from triage.processes.launch import warm_up
 from triage.processes.supervise import capture, run
 from triage.processes.threads import thread_pool
 
-__all__ = ["Command", "Exit", "Limits", "Warm", "capture", "run", "thread_pool", "worker"]
+__all__ = ["Command", "Exit", "Limits", "Warm", "capture", "run", "thread_pool", "warm_up", "worker"]

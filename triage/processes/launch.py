@@ -10,8 +10,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from triage.errors import ToolMissing
+from triage.files import cache_dir
 from triage.processes.command import WORKERS, Command, Warm
 from triage.processes.reaper import kill_group, owning
 from triage.processes.threads import should_stop
@@ -32,13 +34,21 @@ def launch(command: Command, output: int) -> AbstractContextManager[Child]:
     return _forked(command, command.warm, output) if command.warm else _spawned(command, output)
 
 
+def _environment(command: Command) -> dict[str, str]:
+    env = {**os.environ, **command.env}
+    # Containers often forbid bytecode files, which triples every import. Our own cache may have them.
+    if "PYTHONDONTWRITEBYTECODE" in env and Path(command.argv[0]).is_relative_to(cache_dir()):
+        del env["PYTHONDONTWRITEBYTECODE"]
+    return env
+
+
 @contextmanager
 def _spawned(command: Command, output: int, share: tuple[int, ...] = ()) -> Iterator[Child]:
     try:
         process = subprocess.Popen(
             command.argv,
             cwd=command.cwd,
-            env={**os.environ, **command.env},
+            env=_environment(command),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -99,8 +109,21 @@ def _close_idle() -> None:
             _idle.pop().close()
 
 
+def _key(command: Command, warm: Warm) -> object:
+    return warm.python, warm.modules, {**os.environ, **command.env}
+
+
+def warm_up(command: Command, count: int) -> None:
+    """Have so many interpreters import a command's modules now, in the background."""
+    assert command.warm
+    key = _key(command, command.warm)
+    with _lock:
+        missing = count - sum(server.key == key for server in _idle)
+        _idle.extend(_Server(key, command, command.warm) for _ in range(missing))
+
+
 def _server_for(command: Command, warm: Warm) -> _Server:
-    key = (warm.python, warm.modules, {**os.environ, **command.env})
+    key = _key(command, warm)
     with _lock:
         for server in _idle:
             if server.key == key and server.process.wait(0) is None:

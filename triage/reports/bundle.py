@@ -62,10 +62,12 @@ def _log(result: Result, scrubber: Scrubber) -> str:
     text = printable(path.read_text(errors="replace")) if path.exists() else result.failure.excerpt
     # What precedes a traceback is progress, with times and process ids in it.
     start = text.find("\nTraceback (most recent call last)")
-    text = "\n".join(line[:2000] for line in text[start + 1 :].splitlines())
+    text = text[start + 1 :]
+    # Only whole lines go before scrubbing: half a secret would not be recognised.
     if len(text) > _LOG_UP_TO:
-        text = f"{text[: _LOG_UP_TO // 2]}\n[triage left out the middle]\n{text[-_LOG_UP_TO // 2 :]}"
-    return scrubber.log(text).strip() + "\n"
+        head, tail = text[: _LOG_UP_TO // 2].rpartition("\n")[0], text[-_LOG_UP_TO // 2 :].partition("\n")[2]
+        text = f"{head}\n[triage left out the middle]\n{tail}"
+    return "\n".join(line[:2000] for line in scrubber.log(text).splitlines()).strip() + "\n"
 
 
 def _pins(result: Result) -> tuple[list[str], ToolchainSpec]:

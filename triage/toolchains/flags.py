@@ -62,7 +62,9 @@ def understands(tools: Tools, flag: str) -> bool:
 def backend_name(backend: str) -> str:
     backend = _ALIASES.get(backend, backend)
     if backend not in _TARGETS:
-        raise BadInput(f"Unknown backend {backend}.{did_you_mean(backend, _TARGETS)} Known: {', '.join(_TARGETS)}.")
+        raise BadInput(
+            f"Unknown backend {backend}.{did_you_mean(backend, [*_TARGETS, *_ALIASES])} Known: {', '.join(_TARGETS)}."
+        )
     return backend
 
 

@@ -1,6 +1,7 @@
 """A Hugging Face model, with example inputs for its modality."""
 
 import importlib.util
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -85,9 +86,8 @@ def _inputs(model: Any, shapes: list[list[int]]) -> dict[str, Any]:
     names = [model.main_input_name]
     if hasattr(config, "vision_config") and hasattr(config, "text_config"):
         names = ["input_ids", "pixel_values"]
-    code = type(model).forward
-    code = getattr(code, "__wrapped__", code).__code__
-    if getattr(config, "is_encoder_decoder", False) and "decoder_input_ids" in code.co_varnames:
+    takes = inspect.signature(model.forward).parameters
+    if getattr(config, "is_encoder_decoder", False) and "decoder_input_ids" in takes:
         names.append("decoder_input_ids")
     text = getattr(config, "text_config", None) or getattr(config, "decoder", None) or config
     inputs = {}
