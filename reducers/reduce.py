@@ -22,6 +22,8 @@ from triage.toolchains import Toolchain
 
 _CHEAP_BYTES = 4 << 20
 _LONGEST_HANG = 60.0
+# Rounding that accumulates needs most of the model, so each test is slow and few succeed.
+_SECONDS_FOR_ROUNDING = 120.0
 _DRAW_UP_TO = 30
 
 
@@ -40,9 +42,9 @@ def prepare(case: Case, toolchain: Toolchain, jobs: int) -> None:
 def _languages(case: Case, toolchain: Toolchain, run: Run, failure: Failure, scratch: Path) -> Iterable[Language[Any]]:
     """The ways to edit this case, the best first."""
     if case.format == "pytorch" and failure.stage == "model-run":
-        from triage.reducers.pytorch.language import TorchLanguage
+        from triage.reducers.pytorch.language import open_pytorch
 
-        return [TorchLanguage(case, toolchain, run, failure)]
+        return open_pytorch(case, toolchain, run, failure)
     if run.onnx:
         from triage.reducers.onnx.language import OnnxLanguage
 
@@ -100,6 +102,8 @@ def reduce_case(
     flaky: bool = False,
 ) -> Repro:
     """The smallest case with the failure that `run` showed, in `folder`/repro. Raises NoAnswer if there is none."""
+    if max_time is None and failure.details.get("gross") is False:
+        max_time = _SECONDS_FOR_ROUNDING
     deadline = time.monotonic() + max_time if max_time is not None else None
     case = case.with_options(evaluator=failure.details.get("evaluator", case.options.evaluator))
     with activity("reduce") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from tests.known_cases import CASES
 from triage import api
 from triage.failures import KINDS, classify_stream, classify_text
+from triage.failures.rules import Rule, load_rules
 
 LOGS = {name: text for name, case in CASES.items() if (text := case.log.read_text()).strip()}
 EXPORT = """Traceback (most recent call last):
@@ -176,6 +177,9 @@ LINES = sorted({line[:300] for text in (*LOGS.values(), EXPORT) for line in text
 def test_mangled_logs_never_break_the_reader(pieces):
     data = b"\n".join(line[:at].encode() + junk + line[at:].encode() for line, at, junk in pieces)
     assert all(kind in KINDS for kind, _, _ in answer(data))
+    # A rule without cues has every line read.
+    slowly = classify_stream(io.BytesIO(data), rules=[*load_rules(), Rule("(?!)", "unknown")])
+    assert classify_stream(io.BytesIO(data)) == slowly
 
 
 @pytest.mark.parametrize("args", [["--help"], ["classify", str(CASES["crash-onnx-unique"].log)]])
@@ -190,3 +194,9 @@ def test_an_error_at_an_explicit_module_takes_its_op_from_the_note():
     head, rest = LOGS["input-illegal-ops-chlo"].split("\n", 1)
     explicit = f"input.mlir:1:1: error: {head.partition('error: ')[2]}\nmodule {{\n^\n{rest}"
     assert classify_text(explicit)[0].op == "chlo.broadcast_add"
+
+
+def test_a_frame_of_any_length_keeps_its_module():
+    long = "x" * 3000
+    frames = "".join(f" #{n} 0x00007f09cb7747f{n} {long}::f{n}() (/opt/libc.so.6+0x3c050)\n" for n in range(9))
+    assert classify_text(f"Stack dump:\n{frames}")[0].signature == "crash: no frames"

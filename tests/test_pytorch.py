@@ -128,10 +128,11 @@ def test_an_unsupported_op_its_place_the_next_blocker_and_the_way_out():
     ("body", "exporter", "kind"),
     [
         ("return torch.special.zeta(x, x + 2)", "dynamo", "unsupported-export-op"),
+        ("return x + torch.diff(torch.arange(x.shape[1] + 1))", "torchscript", "unsupported-export-op"),
         ("return x * 2 if x.sum() > 0 else x", "dynamo", "export-error"),
         ("return torch.nn.functional.adaptive_avg_pool1d(x, 7)", "torchscript", "export-error"),
     ],
-    ids=["missing op", "control flow", "configuration"],
+    ids=["missing op", "on a shape", "control flow", "configuration"],
 )
 def test_other_export_failures(body, exporter, kind):
     result = api.reduce(script(body), given=exporting(exporter=exporter))

@@ -112,6 +112,8 @@ def test_without_a_reference_the_compile_stages_still_run():
         ([np.inf], [-np.inf], False),
         ([1.00001], [1.0], True),
         ([1.01], [1.0], False),
+        ([9, 9, 0.0005], [9, 9, 0], True),
+        ([1e30, 1, 0.0005], [1e30, 1, 0], False),
         ([[1.0]], [1.0], False),
     ],
 )

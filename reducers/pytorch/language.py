@@ -1,6 +1,7 @@
 """Recorded torch calls for the engine."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,8 @@ from triage.toolchains import Toolchain
 
 
 class TorchLanguage(Language[Calls]):
-    def __init__(self, case: Case, toolchain: Toolchain, run: Run, failure: Failure) -> None:
-        self.case = case
-        self.start = recorded_calls(case, toolchain, run)
+    def __init__(self, case: Case, start: Calls, failure: Failure) -> None:
+        self.case, self.start = case, start
         self.passes = (cut.the_failing_call(failure), cut.ONE_MODULE, cut.DROP_CALLS, shapes.SHRINK_DIMENSIONS)
 
     def size(self, program: Calls) -> Size:
@@ -39,3 +39,11 @@ class TorchLanguage(Language[Calls]):
     def details(self, program: Calls) -> dict[str, Any]:
         last = program.calls[-1]
         return {"module": last.module, "source": short_source(last.source)}
+
+
+def open_pytorch(case: Case, toolchain: Toolchain, run: Run, failure: Failure) -> Iterator[TorchLanguage]:
+    """The ways to replay the model, the most faithful first."""
+    calls = recorded_calls(case, toolchain, run)
+    yield TorchLanguage(case, calls, failure)
+    # `arange(x.shape[1])` was recorded with a number, so an exporter would fold away all that follows from it.
+    yield TorchLanguage(case, calls.only([call for call in calls.calls if call.reads]), failure)

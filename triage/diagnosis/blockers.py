@@ -92,7 +92,7 @@ def in_pytorch(case: Case, run: Run, lab: Lab) -> Iterator[Blocker]:
 
     def fails(group: Sequence[Call]) -> Failure | None:
         with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            return lab.run(case_of(calls.only(group), case, Path(folder)), "model-run").failure
+            return lab.run(case_of(calls.apart(group), case, Path(folder)), "model-run").failure
 
     for call, failure in sift(list(distinct.values()), fails):
         if failure.kind in ("unsupported-export-op", "export-error"):

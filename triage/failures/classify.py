@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import IO
 
 from triage.errors import BadInput
-from triage.failures.context import Context
+from triage.failures.context import CONTEXT_CUES, Context
 from triage.failures.events import events
 from triage.failures.failure import NO_FRAMES, Failure, signature_of
 from triage.failures.interpret import Reading, interpret
 from triage.failures.lines import text_blocks
-from triage.failures.rules import Rule, built_in_rules, load_rules
+from triage.failures.rules import Rule, load_rules
 from triage.failures.wording import essence
 
 MAX_FAILURES = 200
@@ -56,8 +56,8 @@ def classify_stream(stream: IO[bytes], stage: str | None = None, rules: Sequence
     def is_notable(line: str) -> bool:
         return any(rule.search(line) for rule in line_rules)
 
-    every_block = len(rules) > len(built_in_rules())
-    for event in events(text_blocks(stream), is_notable, context.see, every_block):
+    cues = {*CONTEXT_CUES, *(cue for rule in line_rules for cue in rule.cues.split("|"))}
+    for event in events(text_blocks(stream), is_notable, context.see, cues):
         reading = interpret(event, rules)
         if not reading.follows:
             at_same_place = event.source == "mlir" and pending and pending[-1].failure.line == event.line

@@ -32,6 +32,13 @@ _TELLING = re.compile(r"(?<![\w/-])(?:error|fatal|failed|panic)(?![\w/-])(?!\W*0
 _NOT_TELLING = re.compile(r"(?i)\b(?:0|no|without) (?:errors?|failed)|warning|expected-error")
 
 
+CONTEXT_CUES = (
+    "error", "fatal", "fail", "panic", "exec @", "iree-", "iree_c", "iree_r", "iree_b", "iree compiler", "candidate-",
+    "torch-mlir", "torch_mlir", "torch ", "torch=", "onnx ", "onnx=", "transformers", "commit ",
+)  # fmt: skip
+"""A line with none of these, in any case, says nothing to `Context`."""
+
+
 class Context:
     def __init__(self) -> None:
         self.versions: dict[str, str] = {}

@@ -1,10 +1,10 @@
 """Group a log's lines into events: diagnostics, tracebacks, stack dumps and single lines."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from triage.failures.lines import clean_lines
+from triage.failures.lines import clean_line
 
 _KEEP = 60
 _KEEP_FRAMES = 400
@@ -37,12 +37,11 @@ _STATUS = re.compile(
     r"|UNAUTHENTICATED|INCOMPATIBLE); "
 )
 
-# A block that has none of these, with no event open, need not be split into lines.
+# A line with none of these, in any case, starts no event.
 _CUES = (
-    "rror", "ERROR", "xception", "Traceback", "ssert", "ail", "FAIL", "0x", "Stack dump", "backtrace", "; ",
-    "triage: ", "nknown", "ault", "Killed", "Abort", "not found", "iree", "IREE", "torch", "onnx", "UNREACH",
-    "terminate", "mismatch", "space", "exit", "(): ", "corruption", "dumped", "imed out", "EXEC",
-    "atal", "FATAL", "anic", "PANIC",
+    "error", "warning", "note:", "remark:", "exception", "interrupt", "traceback", "file ", ".py:", "torch._",
+    "torch.export", "huggingface_hub", "assert", " 0x", "\n0x", "stack dump", "backtrace", "unreachable",
+    "terminate", "(): ", "corruption", "; ", "```",
 )  # fmt: skip
 
 
@@ -94,6 +93,11 @@ class _Reader:
         self.done: list[Event] = []
         self.age = 0
         self.chained = self.in_frames = self.in_warning = False
+
+    @property
+    def reads_on(self) -> bool:
+        """Whether even a line without a cue may belong to the open event."""
+        return self.open is not None and (self.age < _KEEP or self.in_frames)
 
     def start(self, event: Event | None) -> None:
         if self.open:
@@ -194,20 +198,36 @@ class _Reader:
         return True
 
 
+def _cued_lines(block: str, cues: Collection[str]) -> list[int]:
+    """Where the lines with a cue start, and the last line. Searching for words is far quicker than any pattern."""
+    lower = block.encode("ascii", "replace").lower().decode()
+    starts = {lower.rfind("\n", 0, len(lower.rstrip())) + 1, 0}
+    for cue in cues:
+        at = lower.find(cue)
+        while 0 <= at < len(lower):
+            end = at + max(len(cue) - 1, 0)
+            starts.add(lower.rfind("\n", 0, end) + 1)
+            at = lower.find(cue, lower.index("\n", end) + (not cue.startswith("\n")))
+    return sorted(starts)
+
+
 def events(
-    blocks: Iterable[str], is_notable: Callable[[str], bool], see: Callable[[str], None], every_block: bool
+    blocks: Iterable[str], is_notable: Callable[[str], bool], see: Callable[[str], None], cues: Collection[str]
 ) -> Iterator[Event]:
     """The events of a log. `is_notable` picks single lines, and `see` gets each line that may matter.
 
-    `every_block` turns off the skipping of dull blocks, which knows only the built-in rules.
+    Outside an event, only lines with one of `cues` or of our own are read. An empty cue is in every line.
     """
-    reader = _Reader(is_notable)
+    reader, cues = _Reader(is_notable), {*cues, *_CUES}
     for block in blocks:
-        if not every_block and reader.open is None and not any(cue in block for cue in _CUES):
-            continue
-        for line in clean_lines(block):
-            see(line)
-            reader.feed(line)
+        at = 0
+        for start in _cued_lines(block, cues):
+            at = max(at, start)
+            while at < len(block) and (at == start or reader.reads_on):
+                end = block.index("\n", at)
+                see(line := clean_line(block[at:end]))
+                reader.feed(line)
+                at = end + 1
         yield from reader.done
         reader.done.clear()
     reader.start(None)

@@ -60,7 +60,7 @@ def _encoding(start: bytes) -> str:
 
 
 def text_blocks(stream: IO[bytes]) -> Iterator[str]:
-    """The text in blocks of whole lines. Of a line longer than a block, only the start is kept."""
+    """Blocks of whole lines that end in a line feed. Of a line longer than a block, only the start is kept."""
     blocks: Iterator[bytes] = iter(lambda: stream.read(_BLOCK), b"")
     first = next(blocks, b"")
     if first.startswith(b"\x1f\x8b"):
@@ -74,22 +74,19 @@ def text_blocks(stream: IO[bytes]) -> Iterator[str]:
         end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
         rest = text[end:][:MAX_LINE]
         if end:
-            yield text[:end]
+            yield re.sub(r"\r+\n?", "\n", text[:end]) if "\r" in text else text[:end]
     if rest:
-        yield rest + "\n"
+        yield rest.rstrip("\r") + "\n"
 
 
-def clean_lines(block: str) -> Iterator[str]:
-    """Lines without colours, prefixes or indentation."""
-    for line in re.split(r"\r*\n|\r", block)[:-1]:
-        line = line[:MAX_LINE]
-        if "[" in line:
-            line = _ESCAPES.sub("", line)
-        if not line.isascii():
-            line = line.translate(_TYPOGRAPHY)
-        if "&" in line:
-            line = line.replace("&lt;", "<").replace("&gt;", ">").replace("&quot;", '"').replace("&#39;", "'")
-        line = line.strip()
-        if prefix := _PREFIX.match(line):
-            line = line[prefix.end() :].lstrip()
-        yield line
+def clean_line(line: str) -> str:
+    """Without colours, prefixes or indentation."""
+    line = line[:MAX_LINE]
+    if "[" in line:
+        line = _ESCAPES.sub("", line)
+    if not line.isascii():
+        line = line.translate(_TYPOGRAPHY)
+    if "&" in line:
+        line = line.replace("&lt;", "<").replace("&gt;", ">").replace("&quot;", '"').replace("&#39;", "'")
+    line = line.strip()
+    return line[prefix.end() :].lstrip() if (prefix := _PREFIX.match(line)) else line

@@ -21,6 +21,8 @@ class Rule:
     pattern: str
     kind: str
     source: str = "any"
+    cues: str = ""
+    """Lower-case words between bars, one of which is in every text that matches. They spare most lines the pattern."""
     frames: str = ""
     """Must also match one of a traceback's files."""
     stage: str = ""
@@ -34,7 +36,8 @@ class Rule:
     """The message only restates an error printed before it."""
 
     def search(self, text: str) -> re.Match[str] | None:
-        return _compiled(self.pattern).search(text)
+        lower = text.lower()
+        return _compiled(self.pattern).search(text) if any(cue in lower for cue in self.cues.split("|")) else None
 
 
 @cache

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from triage.failures.failure import NO_FRAMES, NO_SYMBOLS
 from triage.failures.wording import essence
@@ -25,7 +26,9 @@ _ACCESSOR = re.compile(
 _PASS_MANAGER = re.compile(r"mlir::(detail::OpToOpPassAdaptor|PassManager)::")
 _SYSTEM_LIBRARY = re.compile(r"lib(c|pthread|stdc\+\+|gcc_s|system_\w+)[.-]|ntdll|kernel32|ucrtbase", re.IGNORECASE)
 _FRAME = re.compile(r"(?:#\d+ +|\d+ +(?P<module>\S+) +)?0x(?P<address>[0-9a-fA-F]+),? ?(?:in )?(?P<rest>.*)")
-_MODULE = re.compile(r"([^/\\( ]+?)(?:\+0x([0-9a-fA-F]+)\)|\(0x[0-9A-Fa-f]+\) \+ 0x([0-9A-Fa-f]+) byte\(s\),? ?)")
+_MODULE = re.compile(
+    r"(?<![^/\\( ])([^/\\( ]{1,200}?)(?:\+0x([0-9a-fA-F]+)\)|\(0x[0-9A-Fa-f]+\) \+ 0x([0-9A-Fa-f]+) byte\(s\),? ?)"
+)
 
 _OWNERS = (
     (re.compile(r"mlir::torch::|TorchOnnx|TorchTo[A-Z]|ConvertAten|DecomposeAten|torch-mlir-opt"), "torch-mlir"),
@@ -60,6 +63,7 @@ def _function(text: str) -> str:
     return re.sub(r"::(\$_\d+|operator).*", "", words[-1].lstrip("*&")) if words else ""
 
 
+@lru_cache(maxsize=1024)
 def _parse(line: str) -> tuple[str, str]:
     """A frame's function, and its place in a form that address randomisation does not change."""
     frame = _FRAME.match(line)

@@ -44,16 +44,17 @@ def compare(actual: Array, expected: Array, tolerance: tuple[float, float] | Non
         atol, rtol = tolerance or TOLERANCES.get(expected.real.dtype.name, _NARROW)
         with np.errstate(all="ignore"):
             actual, expected = actual.astype(wide), expected.astype(wide)
+            finite = np.abs(expected[np.isfinite(expected)])
+            if tolerance is None and finite.size:
+                # An element near zero is a difference of typical ones, and carries their rounding.
+                atol = max(atol, rtol * float(np.median(finite)))
             wrong = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)
             error = float(np.nan_to_num(np.abs(actual - expected)[wrong], nan=np.inf, posinf=np.inf).max(initial=0))
-        scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+        scale = float(finite.max(initial=0))
     if not wrong.any():
         return None
     first = int(np.argmax(wrong))
-    text = (
-        f"element at index {first} ({actual.flat[first]:.7}) does not match the expected ({expected.flat[first]:.7})"
-        if is_float(expected.dtype)
-        else f"element at index {first} ({actual.flat[first]}) does not match the expected ({expected.flat[first]})"
-    )
+    found, wanted = (format(array.flat[first], ".7" * is_float(expected.dtype)) for array in (actual, expected))
+    text = f"element at index {first} ({found}) does not match the expected ({wanted})"
     worst = f", by up to {error:.3g}" if np.isfinite(error) else ""
     return Mismatch(f"{text}; {int(wrong.sum())} of {wrong.size} differ{worst}", error, scale)

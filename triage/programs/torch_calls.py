@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,6 +77,16 @@ class Calls:
     def only(self, calls: Sequence[Call]) -> "Calls":
         """These calls alone. A tensor that none of them makes becomes an input."""
         return Calls(tuple(calls), self.tensors, self.ending)
+
+    def apart(self, calls: Sequence[Call]) -> "Calls":
+        """These calls, each on inputs alone, so that none is folded away for what another computes."""
+        unused = max(self.tensors) + 1
+
+        def renumbered(call: Call) -> Call:
+            code = _TENSOR.sub(lambda n: f"${int(n[1]) + unused}" if int(n[1]) in call.makes else n[0], call.code)
+            return replace(call, code=code)
+
+        return self.only(list(map(renumbered, calls)))
 
     def script(self) -> str:
         """Python that needs only torch."""
