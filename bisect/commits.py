@@ -69,7 +69,7 @@ class Builder:
             assert question.build_dir
             cmake = (cmake_setting(question.build_dir, "CMAKE_COMMAND") or "cmake", "--build", str(question.build_dir))
             ended = processes.run(Command((*cmake, "--target", *self._targets(case))), log, Limits())
-            if not ended.ok and _NO_SUCH_TARGET.search(log.read_text(errors="replace")):
+            if not ended.ok and _NO_SUCH_TARGET.search(log.read_text("utf-8", "replace")):
                 ended = processes.run(Command(cmake), log, Limits())
             roots = [question.build_dir.absolute()]
         if not ended.ok:

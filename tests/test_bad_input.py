@@ -148,3 +148,9 @@ def test_kills_at_random_moments(triage, tmp_path, args, answer):
         wait_until(lambda: not survivors())
     assert answer in triage(*args, env=env).out
     assert Path("m.mlir").read_text() == text
+
+
+def test_an_ascii_locale(triage):
+    Path("m.mlir").write_text(f"// größer 模型\n{MLIR}", encoding="utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "replayed in an empty folder" in triage("run", "m.mlir", "--report", env=ascii_only).out

@@ -60,7 +60,7 @@ def test_a_repro_that_changes_elsewhere_gives_way_to_the_original():
 def test_a_failure_that_no_release_passes():
     answer = api.bisect(api.Question("iree", whole_timeline=True), CASES["crash-onnx-unique"].mlir)
     assert (answer.change, "passes on none" in answer.summary()) == (None, True)
-    assert [seen.outcome for seen in answer.probes[:4]] == ["different"] * 3 + ["same"]
+    assert [seen.why.split()[0] for seen in answer.probes] == ["failed"] * 3 + ["crashed"] * (len(answer.probes) - 3)
 
 
 @pytest.mark.whole

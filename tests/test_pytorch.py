@@ -98,8 +98,9 @@ def test_a_download_that_fails_suggests_random_weights(monkeypatch):
 
 
 def test_a_model_that_fails_by_itself_is_the_users():
-    failure = in_a_suite(script("return x @ x"), api.Given()).failure
-    assert (failure.kind, failure.owner) == ("model-error", "user")
+    result = run(script("return x @ x"), settings=api.Settings(reduce=False))
+    assert (result.failure.kind, result.failure.owner) == ("model-error", "user")
+    assert "not one to file" in result.report.notes[0]
 
 
 def fails_under_plain_python(result, python=sys.executable):
@@ -130,7 +131,7 @@ def test_an_unsupported_op_its_place_the_next_blocker_and_the_way_out():
         ("return torch.special.zeta(x, x + 2)", "dynamo", "unsupported-export-op"),
         ("return x + torch.diff(torch.arange(x.shape[1] + 1))", "torchscript", "unsupported-export-op"),
         ("return x * 2 if x.sum() > 0 else x", "dynamo", "export-error"),
-        ("return torch.nn.functional.adaptive_avg_pool1d(x, 7)", "torchscript", "export-error"),
+        ("return torch.nn.functional.adaptive_avg_pool2d(x[None, None], 7)", "torchscript", "export-error"),
     ],
     ids=["missing op", "on a shape", "control flow", "configuration"],
 )

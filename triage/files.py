@@ -89,7 +89,7 @@ class Journal:
         return any(entry.get("at") == place for entry in self._entries.values())
 
     def add(self, key: str, entry: dict[str, Any]) -> None:
-        with self._lock, self.path.open("a") as stream:
+        with self._lock, self.path.open("a", encoding="utf-8") as stream:
             self._entries[key] = entry
             stream.write("\n" + json.dumps({"format": FORMAT, "key": key} | entry))
 

@@ -123,7 +123,7 @@ def _find_one_pass_command(case: Case, failure: Failure, lab: Lab, found: Diagno
     tool = MlirTool.of(case, lab.toolchain).argv if in_torch_mlir else iree_opt(lab.toolchain.iree)
     step, anchor = f"{found.pass_flag}{header['options'] or ''}", header["anchor"] or "builtin.module"
     step = step if anchor == "builtin.module" else f"{anchor}({step})"
-    nestings = _NESTINGS if "hal.executable" in found.ir_before.read_text() else _NESTINGS[:1]
+    nestings = _NESTINGS if "hal.executable" in found.ir_before.read_text("utf-8") else _NESTINGS[:1]
     for nesting in nestings:
         pipeline = f"--pass-pipeline=builtin.module({nesting.format(step)})"
         probe = replace(case.on_file(found.ir_before), test=UserTest((*tool, pipeline, "{}", "-o", "/dev/null")))

@@ -85,7 +85,7 @@ def _user_rules(path: Path) -> list[Rule]:
 
 @cache
 def built_in_rules() -> list[Rule]:
-    table = tomllib.loads(Path(__file__).with_name("rules.toml").read_text())
+    table = tomllib.loads(Path(__file__).with_name("rules.toml").read_text("utf-8"))
     return [Rule(**entry) for entry in table["rule"]]
 
 

@@ -102,7 +102,7 @@ def open_model(text: str) -> Model:
 
 def _is_model_script(path: Path) -> bool:
     """A folder's other scripts must not be run just for being there."""
-    text = path.read_text(errors="replace")
+    text = path.read_text("utf-8", "replace")
     defines = all(re.search(rf"^{name}\b.*=", text, re.MULTILINE) for name in ("model", "inputs"))
     return defines or "torch.onnx.export" in text or "SHARK_CHECK[" in text
 

@@ -50,7 +50,7 @@ def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -
     How the process ended is added to its log, so that the log alone gives the same answer.
     """
     last_words = _last_words(tool, ended, limits)
-    with log.open("a") as stream:
+    with log.open("a", encoding="utf-8") as stream:
         stream.write(f"\n{last_words}\n")
     failures = classify_file(log, stage)
     decisive = ("timeout", "out-of-memory") if ended.limit else ("out-of-memory", "crash") if ended.signal else ()

@@ -167,7 +167,7 @@ def infer(job: Job, run_case: RunCase) -> StageRecord:
         if record.failures:
             return record
         try:
-            actual = _outputs(log.read_text(errors="replace"), folder)
+            actual = _outputs(log.read_text("utf-8", "replace"), folder)
         except _CannotRun as why:
             return replace(record, notes=(f"The module ran, but was not compared: {why}.",))
         record = writing(actual)
@@ -186,7 +186,7 @@ def infer(job: Job, run_case: RunCase) -> StageRecord:
     if found is None:
         return replace(record, notes=tuple(notes))
     place, mismatch = found
-    with log.open("a") as stream:
+    with log.open("a", encoding="utf-8") as stream:
         stream.write(f"[FAILED] {place}{mismatch.text}\n")
     failure = next(failure for failure in classify_file(log, "inference") if failure.kind == "numerics")
     largest = mismatch.error if math.isfinite(mismatch.error) else None

@@ -11,6 +11,7 @@ from pathlib import Path
 from string import ascii_lowercase
 
 from triage.errors import ToolMissing
+from triage.files import write_text
 from triage.models.inputs import MLIR_BYTECODE
 from triage.pipeline.case import Case
 from triage.pipeline.user_test import resolve
@@ -70,7 +71,7 @@ class MlirTool:
                 path = folder / "text.mlir"
         resources: dict[str, str | Blob] = {}
         lean, generic = folder / "lean.mlir", folder / "generic.mlir"
-        lean.write_text(mlir_files.split(path, resources))
+        write_text(lean, mlir_files.split(path, resources))
         flags = ("--mlir-print-op-generic", "--mlir-print-debuginfo")
         valid = self.convert(lean, generic, *flags)
         if not valid and not self.convert(lean, generic, *flags, *_UNVERIFIED):
@@ -84,10 +85,10 @@ class MlirTool:
         """The ops in their ordinary syntax, or None if they do not verify."""
         with tempfile.TemporaryDirectory(prefix="triage-") as folder:
             source, target = Path(folder, "generic.mlir"), Path(folder, "custom.mlir")
-            source.write_text(mlir_files.generic_text(module))
+            write_text(source, mlir_files.generic_text(module))
             if not self.convert(source, target):
                 return None
-            text = target.read_text().partition("\n{-#")[0].rstrip() + "\n"
+            text = target.read_text("utf-8").partition("\n{-#")[0].rstrip() + "\n"
         text = _ARGUMENT.sub(_short_name, text.replace(" \n", "\n"))
         wrapped = re.fullmatch(r"((?:[#!].*\n)*)module \{\n((?s:.+))\}\n", text)
         return wrapped[1] + textwrap.dedent(wrapped[2]) if wrapped else text

@@ -84,7 +84,7 @@ def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, op
     command = reference_command(str(model), str(folder), wanted, options.evaluator, *files)
     log = folder / "reference.txt"
     ended = processes.run(command, log, limits_of(options))
-    last = (log.read_text(errors="replace").strip().splitlines() or ["the reference crashed"])[-1]
+    last = (log.read_text("utf-8", "replace").strip().splitlines() or ["the reference crashed"])[-1]
     for file in (*map(Path, files), log):
         file.unlink()
     if not ended.ok:

@@ -126,7 +126,7 @@ def run_user_test(job: Job) -> tuple[str, StageRecord]:
     else:
         ended, failures = execute(stage, os.path.basename(tool), command, log, limits, job.shortcuts)
         notes = ()
-        if not failures and test.match and (found := re.search(test.match, log.read_text(errors="replace"))):
+        if not failures and test.match and (found := re.search(test.match, log.read_text("utf-8", "replace"))):
             failures = (Failure(stage, "unknown", None, f"unknown: matches {test.match}", found[0][:1000]),)
     pasteable = (replace(command, env={}).pasteable(),)
     return stage, StageRecord(

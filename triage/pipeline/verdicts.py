@@ -34,7 +34,7 @@ def judge(case: Case, run: Run, failure: Failure) -> Verdict:
     """What a finished run says about a failure."""
     test = case.test
     if run.failure and test and (test.script or test.match):
-        log = run.log(run.failure.stage).read_text(errors="replace")
+        log = run.log(run.failure.stage).read_text("utf-8", "replace")
         same = test.match is None or re.search(test.match, log)
         return Verdict(Outcome.SAME if same else Outcome.DIFFERENT, run.failure, run.failure.message)
     for seen in run.failures:

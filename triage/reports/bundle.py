@@ -59,7 +59,7 @@ def _log(result: Result, scrubber: Scrubber) -> str:
     assert result.failure
     run = result.repro.run if result.repro else result.run
     path = run.log((run.failure or result.failure).stage)
-    text = printable(path.read_text(errors="replace")) if path.exists() else result.failure.excerpt
+    text = printable(path.read_text("utf-8", "replace")) if path.exists() else result.failure.excerpt
     # What precedes a traceback is progress, with times and process ids in it.
     start = text.find("\nTraceback (most recent call last)")
     text = text[start + 1 :]

@@ -40,7 +40,7 @@ class Draft:
     @classmethod
     def of(cls, report: Report, failure: Failure, comment_on: int | None = None) -> "Draft":
         """From issue.md as it now is, so that the user's edits count."""
-        first, _, rest = report.issue.read_text().partition("\n")
+        first, _, rest = report.issue.read_text("utf-8").partition("\n")
         title, body = (
             (first[2:].strip(), rest.strip()) if first.startswith("# ") else (report.title, f"{first}\n{rest}".strip())
         )

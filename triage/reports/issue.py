@@ -122,7 +122,8 @@ def _title(result: Result, failure: Failure) -> str:
     else:
         title = f"{failure.op}: " * bool(failure.op) + failure.message
     if failure.stage == "model-run":
-        title = f"[ONNX] {title}" + f" ({failure.details['exporter']} exporter)" * ("exporter" in failure.details)
+        exporter = failure.details.get("exporter")
+        title = f"[ONNX] {title} ({exporter} exporter)" if exporter in ("dynamo", "torchscript") else title
     elif result.repro and result.repro.neighbours:
         title += f" (passes {result.repro.neighbours[0].replace('`', '').partition(' on ')[0]})"
     # A title is not Markdown, but a mention in it still notifies.

@@ -52,7 +52,7 @@ def _cause(group: Group) -> dict[str, Any]:
     if result and result.repro:
         texts = [path for path in (result.repro.path, *result.repro.forms) if path.suffix != ".onnx" and path.exists()]
         if texts:
-            with texts[-1].open(errors="replace") as stream:
+            with texts[-1].open(encoding="utf-8", errors="replace") as stream:
                 shown["repro"] = stream.read(_SHOW_UP_TO)
         shown["graph"] = _laid_out(result.repro.graph, failure["op"])
         shown["neighbours"] = result.repro.neighbours
@@ -85,7 +85,7 @@ def page(suite: Suite) -> str:
         for row in suite.rows
     ]
     data = {"stages": STAGES, "rows": rows, "causes": list(map(_cause, groups)), "fixes": suite.best_fixes()}
-    template = Environment(autoescape=True).from_string(Path(__file__).with_name("page.html.j2").read_text())
+    template = Environment(autoescape=True).from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
     return template.render(
         data=data, models=len(rows), failing=len(suite.failing), causes=len(groups), baseline=bool(changes)
     )

@@ -27,7 +27,7 @@ def withdraw_report(result: Result) -> list[str]:
         return []
     for stale in (report.zip, report.issue.with_name(MANIFEST)):
         stale.unlink(missing_ok=True)
-    if not report.issue.exists() or digest(report.issue.read_text()) == report.written:
+    if not report.issue.exists() or digest(report.issue.read_text("utf-8")) == report.written:
         report.issue.unlink(missing_ok=True)
         return []
     kept = result.dir / f"issue.edited.{fingerprint(report.issue)[:6]}.md"
@@ -66,6 +66,6 @@ def addressed_to(report: Report, repository: str) -> Report:
     """The same report for another repository, which has no form that we know."""
     if repository == report.repository:
         return report
-    body = report.issue.read_text().partition("\n")[2].strip()
+    body = report.issue.read_text("utf-8").partition("\n")[2].strip()
     links = (new_issue_link(repository, title=report.title, body=text) for text in (body, TOO_LONG))
     return replace(report, repository=repository, link=next(link for link in links if len(link) <= URL_LIMIT))

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 from typing import IO
 
 from triage.errors import BadInput, ToolMissing
@@ -22,6 +23,7 @@ _DEFAULT_LIMIT_GB = 20.0
 _OFFLINE = re.compile(r"error sending request|dns error|Connection refused|Failed to fetch|Request failed")
 
 _held: dict[Path, IO[bytes]] = {}
+_turns: "dict[Path, Lock]" = {}
 _holders: Counter[Path] = Counter()
 
 
@@ -71,7 +73,8 @@ def ensure(request: Request) -> Path:
     if marker.exists() and not os.access(folder.parent, os.W_OK):
         return folder
     try:
-        with locked(folder.with_name(folder.name + ".lock"), f"Waiting for another install of {folder.name}"):
+        waiting = f"Waiting for another run to install {request.project} {request.version}"
+        with _turns.setdefault(folder, Lock()), locked(folder.with_name(folder.name + ".lock"), waiting):
             if folder not in _held:
                 _held[folder] = _use_lock(folder)
                 fcntl.flock(_held[folder], fcntl.LOCK_SH)

@@ -42,7 +42,7 @@ def _uv_index() -> str | None:
         return url
     for path in (Path("uv.toml"), user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")):
         try:
-            settings = tomllib.loads(path.read_text())
+            settings = tomllib.loads(path.read_text("utf-8"))
         except (OSError, ValueError):
             continue
         defaults = [entry.get("url") for entry in settings.get("index", []) if entry.get("default")]

@@ -88,7 +88,7 @@ def in_environment(project: str, python: str, overlay: Path | None = None) -> To
         return None
     version, site = installed[own]
     stamp = site / "iree/compiler/version.py"
-    commit = re.search(r"\b[0-9a-f]{40}\b", stamp.read_text()) if project == "iree" and stamp.exists() else None
+    commit = re.search(r"\b[0-9a-f]{40}\b", stamp.read_text("utf-8")) if project == "iree" and stamp.exists() else None
     return Tools(
         project,
         Path(python).parent.parent,
@@ -117,7 +117,7 @@ def _existing(root: Path, names: Sequence[str]) -> tuple[Path, ...]:
 
 def cmake_setting(build: Path, name: str) -> str | None:
     cache = build / "CMakeCache.txt"
-    text = cache.read_text(errors="replace") if cache.exists() else ""
+    text = cache.read_text("utf-8", "replace") if cache.exists() else ""
     found = re.search(rf"^{name}:\w+=(.+)$", text, re.MULTILINE)
     return found[1] if found else None
 

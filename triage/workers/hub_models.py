@@ -23,8 +23,10 @@ def _config(spec: dict[str, Any], job: dict[str, Any]) -> Any:
     config.use_cache = False
     if int(transformers.__version__.split(".")[0]) < 5:
         config.torchscript = True
-    if spec["gptq"] and not job["random_weights"] and isinstance(getattr(config, "quantization_config", 0), dict):
-        config.quantization_config["use_exllama"] = False
+    quantization = getattr(config, "quantization_config", None)
+    if isinstance(quantization, dict) and quantization.get("quant_method") == "gptq":
+        # Those kernels need a GPU, and no exporter can see into them.
+        quantization["use_exllama"] = False
     return config
 
 
