@@ -160,3 +160,18 @@ def test_a_strangers_bundle_runs_nothing_unasked(change, message, tmp_path):
     with pytest.raises(api.BadInput, match=message):
         api.check("theirs.zip")
     assert not list(tmp_path.rglob("escaped"))
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "g (int8[A,4] x, int8[B,4] z) => (int8[A,4] y) { y = Add(x, z) }",
+        "g (float[A,4] x, float[B,4] z, float8e5m2 t) => (float8e5m2[A,4] y) { p = Mul(x, z) y = CastLike(p, t) }",
+    ],
+    ids=["signed integers", "8-bit floats"],
+)
+def test_repro_sh_compares_types_that_iree_run_module_would_not(graph):
+    given = api.Given(CURRENT.toolchain, api.Options(input_shapes=((3, 4), (1, 4))))
+    test = builders.write_onnx("m.onnx", graph)
+    result = api.report(test, given=given, settings=api.Settings(diagnosis_time=0, max_time=0.001))
+    assert (result.failure.kind, result.report.replayed) == ("numerics", True)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,10 +105,22 @@ def _other_compilation(job: Job, run_case: RunCase) -> tuple[Data, ...]:
     return tensors.stored(other.folder / "data", "actual")
 
 
-def _outputs(printed: str, folder: Path) -> list[Path]:
+def _signless(expected: Sequence[Data], types: Sequence[str], folder: Path) -> Iterator[Data]:
+    """iree-run-module never takes a .npy of signed integers to equal a signless result, so those become raw files."""
+    for index, (data, kind) in enumerate(zip(expected, types, strict=False)):
+        element = kind.rpartition("x")[2]
+        array = tensors.load(data) if data.file and not data.text else None
+        if array is not None and array.dtype.kind in "iu" and element == f"i{array.itemsize * 8}":
+            kind = "x".join([*map(str, array.shape), element])
+            (path := folder / f"signless.{index}.{kind}.bin").write_bytes(array.tobytes())
+            data = Data(kind, path)
+        yield data
+
+
+def _outputs(types: Sequence[str], folder: Path) -> list[Path]:
     """A file for each result that a run printed, of the form that its type needs."""
     paths = []
-    for index, kind in enumerate(_RESULT.findall(printed)):
+    for index, kind in enumerate(types):
         if not kind:
             raise _CannotRun("a result is not a tensor")
         raw = kind.rpartition("x")[2] in tensor_files.RAW_TYPES.values()
@@ -161,13 +173,17 @@ def infer(job: Job, run_case: RunCase) -> StageRecord:
 
     # Where the expected outputs are all .npy, one run will do. Otherwise a first run tells the results' types.
     actual = [folder / f"actual.{index}.npy" for index in range(len(run.expected))]
-    record = writing(actual) if actual and not any(data.text for data in run.expected) else None
+    all_npy = actual and not any(data.text for data in run.expected)
+    record = writing(actual) if all_npy and not job.shortcuts.public else None
     if record is None or (record.failures and record.failures[0].kind in ("runtime-error", "bad-input")):
         record = attempt("--output_max_element_count=8")
         if record.failures:
             return record
+        types = _RESULT.findall(log.read_text("utf-8", "replace"))
+        if job.shortcuts.public:
+            run.expected = (*_signless(run.expected, types, folder), *run.expected[len(types) :])
         try:
-            actual = _outputs(log.read_text("utf-8", "replace"), folder)
+            actual = _outputs(types, folder)
         except _CannotRun as why:
             return replace(record, notes=(f"The module ran, but was not compared: {why}.",))
         record = writing(actual)

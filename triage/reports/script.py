@@ -1,6 +1,7 @@
 """The public commands that show a repro's failure."""
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -26,11 +27,20 @@ def data_files(repro: Repro) -> dict[str, Data]:
     return found
 
 
+def _by_bytes(repro: Repro) -> list[str]:
+    """The expected files to compare with cmp. iree-run-module cannot compare floats of 8 bits, or integers of 4."""
+    expected = {name: data for name, data in data_files(repro).items() if name.startswith("expected")}
+    return [name for name, data in expected.items() if data.file and re.search(r"(f8\w+|i4)$", data.text)]
+
+
 def _data_flags(repro: Repro) -> list[str]:
     flags = []
     for name, data in data_files(repro).items():
         value = (f"{data.text}=@{name}" if data.text else f"@{name}") if data.file else data.text
-        flags.append(f"--input={value}" if name.startswith("input") else f"--expected_output={value}")
+        if name.startswith("input"):
+            flags.append(f"--input={value}")
+        else:
+            flags.append(f"--output=@actual.{name}" if _by_bytes(repro) else f"--expected_output={value}")
     return flags
 
 
@@ -78,7 +88,8 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
             lines.append(["iree-run-module", "--module=repro.vmfb", *kept, *_data_flags(repro), *_thresholds(repro)])
     if repro.failure.kind == "timeout":
         lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
-    return [shlex.join(line) for line in lines]
+    differs = "{ echo '[FAILED] result[0]: the bytes differ'; exit 1; }"
+    return [*map(shlex.join, lines), *(f"cmp actual.{name} {name} || {differs}" for name in _by_bytes(repro))]
 
 
 def repro_sh(repro: Repro) -> str:
