@@ -27,7 +27,7 @@ _IREE_REDUCE = (
     "import ctypes, sys; argv = [a.encode() for a in sys.argv[1:]]; "
     "sys.exit(ctypes.CDLL(sys.argv[1]).ireeReduceRunMain(len(argv), (ctypes.c_char_p * len(argv))(*argv)))"
 )
-_STATEMENT = re.compile(r"^\s*%[^=\n]*= (?!.*(?:constant|onnx\.Constant\"))", re.MULTILINE)
+_STATEMENT = re.compile(r'%[\w#:]+\s*=\s*(?![\s%]|\S*constant|torch.operator\s*"onnx.Constant")')
 
 
 def _installed(work: Path, tool: str, python: str, *requirements: str) -> Path | None:
@@ -77,7 +77,7 @@ def _runs(entry: Entry, source: Path, failure: api.Failure, args: Namespace) -> 
             keep = "if (\n{}\n); then cp $file best.onnx; exit 1; fi"
             case = prepared("file=polygraphy_debug.onnx\n" + keep)
             argv = [tool, "debug", "reduce", case, "-o", "reduced.onnx", "--check", "./test.sh"]
-            cost = measure(argv, folder, args.cap * (1 + 2 * (source.stat().st_size > 1e8)))
+            cost = measure(argv, folder, args.cap * (1 + 3 * (source.stat().st_size > 1e8)))
             yield (
                 "Polygraphy",
                 cost,

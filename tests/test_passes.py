@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from tests import builders
 from tests.known_cases import CASES
 from tests.test_reduce import INSIDE
-from triage.programs import mlir_files, mlir_parser, onnx_graphs
+from triage.programs import mlir_files, mlir_parser, onnx_files, onnx_graphs
 from triage.programs.mlir import Module
 from triage.reducers.language import Hints
 from triage.reducers.mlir import language as mlir
@@ -136,3 +136,19 @@ def test_blobs_of_any_size_survive_reading_and_writing(sizes):
         mlir_files.write(mlir_files.split(first, found), found, second)
         assert {name: mlir_files.read_blob(blob) for name, blob in found.items()} == blobs
         assert second.read_text() == first.read_text()
+
+
+@pytest.mark.parametrize("stored_as", ["raw", "floats", "external", "once external"])
+def test_weights_survive_reading_and_writing(stored_as):
+    model, values = builders.model_of(builders.RELU), np.arange(900, dtype="f")
+    weight = (
+        helper.make_tensor("w", 1, [900], values) if stored_as == "floats" else numpy_helper.from_array(values, "w")
+    )
+    model.graph.initializer.append(weight)
+    onnx.save(model, "a.onnx", save_as_external_data="external" in stored_as)
+    if stored_as == "once external":
+        onnx.save(onnx.load("a.onnx"), "a.onnx")
+    skimmed = onnx_files.load(Path("a.onnx"))
+    assert skimmed.ByteSize() < 500
+    onnx_files.save(skimmed, Path("b.onnx"))
+    np.testing.assert_array_equal(numpy_helper.to_array(onnx.load("b.onnx").graph.initializer[0]), values)

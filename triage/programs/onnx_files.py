@@ -58,7 +58,7 @@ def _refer(tensor: TensorProto, location: str, offset: int, length: int) -> Tens
 
 def _skim(stream: IO[bytes], end: int, message: str, path: Path) -> bytes:
     """A message's bytes, with references in place of large tensors' data."""
-    kept = bytearray()
+    kept, reference = bytearray(), b""
     while stream.tell() < end:
         tag = _read_varint(stream)
         number, wire = tag >> 3, tag & 7
@@ -72,13 +72,14 @@ def _skim(stream: IO[bytes], end: int, message: str, path: Path) -> bytes:
         if wire != 2 or stream.tell() + length > end:
             raise DecodeError("truncated")
         if length > LARGE and message == "tensor" and number in _RAW_FIELDS:
-            kept += _refer(TensorProto(), f"#{path}", stream.tell(), length).SerializeToString()
+            reference = _refer(TensorProto(), f"#{path}", stream.tell(), length).SerializeToString()
             stream.seek(length, 1)
             continue
         inner = _LEADS_TO[message].get(number) if length > LARGE else None
         body = _skim(stream, stream.tell() + length, inner, path) if inner else stream.read(length)
         kept += _varint(tag) + _varint(len(body)) + body
-    return bytes(kept)
+    # Last, so that it overrides a data_location that the tensor spells out.
+    return bytes(kept) + reference
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:

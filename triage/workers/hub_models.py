@@ -115,4 +115,5 @@ def load(spec: dict[str, Any], job: dict[str, Any]) -> tuple[Any, dict[str, Any]
             _quantize(model, **spec["gptq"])
     else:
         model = loader.from_pretrained(spec["source"], config=config, **settings)
-    return model.float(), _inputs(model, job["input_shapes"])
+    # transformers' own float() refuses a quantized model, whose scales a CPU needs in float32 all the same.
+    return torch.nn.Module.float(model), _inputs(model, job["input_shapes"])
