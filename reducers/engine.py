@@ -12,7 +12,7 @@ Invariants:
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -31,6 +31,15 @@ class Pass(Generic[T]):
     """Try all sites at once, then halves, and so on. Otherwise they are alternatives, tried one by one."""
     changes_meaning: bool = False
     """The edit may break a rule of an op that no checker enforces."""
+
+
+def all_at_once(step: Pass[T]) -> Pass[T]:
+    """Only the pass's first try. For an edit that makes every later test cheap, and is costly to search."""
+
+    def sites(program: T) -> list[Sequence[Any]]:
+        return [found] if (found := step.sites(program)) else []
+
+    return replace(step, sites=sites, edit=lambda program, chosen: step.edit(program, chosen[0]))
 
 
 @dataclass

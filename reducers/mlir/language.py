@@ -11,20 +11,23 @@ from triage.pipeline import Case
 from triage.pipeline.mlir_tool import MlirTool, entry_function
 from triage.programs import mlir_cuts, mlir_files, tensors
 from triage.programs.mlir import Blob, Shaped, Value
+from triage.reducers.engine import all_at_once
 from triage.reducers.feeds import content_of
 from triage.reducers.language import Language, Neighbour, Size, Step
 from triage.reducers.mlir import attributes, bypass, constants, cut, regions, shapes, symbols
 from triage.reducers.mlir.program import Program
 
 PASSES = (
-    constants.WEIGHTS_TO_ARGUMENTS,
-    constants.SPLAT_WEIGHTS,
+    all_at_once(constants.WEIGHTS_TO_ARGUMENTS),
+    all_at_once(constants.SPLAT_WEIGHTS),
     cut.AROUND_THE_FAILING_OP,
     symbols.DROP_SYMBOLS,
     symbols.ENTER_CALLEES,
     cut.DROP_OPS,
     cut.DROP_RESULTS,
     cut.DROP_UNUSED,
+    constants.WEIGHTS_TO_ARGUMENTS,
+    constants.SPLAT_WEIGHTS,
     bypass.BYPASS,
     bypass.OPS_TO_CONSTANTS,
     regions.TAKE_BRANCHES,

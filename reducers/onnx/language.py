@@ -16,6 +16,7 @@ from triage.pipeline import Case, Options, Outcome, Run, reference, verdict
 from triage.pipeline.mlir_tool import MlirTool
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.onnx_graphs import op_name
+from triage.reducers.engine import all_at_once
 from triage.reducers.feeds import Feeds, content_of
 from triage.reducers.language import Hints, Language, Neighbour, Size, Step
 from triage.reducers.mlir.imported import write_tidied
@@ -25,10 +26,11 @@ from triage.reducers.onnx.program import Program
 from triage.toolchains import Toolchain
 
 PASSES = (
-    weights.WEIGHTS_TO_INPUTS,
+    all_at_once(weights.WEIGHTS_TO_INPUTS),
     cut.AROUND_THE_FAILING_OP,
     cut.DROP_NODES,
     cut.DROP_OUTPUTS,
+    weights.WEIGHTS_TO_INPUTS,
     subgraphs.INLINE_FUNCTIONS,
     subgraphs.ENTER_BODIES,
     subgraphs.INLINE_BODIES,

@@ -21,6 +21,7 @@ from triage.toolchains import Toolchain, Tools, flags
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 TORCH_MODULES = ("torch", "torch.onnx", "onnx", "onnxscript", "torch._dynamo", "torch.onnx._internal.exporter._core")
 
+_PROTOBUF_LIMIT = 2_000_000_000
 _IMPORTERS = {
     "iree": ("iree-import-onnx", "iree.compiler.tools.import_onnx"),
     "torch-mlir": ("torch-mlir-import-onnx", "torch_mlir.tools.import_onnx"),
@@ -158,6 +159,15 @@ def _has_importer(tools: Tools) -> bool:
     return "onnx" in tools.packages or (tools.build_tree and "PYTHONPATH" in tools.env)
 
 
+def _external_data(model: Path) -> list[Path]:
+    from triage.programs import onnx_files
+
+    try:
+        return sorted(onnx_files.data_files(onnx_files.load(model)) - {model})
+    except (BadInput, OSError):
+        return []  # the importer says what is wrong with it
+
+
 def onnx_import(job: Job) -> Step | None:
     run = job.run
     if run.onnx is None:
@@ -172,18 +182,17 @@ def onnx_import(job: Job) -> Step | None:
         if tools.python != sys.executable or not _has_importer(tools):
             raise ToolMissing("No ONNX importer was found. Install iree-base-compiler and onnx.")
     tool, module = _IMPORTERS[tools.project]
-    args = (job.local(model), "-o", "model.mlir")
+    weights = _external_data(model)
+    large = sum(file.stat().st_size for file in weights) >= _PROTOBUF_LIMIT and flags.imports_large_models(tools)
+    args = (job.local(model), *[flags.LARGE_MODEL] * large, "-o", "model.mlir")
     executable = tools.find(tool)
     argv = (executable, *args) if executable else (tools.python, "-m", module, *args)
     warm = Warm(
         tools.python, ("onnx", module, module.replace("tools.import_onnx", "extras.onnx_importer")), module, args
     )
 
-    def weights() -> list[Path]:
-        return [*model.parent.glob(f"{model.stem}*.data"), *model.parent.glob(f"{model.name}_data")]
-
     command = Command(argv, run.folder, tools.env, warm)
-    return Step(tool, tools, command, (model,), (run.mlir,), notes=notes, also_read=weights)
+    return Step(tool, tools, command, (model, *weights), (run.mlir,), notes=notes)
 
 
 def head_of(path: Path) -> bytes:

@@ -11,6 +11,7 @@ from triage.errors import BadInput, did_you_mean
 from triage.processes import Command, capture
 from triage.toolchains.tools import MAIN_TOOL, Tools
 
+LARGE_MODEL = "--large-model"
 _GENERIC_CPU = "--iree-llvmcpu-target-cpu=generic"
 _LOCAL = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends={}")
 
@@ -57,6 +58,12 @@ def help_of(tools: Tools) -> str:
 def understands(tools: Tools, flag: str) -> bool:
     name = flag.partition("=")[0]
     return f" {name}=" in help_of(tools) or f" {name} " in help_of(tools)
+
+
+def imports_large_models(tools: Tools) -> bool:
+    """Whether the ONNX importer has the flag without which it fails on a model over 2 GB."""
+    importer = tools.find("iree-import-onnx") if tools.project == "iree" else None
+    return importer is not None and LARGE_MODEL in capture(Command((importer, "--help"), env=tools.env), 120)[1]
 
 
 def backend_name(backend: str) -> str:
