@@ -59,9 +59,13 @@ def _over_2_gb(args: Namespace, folder: Path) -> None:
 
 
 def _passing(args: Namespace, folder: Path) -> None:
-    ours = measure([TRIAGE, "run", "whisper-base"], empty(folder)).seconds
+    measure([TRIAGE, "run", "whisper-base"], empty(folder))  # so that neither side reads its libraries from disk
     plain = measure(["sh", "-e", "triage-out/whisper-base/commands.log"], folder).seconds
-    row("a passing run of whisper-base / its commands", 1.05, f"{ours:.1f} s / {plain:.1f} s = {ours / plain:.2f}")
+    ours = measure([TRIAGE, "run", "whisper-base", "--fresh", "--json"], folder)
+    inside = sum(json.loads(ours.output)["results"][0]["seconds"].values())
+    for name, seconds in (("its commands, run alone", plain), ("its commands, inside that run", inside)):
+        figures = f"{ours.seconds:.1f} s / {seconds:.1f} s = {ours.seconds / seconds:.2f}"
+        row(f"a passing run of whisper-base / {name}", 1.05, figures)
 
 
 def _start(args: Namespace, folder: Path) -> None:

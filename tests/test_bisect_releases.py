@@ -10,6 +10,10 @@ import pytest
 from tests import builders
 from tests.known_cases import CASES, OLD_IREE, iree
 from triage import api
+from triage.bisect.run import Subject, bisect
+from triage.models import open_model
+from triage.pipeline import Case
+from triage.toolchains import Toolchain
 
 ONE_HOT = CASES["crash-old-onnx-onehot-scalar"]
 
@@ -38,11 +42,6 @@ def test_a_misspelt_release(triage):
 
 
 def test_a_repro_that_changes_elsewhere_gives_way_to_the_original():
-    from triage.bisect.run import Subject, bisect
-    from triage.models import open_model
-    from triage.pipeline import Case
-    from triage.toolchains import Toolchain
-
     graph = """g (float[{0}] a, float[2{1}] b, bool[1] e) => (float[2{1}] h)
         <int64[{2}] c = {{{0}}}, int64[{2}] d = {{{0}}}> {{
         f = Where(e, d, c) g = Expand(a, f) h = Add(b, g) }}"""

@@ -10,6 +10,10 @@ import pytest
 
 from tests.test_run import ONLY_STAGES, run
 from triage import api
+from triage.jobs.task import Task, perform
+from triage.models import open_model
+from triage.pipeline import Case, Shortcuts
+from triage.toolchains import Toolchain
 
 MODEL = """import torch
 
@@ -41,11 +45,6 @@ def exporting(**export):
 
 def in_a_suite(model, given):
     """A suite forks its exports from one warm interpreter, which saves each test the import of torch."""
-    from triage.jobs.task import Task, perform
-    from triage.models import open_model
-    from triage.pipeline import Case, Shortcuts
-    from triage.toolchains import Toolchain
-
     task = Task(given.applied_to(Case(open_model(model))), given.toolchain, api.Settings(keep_artifacts=True))
     return perform(task, Toolchain(), Shortcuts(warm=True))
 
@@ -89,6 +88,11 @@ def test_a_hugging_face_folder_with_random_weights():
     result = in_a_suite("tiny", exporting(random_weights=True, layers=1))
     assert result.stages["inference"] == "passed"
     assert result.run.notes[:2] == ["The weights are random.", "The model is cut to 1 layer(s)."]
+
+
+def test_the_catalogues_own_dlrm_exports():
+    result = in_a_suite("dlrm", api.Given())
+    assert (result.stages["model-run"], result.run.notes[0]) == ("passed", "The weights are random.")
 
 
 def test_a_download_that_fails_suggests_random_weights(monkeypatch):

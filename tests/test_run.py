@@ -13,7 +13,11 @@ from onnx import numpy_helper
 from tests import builders
 from tests.known_cases import CASES, OLD_IREE, iree
 from triage import api
+from triage.models import open_model
+from triage.pipeline import Case, Run, Shortcuts
 from triage.pipeline.compare import compare
+from triage.pipeline.stages import Job, onnx_import
+from triage.toolchains import Toolchain
 
 ONLY_STAGES = api.Settings(reduce=False, diagnosis_time=0)
 
@@ -165,3 +169,16 @@ def test_the_python_example_in_the_docs(capsys):
     printed = capsys.readouterr().out
     for line in ("unsupported-op onnx.Det", "Outcome.PASSES", "fixed 20240621.931", "llvm/torch-mlir"):
         assert line in printed
+
+
+@pytest.mark.parametrize(("size", "flagged"), [(4096, False), (2_200_000_000, True)])
+def test_the_importer_is_told_of_a_model_over_2_gb(size, flagged, tmp_path):
+    model = builders.model_of(builders.RELU)
+    weight = model.graph.initializer.add(name="w", dims=[size], data_type=2, data_location=onnx.TensorProto.EXTERNAL)
+    weight.external_data.add(key="location", value="weights")
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    with Path("weights").open("wb") as sparse:
+        sparse.truncate(size)
+    run = Run(tmp_path, onnx=tmp_path / "m.onnx")
+    step = onnx_import(Job(Case(open_model("m.onnx")), Toolchain(), run, Shortcuts()))
+    assert ("--large-model" in step.command.argv, tmp_path / "weights" in step.reads) == (flagged, True)

@@ -13,6 +13,7 @@ from uv import find_uv_bin
 from tests.known_cases import OLD_IREE
 from tests.test_pytorch import fails_under_plain_python
 from triage import api
+from triage.pipeline.stages import gptq_back_end
 from triage.toolchains import Toolchain
 
 pytestmark = pytest.mark.whole
@@ -88,8 +89,6 @@ model.save_pretrained("tiny-gptq")
 
 
 def test_a_gptq_checkpoint_loads_through_transformers():
-    from triage.pipeline.stages import gptq_back_end
-
     python = Toolchain(OF_THE_REPORTS).needing(gptq_back_end("4.41.2")).torch.python
     subprocess.run([python, "-c", MAKE_CHECKPOINT], check=True)
     result = run("tiny-gptq")
