@@ -31,7 +31,7 @@ class Net(torch.nn.Module):
 
 model, x = Net(), torch.randn(3, 24)
 """
-UNPACK = "return torch.bitwise_and(torch.bitwise_or(x.int(), x.int() + 1), 15).float()"
+UNPACK = "return torch.bitwise_and(torch.bitwise_xor(x.int(), x.int() + 1), 15).float()"
 
 
 def script(body="return x.tanh()", ending="inputs = (x,)"):
@@ -90,6 +90,11 @@ def test_a_hugging_face_folder_with_random_weights():
     assert result.run.notes[:2] == ["The weights are random.", "The model is cut to 1 layer(s)."]
 
 
+def test_an_export_error_that_names_no_op_gets_its_call():
+    failure = in_a_suite(script("return torch.bitwise_not(x.int())"), exporting(exporter="torchscript")).failure
+    assert (failure.kind, failure.op) == ("export-error", "torch.bitwise_not")
+
+
 def test_the_catalogues_own_dlrm_exports():
     result = in_a_suite("dlrm", api.Given())
     assert (result.stages["model-run"], result.run.notes[0]) == ("passed", "The weights are random.")
@@ -119,11 +124,11 @@ def fails_under_plain_python(result, python=sys.executable):
 def test_an_unsupported_op_its_place_the_next_blocker_and_the_way_out():
     result = run(script(UNPACK), exporting(exporter="torchscript", opset=17), api.Settings())
     assert result.failure.kind == "unsupported-export-op"
-    assert result.failure.blockers == ("aten::bitwise_or", "aten::bitwise_and")
+    assert result.failure.blockers == ("aten::bitwise_xor", "aten::bitwise_and")
     assert (result.diagnosis.module, result.diagnosis.source) == ("blocks.1", "net.py:5")
     assert (result.repro.ops, fails_under_plain_python(result)) == (1, True)
     best = result.diagnosis.workarounds[0]
-    assert (best.text, best.on_whole_model) == ("--opset 18", True)
+    assert (best.text, best.on_whole_model) == ("--exporter dynamo", True)
     assert (result.report.repository, result.report.replayed) == ("pytorch/pytorch", True)
     assert "### 🐛 Describe the bug" in result.report.issue.read_text()
 

@@ -57,7 +57,8 @@ class Diagnoser:
         with self._experiment("the model's validity"):
             self.failure = owner.check_model(self.case, self.run, self.failure, self.lab)
         failure = self.failure
-        if failure.op is None and failure.kind not in _NO_OP_TO_BLAME and self.run.onnx:
+        exported = failure.stage != "model-run"
+        if failure.op is None and failure.kind not in _NO_OP_TO_BLAME and exported and self.run.onnx:
             ops = {onnx_graphs.op_name(node) for node in onnx_files.load(self.run.onnx).graph.node} - {"onnx.Constant"}
             self.failure = failure = replace(failure, op=ops.pop() if len(ops) == 1 else None)
         if failure.kind in (*_NO_OP_TO_BLAME, "timeout") or failure.stage not in ("model-run", *_COMPILERS):
