@@ -87,6 +87,7 @@ def test_mlir_as_people_save_it(data):
     assert Path("модель 1.mlir").read_bytes() == data
 
 
+@pytest.mark.whole
 def test_200000_nested_regions(triage):
     Path("deep.mlir").write_text("module {\n" * 200_000 + "}\n" * 200_000)
     ended = triage("reduce", "deep.mlir", "--max-time=3", "--json")

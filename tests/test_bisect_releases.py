@@ -41,6 +41,7 @@ def test_a_misspelt_release(triage):
     assert (ended.status, "Did you mean 3.14.0" in ended.err) == (2, True)
 
 
+@pytest.mark.whole
 def test_a_repro_that_changes_elsewhere_gives_way_to_the_original():
     graph = """g (float[{0}] a, float[2{1}] b, bool[1] e) => (float[2{1}] h)
         <int64[{2}] c = {{{0}}}, int64[{2}] d = {{{0}}}> {{

@@ -37,6 +37,7 @@ def test_the_culprit_the_owner_and_one_pass(name, op, owner, failing_pass):
     assert subprocess.run([tool, found.one_pass[1], found.ir_before], capture_output=True).returncode != 0
 
 
+@pytest.mark.whole
 def test_the_pass_that_never_ends():
     assert diagnosed("hang-recursive-call").diagnosis.failing_pass == "FoldGlobalsPass"
 

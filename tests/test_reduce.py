@@ -90,6 +90,7 @@ def test_max_time_leaves_a_failing_case_and_the_next_run_goes_on(failing):
     assert (second.complete, second.ops, third.tests) == (True, 1, 0)
 
 
+@pytest.mark.whole
 def test_jobs_do_not_change_the_result():
     builders.write_onnx("m.onnx", builders.buried_onnx(builders.ANTIALIAS, 30))
     one, four = (
@@ -171,6 +172,7 @@ def test_the_cause_does_not_slip_to_an_operand_made_dynamic():
     assert "without `antialias` on onnx.Resize" in result.repro.neighbours
 
 
+@pytest.mark.whole
 def test_mlir_without_a_reference_is_compared_with_other_flags():
     Path("m.mlir").write_text("""func.func @f(%x: tensor<4xi32>) -> tensor<4xi32> {
         %big = arith.constant dense<40> : tensor<4xi64>

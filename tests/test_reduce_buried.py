@@ -19,7 +19,7 @@ COMPILE_FAILURES = [
     if case.label["stage"] == "iree-compile" and case.label["kind"] not in ("parse-error", "bad-flag")
 ]
 QUICK = ("crash-onnx-unique", "input-illegal-ops-chlo", "legalize-aten-digamma", "legalize-misleading-constant",
-         "legalize-old-onnx-det", "type-tosa-i48", "limit-stack-allocation")  # fmt: skip
+         "legalize-old-onnx-det", "type-tosa-i48")  # fmt: skip
 CURRENT = api.Given(iree("3.14.0"))
 
 
@@ -62,6 +62,7 @@ def test_a_buried_onnx_op(graph, op, neighbour):
     assert result.repro.neighbours[:1] == ((f"without `{neighbour}` on onnx.{op}",) if neighbour else ())
 
 
+@pytest.mark.whole
 def test_a_buried_miscompile_comes_back_as_one_op_with_its_data():
     builders.write_onnx("buried.onnx", builders.buried_onnx(builders.BROADCAST))
     given = api.Given(CURRENT.toolchain, api.Options(input_shapes=((3, 4), (1, 4))))
@@ -74,6 +75,7 @@ def test_a_buried_miscompile_comes_back_as_one_op_with_its_data():
     assert "--expected_output=@expected.0.npy" in (folder / "repro.sh").read_text()
 
 
+@pytest.mark.whole
 def test_ten_times_the_nodes_cost_at_most_twice_the_tests():
     small, large = (
         api.reduce(builders.write_onnx(f"{n}.onnx", builders.buried_onnx(builders.ANTIALIAS, n)), given=CURRENT)

@@ -65,6 +65,7 @@ def test_a_compile_failure_for_torch_mlir(triage):
     assert triage("reduce", report["zip"], "--json", "--out", "theirs").json["repro"]["ops"] == 1
 
 
+@pytest.mark.whole
 def test_a_crash_for_iree_gives_the_same_bytes_twice():
     case = CASES["crash-onnx-matmul-zero-k"]
     one, two = (api.report(case.mlir, given=CURRENT, settings=api.Settings(Path(out))).report for out in "ab")
