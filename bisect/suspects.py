@@ -70,7 +70,7 @@ def _mentions(word: str, text: str) -> bool:
     if len(word) > 5:
         return _squashed(word) in _squashed(text)
     name = re.escape(word)
-    as_an_op = rf'(?:(?i:onnx|aten)[.:_ ]*`?|[a-z]\.){name}(?![a-z])|"{name}"|(?i:`{name}`|\b{name} op)'
+    as_an_op = rf'(?:(?i:onnx|aten)[.:_ ]*`?|[a-z]\.){name}(?![a-z])|"{name}"|(?i:`{name}`|(?<=[a-z] ){name} op)'
     return bool(re.search(as_an_op, text))
 
 

@@ -133,3 +133,9 @@ def test_a_stopped_bisection_restores_the_tree_and_resumes(triage, project, how)
     assert (answer["commit"], project.state()) == (bug, before)
     # Only the build that was cut short ran twice.
     assert len(Path("build/builds.txt").read_text().split()) <= len(answer["probes"]) + 1
+
+
+def test_an_everyday_word_is_not_taken_for_an_op(project):
+    commits = [project.commit(subject) for subject in ("[Torch] Add Op for unfold", "Fix the Add op", "Add tests")]
+    ranked = suspects.rank(Repo(project.path), commits, {"Add": (3.0, "the failing op")}, "broke")
+    assert [suspect.subject for suspect in ranked] == ["Fix the Add op"]
