@@ -8,11 +8,12 @@ from pathlib import Path
 
 from triage.bisect.answer import Seen
 from triage.errors import ToolMissing
-from triage.failures import STAGES, Failure
+from triage.failures import Failure
 from triage.files import Journal, digest, fingerprint
 from triage.pipeline import Case, Outcome, Shortcuts, Verdict, run_stages
 from triage.pipeline.verdicts import judge, last_stage
 from triage.progress import shown_on
+from triage.stages import STAGES
 from triage.toolchains import Toolchain
 
 _SAMPLES = 3

@@ -13,10 +13,11 @@ from triage.bisect.ranges import torch_mlir_pin, torch_mlir_range
 from triage.bisect.releases import Releases, whose_releases
 from triage.bisect.repositories import Repositories, commit_of, first_parents, open_repository, project_of
 from triage.errors import BadInput, NoAnswer
-from triage.failures import STAGES, Failure
+from triage.failures import Failure
 from triage.files import Journal
 from triage.pipeline import Case, Outcome
 from triage.progress import activity
+from triage.stages import STAGES
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version, release_order
 from triage.toolchains.tools import source_of

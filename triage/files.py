@@ -18,6 +18,7 @@ FORMAT = 1
 """The version of every JSON document that triage prints or stores."""
 
 _HASH_UP_TO = 8 << 20
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
 
 @contextmanager
@@ -51,14 +52,19 @@ def read_json(path: Path) -> dict[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
+def encoding_of(data: bytes) -> str:
+    from chardet import detect
+
+    return detect(data[:4096], include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"] or "utf-8"
+
+
 def read_text(path: Path) -> str:
     """A small text file that a person saved, in whichever encoding their editor chose."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return re.sub(r"\r+\n?", "\n", data.decode(encoding, errors="replace")).rstrip("\x1a")
+    return re.sub(r"\r+\n?", "\n", data.decode(encoding_of(data), errors="replace")).rstrip("\x1a")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

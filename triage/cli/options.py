@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from triage.stages import STAGES
+
 if TYPE_CHECKING:
     from triage.jobs.cases import Given
     from triage.jobs.settings import Settings
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-STAGE = click.Choice(["model-run", "onnx-import", "torch-mlir", "iree-compile", "inference"])
+STAGE = click.Choice(STAGES)
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False)

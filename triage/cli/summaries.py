@@ -4,10 +4,10 @@ import shlex
 
 from triage.bisect.answer import NAMES, Bisection, repo_for
 from triage.cli.output import fact, say, show_failure, table
-from triage.failures import STAGES
 from triage.files import human_size, shown
 from triage.reports.results import Report, Result
 from triage.reports.suite import Suite
+from triage.stages import STAGES
 
 _ALL_ROWS_UP_TO = 60
 _MOST_CAUSES = 25

@@ -9,7 +9,7 @@ from typing import IO
 from triage.errors import BadInput
 from triage.failures.context import CONTEXT_CUES, Context
 from triage.failures.events import events
-from triage.failures.failure import NO_FRAMES, Failure, signature_of
+from triage.failures.failure import NO_FRAMES, Failure, failure_of, signature_of
 from triage.failures.interpret import Reading, interpret
 from triage.failures.lines import text_blocks
 from triage.failures.rules import Rule, load_rules
@@ -20,11 +20,10 @@ MAX_FAILURES = 200
 # What an error of these kinds means changes once the next line shows that it came from code generation.
 _VAGUE = ("unknown", "verifier-error", "unsupported-op")
 
-_DIED_RUNNING = Failure(
+_DIED_RUNNING = failure_of(
     "inference",
     "crash",
-    None,
-    signature_of("crash", NO_FRAMES, None),
+    NO_FRAMES,
     "a guess: iree-run-module started the function and printed no result, as when it crashes",
     advice="Check its exit status. A hang, or a good run with --output=@FILE, leaves the same log.",
     details={"guess": True},
@@ -85,9 +84,7 @@ def classify_stream(stream: IO[bytes], stage: str | None = None, rules: Sequence
 def _unrecognised(context: Context, restated: Sequence[Failure]) -> list[Failure]:
     if (line := context.telling) is None:
         return list(restated[:1])
-    return [
-        Failure(None, "unknown", None, signature_of("unknown", essence(line), None), line[:1000], excerpt=line[:400])
-    ]
+    return [failure_of(None, "unknown", essence(line), line[:1000], excerpt=line[:400])]
 
 
 def _in_context(failure: Failure, context: Context, stage: str | None) -> Failure:

@@ -2,6 +2,8 @@
 
 import re
 
+from triage.stages import TOOL_STAGES
+
 _VERSIONS = (
     ("iree", re.compile(r"IREE compiler version (\d[\w.+]*)")),
     ("iree", re.compile(r"\biree[-_](?:base[-_])?compiler(?:==|[ -]+)(\d+\.\d[\w.+]*)")),
@@ -13,15 +15,6 @@ _VERSIONS = (
     ("onnx", re.compile(r"\bonnx(?:==| +)(\d+\.\d[\w.+]*)")),
     ("transformers", re.compile(r"\btransformers(?:==| +)(\d+\.\d[\w.+]*)")),
 )
-TOOL_STAGES = {
-    "iree-import-onnx": "onnx-import",
-    "torch-mlir-import-onnx": "onnx-import",
-    "torch-mlir-opt": "torch-mlir",
-    "iree-compile": "iree-compile",
-    "iree-opt": "iree-compile",
-    "iree-run-module": "inference",
-    "iree-benchmark-module": "inference",
-}
 _TOOLS = "|".join(TOOL_STAGES)
 _COMMAND = re.compile(
     rf"(?:[$+%] |Run |\d+\.\s+Program arguments: |Command: )?(?P<command>(?:\S{{0,500}}[/\\])?(?P<tool>{_TOOLS})"

@@ -16,6 +16,9 @@ _LEADING_LOCATION = re.compile(
     r'(?:loc\(.{0,2000}?\)|"[^"]{0,500}"(?::\d+:\d+|\(.{0,500}?\))?|unknown|callsite\(.{0,2000}?\)): '
 )
 _NOT_MLIR = re.compile(r"\.(?:py|pyi|c|cc|cpp|h|hpp|rs|js|ts)$")
+# What tells an MLIR diagnostic at a model's source line from a type checker's or a C++ compiler's.
+_TYPE_CHECKER = re.compile(r"  \[[\w-]+\]$")
+_SOUNDS_LIKE_MLIR = re.compile(r"'\w+\.[\w.]+' op |failed to legalize |see current operation")
 _MODULE = re.compile(r'"?(?:builtin\.)?module\b')
 _TRACEBACK = "Traceback (most recent call last)"
 _PYTHON_FRAME = re.compile(r'File "?(.+?)"?, line (\d+)|(\S+\.py):(\d+): (?:in \S+|\w*)$')
@@ -55,6 +58,8 @@ class Event:
     line: int | None = None
     quoted: str = ""
     """The input's line that a diagnostic shows."""
+    quotes_source_code: bool = False
+    """The location is in the model's own source, so the quoted line is not MLIR."""
     frames: list[str] = field(default_factory=list)
     exceptions: list[str] = field(default_factory=list)
     """A traceback's chain, root cause first."""
@@ -64,8 +69,8 @@ class Event:
             self.lines.append(line)
 
 
-def _diagnostic(line: str) -> tuple[str, str, int | None] | None:
-    """Severity, message and line number."""
+def _diagnostic(line: str) -> tuple[str, Event] | None:
+    """The severity of an MLIR diagnostic, and the event that it would start."""
     found = _SEVERITY.search(line)
     if not found:
         return None
@@ -75,13 +80,17 @@ def _diagnostic(line: str) -> tuple[str, str, int | None] | None:
             place, message = leading[0], message[leading.end() :]
         elif not message.startswith(("'", "failed to ", "see current")):
             return None
-    elif not place.startswith(("loc(", '"')) and " loc(" not in place:
-        file = _FILE_LOCATION.search(place[-300:])
-        if not file or _NOT_MLIR.search(file[1]):
+        file = _NESTED_LOCATION.search(place)
+    elif place.startswith(("loc(", '"')) or " loc(" in place:
+        file = _NESTED_LOCATION.search(place)
+    elif not (file := _FILE_LOCATION.search(place[-300:])):
+        return None
+    elif _NOT_MLIR.search(file[1]) and not _SOUNDS_LIKE_MLIR.match(message):
+        if not re.search(r"\.py:\d+:\d+$", place) or _TYPE_CHECKER.search(message):
             return None
-        return found[1], message, int(file[2]) or None
-    nested = _NESTED_LOCATION.search(place)
-    return found[1], message, int(nested[2]) if nested and not _NOT_MLIR.search(nested[1]) else None
+    if file and _NOT_MLIR.search(file[1]):
+        return found[1], Event("mlir", message, [line], quotes_source_code=True)
+    return found[1], Event("mlir", message, [line], line=(int(file[2]) or None) if file else None)
 
 
 class _Reader:
@@ -168,17 +177,17 @@ class _Reader:
     def _mlir(self, line: str) -> bool:
         if not (found := _diagnostic(line)):
             return False
-        severity, message, number = found
+        severity, event = found
         if severity == "error":
-            self.start(Event("mlir", message, [line], number))
+            self.start(event)
         elif severity != "note":
             self.in_warning = True
         elif self.open and self.open.source == "mlir" and not self.in_warning:
             self.open.add(line)
             # Where the error itself points at the whole file, its first note knows better.
             whole_file = _MODULE.match(self.open.quoted) or (self.open.line is None and not self.open.quoted)
-            if whole_file and number:
-                self.open.line, self.age = number, 0
+            if whole_file and event.line:
+                self.open.line, self.open.quotes_source_code, self.age = event.line, False, 0
         return True
 
     def _crash(self, line: str) -> bool:

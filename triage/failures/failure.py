@@ -1,23 +1,45 @@
 """What failed, and when two failures are the same."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypedDict, Unpack
 
-STAGES = ("model-run", "onnx-import", "torch-mlir", "iree-compile", "inference")
-
-KINDS = (
-    "environment", "model-error", "unsupported-export-op", "export-error", "invalid-model", "import-error",
-    "parse-error", "bad-flag", "unsupported-op", "unsupported-type", "linalg-shape-mismatch",
-    "verifier-error", "codegen-error", "resource-limit", "link-error", "crash", "timeout", "out-of-memory",
-    "version-mismatch", "bad-input", "runtime-error", "numerics", "unknown",
-)  # fmt: skip
+from triage.documents import from_json
+from triage.failures.kinds import KINDS, Kind
 
 OWNERS = ("pytorch", "onnxscript", "onnx", "torch-mlir", "iree", "user", "unknown")
 
 NO_SYMBOLS = "no symbols"
 NO_FRAMES = "no frames"
 _AT = " @ "
+
+
+class Details(TypedDict, total=False):
+    """What only some failures have. A rule's groups of these names are kept too."""
+
+    operand: int
+    dimension: int
+    expected: int | str
+    found: int | str
+    lowered: str
+    symbol: str
+    module: str
+    result: int
+    guess: bool
+    # An export
+    exporter: str
+    opset: int
+    # A crash
+    signal: str
+    place: str
+    other_signatures: list[str]
+    onnx_checker: str
+    # Wrong numbers
+    reference: str
+    gross: bool
+    error: float | None
+    evaluator: str
+    agrees_with: str
 
 
 @dataclass(frozen=True)
@@ -36,13 +58,24 @@ class Failure:
     owner_verified: bool = False
     """True once an experiment has shown the owner. Otherwise it is a guess from the text."""
     advice: str = ""
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=lambda: Details())
     line: int | None = None
     """The input's line that the diagnostic points at."""
     frames: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     command: str | None = None
     excerpt: str = ""
+
+    def with_details(self, **details: Unpack[Details]) -> "Failure":
+        return replace(self, details=self.details | details)
+
+    def blamed_on(self, owner: str, why: str, *, verified: bool) -> "Failure":
+        """`verified` says that an experiment has shown it."""
+        return replace(self, owner=owner, evidence=(why,), owner_verified=verified)
+
+    @property
+    def traits(self) -> Kind:
+        return KINDS.get(self.kind, KINDS["unknown"])
 
     @property
     def signatures(self) -> tuple[str, ...]:
@@ -51,7 +84,7 @@ class Failure:
 
     def also_seen_as(self, signatures: Iterable[str]) -> "Failure":
         others = sorted({*self.signatures, *signatures} - {self.signature})
-        return replace(self, details=self.details | {"other_signatures": others}) if others else self
+        return self.with_details(other_signatures=others) if others else self
 
     def is_repeated_by(self, seen: "Failure") -> bool:
         """Whether `seen` is this failure, at most with an op that this one's log did not show."""
@@ -64,8 +97,7 @@ class Failure:
 
     @property
     def hides_its_cause(self) -> bool:
-        """Whether an unrelated defect in the same op would read the same."""
-        return self.kind in ("unsupported-op", "unsupported-type")
+        return self.traits.hides_its_cause
 
     @property
     def cause(self) -> str:
@@ -79,11 +111,7 @@ class Failure:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Failure":
-        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-        values: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value for name, value in known.items()
-        }
-        return cls(**values)
+        return from_json(stored, cls)
 
     def to_json(self) -> dict[str, Any]:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
@@ -91,6 +119,13 @@ class Failure:
 
 def signature_of(kind: str, identity: str, op: str | None) -> str:
     return (f"{kind}: {identity}" if identity else kind) + (_AT + op if op else "")
+
+
+def failure_of(stage: str | None, kind: str, identity: str, message: str, **more: Any) -> Failure:
+    """A failure that triage saw for itself, and no rule read from a log."""
+    return Failure(
+        stage=stage, kind=kind, op=None, signature=signature_of(kind, identity, None), message=message, **more
+    )
 
 
 def without_op(signature: str) -> str:

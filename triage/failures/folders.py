@@ -5,28 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from triage.failures.classify import classify_file
-from triage.failures.failure import STAGES, Failure
+from triage.failures.failure import Failure, failure_of
 from triage.failures.rules import Rule
 from triage.files import read_json
+from triage.stages import TABLE
 
-_LOG_STAGES = {
-    **{stage: stage for stage in STAGES},
-    # e2eshark
-    "torch-onnx": "onnx-import",
-    "onnxtotorch": "torch-mlir",
-    "failedinference": "inference",
-    # alt_e2eshark
-    "setup": "model-run",
-    "construct_inputs": "model-run",
-    "native_inference": "model-run",
-    "import_model": "onnx-import",
-    "preprocessing": "torch-mlir",
-    "compilation": "iree-compile",
-    "compiled_inference": "inference",
-    "results-summary": "inference",
-    "postprocessing": "inference",
-}
-_NUMERICS = Failure("inference", "numerics", None, "numerics: values", "the outputs differ from the expected ones")
+_LOG_STAGES = {name: stage.name for stage in TABLE for name in (stage.name, *stage.other_logs)}
+_NUMERICS = failure_of("inference", "numerics", "values", "the outputs differ from the expected ones")
 
 
 def _stored(folder: Path) -> list[Failure] | None:

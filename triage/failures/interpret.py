@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from triage.failures import stacks
 from triage.failures.context import stage_named_in
 from triage.failures.events import Event
-from triage.failures.failure import Failure, signature_of
+from triage.failures.failure import Details, Failure, signature_of
+from triage.failures.kinds import KINDS
 from triage.failures.rules import Rule
 from triage.failures.wording import essence
 
@@ -37,7 +39,7 @@ def op_in(statement: str) -> str | None:
 
 
 def _diagnosed_op(event: Event) -> str | None:
-    if op := op_in(event.quoted):
+    if not event.quotes_source_code and (op := op_in(event.quoted)):
         return op
     # A torch.operator that is still there is the user's own op, so the note or the message will do.
     found = _OPERATOR.search("\n".join(event.lines[:6])) if "'torch.operator'" in event.message else None
@@ -76,7 +78,8 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
     kind, frames, message = rule.kind, tuple(event.frames[-8:]), event.message
     op = _diagnosed_op(event) if event.source == "mlir" else None
     excerpt = event.lines[:24]
-    owner, why = (rule.owner, "messages of this kind usually are") if rule.owner else _guess_owner(event, op, kind)
+    usual = rule.owner or KINDS[kind].owner
+    owner, why = (usual, "messages of this kind usually are") if usual else _guess_owner(event, op, kind)
     identity = essence(message)
 
     if event.source == "python":
@@ -104,16 +107,16 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
     if operand := re.search(r"\binput ?(\d+) shape", message):
         details["operand"] = int(operand[1])
     failure = Failure(
-        stage,
-        kind,
-        op,
-        signature_of(kind, identity, op),
-        message[:1000],
-        owner,
+        stage=stage,
+        kind=kind,
+        op=op,
+        signature=signature_of(kind, identity, op),
+        message=message[:1000],
+        owner=owner,
         blockers=(op,) if op and kind.startswith("unsupported") else (),
         evidence=(why,) if why and owner != "unknown" else (),
         advice=rule.advice,
-        details=details,
+        details=cast(Details, details),
         line=event.line,
         frames=frames,
         excerpt="\n".join(line[:400] for line in excerpt),

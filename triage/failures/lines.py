@@ -1,11 +1,17 @@
 """Bytes as people save and paste them, to clean lines, in bounded memory and linear time."""
 
 import codecs
+import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import IO
+from xml.sax.saxutils import unescape
+
+from triage.files import encoding_of
 
 MAX_LINE = 4000
 _BLOCK = 1 << 18
@@ -32,41 +38,19 @@ _TYPOGRAPHY = str.maketrans(
 )
 
 
-def _unzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """gzip members one after another, as far as they are whole."""
-    inflater = zlib.decompressobj(wbits=31)
-    for block in blocks:
-        while block:
-            try:
-                yield inflater.decompress(block, _BLOCK)
-            except zlib.error:
-                return
-            block = inflater.unconsumed_tail
-            if inflater.eof:
-                block, inflater = inflater.unused_data, zlib.decompressobj(wbits=31)
-    yield inflater.flush()
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    sample = start[:2000]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if abs(even - odd) > len(sample) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """A log's bytes. Of a gzipped one that is cut off, those before the cut."""
+    plain = io.BufferedReader(stream, _BLOCK)  # type: ignore[type-var]
+    source = gzip.open(plain) if plain.peek(2).startswith(b"\x1f\x8b") else plain  # noqa: SIM115
+    with suppress(EOFError, zlib.error, gzip.BadGzipFile):
+        yield from iter(lambda: source.read1(_BLOCK), b"")
 
 
 def text_blocks(stream: IO[bytes]) -> Iterator[str]:
     """Blocks of whole lines that end in a line feed. Of a line longer than a block, only the start is kept."""
-    blocks: Iterator[bytes] = iter(lambda: stream.read(_BLOCK), b"")
+    blocks = _blocks(stream)
     first = next(blocks, b"")
-    if first.startswith(b"\x1f\x8b"):
-        blocks = _unzipped(chain([first], blocks))
-        first = next(blocks, b"")
-    decoder = codecs.getincrementaldecoder(_encoding(first))("replace")
+    decoder = codecs.getincrementaldecoder(encoding_of(first))("replace")
     rest = ""
     for block in chain([first], blocks):
         text = rest + decoder.decode(block)
@@ -87,6 +71,7 @@ def clean_line(line: str) -> str:
     if not line.isascii():
         line = line.translate(_TYPOGRAPHY)
     if "&" in line:
-        line = line.replace("&lt;", "<").replace("&gt;", ">").replace("&quot;", '"').replace("&#39;", "'")
+        # Not html.unescape, which reads the `&reg` of C++'s `Region &region` as an entity.
+        line = unescape(line, {"&quot;": '"', "&#39;": "'", "&#x27;": "'"})
     line = line.strip()
     return line[prefix.end() :].lstrip() if (prefix := _PREFIX.match(line)) else line

@@ -3,15 +3,18 @@
 import os
 import re
 import tomllib
-from collections.abc import Sequence
-from dataclasses import MISSING, dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from string import Formatter
 
-from triage.errors import BadInput, did_you_mean
-from triage.failures.failure import KINDS, OWNERS, STAGES
+from triage.documents import from_toml
+from triage.errors import BadInput
+from triage.failures.failure import OWNERS
+from triage.failures.kinds import KINDS
 from triage.files import read_toml
+from triage.stages import STAGES
 
 SOURCES = ("mlir", "python", "status", "crash", "line", "any")
 
@@ -45,42 +48,29 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.MULTILINE)
 
 
-def _checked(entry: object) -> Rule:
-    if not isinstance(entry, dict):
-        raise ValueError("must be a [[rule]] table")
-    known = {field.name: field for field in fields(Rule)}
-    for name, value in entry.items():
-        if name not in known:
-            raise ValueError(f"has an unknown key {name}.{did_you_mean(name, known)}")
-        if not isinstance(value, bool if name == "follows" else str):
-            raise ValueError(f"has a {name} of the wrong type")
-    for name, field in known.items():
-        if field.default is MISSING and name not in entry:
-            raise ValueError(f"has no {name}")
-    rule = Rule(**entry)
+def _problem(rule: Rule) -> str | None:
     for value, allowed in ((rule.kind, KINDS), (rule.source, SOURCES), (rule.stage, STAGES), (rule.owner, OWNERS)):
-        if value and value not in allowed:
-            raise ValueError(f"says {value}, which is none of {', '.join(allowed)}")
-    groups = _compiled(rule.pattern).groupindex
-    _compiled(rule.frames)
-    for _, group, _, _ in Formatter().parse(f"{rule.identity or ''}{rule.op or ''}"):
-        if group is not None and group not in groups:
-            raise ValueError(f"uses {{{group}}}, but its pattern has no group of that name")
-    return rule
+        if (value or allowed is KINDS) and value not in allowed:
+            return f"says {value}, which is none of {', '.join(allowed)}"
+    try:
+        groups = _compiled(rule.pattern).groupindex
+        _compiled(rule.frames)
+        used = [group for _, group, _, _ in Formatter().parse(f"{rule.identity or ''}{rule.op or ''}")]
+    except (ValueError, re.error) as error:
+        return f"has a bad pattern: {error}"
+    missing = [group for group in used if group is not None and group not in groups]
+    return f"uses {{{missing[0]}}}, but its pattern has no group of that name" if missing else None
 
 
-def _user_rules(path: Path) -> list[Rule]:
+def _user_rules(path: Path) -> Iterator[Rule]:
     entries = read_toml(path).get("rule")
     if not isinstance(entries, list):
         raise BadInput(f"{path} has no [[rule]] table.")
-    rules = []
     for number, entry in enumerate(entries, 1):
-        try:
-            rules.append(_checked(entry))
-        except (ValueError, re.error) as error:
-            problem = f"has a bad pattern: {error}" if isinstance(error, re.error) else error
-            raise BadInput(f"{path}: rule {number} {problem}") from None
-    return rules
+        rule = from_toml(entry, Rule, f"{path}: rule {number}")
+        if problem := _problem(rule):
+            raise BadInput(f"{path}: rule {number} {problem}")
+        yield rule
 
 
 @cache

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from triage.failures.classify import classify_file, classify_stream
-from triage.failures.failure import STAGES, Failure
+from triage.failures.failure import Failure
 from triage.failures.folders import classify_folder
 from triage.failures.rules import load_rules
+from triage.stages import STAGES
 
 
 def classify_sources(sources: Sequence[str], rule_files: Sequence[Path] = ()) -> Iterator[tuple[str, Failure]]:

@@ -101,7 +101,9 @@ def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
         message, identity = fatal[0], "fatal " + essence(fatal[1].replace("%llvm.", "llvm."))
     elif check := re.search(r"Assertion [`'](.*)' failed|Assertion failed: (.*)", text):
         # Generic assertions (casts, bounds) need the site as well.
-        message, identity = (check[0], f"assertion {essence(check[1] or check[2])}" + f" in {site}" * bool(site))
+        message, identity = check[0], f"assertion {essence(check[1] or check[2])}"
+        if site:
+            identity += f" in {site}"
     elif other := re.search(r"UNREACHABLE executed.*|terminate called after.*|Fatal Python error: .*", text):
         message, identity = other[0], site or essence(other[0])
     search_in = [*in_pass, *(line for line in lines if "Assertion" in line or "LLVM ERROR" in line)]

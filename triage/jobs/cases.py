@@ -10,7 +10,6 @@ from pathlib import Path
 
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
-from triage.failures.context import TOOL_STAGES
 from triage.files import fingerprint, read_json, safe_name, shown
 from triage.models import open_model
 from triage.models.inputs import SUFFIXES
@@ -19,6 +18,7 @@ from triage.pipeline.user_test import with_command
 from triage.programs.data import Data
 from triage.reports.manifest import MANIFEST, read_manifest, unpack
 from triage.reports.results import RESULT_FILE, Result, load_result
+from triage.stages import TOOL_STAGES
 from triage.toolchains import ToolchainSpec
 from triage.toolchains.toolchain import home_of
 from triage.toolchains.tools import MAIN_TOOL

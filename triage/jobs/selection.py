@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triage.errors import BadInput, did_you_mean
-from triage.failures import KINDS, STAGES
+from triage.failures import KINDS
 from triage.files import read_text
 from triage.models import Model, find_models
 from triage.models.inputs import origin_of
 from triage.reports.suite import Row
+from triage.stages import STAGES
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def read_expectations(path: Path | None) -> list[tuple[str, str | None]]:
     for line in entries(path) if path else ():
         name, *how = re.split(r"[\s,;]+", line.replace('"', ""))
         if len(how) > 1 or (how and how[0] not in (*STAGES, *KINDS)):
-            hint = did_you_mean(how[0], STAGES + KINDS)
+            hint = did_you_mean(how[0], [*STAGES, *KINDS])
             raise BadInput(f"{path}: in {line!r}, a name may be followed by one stage or kind.{hint}")
         found.append((name, how[0] if how else None))
     return found

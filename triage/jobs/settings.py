@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triage.failures import STAGES
+from triage.stages import STAGES
 
 
 def default_jobs() -> int:

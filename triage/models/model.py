@@ -20,7 +20,7 @@ class TorchSource:
     """A class of transformers. Without one, the checkpoint's own architecture."""
     config: dict[str, Any] = field(default_factory=dict)
     """The architecture's numbers, so that --random-weights needs no download."""
-    gptq: dict[str, int] = field(default_factory=dict)
+    gptq: dict[str, Any] = field(default_factory=dict)
     random_layers: int = 0
     """The default depth under --random-weights."""
     always_random: bool = False

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from triage.failures import STAGES, Failure
+from triage.failures import Failure
 from triage.programs.data import Data
+from triage.stages import STAGES
 
 Status = Literal["passed", "failed", "mismatch", "notrun"]
 

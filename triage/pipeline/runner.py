@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.errors import BadInput
-from triage.failures import STAGES
 from triage.files import digest, fingerprint, shown
 from triage.pipeline import stages, user_test
 from triage.pipeline.case import Case
@@ -14,6 +13,7 @@ from triage.pipeline.execute import Shortcuts, execute, limits_of, with_other_cr
 from triage.pipeline.records import Run, StageRecord
 from triage.pipeline.stages import Job, Step
 from triage.progress import activity
+from triage.stages import STAGES
 from triage.toolchains import Toolchain, Tools
 
 __all__ = ["Shortcuts", "run_stages"]

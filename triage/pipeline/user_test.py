@@ -9,13 +9,13 @@ from pathlib import Path
 
 from triage.errors import BadInput
 from triage.failures import Failure, classify_file
-from triage.failures.context import TOOL_STAGES
 from triage.pipeline.case import Case, UserTest
 from triage.pipeline.execute import execute, limits_of
 from triage.pipeline.records import StageRecord
 from triage.pipeline.stages import Job
 from triage.processes import Command, run
 from triage.programs.data import Data
+from triage.stages import TOOL_STAGES
 from triage.toolchains import Toolchain, flags
 
 PLACEHOLDER = "{}"

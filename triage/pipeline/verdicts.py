@@ -6,12 +6,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from triage.failures import STAGES, Failure
+from triage.failures import Failure
 from triage.pipeline.case import Case
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.records import Run
 from triage.pipeline.runner import run_stages
 from triage.progress import shown_on
+from triage.stages import STAGES
 from triage.toolchains import Toolchain
 
 

@@ -4,6 +4,7 @@ import atexit
 import json
 import os
 import select
+import shutil
 import socket
 import subprocess
 import threading
@@ -15,7 +16,7 @@ from pathlib import Path
 from triage.errors import ToolMissing
 from triage.files import cache_dir
 from triage.processes.command import WORKERS, Command, Warm
-from triage.processes.reaper import kill_group, owning
+from triage.processes.reaper import gate, kill_group, owning
 from triage.processes.threads import should_stop
 
 _IDLE_SERVERS = 2 * (os.cpu_count() or 1) + 2
@@ -44,19 +45,9 @@ def _environment(command: Command) -> dict[str, str]:
 
 @contextmanager
 def _spawned(command: Command, output: int, share: tuple[int, ...] = ()) -> Iterator[Child]:
-    try:
-        process = subprocess.Popen(
-            command.argv,
-            cwd=command.cwd,
-            env=_environment(command),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=share,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise ToolMissing(f"Cannot start {command.argv[0]}: {error.strerror}.") from error
+    env, tool = _environment(command), command.argv[0]
+    if not shutil.which(Path(command.cwd or "", tool).absolute() if os.sep in tool else tool, path=env.get("PATH")):
+        raise ToolMissing(f"Cannot start {tool}: there is no such executable file.")
 
     def wait(seconds: float) -> int | None:
         try:
@@ -64,11 +55,22 @@ def _spawned(command: Command, output: int, share: tuple[int, ...] = ()) -> Iter
         except subprocess.TimeoutExpired:
             return None
 
-    try:
-        with owning(process.pid):
-            yield Child(process.pid, wait)
-    finally:
-        process.wait()
+    with gate() as (waiting, opening):
+        process = subprocess.Popen(
+            ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "sh", *command.argv),
+            cwd=command.cwd,
+            env=env,
+            stdin=waiting,
+            stdout=output,
+            stderr=output,
+            pass_fds=share,
+            start_new_session=True,
+        )
+        try:
+            with owning(process.pid, opening):
+                yield Child(process.pid, wait)
+        finally:
+            process.wait()
 
 
 class _Server:
@@ -149,22 +151,23 @@ def _forked(command: Command, warm: Warm, output: int) -> Iterator[Child]:
         return code
 
     try:
-        try:
-            socket.send_fds(server.channel, [json.dumps(request).encode() + b"\n"], [output])
-            while (pid := server.reply(0.1)) is None:
-                if should_stop():
-                    raise KeyboardInterrupt
-        except ConnectionError:
-            # An import killed the interpreter. The plain command shows why.
-            with _spawned(command, output) as child:
-                yield child
-            return
-        with owning(pid):
+        with gate() as (waiting, opening):
             try:
-                yield Child(pid, wait)
-            finally:
-                kill_group(pid)
-                wait(5)
+                socket.send_fds(server.channel, [json.dumps(request).encode() + b"\n"], [output, waiting])
+                while (pid := server.reply(0.1)) is None:
+                    if should_stop():
+                        raise KeyboardInterrupt
+            except ConnectionError:
+                # An import killed the interpreter. The plain command shows why.
+                with _spawned(command, output) as child:
+                    yield child
+                return
+            with owning(pid, opening):
+                try:
+                    yield Child(pid, wait)
+                finally:
+                    kill_group(pid)
+                    wait(5)
     finally:
         with _lock:
             if healthy and code is not None:

@@ -1,7 +1,8 @@
 """Ends our process groups even if triage itself is killed.
 
 Each tool runs in a group of its own, so no signal sent to triage reaches it. A tiny second process
-keeps the list of groups, and kills them when its pipe from triage closes.
+keeps the list of groups, and kills them when its pipe from triage closes. A tool waits at a gate until its
+group is on that list, so there is no moment at which it runs unknown.
 """
 
 import os
@@ -41,10 +42,22 @@ def kill_group(group: int) -> None:
 
 
 @contextmanager
-def owning(group: int) -> Iterator[None]:
-    """The group dies at the end of the block, or with triage."""
+def gate() -> Iterator[tuple[int, int]]:
+    """A pipe's two ends. A new process waits for a line from the first, and ends if the pipe closes without one."""
+    reader, writer = os.pipe()
+    try:
+        yield reader, writer
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+@contextmanager
+def owning(group: int, gate: int) -> Iterator[None]:
+    """Let a process through its gate. Its group dies at the end of the block, or with triage."""
     try:
         _tell(group)
+        os.write(gate, b"\n")
         yield
     finally:
         kill_group(group)

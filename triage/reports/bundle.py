@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from triage import processes
+from triage.documents import as_json
 from triage.files import FORMAT, human_size
 from triage.pipeline.execute import failures_of
 from triage.pipeline.user_test import named_tool_dirs
@@ -23,7 +24,7 @@ from triage.reports import script
 from triage.reports.manifest import MANIFEST, Manifest, unpack
 from triage.reports.markdown import printable
 from triage.reports.privacy import Scrubber
-from triage.reports.results import Result, as_json
+from triage.reports.results import Result
 from triage.toolchains import Toolchain, ToolchainSpec
 from triage.toolchains.index import is_version
 

@@ -8,14 +8,12 @@ import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import cattrs
-
+from triage.documents import Malformed, from_json, require_known_format
 from triage.errors import BadInput
 from triage.failures import Failure
-from triage.failures.context import TOOL_STAGES
 from triage.files import read_json, safe_name
 from triage.pipeline import Case
-from triage.reports.results import from_json, require_known_format
+from triage.stages import TOOL_STAGES
 from triage.toolchains import ToolchainSpec
 from triage.toolchains.index import is_version
 
@@ -88,8 +86,8 @@ def read_manifest(folder: Path, origin: Path, trust: bool) -> tuple[Manifest, Ca
     document = read_json(folder / MANIFEST)
     require_known_format(document, origin)
     try:
-        manifest: Manifest = from_json(document, Manifest, folder)
-    except (KeyError, TypeError, ValueError, cattrs.BaseValidationError):
+        manifest = from_json(document, Manifest, folder)
+    except Malformed:
         raise BadInput(f"{origin} is not a triage bundle: it has no readable {MANIFEST}.") from None
     if (case := manifest.case) is None or case.model.path is None:
         raise BadInput(f"{origin} holds logs, but no repro.")

@@ -8,11 +8,11 @@ from typing import Any
 
 from jinja2 import Environment
 
-from triage.failures import STAGES
 from triage.reducers.repro import Node
 from triage.reports.markdown import is_failing, printable
 from triage.reports.results import load_result
 from triage.reports.suite import Group, Suite
+from triage.stages import STAGES
 
 _EMBED_UP_TO = 200_000
 _SHOW_UP_TO = 8_000

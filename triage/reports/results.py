@@ -1,16 +1,12 @@
 """One model's result, and its `result.json`."""
 
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import cattrs
-
 from triage.bisect.answer import Bisection
 from triage.diagnosis.findings import Diagnosis
-from triage.errors import BadInput
+from triage.documents import Malformed, as_json, from_json, require_known_format
 from triage.failures import Failure
 from triage.files import FORMAT, read_json, shown, write_json
 from triage.pipeline import Case, Run
@@ -18,8 +14,6 @@ from triage.reducers.repro import Repro
 from triage.toolchains import ToolchainSpec
 
 RESULT_FILE = "result.json"
-
-_folder: ContextVar[Path] = ContextVar("folder")
 
 
 @dataclass(frozen=True)
@@ -93,52 +87,14 @@ def repro_json(repro: Repro) -> dict[str, Any]:
     return {"path": shown(repro.path), **{name: getattr(repro, name) for name in public}, **lists, **repro.details}
 
 
-def _store_path(path: Path) -> str:
-    if (folder := _folder.get(None)) is None:
-        return shown(path)
-    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
-
-
-@cache
-def _converter() -> cattrs.Converter:
-    converter = cattrs.Converter(unstruct_collection_overrides={tuple: list})
-    converter.register_unstructure_hook(Path, _store_path)
-    converter.register_structure_hook(Path, lambda text, _: _folder.get() / text)
-    return converter
-
-
-def as_json(value: object, folder: Path | None = None) -> Any:
-    """Paths inside `folder` become relative to it, so that the folder can move. Without one they are as printed."""
-    if folder is None:
-        return _converter().unstructure(value)
-    token = _folder.set(folder)
-    try:
-        return _converter().unstructure(value)
-    finally:
-        _folder.reset(token)
-
-
-def from_json(document: object, type_: type[Any], folder: Path) -> Any:
-    token = _folder.set(folder)
-    try:
-        return _converter().structure(document, type_)
-    finally:
-        _folder.reset(token)
-
-
-def require_known_format(document: dict[str, Any], what: Path) -> None:
-    if isinstance(document.get("format"), int) and document["format"] > FORMAT:
-        raise BadInput(f"{shown(what)} has format {document['format']}, from a newer triage. Upgrade to open it.")
-
-
 def load_result(folder: Path) -> Result | None:
     """The result stored in a folder. None if there is none, or it is damaged."""
     folder = folder.absolute()
     document = read_json(folder / RESULT_FILE)
     require_known_format(document, folder)
     try:
-        result: Result = from_json(document["record"], Result, folder)
-    except (KeyError, TypeError, ValueError, cattrs.BaseValidationError):
+        result = from_json(document.get("record"), Result, folder)
+    except Malformed:
         return None
     if result.repro and (source := (model := result.repro.case.model).torch):
         moved = replace(model, torch=replace(source, source=str(model.path), cwd=str(result.repro.path.parent)))

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from xml.etree import ElementTree
 
-from triage.failures import STAGES
 from triage.files import write_json, write_text
 from triage.reports.markdown import cell, printable
 from triage.reports.page import page
 from triage.reports.suite import Suite
+from triage.stages import STAGES
 
 _SUMMARY_ROWS = 50
 

@@ -2,8 +2,8 @@
 
 Usage: fork_server.py SOCKET_FD MODULE...
 
-A request is the child's output pipe, passed as a descriptor, and a line of JSON. The two replies are
-the child's pid and its exit code.
+A request is a line of JSON and two descriptors: the child's output pipe, and the gate at which it waits until
+triage knows of it. The two replies are the child's pid and its exit code.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ def become(request: dict[str, Any], output: int) -> NoReturn:
 
 def serve(channel: socket.socket) -> None:
     while True:
-        line, descriptors, _, _ = socket.recv_fds(channel, 1 << 16, 1)
+        line, descriptors, _, _ = socket.recv_fds(channel, 1 << 16, 2)
         while line and not line.endswith(b"\n") and (more := channel.recv(1 << 16)):
             line += more
         if not line:
@@ -55,8 +55,11 @@ def serve(channel: socket.socket) -> None:
             os.setsid()
             channel.sendall(b"%d\n" % os.getpid())
             channel.close()
+            if not os.read(descriptors[1], 1):
+                os._exit(1)
             become(json.loads(line), descriptors[0])
-        os.close(descriptors[0])
+        for descriptor in descriptors:
+            os.close(descriptor)
         channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
