@@ -19,7 +19,7 @@ from tests.known_cases import iree
 from triage import api
 from triage.files import human_size
 from triage.models import open_model
-from triage.pipeline import Case, verdict
+from triage.pipeline import Case, Examiner
 from triage.programs import mlir_files, onnx_files, onnx_graphs
 from triage.toolchains import Toolchain, Tools
 
@@ -107,7 +107,7 @@ def _ops(path: Path) -> int:
 
 
 def _report(entry: Entry, name: str, cost: Measured, tests: int, result: Path, failure: api.Failure) -> None:
-    found = verdict(Case(open_model(str(result))), Toolchain(iree(entry.version)), failure)
+    found = Examiner(failure).ask(Case(open_model(str(result))), Toolchain(iree(entry.version)))
     seconds = f"{cost.seconds:.1f}" + " (cap)" * cost.capped
     size = human_size(result.stat().st_size)
     row(entry.name, name, seconds, tests, _ops(result), size, human_size(cost.peak), found.outcome.value)

@@ -62,6 +62,11 @@ class Bisection:
     notes: list[str] = field(default_factory=list)
     log: Path | None = None
 
+    @property
+    def remarks(self) -> list[str]:
+        """The notes that the summary does not hold."""
+        return self.notes if self.change else self.notes[1:]
+
     def summary(self) -> str:
         if self.change is None:
             return self.notes[0] if self.notes else "No answer."

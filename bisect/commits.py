@@ -15,12 +15,13 @@ from triage import processes
 from triage.bisect import ladder
 from triage.bisect.answer import Bisection, Question
 from triage.bisect.checkout import Tree
-from triage.bisect.prober import Point, Prober, Unbuildable
+from triage.bisect.prober import Point, Prober, Source, Unbuildable
 from triage.bisect.ranges import torch_mlir_pin, torch_mlir_range
 from triage.bisect.repositories import TORCH_MLIR_IN_IREE, first_parents, is_ancestor, llvm_pin, subject_of
 from triage.bisect.search import Boundary
 from triage.errors import BadInput, NoAnswer
-from triage.files import digest, shown, write_text
+from triage.files import shown, write_text
+from triage.own_files import OwnFiles
 from triage.pipeline import Case
 from triage.processes import Command, Limits
 from triage.progress import activity
@@ -34,7 +35,7 @@ class Builder:
     """Turns commits of one project into points."""
 
     def __init__(
-        self, project: str, tree: Tree, question: Question, toolchain: Toolchain, folder: Path, runs: bool
+        self, project: str, tree: Tree, *, question: Question, toolchain: Toolchain, folder: Path, runs: bool
     ) -> None:
         self.project, self.tree, self.question, self.folder, self.runs = project, tree, question, folder, runs
         self.toolchain = toolchain.using("torch-mlir", None) if project == "iree" else toolchain
@@ -45,7 +46,8 @@ class Builder:
             return [os.path.basename(case.test.command[0])]
         targets = [MAIN_TOOL[self.project]]
         if self.project == "iree":
-            targets += ["iree-run-module"] * self.runs
+            if self.runs:
+                targets.append("iree-run-module")
             # Its importer is Python that needs the bindings, which must not be older than the compiler.
             if (
                 case.format != "mlir"
@@ -55,9 +57,9 @@ class Builder:
                 targets.append("IREECompilerPythonModules")
         return targets
 
-    def _build(self, case: Case, name: str) -> list[Path]:
+    def _build(self, case: Case, name: str, log: Path) -> list[Path]:
         """Build what is checked out. Returns the folders where the tools may be."""
-        question, log = self.question, self.folder / "builds" / f"{name[:10]}.log"
+        question = self.question
         log.parent.mkdir(parents=True, exist_ok=True)
         self.built = True
         if question.build:
@@ -80,7 +82,9 @@ class Builder:
     def _provide(self, commit: str, inner: str | None, case: Case) -> Iterator[tuple[Case, Toolchain]]:
         self.tree.move(commit, (TORCH_MLIR_IN_IREE, inner) if inner else None)
         with activity(f"building {(inner or commit)[:10]}"):
-            roots = self._build(case, inner or commit)
+            log = f"builds/{(inner or commit)[:10]}.log"
+            with OwnFiles(self.folder).writing(log):
+                roots = self._build(case, inner or commit, self.folder / log)
 
         def find(tool: str) -> tuple[Path, str] | None:
             paths = (
@@ -98,15 +102,12 @@ class Builder:
 
     def point(self, commit: str, inner: str | None = None) -> Point:
         """With `inner`, an IREE commit whose torch-mlir is at that commit."""
-        context = digest(
-            self.question.build,
-            self.question.build_dir,
-            self.toolchain.spec.using(self.project, None),
-            inner and commit,
-        )
-        return Point(
-            "torch-mlir" if inner else self.project, inner or commit, partial(self._provide, commit, inner), context
-        )
+        moved = [self.tree.path, *([self.question.build_dir.absolute()] if self.question.build_dir else [])]
+        source = Source(self.project, self.toolchain, build=self.question.build, moved=moved)
+        provide = partial(self._provide, commit, inner)
+        if inner:
+            return Point("torch-mlir", inner, provide, source, host=commit)
+        return Point(self.project, commit, provide, source)
 
 
 def _write_log(path: Path, prober: Prober, points: Sequence[Point], change: str) -> None:
@@ -120,7 +121,8 @@ def _write_log(path: Path, prober: Prober, points: Sequence[Point], change: str)
     lines = [f"git bisect start '--first-parent' '--term-old={old}' '--term-new={new}'"]
     names = {point.name for point in points}
     lines += [f"git bisect {words[seen.outcome]} {seen.at}" for seen in prober.seen.values() if seen.at in names]
-    write_text(path, "\n".join(lines) + "\n")
+    with OwnFiles(path.parent).writing(path.name):
+        write_text(path, "\n".join(lines) + "\n")
 
 
 def _search(

@@ -25,9 +25,9 @@ def search(
     """Verify the ends, find the good one if it is not given, and close in."""
     left = ""
 
-    def probe(index: int, adopt: bool = False) -> Outcome:
+    def probe(index: int, is_bad_end: bool = False) -> Outcome:
         with activity(f"probing {_short(points[index])}{left}"):
-            return prober.probe(points[index], adopt)
+            return prober.probe(points[index], is_bad_end)
 
     def ahead(upcoming: Sequence[int], steps: int) -> None:
         nonlocal left
@@ -35,16 +35,16 @@ def search(
         prefetch(upcoming)
 
     def why(index: int) -> str:
-        return prober.seen[points[index].project, points[index].name].why
+        return prober.seen_at(points[index]).why
 
     prefetch([] if good is None else [good])
-    if (outcome := probe(bad, adopt=True)) is Outcome.PASSES:
+    if (outcome := probe(bad, is_bad_end=True)) is Outcome.PASSES:
         raise NoAnswer(f"The case does not fail on {_short(points[bad])}. Name a failing version with --bad.")
     if outcome is Outcome.DIFFERENT:
         raise NoAnswer(f"{_short(points[bad])} does not show this failure: {why(bad)}")
     if good is None:
         if (known := find_other_end(bad, len(points), probe, ahead)) is None:
-            newest = prober.seen[points[-1].project, points[-1].name].outcome == Outcome.SAME.value
+            newest = prober.verdicts[points[-1].project, points[-1].name].same
             still = "still fails" if newest else "fails in another way"
             raise NoAnswer(
                 f"It {still} on the newest, {_short(points[-1])}, and passes on none of the {len(points)} releases."
@@ -63,4 +63,4 @@ def search(
 def record(answer: Bisection, prober: Prober, points: Sequence[Point], found: Boundary) -> None:
     answer.project, answer.change = points[found.after].project, found.change
     answer.before, answer.after = points[found.before].name, points[found.after].name
-    answer.hidden = [prober.seen[points[index].project, points[index].name] for index in found.hidden]
+    answer.hidden = [prober.seen_at(points[index]) for index in found.hidden]

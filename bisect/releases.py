@@ -11,10 +11,9 @@ from packaging.version import Version
 
 from triage.bisect import ladder
 from triage.bisect.answer import NAMES, Bisection, Question
-from triage.bisect.prober import Point, Prober
+from triage.bisect.prober import Point, Prober, Source
 from triage.bisect.search import Boundary
 from triage.errors import BadInput, NoAnswer, ToolMissing, TriageError, did_you_mean
-from triage.files import digest
 from triage.pipeline import Case
 from triage.processes import thread_pool
 from triage.toolchains import Toolchain
@@ -68,10 +67,10 @@ class Releases:
             toolchain.release()
 
     def points(self, versions: Sequence[str], links: tuple[str, ...] = ()) -> list[Point]:
-        others = digest(self.toolchain.spec.using(self.project, None))
+        source = Source(self.project, self.toolchain)
         own = [links if Version(version).is_prerelease or version not in self.stable else () for version in versions]
         return [
-            Point(self.project, v, partial(self._provide, v, more), others)
+            Point(self.project, v, partial(self._provide, v, more), source)
             for v, more in zip(versions, own, strict=True)
         ]
 
@@ -87,7 +86,7 @@ class Releases:
         def prefetch(indices: Sequence[int]) -> None:
             # A torch is too large to fetch on a guess.
             for point in (points[index] for index in indices if self.project != "torch"):
-                if not prober.journal.mentions(point.name):
+                if not (prober.examiner.journal and prober.examiner.journal.mentions(point.name)):
                     pool.submit(install, point)
 
         return ladder.search(prober, points, good, bad, prefetch=prefetch)
@@ -125,7 +124,7 @@ class Releases:
                 good = versions.index(question.good) if question.good else None
                 found = self._search(prober, points, good, versions.index(bad), pool)
             finally:
-                for point in points if question.whole_timeline and prober.failure else ():
+                for point in points if question.whole_timeline and prober.examiner.failure else ():
                     prober.probe(point)
             if finer := self._nightlies(question, versions[found.before], versions[found.after]):
                 points = [points[found.before], *self.points(*finer), points[found.after]]

@@ -15,7 +15,8 @@ from triage.bisect.repositories import Repositories, commit_of, first_parents, o
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
 from triage.files import Journal
-from triage.pipeline import Case, Outcome
+from triage.own_files import seal_of
+from triage.pipeline import Case, Examiner, Match, Outcome, Shortcuts
 from triage.progress import activity
 from triage.stages import STAGES
 from triage.toolchains import Toolchain
@@ -53,7 +54,10 @@ def _source(question: Question) -> Path | None:
 class _Bisector:
     def __init__(self, question: Question, subject: Subject, folder: Path, stack: ExitStack) -> None:
         self.question, self.subject, self.folder, self.stack = question, subject, folder, stack
-        self.journal = Journal(folder / "bisect.journal", question.fresh)
+        journal = Journal(folder / "bisect.journal", question.fresh)
+        # No shortcuts: a warm interpreter would keep the modules of an earlier build.
+        self.examiner = Examiner(subject.failure, Match.OTHER_BUILD, journal=journal, shortcuts=Shortcuts())
+        self.probers: list[Prober] = []
         self.answer = Bisection(question.repo)
         source = _source(question)
         self.source = open_repository(source) if source else None
@@ -75,7 +79,9 @@ class _Bisector:
             project = question.repo if self.repositories.own(question.repo) else "iree"
             if (repo := self.repositories.own(project)) is None:
                 raise BadInput("--build needs --checkout PATH, a clone of the project to build.")
-            tree = self.stack.enter_context(checkout.separate(repo, self.folder / "worktree"))
+            # The name cannot be foreseen, so a work tree of that name is one that triage made here.
+            folder = self.folder / f"worktree-{seal_of(self.folder, create=True)[:8]}"
+            tree = self.stack.enter_context(checkout.separate(repo, folder))
         failure = self.subject.failure
         runs = (
             failure.stage == "inference"
@@ -83,8 +89,17 @@ class _Bisector:
             else self.subject.last == "inference" and self.subject.case.format != "mlir"
         )
         return Builder(
-            project, tree, question, self.subject.toolchain, self.folder, runs or bool(self.subject.case.inputs)
+            project,
+            tree,
+            question=question,
+            toolchain=self.subject.toolchain,
+            folder=self.folder,
+            runs=runs or bool(self.subject.case.inputs),
         )
+
+    def _prober(self, case: Case) -> Prober:
+        self.probers.append(Prober(case, self.examiner, self.subject.last))
+        return self.probers[-1]
 
     def _given_commits(self) -> tuple[str, tuple[str, str]] | None:
         """The two ends, if they name commits and not releases."""
@@ -108,7 +123,7 @@ class _Bisector:
     def _map_ranges(self, prober: Prober) -> None:
         answer = self.answer
         project, (before, after) = answer.project, answer.releases
-        ends = [prober.details.get(version, {}).get(f"{project}-commit") for version in (before, after)]
+        ends = [prober.verdicts[project, version].versions.get(f"{project}-commit") for version in (before, after)]
         if project == "torch":
             answer.links["torch"] = compare_link("torch", f"v{before}", f"v{after}")
         if not (ends[0] and ends[1]):
@@ -134,7 +149,8 @@ class _Bisector:
             answer.notes += span.notes
         answer.links["torch-mlir"] = compare_link("torch-mlir", old, new)
 
-    def _guess(self, project: str, ends: Sequence[str] | None, failure: Failure | None) -> None:
+    def _guess(self, project: str, ends: Sequence[str] | None) -> None:
+        failure = self.examiner.failure
         if ends and failure and (repo := self.repositories.having(project, *ends)):
             commits = first_parents(repo, ends[0], ends[1]) or first_parents(repo, ends[1], ends[0])
             ops = self.subject.ops or suspects.ops_of(self.subject.case)
@@ -142,11 +158,11 @@ class _Bisector:
             with activity("ranking suspects"):
                 self.answer.suspects = suspects.rank(repo, commits, words, self.answer.change or "")
 
-    def _holds_for_original(self, prober: Prober, ends: tuple[Point, Point]) -> bool | None:
+    def _holds_for_original(self, ends: tuple[Point, Point]) -> bool | None:
         """Whether the original changes at the same place. If it shows the failure on both sides, the repro misled."""
         if self.subject.original is None:
             return None
-        whole = Prober(self.subject.original, prober.failure, self.journal)
+        whole = self._prober(self.subject.original)
         with activity("confirming on the original case"):
             failing, passing = whole.probe(ends[1]), whole.probe(ends[0])
         if (failing, passing) == (Outcome.SAME, Outcome.PASSES):
@@ -169,42 +185,43 @@ class _Bisector:
         finally:
             self.answer.probes = sorted(prober.seen.values(), key=lambda seen: release_order(project, seen.at))
         self._map_ranges(prober)
-        self._guess(question.repo, self.upstream.get(question.repo), prober.failure)
+        self._guess(question.repo, self.upstream.get(question.repo))
         return ends
 
     def run(self) -> None:
         subject, answer = self.subject, self.answer
-        prober = Prober(subject.case, subject.failure, self.journal, subject.last)
         commits: tuple[str, str] | None = None
         if given := self._given_commits():
             project, commits = given
             if self.builder is None:
-                self._guess(project, commits, subject.failure)
+                self._guess(project, commits)
                 raise NoAnswer("Commits cannot be probed without a build. Give --build-dir or --build.")
         else:
-            answer.confirmed = self._holds_for_original(prober, self._by_releases(prober))
+            answer.confirmed = self._holds_for_original(self._by_releases(self._prober(subject.case)))
             if self.builder and (span := self.upstream.get(self.builder.project)):
                 commits = (span[0], span[1]) if answer.change == "broke" else (span[1], span[0])
             elif self.builder:
                 answer.notes.append("The releases could not be mapped to commits. Add --checkout with IREE's clone.")
         if self.builder and commits:
-            self._by_commits(
-                self.builder, Prober(subject.case, prober.failure, self.journal, subject.last), commits, bool(given)
-            )
-        if prober.loose:
+            self._by_commits(self.builder, self._prober(subject.case), commits, given=bool(given))
+        found = [verdict for prober in self.probers for verdict in prober.verdicts.values()]
+        if any(verdict.guessed for verdict in found):
             answer.notes.append(
-                "The crash has no symbols to go by, so any crash with the same signal counted as this one."
+                "A guess: some crashes could not be compared by signature, as when they have no symbols, so any with "
+                "the same signal counted as this one. This may be the change of another crash."
             )
-        if prober.repeats > 1:
-            answer.notes.append(f"The failure is flaky, so a release had to pass {prober.repeats} times.")
+        if self.examiner.repeats > 1:
+            answer.notes.append(
+                f"The failure is flaky, so a version counted as good only after {self.examiner.repeats} passing runs."
+            )
 
-    def _by_commits(self, builder: Builder, prober: Prober, ends: tuple[str, str], given: bool) -> None:
+    def _by_commits(self, builder: Builder, prober: Prober, ends: tuple[str, str], *, given: bool) -> None:
         answer = self.answer
         try:
             found = bisect_commits(builder, prober, *ends, answer)
-            answer.confirmed = self._holds_for_original(prober, found)
+            answer.confirmed = self._holds_for_original(found)
             if answer.hidden:
-                self._guess(answer.project, answer.commits[answer.project], prober.failure)
+                self._guess(answer.project, answer.commits[answer.project])
         except NoAnswer as why:
             if given:
                 raise

@@ -11,7 +11,7 @@ from triage.bisect.answer import Suspect
 from triage.failures import Failure
 from triage.failures.interpret import op_in
 from triage.pipeline import Case
-from triage.pipeline.stages import head_of
+from triage.programs.mlir_files import head_of
 
 MOST = 5
 _PLACES = {"subject": 5.0, "paths": 2.0, "diff": 1.5}

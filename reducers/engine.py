@@ -87,7 +87,7 @@ class Search(Generic[T]):
                 (start, self.best), progress = found, True
                 self.on_better(self.best)
                 sites = step.sites(self.best)
-                start *= step.together
+                start = start if step.together else 0
             elif width == 1:
                 break
             else:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from triage.failures import Failure
 from triage.pipeline import Case, Run
 from triage.reducers.engine import Pass
 
@@ -108,10 +107,6 @@ class Language(ABC, Generic[T]):
 
     def details(self, program: T) -> dict[str, Any]:
         return {}
-
-    def is_same_spot(self, original: Failure, seen: Failure) -> bool:
-        """A check beyond the signature, for formats whose edits can forge it."""
-        return True
 
 
 def ancestors(start: Hashable, parents: Callable[[Hashable], Sequence[Hashable]], depth: int) -> set[Hashable]:

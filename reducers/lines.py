@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from triage.failures import Failure
 from triage.pipeline import Case
 from triage.programs import mlir_files
 from triage.programs.mlir import Blob
@@ -14,7 +13,6 @@ from triage.reducers.language import Language, Size
 Lines = tuple[str, ...]
 
 _STATEMENT = re.compile(r"\s*%[^=]*= (?!\S*constant)")
-_COLUMN = re.compile(r":\d+:(\d+): error")
 
 
 def _depth(lines: Sequence[str]) -> int:
@@ -64,11 +62,3 @@ class LinesLanguage(Language[Lines]):
     def write(self, program: Lines, folder: Path, readable: bool = False) -> Case:
         mlir_files.write("\n".join(program) + "\n", self.resources, folder / "repro.mlir")
         return self.case.on_file(folder / "repro.mlir", self.case.inputs, self.case.expected)
-
-    def is_same_spot(self, original: Failure, seen: Failure) -> bool:
-        """Dropping a definition makes a new undefined value, so the error must point at the same text."""
-
-        def spot(failure: Failure) -> tuple[list[str], list[str]]:
-            return _COLUMN.findall(failure.excerpt)[:1], failure.excerpt.splitlines()[1:2]
-
-        return original.kind != "parse-error" or spot(original) == spot(seen)

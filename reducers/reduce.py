@@ -1,25 +1,32 @@
 """Reduce a failing case, and confirm the result with the plain public commands."""
 
-import shutil
 import tempfile
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
 from triage.errors import NoAnswer
 from triage.failures import Failure
-from triage.pipeline import Case, Outcome, Run, Shortcuts, run_stages
-from triage.pipeline.stages import Job, onnx_import
-from triage.pipeline.verdicts import judge, last_stage
+from triage.files import Journal
+from triage.own_files import OwnFiles
+from triage.pipeline import Budget, Case, Examiner, Match, OverBudget, Run, Shortcuts, Verdict, run_stages
+from triage.pipeline.stages.inference import GIVEN, PYTORCH
+from triage.pipeline.stages.onnx_import import import_command, importer_of
 from triage.processes import warm_up
-from triage.progress import activity, shown_on
+from triage.progress import activity
 from triage.reducers.language import Language, Size, Step
-from triage.reducers.reduction import FLAKY_REPEATS, OutOfTime, Reduction
+from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Node, Repro
 from triage.toolchains import Toolchain
 
+_REPRO_FILES = (
+    *(f"repro/repro.{suffix}" for suffix in ("onnx", "onnx.data", "onnxtxt", "mlir", "py", "sh")),
+    *(f"repro/{stem}.[0-9]*" for stem in ("input", "expected")),
+    "confirmed/**/*",
+)
 _CHEAP_BYTES = 4 << 20
 _LONGEST_HANG = 60.0
 # Rounding that accumulates needs most of the model, so each test is slow and few succeed.
@@ -33,9 +40,7 @@ def prepare(case: Case, toolchain: Toolchain, jobs: int) -> None:
         return
     from triage.pipeline.reference import reference_command
 
-    importing = onnx_import(Job(case, toolchain, Run(Path(), onnx=case.path), Shortcuts(warm=True)))
-    assert importing
-    for command in (importing.command, reference_command()):
+    for command in (import_command(importer_of(toolchain), case.path, Path.cwd()), reference_command()):
         warm_up(command, min(jobs, 4))
 
 
@@ -56,117 +61,138 @@ def _languages(case: Case, toolchain: Toolchain, run: Run, failure: Failure, scr
     return open_mlir(case.on_file(run.mlir, run.inputs, run.expected), toolchain, failure, scratch)
 
 
-def _confirm(reduction: Reduction[Any], toolchain: Toolchain) -> tuple[Case, Run, Failure, Size] | None:
+def _confirm(reduction: Reduction[Any], sought: Failure) -> tuple[Case, Run, Failure, Size] | None:
     """Publish the latest program that the plain commands fail on. That is nearly always the last one."""
-    folder, failure = reduction.folder, reduction.failure
-    history = reduction.history
+    toolchain, history, runs = reduction.toolchain, reduction.history, list[Run]()
+    # The search may have narrowed the signature to an op as the generic form spells it.
+    sites = reduction.failure.details.get("other_signatures", ())
+    examiner = replace(reduction.examiner, failure=sought.also_seen_as(sites), match=Match.SIGNATURE)
+    folder = reduction.folder.with_name("confirmed")
+
+    def attempt(case: Case) -> Verdict:
+        for stale in [path for path in folder.rglob("*") if path.is_file()]:
+            stale.unlink()
+        last = examiner.last_stage(toolchain)
+        runs.append(run_stages(case, toolchain, folder, last=last, shortcuts=Shortcuts(public=True)))
+        return examiner.judge(case, runs[-1])
+
     for program in [*history[:-5:-1], *history[1:-4][:1]]:
         for readable in (True, False):
-            case = reduction.write(program, folder / "repro", readable)
-            if failure.kind == "timeout" and reduction.language.size(program).ops < 100:
+            case, size = reduction.write(program, reduction.folder, readable), reduction.language.size(program)
+            if sought.kind == "timeout" and size.ops < 100:
                 case = case.with_options(timeout=min(case.options.timeout, _LONGEST_HANG))
-            for _ in range(2 * FLAKY_REPEATS if reduction.oracle.repeats > 1 else 1):
-                shutil.rmtree(folder / "confirmed", ignore_errors=True)
-                with shown_on(None):
-                    last = last_stage(failure, toolchain)
-                    run = run_stages(case, toolchain, folder / "confirmed", last=last, shortcuts=Shortcuts(public=True))
-                found = judge(case, run, failure)
-                if found.outcome is Outcome.SAME and found.seen:
-                    history.append(program)
-                    return case, run, found.seen, reduction.language.size(program)
+            found = examiner.insist(partial(attempt, case), patience=2)
+            if found.same and found.seen:
+                history.append(program)
+                return case, runs[-1], found.seen, size
     return None
 
 
 def _start_fails(reduction: Reduction[Any]) -> bool:
     """Whether the program still fails as it was read. A large one is left for the first pass to show."""
     start = reduction.language.start
-    if reduction.language.size(start).bytes > _CHEAP_BYTES:
+    if reduction.language.size(start).bytes > _CHEAP_BYTES or reduction.ask(start).same:
         return True
-    # Where a crash reads stray memory, the same program may crash elsewhere once it is spelt differently.
-    if (answer := reduction.ask(start)).same or reduction.oracle.learn(answer):
-        return True
-    reduction.oracle.repeats = (
-        FLAKY_REPEATS if reduction.failure.kind in ("crash", "unknown") or reduction.case.test else 2
-    )
-    return reduction.ask(start).same
+    reduction.examiner.learn(studied := reduction.study(start))
+    return studied.same
+
+
+def _search(reduction: Reduction[Any], budget: Budget) -> bool:
+    """Returns whether the search came to its end."""
+    reduction.examiner.budget = budget
+    try:
+        reduction.run()
+    except OverBudget:
+        return False
+    except KeyboardInterrupt:
+        if len(reduction.history) > 1:
+            reduction.write(reduction.best, reduction.folder, readable=True)
+        raise
+    return True
 
 
 def reduce_case(
-    case: Case,
-    toolchain: Toolchain,
-    run: Run,
-    failure: Failure,
-    folder: Path,
-    jobs: int = 1,
-    max_time: float | None = None,
-    flaky: bool = False,
+    case: Case, toolchain: Toolchain, run: Run, examiner: Examiner, *, jobs: int = 1, max_time: float | None = None
 ) -> Repro:
-    """The smallest case with the failure that `run` showed, in `folder`/repro. Raises NoAnswer if there is none."""
-    if max_time is None and failure.details.get("gross") is False:
-        max_time = _SECONDS_FOR_ROUNDING
-    deadline = time.monotonic() + max_time if max_time is not None else None
+    """The smallest case with the examiner's failure, in the run's folder. Raises NoAnswer if there is none."""
+    failure, own = examiner.failure, OwnFiles(run.folder)
+    assert failure
+    if max_time is None:
+        max_time = _SECONDS_FOR_ROUNDING if failure.details.get("gross") is False else inf
+    budget, journal = Budget(max_time, cuts_short=False), Journal(run.folder / "reduce.journal")
     case = case.with_options(evaluator=failure.details.get("evaluator", case.options.evaluator))
-    with activity("reduce") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+    with (
+        activity("reduce") as show,
+        own.writing(*_REPRO_FILES),
+        tempfile.TemporaryDirectory(prefix="triage-") as scratch,
+    ):
         for language in _languages(case, toolchain, run, failure, Path(scratch)):
-            reduction = Reduction(language, case, toolchain, failure, folder, jobs, deadline, show)
-            reduction.oracle.repeats = FLAKY_REPEATS if flaky else 1
-            if not _start_fails(reduction):
-                continue
-            complete = True
-            try:
-                reduction.run()
-            except OutOfTime:
-                complete = False
-            except KeyboardInterrupt:
-                if len(reduction.history) > 1:
-                    reduction.publish()
-                raise
-            show("confirming with the plain commands")
-            if confirmed := _confirm(reduction, toolchain):
-                return _repro(reduction, *confirmed, complete)
-    shutil.rmtree(folder / "repro", ignore_errors=True)
+            reduction = Reduction(
+                language=language,
+                case=case,
+                toolchain=toolchain,
+                examiner=replace(examiner, match=Match.REDUCED, journal=journal, tests=0),
+                folder=run.folder / "repro",
+                jobs=jobs,
+                show=show,
+            )
+            if _start_fails(reduction):
+                finished = _search(reduction, budget)
+                show("confirming with the plain commands")
+                if confirmed := _confirm(reduction, failure):
+                    return _repro(reduction, *confirmed, finished=finished)
+    own.remove(*_REPRO_FILES)
     raise NoAnswer(_why_not(case, failure))
 
 
 def _why_not(case: Case, failure: Failure) -> str:
-    if failure.kind == "numerics" and failure.details.get("reference") in ("PyTorch", "the given outputs"):
+    if failure.kind == "numerics" and failure.details.get("reference") in (PYTORCH, GIVEN):
         return "No repro: against a reference that can be recomputed for each candidate, the numbers are not wrong."
     if case.format == "pytorch" and failure.stage == "model-run":
         return "No repro: the model's torch calls, replayed on their own, do not fail the same way."
     return "No repro: the failure did not come back once the program was read and written again."
 
 
-def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size: Size, complete: bool) -> Repro:
-    language, failure = reduction.language, reduction.failure
-    original, names = language.original_size(), language.ops(reduction.best)
-    if seen.op is None and (culprit := failure.op or (names[0] if len(set(names)) == 1 and complete else None)):
-        seen = replace(seen, op=culprit if failure.kind not in ("bad-flag", "bad-input", "parse-error") else None)
-    notes = ["The failure is flaky, so each candidate was tried several times."] * (reduction.oracle.repeats > 1)
-    notes += ["The time ran out. Run the same command again to go on."] * (not complete)
-    notes += ["The repro holds some of the model's weights."] * bool(size.weights)
-    if failure.kind == "numerics" and not seen.details.get("gross", True):
+def _notes(reduction: Reduction[Any], seen: Failure, size: Size, finished: bool) -> Iterable[str]:
+    if reduction.examiner.repeats > 1:
+        yield "The failure is flaky, so each candidate was tried several times."
+    if not finished:
+        yield "The time ran out. Run the same command again to go on."
+    if reduction.disturbed:
+        yield "Some candidates could not be tested on this machine just then. The same command tries them again."
+    if size.weights:
+        yield "The repro holds some of the model's weights."
+    if seen.kind == "numerics" and not seen.details.get("gross", True):
         many = f"accumulates over {size.ops} ops" if size.ops > 1 else "is just outside the tolerance"
-        notes.append(f"A guess: this is rounding that {many}, not a wrong op. See --tolerance.")
-    elif failure.kind == "numerics" and size.ops == 1:
-        notes.append(f"{seen.op} alone gives wrong numbers, too far off to be rounding.")
+        yield f"A guess: this is rounding that {many}, not a wrong op. See --tolerance."
+    elif seen.kind == "numerics" and size.ops == 1:
+        yield f"{seen.op} alone gives wrong numbers, too far off to be rounding."
+
+
+def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size: Size, *, finished: bool) -> Repro:
+    language, failure, best = reduction.language, reduction.failure, reduction.best
+    original, names = language.original_size(), tuple(dict.fromkeys(language.ops(best)))
+    if seen.op is None and failure.kind not in ("bad-flag", "bad-input", "parse-error"):
+        seen = replace(seen, op=failure.op or (names[0] if len(names) == 1 and finished else None))
     return Repro(
-        case.path,
-        size.ops,
-        sum(file.stat().st_size for file in (case.path, *case.path.parent.glob(f"{case.path.name}.data"))),
-        case,
-        run,
-        seen,
-        original.ops,
-        original.bytes,
-        tuple(dict.fromkeys(names)),
-        reduction.oracle.tests,
-        complete,
-        bool(size.weights),
-        tuple(reduction.passing),
-        tuple(notes),
-        tuple(language.other_forms(reduction.best, case, run)),
-        language.details(reduction.best),
-        _graph(language.steps(reduction.best)),
+        path=case.path,
+        ops=size.ops,
+        bytes=sum(file.stat().st_size for file in (case.path, *case.path.parent.glob(f"{case.path.name}.data"))),
+        case=case,
+        run=run,
+        failure=seen,
+        original_ops=original.ops,
+        original_bytes=original.bytes,
+        op_names=names,
+        tests=reduction.examiner.tests,
+        complete=finished and not reduction.disturbed,
+        has_weights=bool(size.weights),
+        neighbours=tuple(reduction.passing),
+        notes=tuple(_notes(reduction, seen, size, finished)),
+        forms=tuple(language.other_forms(best, case, run)),
+        details=language.details(best),
+        graph=_graph(language.steps(best)),
+        flaky=reduction.examiner.repeats > 1,
     )
 
 

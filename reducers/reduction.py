@@ -1,61 +1,60 @@
 """One reduction from start to end: the search, its guards, and the best case on disk."""
 
-import time
+import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from triage.failures import Failure
-from triage.files import Journal, digest, human_size
-from triage.pipeline import Case
+from triage.files import human_size
+from triage.pipeline import Case, Examiner, Outcome, Verdict, identity
 from triage.reducers import flags
 from triage.reducers.engine import Pass, Search
 from triage.reducers.guard import Guard
 from triage.reducers.language import Language, Neighbour
-from triage.reducers.oracle import INVALID, Answer, Oracle
 from triage.toolchains import Toolchain
 
 T = TypeVar("T")
 
-FLAKY_REPEATS = 8
+_INVALID = Verdict(Outcome.DIFFERENT, why="The candidate is not a valid program.")
 _EARLY_PHASES = ("input", "flow")
 _MOST_NEIGHBOURS = 16
-_FLAKY_SAMPLES = 3
+_HANG_SECONDS = 3.0
+_HANG_SECONDS_PER_OP = 0.05
 
 
-class OutOfTime(Exception):
-    pass
-
-
+@dataclass
 class Reduction(Generic[T]):
-    def __init__(
-        self,
-        language: Language[T],
-        case: Case,
-        toolchain: Toolchain,
-        failure: Failure,
-        folder: Path,
-        jobs: int,
-        deadline: float | None,
-        show: Callable[[str], None],
-    ) -> None:
-        self.language, self.case, self.folder = language, case, folder
-        self.jobs, self.deadline, self.show = jobs, deadline, show
-        self.oracle = Oracle(case, toolchain, failure, Journal(folder / "reduce.journal"), language.is_same_spot)
+    language: Language[T]
+    case: Case
+    """The original, under the flags that are left."""
+    toolchain: Toolchain
+    examiner: Examiner
+    folder: Path
+    """Where the best program so far is kept."""
+    jobs: int
+    show: Callable[[str], None]
+    passing: list[str] = field(default_factory=list)
+    """The changes to the result that were seen to make the failure go away."""
+    disturbed: bool = False
+    """Some candidate got no verdict, for lack of memory or disk space or the like."""
+
+    def __post_init__(self) -> None:
+        language, failure, test = self.language, self.failure, self.case.test
         self.history: list[T] = [language.start]
-        self.passing: list[str] = []
-        """The changes to the result that were seen to make the failure go away."""
-        by_signature = not (case.test and (case.test.script or case.test.match))
-        self.guard = Guard(language, self._passes) if failure.hides_its_cause and by_signature else None
+        self._by_signature = not (test and (test.script or test.match))
+        self.guard = Guard(language, self._passes) if failure.hides_its_cause and self._by_signature else None
         # A diagnosed culprit is not in the signature, so nothing else would hold on to it.
-        self._culprit = failure.op if by_signature and failure.op in language.ops(language.start) else None
-        self._signature: str | None = None if by_signature and failure.kind != "crash" else ""
+        self._culprit = failure.op if self._by_signature and failure.op in language.ops(language.start) else None
+        self._identity = identity.of_case(self.case, self.toolchain, self.examiner.last_stage(self.toolchain))
+        self._phase: str | None = None
         self._runs: dict[str, bool] = {}
 
     @property
     def failure(self) -> Failure:
-        return self.oracle.failure
+        assert self.examiner.failure
+        return self.examiner.failure
 
     @property
     def best(self) -> T:
@@ -69,26 +68,39 @@ class Reduction(Generic[T]):
             test=case.test,
         )
 
-    def ask(self, program: T, whole: bool = False, case: Case | None = None, attempt: int = 0) -> Answer:
-        language, case = self.language, case or self.case
+    def _recall(self, program: T, case: Case, how: object, examine: Callable[[Case], Verdict]) -> Verdict:
+        """The journal's verdict on a program. Only if there is none is the program written and examined."""
 
-        def test(judge: Callable[[Case], Answer], folder: Path) -> Answer:
-            # A compiler turns an invalid program down at once, so there only a success needs the verifier.
-            if not language.is_valid(program) or (case.has_own_command and not language.verifies(program)):
-                return INVALID
-            answer = judge(self.write(program, folder, case=case))
-            return INVALID if answer.same and not case.has_own_command and not language.verifies(program) else answer
+        def answer() -> Verdict:
+            with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+                written = self.write(program, Path(folder), case=case)
+                if self.failure.kind == "timeout":
+                    # Every success costs the whole limit, and a small program needs little time to pass.
+                    limit = _HANG_SECONDS + _HANG_SECONDS_PER_OP * self.language.size(program).ops
+                    written = written.with_options(timeout=min(written.options.timeout, limit))
+                return examine(written)
 
-        content = digest(language.content(program), flags.optional_flags(case), attempt)
-        return self.oracle.ask(content, test, language.size(program).ops, whole)
+        question = (self._identity, self.language.content(program), flags.optional_flags(case), how)
+        found = self.examiner.recall(question, answer)
+        if not found.same and found.seen and not found.lasts and found.seen.kind != "timeout":
+            self.disturbed = True
+        return found
+
+    def ask(self, program: T, whole: bool = False, case: Case | None = None) -> Verdict:
+        """With `whole`, the compiler is not stopped after the failing phase."""
+        language, case, phase = self.language, case or self.case, None if whole else self._phase
+        # A compiler turns an invalid program down at once, so there only a success needs the verifier.
+        if not language.is_valid(program) or (case.has_own_command and not language.verifies(program)):
+            return _INVALID
+        found = self._recall(program, case, phase, lambda it: self.examiner.ask(it, self.toolchain, phase=phase))
+        return _INVALID if found.same and not case.has_own_command and not language.verifies(program) else found
+
+    def study(self, program: T) -> Verdict:
+        """Several runs of a program that is known to fail."""
+        return self._recall(program, self.case, "study", lambda it: self.examiner.study(it, self.toolchain, fails=True))
 
     def _passes(self, program: T) -> bool:
         return self.ask(program, whole=True).passes
-
-    def _is_same(self, answer: Answer) -> bool:
-        if self.failure.details.get("gross") and not answer.gross:
-            return False
-        return answer.same and (not self._signature or answer.signature == self._signature)
 
     def _still_runs(self, candidate: T, best: T) -> bool:
         key = self.language.content(best)
@@ -100,7 +112,7 @@ class Reduction(Generic[T]):
         guard = self.guard
         if self._culprit and self._culprit not in self.language.ops(candidate):
             return False
-        if (guard and not guard.may_test(candidate)) or not self._is_same(self.ask(candidate)):
+        if (guard and not guard.may_test(candidate)) or not self.ask(candidate).same:
             return False
         if step.changes_meaning and not self._still_runs(candidate, best):
             return False
@@ -108,46 +120,43 @@ class Reduction(Generic[T]):
 
     def _on_try(self, doing: str) -> None:
         size = self.language.size(self.best)
-        self.show(f"{size.ops} ops, {human_size(size.bytes)}, {self.oracle.tests} tests, {doing}")
-        # Replaying the journal is free, and must reach the earlier best before it may stop.
-        if self.deadline and self.oracle.tests and time.monotonic() > self.deadline:
-            raise OutOfTime
+        self.show(f"{size.ops} ops, {human_size(size.bytes)}, {self.examiner.tests} tests, {doing}")
 
     def _on_better(self, program: T) -> None:
         self.history.append(program)
-        if self.oracle.tests:
-            self.write(program, self.folder / "repro")
-        if len(self.history) == 2:
-            # Where the log named no op, the first candidate's does. The reduction then stays on that op.
-            self._signature = self.ask(program).signature if self._signature is None else self._signature
-            self._find_phase()
+        if self.examiner.tests:
+            self.write(program, self.folder)
+        if len(self.history) > 2:
+            return
+        # Where the log named no op, the first candidate's does. The reduction then stays on that op.
+        if self._by_signature and self.failure.kind != "crash" and (seen := self.ask(program).seen):
+            self.examiner.failure = replace(self.failure, signature=seen.signature)
+        self._find_phase()
 
     def _find_phase(self) -> None:
         if self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.kind == "timeout":
             return
-        for self.oracle.phase in _EARLY_PHASES:
-            if self._is_same(self.ask(self.best)):
+        for self._phase in _EARLY_PHASES:
+            if self.ask(self.best).same:
                 return
-        self.oracle.phase = None
-
-    def publish(self) -> Case:
-        return self.write(self.best, self.folder / "repro", readable=True)
+        self._phase = None
 
     def _search(self) -> None:
         def size(program: T) -> tuple[int, ...]:
             return self.language.size(program).order()
 
-        Search(self.best, size, self._accepts, self.jobs, self._on_better, self._on_try).run(self.language.passes)
+        search = Search(self.best, size, self._accepts, jobs=self.jobs, on_better=self._on_better, on_try=self._on_try)
+        search.run(self.language.passes)
 
     def _drop_flags(self) -> bool:
         def accepts(case: Case, best: Case, step: Pass[Case]) -> bool:
-            return self._is_same(self.ask(self.best, case=case))
+            return self.ask(self.best, case=case).same
+
+        def size(case: Case) -> tuple[int, ...]:
+            return (len(flags.optional_flags(case)),)
 
         before = self.case
-        search = Search(
-            before, lambda case: (len(flags.optional_flags(case)),), accepts, self.jobs, on_try=self._on_try
-        )
-        self.case = search.run([flags.DROP_FLAGS])
+        self.case = Search(before, size, accepts, jobs=self.jobs, on_try=self._on_try).run([flags.DROP_FLAGS])
         return self.case != before
 
     def _passing_neighbours(self) -> list[Neighbour[T]]:
@@ -158,20 +167,11 @@ class Reduction(Generic[T]):
                 found.append(neighbour)
         return found
 
-    def _adapt_to_flakiness(self) -> bool:
-        """Try the best case again. True if that changes how candidates are judged."""
-        if self.oracle.repeats > 1 or self.failure.kind == "timeout" or len(self.history) == 1:
-            return False
-        known = self.failure.signatures
-        for attempt in range(1, _FLAKY_SAMPLES * (1 + (self.failure.kind == "crash")) + 1):
-            if not (answer := self.ask(self.best, attempt=attempt)).same and not self.oracle.learn(answer):
-                self.oracle.repeats = FLAKY_REPEATS
-                return True
-        return self.failure.signatures != known
-
     def run(self) -> None:
         self._search()
-        if self._adapt_to_flakiness():
+        # If the best case turns out to be flaky, or to crash at other sites too, candidates were turned down wrongly.
+        unsure = self.examiner.repeats == 1 and self.failure.kind != "timeout" and len(self.history) > 1
+        if unsure and self.examiner.learn(self.study(self.best)):
             self._search()
         if self._drop_flags():
             self._search()

@@ -29,7 +29,7 @@ class Repro:
     op_names: tuple[str, ...] = ()
     tests: int = 0
     complete: bool = True
-    """False if the time ran out first."""
+    """False if the time ran out first, or the machine kept some candidates from being tested."""
     has_weights: bool = False
     neighbours: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -38,3 +38,4 @@ class Repro:
     details: dict[str, Any] = field(default_factory=dict)
     graph: tuple[Node, ...] = ()
     """Empty if the repro is too large to draw."""
+    flaky: bool = False

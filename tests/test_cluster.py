@@ -3,12 +3,15 @@
 import os
 import signal
 import threading
+from pathlib import Path
 
+import pytest
 from distributed import LocalCluster
 
 from tests import builders
 from tests.known_cases import iree
 from tests.test_processes import wait_until
+from tests.test_reuse import CHAIN, ONLY_STAGES, build_tree
 from triage import api
 
 
@@ -33,3 +36,32 @@ def test_a_lost_workers_models_run_again_and_bundles_come_back():
     failed = suite.result("0")
     assert failed.report.zip.exists() and failed.report.replayed
     assert api.check(failed.dir, given=api.Given(iree("3.14.0"))).outcome is api.Outcome.SAME
+
+
+def test_a_worker_notices_its_own_rebuilt_tools_and_a_lost_scheduler_is_one_message(tmp_path):
+    for name in "ab":
+        Path(f"{name}.mlir").write_text(CHAIN)
+    given = api.Given(build_tree())
+    with LocalCluster(
+        n_workers=1, threads_per_worker=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+
+        def run():
+            suite = api.SuiteSettings(scheduler=cluster.scheduler_address)
+            return api.run("*.mlir", given=given, settings=ONLY_STAGES, suite=suite)
+
+        assert run().passed()
+        before = Path("triage-out/a/result.json").stat().st_mtime_ns
+        assert (run().passed(), Path("triage-out/a/result.json").stat().st_mtime_ns) == (True, before)
+        build_tree("[ $# = 1 ] || { echo 'a.mlir:1:1: error: it broke'; exit 1; }")
+        assert not run().passed()
+
+        build_tree(f"[ $# = 1 ] || {{ touch {tmp_path}/started; sleep 3; }}")
+
+        def lose_the_scheduler():
+            wait_until(Path("started").exists)
+            cluster.sync(cluster.scheduler.close)
+
+        threading.Thread(target=lose_the_scheduler).start()
+        with pytest.raises(api.ToolMissing, match="was lost"):
+            run()

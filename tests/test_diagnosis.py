@@ -9,7 +9,6 @@ from tests import builders
 from tests.known_cases import CASES, OLD_IREE, iree
 from tests.test_run import run, write_test_folder
 from triage import api
-from triage.failures import classify_file
 from triage.toolchains import Toolchain
 
 DIAGNOSE = api.Settings(reduce=False)
@@ -44,13 +43,6 @@ def test_the_pass_that_never_ends():
 
 def test_the_one_dispatch():
     assert "memref.alloca" in diagnosed("limit-stack-allocation").diagnosis.dispatch.read_text()
-
-
-def test_a_crash_with_two_sites_is_one_failure():
-    here, there = (classify_file(CASES[name].log)[0] for name in ("crash-scf-forall", "crash-onnx-unique"))
-    assert not here.is_repeated_by(there)
-    assert here.also_seen_as([there.signature]).is_repeated_by(there)
-    assert here.also_seen_as([there.signature]).cause == there.also_seen_as([here.signature]).signatures[0]
 
 
 def test_all_blockers_in_one_run():

@@ -71,6 +71,21 @@ def test_no_tool_outlives_triage(how):
     wait_until(lambda: is_gone(int(Path("child").read_text())))
 
 
+@pytest.mark.parametrize("warm", [None, Warm(sys.executable, ("json",), "tool.py", ())], ids=["spawned", "forked"])
+def test_a_tool_does_not_start_if_triage_dies_before_the_reaper_knows_of_it(warm):
+    Path("tool.py").write_text("open('ran', 'w')")
+    program = (
+        "import os, time; from triage.processes import *; from triage.processes import reaper\n"
+        "def tell(group, real=reaper._tell):\n"
+        f"    if {bool(warm)} and not reaper._reaper: return real(group)\n"
+        "    print(group, flush=True); time.sleep(0.5); os._exit(1)\n"
+        f"reaper._tell = tell; capture(Command(({sys.executable!r}, 'tool.py'), warm={warm!r}))"
+    )
+    group = int(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
+    wait_until(lambda: is_gone(group))
+    assert not Path("ran").exists()
+
+
 def test_a_forked_command_behaves_like_the_plain_one(tmp_path):
     script = tmp_path / "tool.py"
     script.write_text("import os, sys; print(sys.argv[1:], os.getcwd()); sys.exit(7)")

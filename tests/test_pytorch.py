@@ -43,10 +43,12 @@ def exporting(**export):
     return api.Given(options=api.Options(export=api.Export(**export)))
 
 
-def in_a_suite(model, given):
+def in_a_suite(model, given, **settings):
     """A suite forks its exports from one warm interpreter, which saves each test the import of torch."""
-    task = Task(given.applied_to(Case(open_model(model))), given.toolchain, api.Settings(keep_artifacts=True))
-    return perform(task, Toolchain(), Shortcuts(warm=True))
+    task = Task(
+        given.applied_to(Case(open_model(model))), given.toolchain, api.Settings(keep_artifacts=True, **settings)
+    )
+    return perform(task, Toolchain(given.toolchain), Shortcuts(warm=True))
 
 
 @pytest.mark.parametrize(

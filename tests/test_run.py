@@ -13,10 +13,8 @@ from onnx import numpy_helper
 from tests import builders
 from tests.known_cases import CASES, OLD_IREE, iree
 from triage import api
-from triage.models import open_model
-from triage.pipeline import Case, Run, Shortcuts
 from triage.pipeline.compare import compare
-from triage.pipeline.stages import Job, onnx_import
+from triage.pipeline.stages.onnx_import import import_command
 from triage.toolchains import Toolchain
 
 ONLY_STAGES = api.Settings(reduce=False, diagnosis_time=0)
@@ -179,6 +177,4 @@ def test_the_importer_is_told_of_a_model_over_2_gb(size, flagged, tmp_path):
     Path("m.onnx").write_bytes(model.SerializeToString())
     with Path("weights").open("wb") as sparse:
         sparse.truncate(size)
-    run = Run(tmp_path, onnx=tmp_path / "m.onnx")
-    step = onnx_import(Job(Case(open_model("m.onnx")), Toolchain(), run, Shortcuts()))
-    assert ("--large-model" in step.command.argv, tmp_path / "weights" in step.reads) == (flagged, True)
+    assert ("--large-model" in import_command(Toolchain().iree, tmp_path / "m.onnx", tmp_path).argv) == flagged

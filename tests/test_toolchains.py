@@ -26,7 +26,7 @@ def test_each_version_gets_flags_that_it_understands():
 def test_a_version_its_environment_and_a_build_tree_give_the_same_tools(triage):
     tools = Toolchain(iree(OLD_IREE)).iree
     assert tools.commit.startswith("ac418d1f45")
-    assert Toolchain(api.ToolchainSpec(str(tools.root))).iree.identity() == tools.identity()
+    assert Toolchain(api.ToolchainSpec(str(tools.root))).iree.identity == tools.identity
     Path("build/tools").mkdir(parents=True)
     Path("build/tools/iree-compile").symlink_to(tools.require("iree-compile", native=True))
     ended = triage(

@@ -12,7 +12,8 @@ from triage.errors import BadInput, NoAnswer, ToolMissing, TriageError
 from triage.failures import Failure
 from triage.failures.sources import classify_sources
 from triage.jobs import many_models, one_failure
-from triage.jobs.cases import Given, Opened, open_case
+from triage.jobs.cases import Opened, open_case
+from triage.jobs.given import Given
 from triage.jobs.many_models import SuiteSettings
 from triage.jobs.selection import Selection
 from triage.jobs.settings import Settings
@@ -32,9 +33,9 @@ __all__ = [
 Name = str | PathLike[str]
 
 
-def _opened(case: Name | None, given: Given | None, settings: Settings | None) -> tuple[Opened, Given, Settings]:
-    given, settings = given or Given(), settings or Settings()
-    return open_case(None if case is None else fspath(case), settings.out, given), given, settings
+def _opened(case: Name | None, given: Given | None, settings: Settings | None) -> tuple[Opened, Settings]:
+    settings = settings or Settings()
+    return open_case(None if case is None else fspath(case), settings.out, given or Given()), settings
 
 
 def run(

@@ -92,12 +92,14 @@ class Journal:
         return self._entries.get(key)
 
     def mentions(self, place: str) -> bool:
-        return any(entry.get("at") == place for entry in self._entries.values())
+        return any(entry.get("at") == place for entry in list(self._entries.values()))
 
-    def add(self, key: str, entry: dict[str, Any]) -> None:
-        with self._lock, self.path.open("a", encoding="utf-8") as stream:
-            self._entries[key] = entry
-            stream.write("\n" + json.dumps({"format": FORMAT, "key": key} | entry))
+    def add(self, key: str, entry: dict[str, Any], lasts: bool = True) -> None:
+        """An entry that does not last is kept in memory only."""
+        self._entries[key] = entry
+        if lasts:
+            with self._lock, self.path.open("a", encoding="utf-8") as stream:
+                stream.write("\n" + json.dumps({"format": FORMAT, "key": key} | entry))
 
 
 def copy_range(source: Path, offset: int, length: int, target: IO[bytes]) -> None:
@@ -112,14 +114,18 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()[:20]
 
 
+def stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size}@{status.st_mtime_ns}"
+
+
 def fingerprint(path: Path) -> str:
     """Changes when the file does: its content if it is small, else its size and time."""
     try:
-        status = path.stat()
         if path.is_dir():
             return digest([(p.name, fingerprint(p)) for p in sorted(path.iterdir()) if p.is_file()])
-        if status.st_size > _HASH_UP_TO:
-            return f"{status.st_size}@{status.st_mtime_ns}"
+        if path.stat().st_size > _HASH_UP_TO:
+            return stamp(path)
         return hashlib.sha256(path.read_bytes()).hexdigest()[:20]
     except OSError:
         return "missing"

@@ -8,12 +8,12 @@ from typing import Any
 from triage.errors import BadInput
 from triage.failures import Failure
 from triage.pipeline import Case, Shortcuts, run_stages
-from triage.pipeline.inference import reference_setup
 from triage.pipeline.mlir_tool import MlirTool, entry_function
+from triage.pipeline.stages.inference import reference_setup
 from triage.programs import mlir_cuts, mlir_files, tensors
 from triage.programs.data import Data
 from triage.programs.mlir import Op
-from triage.progress import shown_on
+from triage.programs.mlir_files import BYTECODE, head_of
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints, Language
 from triage.reducers.lines import LinesLanguage
@@ -32,10 +32,8 @@ def _inner_values(
     )
     mlir_files.write(mlir_files.generic_text(module), module.resources, scratch / "every-value.mlir")
     probe, other = reference_setup(case.on_file(scratch / "every-value.mlir", case.inputs), toolchain)
-    with shown_on(None):
-        run = run_stages(
-            probe.with_options(function=function.symbol), other, scratch / "every-value", shortcuts=Shortcuts(warm=True)
-        )
+    probe = probe.with_options(function=function.symbol)
+    run = run_stages(probe, other, scratch / "every-value", shortcuts=Shortcuts(warm=True))
     return dict(zip((value.id for value in values), tensors.stored(run.folder / "data", "actual"), strict=False))
 
 
@@ -71,5 +69,5 @@ def open_mlir(case: Case, toolchain: Toolchain, failure: Failure, scratch: Path)
                     yield ImportedOnnx(model, case, toolchain, failure, scratch)
         fixed_outputs = runs and (program.feeds is None or (failure.kind == "numerics" and not recomputed))
         yield MlirLanguage(case, tool, program, verifies, fixed_outputs)
-    if not case.path.name.endswith("bc"):
+    if not head_of(case.path).startswith(BYTECODE):
         yield LinesLanguage(case)

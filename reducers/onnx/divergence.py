@@ -7,7 +7,6 @@ from triage.pipeline import Case, Shortcuts, run_stages
 from triage.pipeline.compare import compare
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
-from triage.progress import shown_on
 from triage.reducers.onnx.program import Program, refill
 from triage.toolchains import Toolchain
 
@@ -26,8 +25,7 @@ def first_divergence(
     refill(model.graph.output, [program.types[name] for name in names])
     onnx_files.save(model, scratch / "every-value.onnx")
     probe = case.on_file(scratch / "every-value.onnx", case.inputs, tuple(values[name] for name in names))
-    with shown_on(None):
-        run = run_stages(probe, toolchain, scratch / "every-value", shortcuts=Shortcuts(warm=True))
+    run = run_stages(probe, toolchain, scratch / "every-value", shortcuts=Shortcuts(warm=True))
     slightly = None
     for name, actual in zip(names, tensors.stored(run.folder / "data", "actual"), strict=False):
         if mismatch := compare(tensors.load(actual), tensors.load(values[name]), case.options.tolerance):

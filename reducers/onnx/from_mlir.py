@@ -8,7 +8,6 @@ from onnx import ModelProto
 from triage.failures import Failure
 from triage.pipeline import Case, Run, Shortcuts, reference, run_stages
 from triage.programs import onnx_files
-from triage.progress import shown_on
 from triage.reducers.language import Size
 from triage.reducers.onnx.language import OnnxLanguage
 from triage.reducers.onnx.program import Program
@@ -28,10 +27,9 @@ class ImportedOnnx(OnnxLanguage):
         written = super().write(program, folder)
         if not readable:
             return written
-        with shown_on(None):
-            run = run_stages(
-                written, self.toolchain, self.scratch / "import", last="onnx-import", shortcuts=Shortcuts(warm=True)
-            )
+        run = run_stages(
+            written, self.toolchain, self.scratch / "import", last="onnx-import", shortcuts=Shortcuts(warm=True)
+        )
         assert run.mlir
         expected, _ = reference.outputs_of(written.path, written.inputs, folder, written.options)
         case = written.on_file(folder / "repro.mlir", written.inputs, expected)

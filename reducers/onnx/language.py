@@ -12,7 +12,7 @@ import onnx
 
 from triage.failures import Failure
 from triage.files import digest, write_text
-from triage.pipeline import Case, Options, Outcome, Run, reference, verdict
+from triage.pipeline import Case, Examiner, Options, Run, reference
 from triage.pipeline.mlir_tool import MlirTool
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.onnx_graphs import op_name
@@ -107,7 +107,7 @@ class OnnxLanguage(Language[Program]):
         return Size(onnx_graphs.count_ops(program.model), total, weights.weight_bytes(program), elements)
 
     def original_size(self) -> Size:
-        files = {self.case.path, *onnx_files.data_files(self.start.model)}
+        files = {self.case.path, *onnx_files.external_files(self.case.path)}
         return Size(onnx_graphs.count_ops(self.start.model), sum(file.stat().st_size for file in files))
 
     def content(self, program: Program) -> str:
@@ -182,6 +182,6 @@ class OnnxLanguage(Language[Program]):
         """Write the case's file from the importer's: tidied if it then fails alike, and else as it is."""
         if not (
             write_tidied(imported, case.path, MlirTool.of(case, self.toolchain))
-            and verdict(case, self.toolchain, self.failure).outcome is Outcome.SAME
+            and Examiner(self.failure).ask(case, self.toolchain).same
         ):
             shutil.copyfile(imported, case.path)

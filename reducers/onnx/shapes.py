@@ -130,7 +130,7 @@ def fix_dimensions(program: Program, names: Sequence[str]) -> Program:
     for value in model.graph.input:
         actual = program.inputs.get(value.name)
         for axis, dim in enumerate(_dims(value) if value.name in names else ()):
-            if not dim.HasField("dim_value"):
+            if not dim.HasField("dim_value") or dim.dim_value < 0:
                 dim.dim_value = 2 if actual is None else actual.shape[axis]
     del model.graph.value_info[:]
     return program.with_model(model)

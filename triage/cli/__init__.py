@@ -1,9 +1,9 @@
 """The command line. Commands import what they need when they run, so that help and `classify` start at once."""
 
-import errno
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -18,9 +18,10 @@ from triage.cli.reduce import reduce
 from triage.cli.report import report
 from triage.cli.run import run
 from triage.cli.toolchains import toolchains
-from triage.errors import TriageError
+from triage.errors import TriageError, explained
 
 INTERRUPTED = 130
+BROKEN = 70
 
 
 @click.group(
@@ -35,7 +36,8 @@ def triage() -> None:
 def _end(message: str, status: int) -> NoReturn:
     from triage.cli.output import emit_error
 
-    emit_error(message)
+    with suppress(OSError):  # after a hangup there is no terminal
+        emit_error(message)
     sys.exit(status)
 
 
@@ -43,6 +45,8 @@ def main() -> NoReturn:
     # Being told to stop is an interrupt too: checkouts are restored and processes ended.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup has asked for it to be ignored
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         sys.exit(triage.main(prog_name="triage", standalone_mode=False) or 0)
     except click.ClickException as error:
@@ -55,10 +59,5 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except OSError as error:
-        advice = (
-            " Free some space, or choose another folder with --out."
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            else ""
-        )
-        _end(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.{advice}", 2)
+    except Exception as error:
+        _end(explained(error), 2 if isinstance(error, OSError) else BROKEN)

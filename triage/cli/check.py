@@ -3,8 +3,9 @@ from typing import Any
 import click
 
 from triage.cli import options
+from triage.errors import explained
 
-_STATUS = {"passes": 0, "same": 1, "different": 125}
+_OUTCOMES = {"passes": (0, "passes"), "same": (1, "same failure"), "different": (125, "different")}
 
 
 @click.command(cls=options.WithCommand)
@@ -13,7 +14,7 @@ _STATUS = {"passes": 0, "same": 1, "different": 125}
 @options.case_options
 @options.test_options
 def check(case: str | None, **values: Any) -> int:
-    """Exit with 0 if the case passes, 1 on the same failure, 125 on another: for `git bisect run`.
+    """Exit with 0 if the case passes, 1 on the same failure, 125 on another or on no verdict: for `git bisect run`.
 
     It uses the tools that you name, or else this environment's, never those stored with the case. For a bare
     file that has no result in the output folder, any failure counts as the same.
@@ -21,13 +22,20 @@ def check(case: str | None, **values: Any) -> int:
     from triage import api
     from triage.cli import output
 
-    found = api.check(case, given=options.given_of(values), settings=options.settings_of(values))
-    outcome = found.outcome.value
+    document = {}
+    try:
+        found = api.check(case, given=options.given_of(values), settings=options.settings_of(values))
+    except api.BadInput:
+        raise
+    except Exception as error:
+        # `git bisect run` would take any other status for a bad commit.
+        found = api.Verdict(api.Outcome.DIFFERENT, why=explained(error))
+        document["error"] = found.why
+        output.say(f"triage: {found.why}", err=True)
+    status, words = _OUTCOMES[found.outcome.value]
     if values["as_json"]:
-        output.emit_json({"outcome": outcome, "failure": found.seen and found.seen.to_json(), "why": found.why})
-    else:
-        output.say(
-            {"passes": "passes", "same": "same failure", "different": "different"}[outcome]
-            + f": {found.why[:240]}" * bool(found.why)
-        )
-    return _STATUS[outcome]
+        failure = found.seen and found.seen.to_json()
+        output.emit_json({"outcome": found.outcome.value, "failure": failure, "why": found.why, **document})
+    elif not document:
+        output.say(f"{words}: {found.why[:240]}" if found.why else words)
+    return status

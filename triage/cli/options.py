@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from triage.stages import STAGES
 
 if TYPE_CHECKING:
-    from triage.jobs.cases import Given
+    from triage.jobs.given import Given
     from triage.jobs.settings import Settings
     from triage.toolchains import ToolchainSpec
 
@@ -168,7 +169,7 @@ test_options = _all(
     click.option(
         "--test", type=FILE, metavar="SCRIPT", help="Gets the file's path, and exits with 0 while the failure is there."
     ),
-    click.option("--trust", is_flag=True, help="Let a bundle run its own script, command or flags."),
+    click.option("--trust", is_flag=True, help="Let a case from elsewhere run its own script, command or flags."),
 )
 max_time_option = click.option(
     "--max-time", type=SECONDS, metavar="SECONDS", help="Stop a reduction then, with its best so far."
@@ -185,7 +186,7 @@ def toolchain_of(values: dict[str, Any]) -> "ToolchainSpec":
 
 
 def given_of(values: dict[str, Any]) -> "Given":
-    from triage.jobs.cases import Given
+    from triage.jobs.given import Given
     from triage.pipeline import Export, Options
     from triage.toolchains.flags import backend_name
 
@@ -213,7 +214,10 @@ def given_of(values: dict[str, Any]) -> "Given":
         **{name: values[name] for name in names},
     )
     own = {name: values[name] for name in ("command", "match", "test", "trust") if name in values}
-    return Given(toolchain_of(values), options, values["inputs"], values["expected"], **own)
+    source = click.get_current_context().get_parameter_source
+    typed = [name for name in ("backend", "timeout", "mode", "todtype") if source(name) is ParameterSource.COMMANDLINE]
+    explicit = tuple("dtype" if name == "todtype" else name for name in typed)
+    return Given(toolchain_of(values), options, values["inputs"], values["expected"], explicit=explicit, **own)
 
 
 def settings_of(values: dict[str, Any]) -> "Settings":

@@ -46,7 +46,7 @@ def emit_error(message: str) -> None:
 def fact(label: str, *lines: str | None) -> None:
     """A label, and the lines that belong to it. Nothing if there are none."""
     for index, line in enumerate(filter(None, lines)):
-        click.echo("  " + click.style((label * (index == 0)).ljust(_LABEL_WIDTH), dim=True) + _plain(line))
+        click.echo("  " + click.style((label if index == 0 else "").ljust(_LABEL_WIDTH), dim=True) + _plain(line))
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -61,8 +61,8 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def show_failure(failure: Failure, title: str = "") -> None:
-    where = f" at {failure.op}" * bool(failure.op) + f" in {failure.stage}" * bool(failure.stage)
-    say(f"{title}{failure.kind}{where}", fg="red", bold=True)
+    words = [failure.kind, failure.op and f"at {failure.op}", failure.stage and f"in {failure.stage}"]
+    say(title + " ".join(filter(None, words)), fg="red", bold=True)
     fact("error", failure.message if len(failure.message) <= 240 else failure.message[:240] + " ...")
     details = failure.details
     if "expected" in details and "dimension" in details:

@@ -27,7 +27,6 @@ def report(case: str | None, **values: Any) -> int:
     from triage.cli import output, summaries
     from triage.cli.display import progress_shown
     from triage.reports import github
-    from triage.reports.privacy import Scrubber
 
     repository = values["to"] and github.check_repository(values["to"])
     with progress_shown():
@@ -41,7 +40,7 @@ def report(case: str | None, **values: Any) -> int:
         summaries.show_report(result.report, link=True)
         output.fact("note", *(result.repro.notes if result.repro else result.notes))
     if values["search"]:
-        document["existing"] = found = github.search(result.report.repository, result.failure, Scrubber().text)
+        document["existing"] = found = github.search(result)
         if not values["as_json"]:
             output.fact(
                 "similar",
@@ -49,12 +48,7 @@ def report(case: str | None, **values: Any) -> int:
             )
     if values["post"] or values["comment"]:
         draft = github.Draft.of(result.report, result.failure, values["comment"])
-        place = (
-            f"a comment on {draft.repository}#{draft.comment_on}"
-            if draft.comment_on
-            else f"a new issue in {draft.repository}, titled: {draft.title}"
-        )
-        output.say(f"\nThis will be sent as {place}\n\n{draft.body}\n", err=values["as_json"])
+        output.say(f"\nThis will be sent as {draft.place}\n\n{draft.body}\n", err=values["as_json"])
         if not values["yes"]:
             click.echo("Have you read it, and shall it be sent? [y/N] ", nl=False, err=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):

@@ -13,25 +13,23 @@ _ALL_ROWS_UP_TO = 60
 _MOST_CAUSES = 25
 
 
-def _ops(count: int) -> str:
-    return f"{count} op{'s' * (count != 1)}"
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def show_repro(result: Result) -> None:
     if repro := result.repro:
-        before = _ops(repro.original_ops) + f", {human_size(repro.original_bytes)}" * (repro.path.suffix != ".py")
-        fact(
-            "repro",
-            shown(repro.path),
-            f"{before} -> {_ops(repro.ops)}, {human_size(repro.bytes)}; confirmed with the plain commands",
-        )
+        before, after = _counted(repro.original_ops, "op"), f"{_counted(repro.ops, 'op')}, {human_size(repro.bytes)}"
+        if repro.path.suffix != ".py":
+            before += f", {human_size(repro.original_bytes)}"
+        fact("repro", shown(repro.path), f"{before} -> {after}; confirmed with the plain commands")
         fact("passes", *(text.replace("`", "") for text in repro.neighbours))
         fact("note", *repro.notes)
 
 
 def show_report(report: Report, link: bool = False) -> None:
     fact("issue", f"{shown(report.issue)}, for {report.repository}")
-    fact("zip", shown(report.zip) + ", replayed in an empty folder" * report.replayed)
+    fact("zip", f"{shown(report.zip)}, replayed in an empty folder" if report.replayed else shown(report.zip))
     fact("link", report.link if link else None)
     fact("note", *report.notes)
 
@@ -44,7 +42,7 @@ def show_result(result: Result) -> None:
     records = result.run.stages
     times = {stage: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else "" for stage, r in records.items()}
     versions = ", ".join(f"{NAMES[name]} {result.run.versions[name]}" for name in NAMES if name in result.run.versions)
-    say(result.name + f" ({versions})" * bool(versions), bold=True)
+    say(f"{result.name} ({versions})" if versions else result.name, bold=True)
     table(["stage", "status", "time"], ([stage, records[stage].status, times[stage]] for stage in STAGES))
     say()
     if (failure := result.failure) is None:
@@ -53,7 +51,12 @@ def show_result(result: Result) -> None:
         return
     found = result.diagnosis
     show_failure(failure)
-    fact("pass", found.failing_pass and found.failing_pass + f", in the {found.phase} phase" * bool(found.phase))
+    fact(
+        "pass",
+        f"{found.failing_pass}, in the {found.phase} phase"
+        if found.failing_pass and found.phase
+        else found.failing_pass,
+    )
     if found.ir_before:
         command = shlex.join(word.replace("{}", shown(found.ir_before)) for word in found.one_pass)
         fact("one pass", command or f"its input is {shown(found.ir_before)}")
@@ -66,23 +69,20 @@ def show_result(result: Result) -> None:
     out_of_time = (
         f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time." if found.unfinished else None
     )
-    fact("note", *(note for note in result.run.notes if not note.startswith("Compared")), *result.notes, out_of_time)
+    fact("note", *result.run.remarks, *result.notes, out_of_time)
     fact("log", shown(result.run.log(failure.stage)))
     if result.report:
         show_report(result.report)
     if failure.owner != "user":
         repo = repo_for(failure.stage, failure.owner)
-        show_next(
-            result,
-            *["reduce {}"] * (not result.repro),
-            *[f"bisect {{}} --repo {repo}"] * (not result.bisection),
-            "report {}",
-        )
+        steps = {"reduce {}": not result.repro, f"bisect {{}} --repo {repo}": not result.bisection, "report {}": True}
+        show_next(result, *(command for command, is_open in steps.items() if is_open))
 
 
 def show_changes(suite: Suite) -> None:
     def listed(names: list[str]) -> str:
-        return f"{len(names)}" + (f": {', '.join(names[:20])}" if names else "") + ", ..." * (len(names) > 20)
+        first = names if len(names) <= 20 else [*names[:20], "..."]
+        return f"{len(names)}: {', '.join(first)}" if names else "0"
 
     if suite.baseline is not None:
         for label, names in zip(("new", "fixed", "different"), suite.changes.values(), strict=True):
@@ -101,17 +101,14 @@ def show_suite(suite: Suite) -> None:
         table(["tests", *STAGES], ([row.name, *(row.json["stages"][stage] for stage in STAGES)] for row in rows))
         say()
     groups = suite.groups
-    say(
-        f"{len(suite.failing)} of {len(suite.rows)} models fail"
-        + f", from {len(groups)} cause{'s' * (len(groups) > 1)}" * bool(groups),
-        bold=True,
-    )
+    count = f"{len(suite.failing)} of {len(suite.rows)} models fail"
+    say(f"{count}, from {_counted(len(groups), 'cause')}" if groups else count, bold=True)
     if groups:
         lines = []
         for group in groups[:_MOST_CAUSES]:
             example = group.example.json
             where = example["repro"]["path"] if example["repro"] else example["dir"]
-            lines.append([str(len(group.members)), group.signature[:80], example["failure"]["owner"], where])
+            lines.append([str(len(group.members)), group.signature[:80], group.example.owner, where])
         table(["models", "cause", "owner", "example"], lines)
         fact("", f"and {len(groups) - _MOST_CAUSES} smaller causes" if len(groups) > _MOST_CAUSES else None)
         say()
@@ -151,8 +148,8 @@ def show_bisection(answer: Bisection, timeline: bool) -> None:
         "guesses",
         *(line for s in answer.suspects for line in (f"{s.sha[:10]} {s.subject[:90]}", f"           {s.why}")),
     )
-    fact("probes", f"{len(answer.probes)}" + "; the original case changes at the same place" * bool(answer.confirmed))
+    fact("probes", f"{len(answer.probes)}{'; the original case changes at the same place' if answer.confirmed else ''}")
     fact("replay", f"git bisect replay {shlex.quote(str(answer.log))}" if answer.log else None)
-    fact("note", *answer.notes[answer.change is None :])
+    fact("note", *answer.remarks)
     if answer.change and answer.reached != "commits" and answer.project != "torch":
         fact("next", "for the one commit, add --build-dir DIR, or --checkout PATH with --build COMMAND")

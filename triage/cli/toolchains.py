@@ -64,7 +64,7 @@ def install(words: tuple[str, ...], **values: Any) -> int:
     from triage.files import folder_size, human_size
     from triage.toolchains import Toolchain
 
-    if not (named := _named(words, values) or [("iree", None)] * bool(values["as_of"])):
+    if not (named := _named(words, values) or ([("iree", None)] if values["as_of"] else [])):
         raise click.UsageError("Name a project and a version, such as: iree 3.1.0")
     with progress_shown():
         found = [

@@ -11,9 +11,13 @@ class Workaround:
     """False if it was only tried on the repro."""
     through: str
     """The last stage that it was seen to pass."""
+    compared: bool = False
+    """Whether its outputs were seen to agree with the reference for the unchanged model."""
 
     def __str__(self) -> str:
-        return f"{self.text} ({'the whole model' if self.on_whole_model else 'the repro'} passes {self.through})"
+        what = "the whole model" if self.on_whole_model else "the repro"
+        numbers = "" if self.compared or self.through == "inference" else "; its outputs were not compared"
+        return f"{self.text} ({what} passes {self.through}{numbers})"
 
 
 @dataclass

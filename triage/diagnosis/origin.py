@@ -2,10 +2,13 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from onnx import NodeProto
 
+from triage.diagnosis.inquiry import Inquiry
+from triage.programs import onnx_files, onnx_graphs
 from triage.programs.torch_calls import short_source
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
@@ -23,3 +26,12 @@ def origin_of(node: NodeProto) -> tuple[str | None, str | None]:
     frames = _FRAME.findall(recorded.get("pkg.torch.onnx.stack_trace", ""))[::-1] + _FRAME.findall(node.doc_string)
     lines = [f"{a or c}:{b or d}" for a, b, c, d in frames if "/torch/" not in (a or c)]
     return re.sub(r"^inner\.?", "", str(module or "")) or None, short_source(lines[0]) if lines else None
+
+
+def find_origin(it: Inquiry) -> Iterator[Inquiry]:
+    run, failure = it.run, it.failure
+    if run.onnx and failure.stage != "model-run":
+        node = onnx_graphs.failing_node(onnx_files.load(run.onnx).graph, failure.op, run.mlir, failure.line)
+        if node is not None:
+            module, source = origin_of(node)
+            yield it.finding(module=module, source=source)

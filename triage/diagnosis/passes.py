@@ -4,15 +4,15 @@ import re
 import shutil
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from triage import processes
-from triage.diagnosis.findings import Diagnosis
-from triage.diagnosis.lab import Lab, same_apart_from_op
-from triage.failures import Failure
+from triage.diagnosis.inquiry import Inquiry
 from triage.files import write_text
-from triage.pipeline import Case, Run, UserTest
+from triage.own_files import OwnFiles
+from triage.pipeline import Case, Match, OverBudget, UserTest
 from triage.pipeline.execute import limits_of
 from triage.pipeline.mlir_tool import MlirTool, iree_opt
 from triage.processes import Command
@@ -57,99 +57,86 @@ class _Dumps:
                 self._size += len(line)
 
 
-def _watch(case: Case, run: Run, failure: Failure, lab: Lab, *more: str) -> _Dumps:
+def _probe(it: Inquiry) -> Case:
+    """The smallest case. A small program that hangs needs little time to show it."""
+    case, run = it.smallest
+    small = run.compile_input is not None and run.compile_input.exists() and run.compile_input.stat().st_size < 1 << 16
+    if it.failure.kind == "timeout" and small:
+        return case.with_options(timeout=min(case.options.timeout, _HANG_SECONDS))
+    return case
+
+
+def _watch(it: Inquiry, *more: str) -> _Dumps:
     """Run the failing command again with more flags."""
-    argv = run.stages[failure.stage or ""].argv
-    dumps = _Dumps()
-    argv = (*argv[:-2], "-o", "/dev/null", *more)
-    with lab.spending(case.options.timeout) as seconds:
-        limits = replace(limits_of(case.options), seconds=seconds)
-        processes.run(Command(argv, run.folder, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), dumps, limits)
+    case, run, dumps = _probe(it), it.smallest[1], _Dumps()
+    argv = (*run.stages[it.failure.stage or ""].argv[:-2], "-o", "/dev/null", *more)
+    limits = replace(limits_of(case.options), seconds=it.examiner.seconds_for(case))
+    ended = processes.run(Command(argv, run.folder, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), dumps, limits)
+    # The last dump of a run that was cut short is not the failing pass's.
+    if ended.limit and (it.failure.kind != "timeout" or it.examiner.budget.left <= 0):
+        raise OverBudget
     return dumps
 
 
-def _shortened(case: Case, run: Run, failure: Failure) -> Case:
-    small = run.compile_input is not None and run.compile_input.stat().st_size < 1 << 16
-    return (
-        case.with_options(timeout=min(case.options.timeout, _HANG_SECONDS))
-        if failure.kind == "timeout" and small
-        else case
-    )
-
-
-def find_phase(case: Case, run: Run, failure: Failure, lab: Lab, found: Diagnosis) -> None:
+def find_phase(it: Inquiry) -> Iterator[Inquiry]:
+    run, examiner = it.smallest[1], it.examining(Match.LOWERED)
     assert run.compile_input
-    probe = (
-        _shortened(case, run, failure)
-        .on_file(run.compile_input)
-        .with_options(backend=None, compile_flags=run.compile_flags)
-    )
-    toolchain = lab.toolchain.variant("torch-mlir", None) if lab.toolchain.spec.torch_mlir else None
-    phases = flags.phases(lab.toolchain.iree)
+    probe = _probe(it).on_file(run.compile_input).with_options(backend=None, compile_flags=run.compile_flags)
+    phases = flags.phases(it.toolchain.iree)
     low, high = -1, len(phases) - 1
     while high - low > 1:
         # Most failures are in the first phase, which is also the cheapest to try.
         middle = (low + high) // 2 if low >= 0 else 0
-        seen = lab.run(probe, "iree-compile", toolchain, phases[middle]).failures
-        if seen and not same_apart_from_op(failure, seen):
+        found = examiner.ask(probe, it.toolchain.variant("torch-mlir", None), phase=phases[middle])
+        if not (found.same or found.passes):
             return
-        low, high = (low, middle) if seen else (middle, high)
-    found.phase = phases[high] if phases else None
+        low, high = (low, middle) if found.same else (middle, high)
+    yield it.finding(phase=phases[high] if phases else None)
 
 
-def find_pass(case: Case, run: Run, failure: Failure, lab: Lab, found: Diagnosis, folder: Path) -> None:
-    case = _shortened(case, run, failure)
-    dumps = _watch(case, run, failure, lab, *_QUIET, "--mlir-print-ir-before-all")
-    if (header := dumps.header) is None or lab.left <= 0:
+def find_pass(it: Inquiry) -> Iterator[Inquiry]:
+    dumps, source = _watch(it, *_QUIET, "--mlir-print-ir-before-all"), it.smallest[1].compile_input
+    if (header := dumps.header) is None:
         return
-    if failure.kind == "timeout" and dumps.counts[header["name"]] > 200:
+    if it.failure.kind == "timeout" and dumps.counts[header["name"]] > 200:
         # One pass runs a pipeline again and again. It is the last to have started only a few times.
         header = [h for name, h in dumps.first_seen.items() if dumps.counts[name] < 20][-1]
-    found.failing_pass, found.pass_flag = header["name"], header["old"] or header["new"]
-    if not found.pass_flag or not run.compile_input or run.compile_input.stat().st_size > _KEEP_IR_UP_TO:
+    flag = header["old"] or header["new"]
+    yield (it := it.finding(failing_pass=header["name"], pass_flag=flag))
+    if not flag or not source or (source.exists() and source.stat().st_size > _KEEP_IR_UP_TO):
         return
-    before = (f"--mlir-print-ir-before={found.pass_flag}", "--mlir-print-ir-module-scope", "--mlir-disable-threading")
-    dumps = _watch(case, run, failure, lab, *before)
-    if dumps.header is None:
-        return
-    found.ir_before = folder / "before-pass.mlir"
-    write_text(found.ir_before, "\n".join(dumps.lines).strip() + "\n")
-    _find_one_pass_command(case, failure, lab, found, dumps.header)
+    dumps = _watch(it, f"--mlir-print-ir-before={flag}", "--mlir-print-ir-module-scope", "--mlir-disable-threading")
+    if dumps.header:
+        with OwnFiles(it.run.folder).writing("before-pass.mlir"):
+            write_text(it.run.folder / "before-pass.mlir", "\n".join(dumps.lines).strip() + "\n")
+        yield (it := it.finding(ir_before=it.run.folder / "before-pass.mlir"))
+        yield from _find_one_pass_command(it, dumps.header)
 
 
-def _find_one_pass_command(case: Case, failure: Failure, lab: Lab, found: Diagnosis, header: re.Match[str]) -> None:
-    assert found.ir_before
-    in_torch_mlir = failure.stage == "torch-mlir"
-    tool = MlirTool.of(case, lab.toolchain).argv if in_torch_mlir else iree_opt(lab.toolchain.iree)
-    step, anchor = f"{found.pass_flag}{header['options'] or ''}", header["anchor"] or "builtin.module"
+def _find_one_pass_command(it: Inquiry, header: re.Match[str]) -> Iterator[Inquiry]:
+    case, before, in_torch_mlir = _probe(it), it.found.ir_before, it.failure.stage == "torch-mlir"
+    assert before
+    tool = MlirTool.of(case, it.toolchain).argv if in_torch_mlir else iree_opt(it.toolchain.iree)
+    step, anchor = f"{it.found.pass_flag}{header['options'] or ''}", header["anchor"] or "builtin.module"
     step = step if anchor == "builtin.module" else f"{anchor}({step})"
-    nestings = _NESTINGS if "hal.executable" in found.ir_before.read_text("utf-8") else _NESTINGS[:1]
-    for nesting in nestings:
+    for nesting in _NESTINGS if "hal.executable" in before.read_text("utf-8") else _NESTINGS[:1]:
         pipeline = f"--pass-pipeline=builtin.module({nesting.format(step)})"
-        probe = replace(case.on_file(found.ir_before), test=UserTest((*tool, pipeline, "{}", "-o", "/dev/null")))
-        if same_apart_from_op(failure, lab.run(probe, "iree-compile").failures):
-            found.one_pass = ("torch-mlir-opt" if in_torch_mlir else "iree-opt", pipeline, "{}")
+        probe = replace(case.on_file(before), test=UserTest((*tool, pipeline, "{}", "-o", "/dev/null")))
+        if it.examining(Match.LOWERED).ask(probe, it.toolchain).same:
+            yield it.finding(one_pass=("torch-mlir-opt" if in_torch_mlir else "iree-opt", pipeline, "{}"))
             return
 
 
-def find_dispatch(case: Case, run: Run, failure: Failure, lab: Lab, found: Diagnosis, folder: Path) -> None:
+def find_dispatch(it: Inquiry) -> Iterator[Inquiry]:
+    (case, run), examiner = it.smallest, it.examining(Match.LOWERED)
+    case = case.with_options(backend=None, compile_flags=(*run.compile_flags, "--compile-mode=hal-executable"))
+    mentioned = re.findall(r"dispatch_\d+(?!\d)", (run.failure or it.failure).excerpt)
     with tempfile.TemporaryDirectory(prefix="triage-") as name:
-        _watch(
-            case,
-            run,
-            failure,
-            lab,
-            f"--iree-hal-dump-executable-sources-to={name}",
-            "--compile-to=executable-configurations",
-        )
+        _watch(it, f"--iree-hal-dump-executable-sources-to={name}", "--compile-to=executable-configurations")
         sources = sorted(Path(name).glob("*.mlir"))
-        mentioned = re.findall(r"dispatch_\d+(?!\d)", failure.excerpt)
-        sources.sort(key=lambda path: not any(path.stem.endswith(dispatch) for dispatch in mentioned))
-        toolchain = lab.toolchain.variant("torch-mlir", None) if lab.toolchain.spec.torch_mlir else None
-        for source in sources:
-            probe = case.on_file(source).with_options(
-                backend=None, compile_flags=(*run.compile_flags, "--compile-mode=hal-executable")
-            )
-            if same_apart_from_op(failure, lab.run(probe, "iree-compile", toolchain).failures):
-                found.dispatch = Path(shutil.copyfile(source, folder / "dispatch.mlir"))
+        for source in sorted(sources, key=lambda path: not path.stem.endswith(tuple(mentioned))):
+            if examiner.ask(case.on_file(source), it.toolchain.variant("torch-mlir", None)).same:
+                with OwnFiles(it.run.folder).writing("dispatch.mlir"):
+                    shutil.copyfile(source, it.run.folder / "dispatch.mlir")
+                yield it.finding(dispatch=it.run.folder / "dispatch.mlir")
                 return

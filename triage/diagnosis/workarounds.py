@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,12 +10,13 @@ from packaging.version import Version
 
 from triage import processes
 from triage.diagnosis.findings import Workaround
-from triage.diagnosis.lab import Lab
+from triage.diagnosis.inquiry import Inquiry
 from triage.errors import TriageError
 from triage.failures import Failure
-from triage.pipeline import Case, Run
+from triage.pipeline import Case, reference
 from triage.processes import Limits
 from triage.programs import onnx_files, onnx_graphs, tensors
+from triage.programs.data import Data
 from triage.toolchains import Toolchain, ToolchainSpec
 from triage.toolchains.index import is_version, release_order, releases
 
@@ -30,14 +31,24 @@ class Way:
     toolchain: Toolchain | None = None
 
 
-def _passes(case: Case, last: str, lab: Lab, toolchain: Toolchain | None = None) -> str | None:
-    """The last stage that passed, if none failed."""
+def _tried(it: Inquiry, way: Way, case: Case, last: str, *, whole: bool) -> Workaround | None:
+    """The way as a workaround, if the case then passes. A module that merely runs has not passed inference."""
     try:
-        run = lab.run(case, last, toolchain)
+        with it.examiner.trial(way.change(case), way.toolchain or it.toolchain, last) as run:
+            compared = run.stages["inference"].compared_with is not None
     except TriageError:
         return None
     passed = [stage for stage, record in run.stages.items() if record.status == "passed"]
-    return passed[-1] if passed and not run.failure else None
+    passed = [stage for stage in passed if compared or stage != "inference"]
+    if run.failure or (it.failure.stage == "inference" and not compared):
+        return None
+    return Workaround(way.text, on_whole_model=whole, through=passed[-1], compared=compared)
+
+
+def _listing(it: Inquiry, way: Way, found: Workaround | None) -> Inquiry:
+    """With the latest that is known of one way. Those that hold on the whole model come first."""
+    ways = [*(other for other in it.found.workarounds if other.text != way.text), *filter(None, [found])]
+    return it.finding(workarounds=sorted(ways, key=lambda each: not each.on_whole_model))
 
 
 def _export_ways(failure: Failure, toolchain: Toolchain) -> Iterator[Way]:
@@ -68,17 +79,16 @@ def _export_ways(failure: Failure, toolchain: Toolchain) -> Iterator[Way]:
         )
 
 
-def for_export(case: Case, repro: Case | None, failure: Failure, lab: Lab, found: list[Workaround]) -> None:
+def for_export(it: Inquiry) -> Iterator[Inquiry]:
     """Try every way on the repro, and then on the whole model until one holds."""
-    ways = list(_export_ways(failure, lab.toolchain))
-    if repro:
-        ways = [way for way in ways if _passes(way.change(repro), "model-run", lab, way.toolchain)]
-        found += [Workaround(way.text, False, "model-run") for way in ways]
+    ways = list(_export_ways(it.failure, it.toolchain))
+    if it.repro:
+        for way in ways:
+            yield (it := _listing(it, way, _tried(it, way, it.smallest[0], "model-run", whole=False)))
+        ways = [way for way in ways if any(found.text == way.text for found in it.found.workarounds)]
     for way in ways:
-        works = _passes(way.change(case), "model-run", lab, way.toolchain)
-        found[:] = [other for other in found if other.text != way.text]
+        yield (it := _listing(it, way, works := _tried(it, way, it.case, "model-run", whole=True)))
         if works:
-            found.insert(0, Workaround(way.text, True, works))
             return
 
 
@@ -103,11 +113,10 @@ def _without_flags(case: Case) -> Iterator[Way]:
             yield Way(f"without {flag}", without)
 
 
-def _rewrites(run: Run) -> Iterator[tuple[str, str]]:
-    assert run.onnx
-    model = onnx_files.load(run.onnx)
+def _rewrites(path: Path, inputs: Sequence[Data]) -> Iterator[tuple[str, str]]:
+    model = onnx_files.load(path)
     if any(None in (onnx_graphs.dims_of(value) or ()) for value in onnx_graphs.real_inputs(model.graph)):
-        shapes = ["x".join(map(str, tensors.load(data).shape)) for data in run.inputs]
+        shapes = ["x".join(map(str, tensors.load(data).shape)) for data in inputs]
         yield "static input shapes", ":".join(["static", *shapes])
     if onnx_graphs.count_ops(model) > 1:
         yield "constant folding, by onnxruntime's basic graph optimizations", "fold"
@@ -116,26 +125,50 @@ def _rewrites(run: Run) -> Iterator[tuple[str, str]]:
         yield f"opset {newer}, by onnx.version_converter", str(newer)
 
 
-def for_compiler(case: Case, run: Run, repro: Case | None, last: str, lab: Lab, found: list[Workaround]) -> None:
-    program = run.onnx or run.mlir
-    assert program and run.failure
-    whole = case if case.format != "pytorch" else case.on_file(program, tensors.stored(run.folder / "data", "input"))
-    for way in (*_newest_iree(lab.toolchain), *_without_flags(case)):
-        stage = run.failure.stage if run.failure.stage == "inference" else "iree-compile"
-        if repro and not (through := _passes(way.change(repro), stage or last, lab, way.toolchain)):
-            continue
-        if repro:
-            found.append(Workaround(way.text, False, through or last))
-        if through := _passes(way.change(whole), last, lab, way.toolchain):
-            found[len(found) - bool(repro) :] = [Workaround(way.text, True, through)]
-    for text, how in _rewrites(run) if run.onnx else ():
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            target = Path(folder, "model.onnx")
-            command = processes.worker(
-                sys.executable, "rewrite_onnx", how, str(program), str(target), preload=("onnx", "onnxruntime")
-            )
-            with lab.spending(case.options.timeout) as seconds:
-                rewritten = processes.run(command, lambda _: None, Limits(seconds)).ok
-            changed = replace(whole, model=replace(whole.model, path=target))
-            if rewritten and (through := _passes(changed, last, lab)):
-                found.append(Workaround(text, True, through))
+def _with_reference(it: Inquiry, case: Case, folder: Path) -> Case | None:
+    """The ONNX case with its inputs and expected outputs fixed, so that a rewrite is held to the original's."""
+    inputs, expected = case.inputs, case.expected
+    try:
+        if case.model.test_data and not inputs:
+            given, outputs = reference.test_data(case.path, case.model.test_data)
+            inputs, expected = tensors.store(folder, "input", given), tensors.store(folder, "expected", outputs)
+        elif not inputs:
+            inputs = tensors.store(folder, "input", reference.example_inputs(case.path, case.options.input_shapes))
+        options = replace(case.options, timeout=it.examiner.seconds_for(case))
+        return case.on_file(case.path, inputs, expected or reference.outputs_of(case.path, inputs, folder, options)[0])
+    except (reference.NoReference, TriageError):
+        return None
+
+
+def _rewritten(it: Inquiry, whole: Case) -> Iterator[Inquiry]:
+    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+        if not any(_rewrites(whole.path, ())) or not (original := _with_reference(it, whole, Path(folder))):
+            return
+        for number, (text, how) in enumerate(_rewrites(whole.path, original.inputs)):
+            target = Path(folder, f"model{number}.onnx")
+            arguments = (how, str(whole.path), str(target))
+            command = processes.worker(sys.executable, "rewrite_onnx", *arguments, preload=("onnx", "onnxruntime"))
+            if processes.run(command, lambda _: None, Limits(it.examiner.seconds_for(whole))).ok:
+                changed = original.on_file(target, original.inputs, original.expected)
+                found = _tried(it, Way(text), changed, it.last, whole=True)
+                if found and (found.compared or it.last != "inference"):
+                    yield (it := _listing(it, Way(text), found))
+
+
+def for_compiler(it: Inquiry) -> Iterator[Inquiry]:
+    whole, program, data = it.case, it.run.onnx or it.run.mlir, it.run.folder / "data"
+    assert program
+    if whole.format == "pytorch":
+        whole = whole.on_file(
+            program, tensors.stored(data, "input"), whole.expected or tensors.stored(data, "expected")
+        )
+    stage = "inference" if it.failure.stage == "inference" else "iree-compile"
+    for way in (*_newest_iree(it.toolchain), *_without_flags(whole)):
+        if it.repro:
+            if not (found := _tried(it, way, it.smallest[0], stage, whole=False)):
+                continue
+            yield (it := _listing(it, way, found))
+        if found := _tried(it, way, whole, it.last, whole=True):
+            yield (it := _listing(it, way, found))
+    if it.run.onnx:
+        yield from _rewritten(it, whole)

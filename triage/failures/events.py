@@ -16,7 +16,6 @@ _LEADING_LOCATION = re.compile(
     r'(?:loc\(.{0,2000}?\)|"[^"]{0,500}"(?::\d+:\d+|\(.{0,500}?\))?|unknown|callsite\(.{0,2000}?\)): '
 )
 _NOT_MLIR = re.compile(r"\.(?:py|pyi|c|cc|cpp|h|hpp|rs|js|ts)$")
-# What tells an MLIR diagnostic at a model's source line from a type checker's or a C++ compiler's.
 _TYPE_CHECKER = re.compile(r"  \[[\w-]+\]$")
 _SOUNDS_LIKE_MLIR = re.compile(r"'\w+\.[\w.]+' op |failed to legalize |see current operation")
 _MODULE = re.compile(r'"?(?:builtin\.)?module\b')
@@ -69,6 +68,12 @@ class Event:
             self.lines.append(line)
 
 
+def _is_from_mlir(place: str, message: str) -> bool:
+    """For a diagnostic at a line of source code: whether it is MLIR's, or a type checker's or a C++ compiler's."""
+    in_python = re.search(r"\.py:\d+:\d+$", place) and not _TYPE_CHECKER.search(message)
+    return bool(in_python or _SOUNDS_LIKE_MLIR.match(message))
+
+
 def _diagnostic(line: str) -> tuple[str, Event] | None:
     """The severity of an MLIR diagnostic, and the event that it would start."""
     found = _SEVERITY.search(line)
@@ -83,11 +88,10 @@ def _diagnostic(line: str) -> tuple[str, Event] | None:
         file = _NESTED_LOCATION.search(place)
     elif place.startswith(("loc(", '"')) or " loc(" in place:
         file = _NESTED_LOCATION.search(place)
-    elif not (file := _FILE_LOCATION.search(place[-300:])):
+    elif not (file := _FILE_LOCATION.search(place[-300:])) or (
+        _NOT_MLIR.search(file[1]) and not _is_from_mlir(place, message)
+    ):
         return None
-    elif _NOT_MLIR.search(file[1]) and not _SOUNDS_LIKE_MLIR.match(message):
-        if not re.search(r"\.py:\d+:\d+$", place) or _TYPE_CHECKER.search(message):
-            return None
     if file and _NOT_MLIR.search(file[1]):
         return found[1], Event("mlir", message, [line], quotes_source_code=True)
     return found[1], Event("mlir", message, [line], line=(int(file[2]) or None) if file else None)

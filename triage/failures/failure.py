@@ -96,6 +96,10 @@ class Failure:
         return self.kind == "crash" and (NO_SYMBOLS in self.signature or NO_FRAMES in self.signature)
 
     @property
+    def is_assertion(self) -> bool:
+        return self.signature.startswith("crash: assertion ")
+
+    @property
     def hides_its_cause(self) -> bool:
         return self.traits.hides_its_cause
 

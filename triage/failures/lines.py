@@ -44,6 +44,7 @@ def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
     source = gzip.open(plain) if plain.peek(2).startswith(b"\x1f\x8b") else plain  # noqa: SIM115
     with suppress(EOFError, zlib.error, gzip.BadGzipFile):
         yield from iter(lambda: source.read1(_BLOCK), b"")
+    plain.detach()
 
 
 def text_blocks(stream: IO[bytes]) -> Iterator[str]:

@@ -1,21 +1,21 @@
-"""A CASE argument: a file, a result folder, a bundle, or the latest failure."""
+"""The one way to open a CASE argument: a file, a result folder, a bundle, or the latest failure."""
 
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
 from triage.files import fingerprint, read_json, safe_name, shown
+from triage.jobs.given import Given
+from triage.jobs.trust import risk_of_case, risk_of_toolchain, was_made_here
 from triage.models import open_model
 from triage.models.inputs import SUFFIXES
-from triage.pipeline import Case, Export, Options
-from triage.pipeline.user_test import with_command
-from triage.programs.data import Data
+from triage.pipeline import Case
+from triage.pipeline.flag_file import case_of
 from triage.reports.manifest import MANIFEST, read_manifest, unpack
 from triage.reports.results import RESULT_FILE, Result, load_result
 from triage.stages import TOOL_STAGES
@@ -25,44 +25,54 @@ from triage.toolchains.tools import MAIN_TOOL
 
 
 @dataclass(frozen=True)
-class Given:
-    """What the user said about a case, beside naming it."""
-
-    toolchain: ToolchainSpec = field(default_factory=ToolchainSpec)
-    options: Options = field(default_factory=Options)
-    inputs: Sequence[str] = ()
-    expected: Sequence[str] = ()
-    command: Sequence[str] = ()
-    match: str | None = None
-    test: Path | None = None
-    trust: bool = False
-
-    def applied_to(self, case: Case) -> Case:
-        """Options that are not at their defaults replace the case's own."""
-        export = {
-            f.name: v
-            for f in fields(Export)
-            if (v := getattr(self.options.export, f.name)) != getattr(Export(), f.name)
-        }
-        rest = {
-            f.name: v for f in fields(Options) if (v := getattr(self.options, f.name)) != getattr(Options(), f.name)
-        }
-        case = case.with_options(**(rest | {"export": replace(case.options.export, **export)}))
-        inputs, expected = (tuple(map(Data.parse, texts)) for texts in (self.inputs, self.expected))
-        case = replace(case, inputs=inputs or case.inputs, expected=expected or case.expected)
-        if (self.command or self.test) and (case.format == "pytorch" or case.model.path is None):
-            raise BadInput("A command or --test needs an ONNX or MLIR file. A PyTorch script is run as it is.")
-        return with_command(case, self.command, self.match, self.test)
-
-
-@dataclass(frozen=True)
 class Opened:
-    case: Case
-    toolchain: ToolchainSpec
-    """The stored one, with the user's choices on top."""
+    """Each case and toolchain that it hands out has the user's choices on top, and may be run."""
+
+    stored: Case
+    stored_toolchain: ToolchainSpec
+    given: Given
     failure: Failure | None = None
     result: Result | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    stranger: Path | None = None
+    """The file or folder, if it came from elsewhere and the user has not said that they trust it."""
+
+    def _admit(self, risk: str | None) -> None:
+        if self.stranger and risk:
+            raise BadInput(f"{self.stranger} came from elsewhere, and would run {risk}. Read it, then pass --trust.")
+
+    def _runnable(self, case: Case) -> Case:
+        self._admit(risk_of_case(case))
+        return self.given.applied_to(case)
+
+    @property
+    def toolchain(self) -> ToolchainSpec:
+        stored, given = self.stored_toolchain, self.given.toolchain
+        replaced = {name: getattr(ToolchainSpec(), name) for name, value in vars(given).items() if value}
+        self._admit(risk_of_toolchain(replace(stored, **replaced)))
+        return stored.overridden_by(given)
+
+    @property
+    def case(self) -> Case:
+        return self._runnable(self.stored)
+
+    @property
+    def repro(self) -> Case | None:
+        repro = self.result.repro if self.result else None
+        return self._runnable(repro.case) if repro and repro.path.exists() else None
+
+    @property
+    def smallest(self) -> Case:
+        return (None if self.given.command else self.repro) or self.whole
+
+    @property
+    def whole(self) -> Case:
+        """The original, as far along the pipeline as it can be had without depending on the compiler's version."""
+        if self.result and self.failure and self.stored.format == "pytorch" and self.failure.stage != "model-run":
+            run = self.result.run
+            if (program := run.onnx or run.mlir) and program.exists():
+                return self._runnable(self.stored.on_file(program, run.inputs, run.expected))
+        return self.case
 
 
 def latest_failure(out: Path) -> Path:
@@ -94,53 +104,40 @@ def _unpacked(bundle: Path, out: Path) -> Path:
     return folder
 
 
+def _open_bundle(path: Path, out: Path, given: Given) -> Opened:
+    manifest, case = read_manifest(_unpacked(path, out) if path.is_file() else path.absolute(), path)
+    if given.trust and case.test and case.test.script:
+        case.test.script.chmod(0o755)
+    stranger = None if given.trust else path
+    return Opened(case, manifest.toolchain, given, manifest.failure, versions=manifest.versions, stranger=stranger)
+
+
+def _open_result(result: Result, path: Path, given: Given) -> Opened:
+    if result.failure is None:
+        raise NoAnswer(f"{shown(path)} holds no failure.")
+    opened = Opened(
+        result.case, result.toolchain, given, stranger=None if given.trust or was_made_here(result) else path
+    )
+    if result.case.format == "pytorch" and (given.command or given.test) and result.run.mlir:
+        return replace(opened, stored=result.case.on_file(result.run.mlir))
+    return replace(opened, failure=result.failure, result=result, versions=result.run.versions)
+
+
 def open_case(text: str | None, out: Path, given: Given) -> Opened:
     if text is None:
-        named = (word for word in given.command[1:] if Path(word).suffix in SUFFIXES and os.path.isfile(word))
+        named = (word for word in given.command[1:] if Path(word).suffix.lower() in SUFFIXES and os.path.isfile(word))
         text = next(named, None) or str(latest_failure(out))
     path = Path(text)
-    if path.name in (RESULT_FILE, MANIFEST):
-        path = path.parent
-    if (path / RESULT_FILE).exists():
-        if (result := load_result(path)) is None:
-            raise BadInput(f"{path / RESULT_FILE} is damaged. Run the model again.")
-        if result.failure is None:
-            raise NoAnswer(f"{shown(path)} holds no failure.")
-        spec = result.toolchain.overridden_by(given.toolchain)
-        if result.case.format == "pytorch" and (given.command or given.test) and (program := result.run.mlir):
-            return Opened(given.applied_to(result.case.on_file(program)), spec)
-        return Opened(given.applied_to(result.case), spec, result.failure, result, result.run.versions)
-    if (path.is_file() and path.suffix == ".zip") or (path / MANIFEST).exists():
-        folder = _unpacked(path, out) if path.is_file() else path.absolute()
-        manifest, case = read_manifest(folder, path, given.trust)
-        return Opened(
-            given.applied_to(case),
-            manifest.toolchain.overridden_by(given.toolchain),
-            manifest.failure,
-            None,
-            manifest.versions,
-        )
-    if path.suffix == ".zip":
+    folder = path.parent if path.name in (RESULT_FILE, MANIFEST) else path
+    if path.name != MANIFEST and (result := load_result(folder)):
+        return _open_result(result, folder, given)
+    if (folder / MANIFEST).exists() or (path.is_file() and path.suffix.lower() == ".zip"):
+        return _open_bundle(folder, out, given)
+    if (folder / RESULT_FILE).exists():
+        raise BadInput(f"{folder / RESULT_FILE} is damaged, or is not triage's. Run the model again.")
+    if path.suffix.lower() == ".zip":
         raise BadInput(f"{text} does not exist.")
-    return Opened(given.applied_to(Case(open_model(text))), _as_typed(given))
-
-
-def smallest_case(opened: Opened, given: Given) -> Case:
-    """The repro if there is one, else the case itself."""
-    repro = opened.result.repro if opened.result else None
-    if repro and repro.path.exists() and not given.command:
-        return given.applied_to(repro.case)
-    return whole_case(opened)
-
-
-def whole_case(opened: Opened) -> Case:
-    """The original, as far along the pipeline as it can be had without depending on the compiler's version."""
-    case, result = opened.case, opened.result
-    if result and case.format == "pytorch" and result.failure and result.failure.stage != "model-run":
-        program = result.run.onnx or result.run.mlir
-        if program and program.exists():
-            return case.on_file(program, result.run.inputs, result.run.expected)
-    return case
+    return Opened(case_of(open_model(text)), _as_typed(given), given)
 
 
 def is_at_hand(case: Case) -> bool:

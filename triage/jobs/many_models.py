@@ -1,6 +1,5 @@
 """A suite: every model's stages, then one example of each cause."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,15 +8,20 @@ from triage.bisect.answer import Question, repo_for
 from triage.errors import BadInput
 from triage.files import safe_name, shown
 from triage.jobs import one_failure
-from triage.jobs.cases import Given, open_case
+from triage.jobs.cases import open_case
 from triage.jobs.executors import Executor, LocalExecutor
-from triage.jobs.one_model import folder_for, triage_model
+from triage.jobs.folders import folder_for, receive
+from triage.jobs.given import Given
+from triage.jobs.one_model import triage_model
 from triage.jobs.selection import Selection, as_expected, read_expectations, select
 from triage.jobs.settings import Settings
 from triage.jobs.task import Task, not_run
+from triage.jobs.trust import was_made_here
 from triage.models import Model
 from triage.models.inputs import SUFFIXES
-from triage.pipeline import Case, Run
+from triage.pipeline import Case
+from triage.pipeline.flag_file import case_of
+from triage.pipeline.stages import stages_of
 from triage.progress import activity, log
 from triage.reports.results import load_result
 from triage.reports.suite import Row, Suite, rows_in
@@ -58,7 +62,8 @@ def _examples(rows: dict[str, Row], tasks: dict[str, Task], executor: Executor) 
         chosen = []
         for group in Suite(list(rows.values())).groups:
             done = any(row.json["repro"] and row.json["report"] and row.name in tried for row in group.members)
-            chosen += [row.name for row in group.members if row.name in tasks and row.name not in tried][: not done]
+            untried = [row.name for row in group.members if row.name in tasks and row.name not in tried]
+            chosen += [] if done else untried[:1]
         tried.update(chosen)
         if chosen:
             _perform(
@@ -75,7 +80,7 @@ def _unreadable(path: str, why: str, taken: Sequence[str], toolchain: Toolchain,
     name = safe_name(f"{file.parent.name}-{file.name}") if name in taken else name
     case = Case(Model(name, SUFFIXES.get(file.suffix.lower(), "onnx"), file))
     with folder_for(case, out) as (folder, _):
-        return Row.of(not_run(case, toolchain.spec, Run(folder), "invalid-model", why))
+        return Row.of(not_run(case, toolchain.spec, folder, "invalid-model", why))
 
 
 def _bisect_causes(suite: Suite, settings: Settings) -> None:
@@ -87,7 +92,7 @@ def _bisect_causes(suite: Suite, settings: Settings) -> None:
             continue
         repo = repo_for(example.failure["stage"], example.failure["owner"])
         opened = open_case(str(example.folder), settings.out, Given())
-        one_failure.bisect(opened, Given(), settings, Question(repo))
+        one_failure.bisect(opened, settings, Question(repo))
         if result := load_result(example.folder):
             suite.rows[suite.rows.index(example)] = Row.of(result)
 
@@ -97,7 +102,16 @@ def run_models(
 ) -> Suite:
     models, unreadable, skipped = select(texts, selection)
     expectations, baseline = read_expectations(selection.expected_failures), _causes_in(extra.baseline)
-    cases, toolchain = [given.applied_to(Case(model)) for model in models], Toolchain(given.toolchain)
+    cases, toolchain = [], Toolchain(given.toolchain)
+    for model in models:
+        try:
+            case = case_of(model)
+        except BadInput as error:
+            if len(models) == 1:
+                raise
+            unreadable[str(model.path)] = str(error)
+        else:
+            cases.append(given.applied_to(case))
     settings = replace(settings, out=settings.out.absolute())
     alone = len(cases) == 1 and not (unreadable or extra.scheduler or selection.shard)
     rows: dict[str, Row] = {}
@@ -111,10 +125,10 @@ def run_models(
             executor = ClusterExecutor(extra.scheduler)
         else:
             # A tool that cannot be had ends the run with one message, not with one failure a model.
-            needed = ["torch"] * any(case.format == "pytorch" for case in cases) + ["iree"] * (
-                settings.last != "model-run"
+            stages = (
+                stage.depends(case) for case in cases for _, stage in stages_of(case, toolchain.spec, settings.last)
             )
-            for project in [*needed, *["torch-mlir"] * bool(toolchain.spec.torch_mlir)]:
+            for project in {project for needs in stages for project in needs.projects if toolchain.spec.uses(project)}:
                 toolchain.tools(project)
         tasks = {case.name: Task(case, toolchain.spec, settings) for case in cases}
         _perform(executor, list(tasks.values()), "running the models", rows)
@@ -133,6 +147,19 @@ def run_models(
     return suite
 
 
+def _copied(row: Row, out: Path) -> Row:
+    source = load_result(row.folder)
+    if source is None or row.folder.parent == out:
+        return row
+    # Shards run on other machines, so an earlier merge's folder may have the model under another path.
+    earlier = load_result(out / row.folder.name)
+    case = earlier.case if earlier and earlier.name == source.name else source.case
+    with folder_for(case, out, own=out / row.folder.name) as (folder, earlier):
+        files = (path for path in row.folder.rglob("*") if path.is_file() and not path.is_symlink())
+        by_name = {str(path.relative_to(row.folder)): path for path in files}
+        return Row.of(receive(folder, earlier, by_name, trusted=was_made_here(source)))
+
+
 def merge(
     folders: Sequence[Path], out: Path, baseline: Path | None = None, expected_failures: Path | None = None
 ) -> Suite:
@@ -148,11 +175,7 @@ def merge(
             if row.name in found and found[row.name].folder != row.folder:
                 raise BadInput(f"{row.name} is in both {shown(found[row.name].folder)} and {shown(row.folder)}.")
             found[row.name] = row
-    merged = []
-    for row in sorted(found.values(), key=lambda row: row.name):
-        if (target := out.absolute() / row.folder.name) != row.folder:
-            shutil.copytree(row.folder, target, dirs_exist_ok=True)
-        merged += rows_in(target)
+    merged = [_copied(row, out.absolute()) for row in sorted(found.values(), key=lambda row: row.name)]
     suite = Suite(merged, as_expected(merged, expectations), before)
     write_suite_files(suite, out)
     return suite

@@ -1,26 +1,23 @@
 """The commands that carry on from one failure: reduce, check, bisect and report."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from triage.bisect.answer import Bisection, Question
 from triage.errors import BadInput, NoAnswer
 from triage.files import shown
-from triage.jobs.cases import Given, Opened, is_at_hand, smallest_case, whole_case
-from triage.jobs.one_model import analyse, folder_for, holding, reduce_in, run_in
+from triage.jobs.cases import Opened, is_at_hand
+from triage.jobs.folders import folder_for, folder_for_bisection
+from triage.jobs.given import Given
+from triage.jobs.one_model import analyse, reduce_in, run_in
 from triage.jobs.settings import Settings
-from triage.pipeline import Case, Outcome, Verdict, run_stages, verdict
-from triage.pipeline.verdicts import judge
+from triage.pipeline import Case, Examiner, Shortcuts, Verdict
+from triage.pipeline.examiner import FLAKY_REPEATS, STUDY_SECONDS
 from triage.reducers.reduce import prepare
-from triage.reports import script
 from triage.reports.results import Result, load_result
+from triage.reports.write import addressed_to, write_report, write_script
 from triage.toolchains import Toolchain
-
-_RETRIES = 4
-_QUICK_SECONDS = 2.0
 
 
 def _last(case: Case, given: Given, settings: Settings) -> str:
@@ -36,119 +33,119 @@ def _does_not_fail(result: Result) -> NoAnswer:
     return NoAnswer(" ".join([f"{case.name} does not fail with {tools}.", *result.run.notes]))
 
 
+def _require_at_hand(case: Case) -> Case:
+    if not is_at_hand(case):
+        raise BadInput(f"{shown(case.path)} is gone.")
+    return case
+
+
+def _run_until_it_fails(result: Result, toolchain: Toolchain, settings: Settings) -> tuple[Result, int]:
+    """A quick case that passed may be flaky. Returns the last result, and how often such a case must be run."""
+    examiner, results = Examiner(None, repeats=FLAKY_REPEATS), [result]
+    quick = result.run.seconds * FLAKY_REPEATS < STUDY_SECONDS
+    if result.failure or not quick or not examiner.study(result.case, toolchain, settings.last).same:
+        return result, 1
+
+    def attempt() -> Verdict:
+        results.append(run_in(result.dir, results[-1], result.case, toolchain, replace(settings, fresh=True)))
+        return examiner.judge(result.case, results[-1].run)
+
+    examiner.insist(attempt, patience=2)
+    return results[-1], FLAKY_REPEATS
+
+
 @contextmanager
-def _failing(opened: Opened, given: Given, settings: Settings) -> Iterator[tuple[Result, Toolchain, bool]]:
-    """The case's result in its locked folder, after seeing it fail. The flag says that it failed only on a retry."""
-    toolchain, case, stored = Toolchain(opened.toolchain), opened.case, opened.result
-    settings = replace(settings, last=_last(case, given, settings))
-    if stored and not is_at_hand(case):
-        if not (stored.repro and stored.repro.path.exists()):
-            raise BadInput(f"{shown(case.path)}, the input of {shown(stored.dir)}, is gone.")
-        case, stored = given.applied_to(stored.repro.case), None
-    with folder_for(case, stored.dir.parent if stored else settings.out) as (folder, earlier):
+def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolchain, int]]:
+    """The case's result in its locked folder, after seeing it fail, and how often it must be run to fail."""
+    stored, case = opened.result, opened.case if is_at_hand(opened.stored) else opened.repro
+    if case is None:
+        raise BadInput(f"{shown(opened.stored.path)}, the input of this result, is gone.")
+    toolchain, settings = Toolchain(opened.toolchain), replace(settings, last=_last(case, opened.given, settings))
+    out, own = (stored.dir.parent, stored.dir) if stored and is_at_hand(stored.case) else (settings.out, None)
+    with folder_for(case, out, own) as (folder, earlier):
         prepare(case, toolchain, settings.jobs)
-        result, retries = run_in(folder, earlier, case, toolchain, settings), 0
-        while (
-            result.failure is None
-            and retries < _RETRIES
-            and sum(r.seconds for r in result.run.stages.values()) < _QUICK_SECONDS
-        ):
-            retries += 1
-            result = run_in(folder, result, case, toolchain, replace(settings, fresh=True))
+        result, repeats = _run_until_it_fails(run_in(folder, earlier, case, toolchain, settings), toolchain, settings)
         if result.failure is None:
             raise _does_not_fail(result)
-        if case.test and case.test.match and judge(case, result.run, result.failure).outcome is not Outcome.SAME:
+        same = Examiner(opened.failure or result.failure).judge(case, result.run).same
+        if not same and case.test and case.test.match:
             raise NoAnswer(f"The output does not match {case.test.match}. It says: {result.failure.message}")
-        if opened.failure and not given.command and judge(case, result.run, opened.failure).outcome is not Outcome.SAME:
+        if not same and opened.failure and not opened.given.command:
             result.notes.append(f"This is another failure than the stored one, which was: {opened.failure.signature}")
-        yield result, toolchain, retries > 0
+        yield result, toolchain, repeats
 
 
-def reduce(opened: Opened, given: Given, settings: Settings) -> Result:
-    with _failing(opened, given, settings) as (result, toolchain, flaky):
+def reduce(opened: Opened, settings: Settings) -> Result:
+    with _failing(opened, settings) as (result, toolchain, repeats):
         assert result.failure
         if result.failure.kind == "environment":
             raise NoAnswer(f"The failure is in the environment, not in the input: {result.failure.message}")
         result.analysed = ""
-        reduce_in(result, toolchain, settings, flaky)
-        assert result.repro
-        script.write_beside(result.repro)
+        reduce_in(result, toolchain, settings, repeats)
+        write_script(result)
         return result
 
 
-def check(opened: Opened, given: Given, settings: Settings) -> Verdict:
+def check(opened: Opened, settings: Settings) -> Verdict:
     """With the tools that the user names or has, never the stored ones: `git bisect run` relies on that."""
-    stored, case, failure = opened.toolchain, smallest_case(opened, given), opened.failure
-    spec = given.toolchain if failure else stored
+    case, failure = _require_at_hand(opened.smallest), opened.failure
+    spec = opened.given.toolchain if failure else opened.toolchain
     if failure and failure.stage == "torch-mlir" and not (spec.torch_mlir or spec.iree):
         spec = replace(spec, torch_mlir="current")
-    toolchain = Toolchain(spec)
-    if not is_at_hand(case):
-        raise BadInput(f"{shown(case.path)} is gone.")
-    if failure is None and (settings.out / case.name).exists():
-        earlier = load_result(settings.out / case.name)
-        failure = earlier.failure if earlier and earlier.case == case else None
-    if failure:
-        return verdict(case, toolchain, failure)
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-        run = run_stages(case, toolchain, Path(folder), last=_last(case, given, settings))
-        if run.failure and run.failure.kind == "environment":
-            return Verdict(Outcome.DIFFERENT, run.failure, run.failure.message)
-        return judge(case, run, run.failure) if run.failure else Verdict(Outcome.PASSES)
+    if failure is None and (earlier := load_result(settings.out / case.name)) and earlier.case == case:
+        failure = earlier.failure
+    flaky = opened.result and opened.result.repro and opened.result.repro.flaky
+    examiner = Examiner(failure, repeats=FLAKY_REPEATS if flaky else 1, shortcuts=Shortcuts())
+    return examiner.ask(case, Toolchain(spec), None if failure else _last(case, opened.given, settings))
 
 
-def bisect(opened: Opened, given: Given, settings: Settings, question: Question) -> Bisection:
+def bisect(opened: Opened, settings: Settings, question: Question) -> Bisection:
     from triage.bisect import run as bisection
-    from triage.reports.write import write_report
 
-    toolchain, result = Toolchain(opened.toolchain), opened.result
+    given, result, failure = opened.given, opened.result, opened.failure
     if question.repo == "torch":
-        if opened.case.format != "pytorch":
+        if opened.stored.format != "pytorch":
             raise BadInput("--repo torch needs a PyTorch case: torch has no part in running ONNX or MLIR.")
-        in_export = opened.failure is None or opened.failure.stage == "model-run"
-        case, original = smallest_case(opened, given) if in_export else opened.case, opened.case
-    elif opened.failure and opened.failure.stage == "model-run":
+        case, original = (
+            opened.smallest if failure is None or failure.stage == "model-run" else opened.case,
+            opened.case,
+        )
+    elif failure and failure.stage == "model-run":
         raise BadInput(f"This failure is in the export, which {question.repo} has no part in. Use --repo torch.")
     else:
-        case, original = smallest_case(opened, given), whole_case(opened)
-    if not is_at_hand(case):
-        raise BadInput(f"{shown(case.path)} is gone.")
-    repro = result.repro if result else None
-    subject = bisection.Subject(
-        case,
-        toolchain,
-        None if given.command else opened.failure,
-        original if original != case and is_at_hand(original) else None,
-        {
-            name: version
-            for name, version in opened.versions.items()
-            if not given.toolchain.as_of
-            and name in ("iree", "torch", "torch-mlir")
-            and not given.toolchain.source(name)
-        },
-        repro.op_names if repro else (),
-        result.diagnosis.failing_pass if result else None,
-        _last(case, given, settings),
+        case, original = opened.smallest, opened.whole
+    stored = (
+        [] if given.toolchain.as_of else [p for p in ("iree", "torch", "torch-mlir") if not given.toolchain.source(p)]
     )
-    folder = result.dir if result else settings.out.absolute() / f"{case.name}-bisect"
-    with holding(folder):
+    subject = bisection.Subject(
+        case=_require_at_hand(case),
+        toolchain=Toolchain(opened.toolchain),
+        failure=None if given.command else failure,
+        original=original if original != case and is_at_hand(original) else None,
+        versions={name: version for name, version in opened.versions.items() if name in stored},
+        ops=result.repro.op_names if result and result.repro else (),
+        failing_pass=result.diagnosis.failing_pass if result else None,
+        last=_last(case, given, settings),
+    )
+    with folder_for_bisection(result, case.name, settings.out) as folder:
         answer = bisection.bisect(question, subject, folder)
         if result and not given.command and (answer.change or len(answer.probes) > 2):
             result.bisection = answer
-            if result.report:
+            # A new report replays the stored commands and packs the files that they name.
+            if result.report and not opened.stranger:
                 result.report = write_report(result, Toolchain(result.toolchain))
+            elif result.report:
+                answer.notes.append("This result came from elsewhere, so its issue is rewritten only with --trust.")
             result.save()
     return answer
 
 
-def report(opened: Opened, given: Given, settings: Settings, repository: str | None = None) -> Result:
+def report(opened: Opened, settings: Settings, repository: str | None = None) -> Result:
     """The result with its issue and zip. Those that exist stay as they are, with any edits of the user's."""
-    from triage.reports.write import addressed_to, write_report
-
-    result = opened.result
+    result, given = opened.result, opened.given
     made = result and result.repro and result.report and result.report.issue.exists() and result.report.zip.exists()
     if not (result and made and given == Given(trust=given.trust) and not settings.fresh):
-        with _failing(opened, given, settings) as (result, toolchain, _):
+        with _failing(opened, settings) as (result, toolchain, _):
             analyse(result, toolchain, settings)
             result.report = result.report or write_report(result, toolchain)
     assert result.report

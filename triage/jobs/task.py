@@ -1,25 +1,27 @@
 """One model of a suite, as a unit of work that can run anywhere and never takes the suite down."""
 
-import shutil
 import traceback
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from triage.errors import BadInput, NoAnswer, ToolMissing
-from triage.failures import Failure
-from triage.failures.failure import signature_of
+from triage.errors import BadInput, ToolMissing
+from triage.failures import KINDS, failure_of
 from triage.failures.wording import essence
-from triage.files import fingerprint, write_text
-from triage.jobs.one_model import analyse, folder_for, reduce_in, run_in, task_of
+from triage.files import write_text
+from triage.jobs.folders import folder_for, set_aside
+from triage.jobs.one_model import analyse, name_the_culprit, run_in, task_of
 from triage.jobs.settings import Settings
-from triage.pipeline import Case, Run, Shortcuts, StageRecord
+from triage.jobs.trust import was_made_here
+from triage.own_files import OwnFiles, seal_of
+from triage.pipeline import Case, Run, Shortcuts, StageRecord, identity
+from triage.pipeline.stages import stages_of
 from triage.progress import shown_on
-from triage.reports.results import Result
+from triage.reports.results import Result, load_result
+from triage.stages import STAGES
 from triage.toolchains import Toolchain, ToolchainSpec
 
 _KEEP_UP_TO = 64 << 10
-_FIRST_STAGE = {"pytorch": "model-run", "onnx": "onnx-import", "mlir": "iree-compile"}
-_OF_A_MOMENT = ("environment", "unknown")
+_ERROR_LOG = "triage-error.log"
 
 
 @dataclass(frozen=True)
@@ -31,91 +33,63 @@ class Task:
     """Also diagnose, reduce and bundle it, as the example of its cause."""
 
 
-def not_run(case: Case, spec: ToolchainSpec, run: Run, kind: str, message: str, owner: str = "user") -> Result:
+def not_run(case: Case, spec: ToolchainSpec, folder: Path, kind: str, message: str) -> Result:
     """The result of a model that could not be put through the stages."""
-    stage = _FIRST_STAGE[case.format]
-    failure = Failure(stage, kind, None, signature_of(kind, essence(message), None), message, owner)
-    run.stages[stage] = StageRecord("failed", failures=(failure,))
-    result = Result(case.name, case, spec, run, failure, task="not run")
+    stage = stages_of(case, spec, STAGES[-1])[0][0]
+    failure = failure_of(stage, kind, essence(message), message, owner=KINDS[kind].owner or "unknown")
+    if earlier := load_result(folder):
+        set_aside(earlier)
+    run = Run(folder, {stage: StageRecord("failed", failures=(failure,))})
+    result = Result(case.name, case, spec, run, failure, task="not run", seal=seal_of(folder))
     result.save()
     return result
 
 
-def is_done(earlier: Result | None, task: Task, key: str) -> bool:
-    """Whether a killed or earlier run has finished this task."""
-    if earlier is None or earlier.task != key or task.settings.fresh or task.analyse:
-        return False
-    return earlier.failure is None or (earlier.failure.kind not in _OF_A_MOMENT and bool(earlier.analysed))
+def reusable(earlier: Result | None, task: Task) -> Result | None:
+    """The earlier result, if it is finished and would still hold were the task's identity the same."""
+    if earlier is None or task.settings.fresh or task.analyse or task.settings.first != STAGES[0]:
+        return None
+    finished = earlier.failure is None or earlier.analysed
+    return earlier if finished and earlier.run.lasts and was_made_here(earlier) else None
 
 
-def _name_the_culprit(result: Result, toolchain: Toolchain, settings: Settings) -> None:
-    """Enough diagnosis to group the failure."""
-    from triage.diagnosis.diagnose import Diagnoser
-
-    diagnoser = Diagnoser(result.case, toolchain, result.run, settings.diagnosis_time)
-    diagnoser.find_culprits()
-    result.failure, result.analysed = diagnoser.failure, "culprits"
-    vague = result.failure.kind == "numerics" or result.failure.hides_its_cause
-    if vague and result.failure.op is None and settings.reduce and "agrees_with" not in result.failure.details:
-        with suppress(NoAnswer):
-            reduce_in(result, toolchain, settings)
-    result.save()
+def is_unchanged(earlier: Result, task: Task, toolchain: Toolchain) -> bool:
+    return earlier.task == task_of(task.case, toolchain, task.settings) and identity.unchanged(earlier.run.read)
 
 
-def _drop_artifacts(result: Result) -> None:
-    for path in [*result.dir.glob("model.*"), *result.dir.glob("data/*")]:
-        if path.stat().st_size > _KEEP_UP_TO:
-            path.unlink()
-    shutil.rmtree(result.dir / "reference", ignore_errors=True)
+def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, earlier: Result | None) -> Result:
+    if (done := reusable(earlier, task)) and is_unchanged(done, task, toolchain):
+        return done
+    settings = replace(task.settings, jobs=1, fresh=task.settings.fresh and not task.analyse)
+    result = run_in(folder, earlier, task.case, toolchain, settings, shortcuts)
+    if result.failure and task.analyse:
+        analyse(result, toolchain, settings)
+    elif result.failure and not result.analysed:
+        name_the_culprit(result, toolchain, settings)
+    elif not result.failure and not settings.keep_artifacts:
+        OwnFiles(folder).remove("model.*", "data/**/*", "reference/**/*", larger_than=_KEEP_UP_TO)
+    return result
 
 
 def perform(task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Result:
-    case, settings = task.case, replace(task.settings, jobs=1)
-    with shown_on(None), folder_for(case, settings.out) as (folder, earlier):
+    case = task.case
+    with shown_on(None), folder_for(case, task.settings.out) as (folder, earlier):
         try:
-            # A PyTorch model's key does not cover the files that it imports, which only its stages' records do.
-            if earlier and case.format != "pytorch" and is_done(earlier, task, task_of(case, toolchain, settings)):
-                return earlier
-            if earlier and _still_passes(earlier, task, toolchain):
-                return earlier
-            result = run_in(
-                folder,
-                earlier,
-                case,
-                toolchain,
-                replace(settings, fresh=settings.fresh and not task.analyse),
-                shortcuts,
-            )
-            if result.failure and task.analyse:
-                analyse(result, toolchain, settings)
-            elif result.failure and not result.analysed:
-                _name_the_culprit(result, toolchain, settings)
-            elif not result.failure and not settings.keep_artifacts:
-                _drop_artifacts(result)
-            return result
+            return _work(task, toolchain, shortcuts, folder, earlier)
         except ToolMissing as error:
             if case.format != "pytorch":
                 raise
-            return not_run(case, toolchain.spec, Run(folder), "environment", str(error))
+            return not_run(case, toolchain.spec, folder, "environment", str(error))
         except BadInput as error:
-            return not_run(case, toolchain.spec, Run(folder), "invalid-model", str(error))
+            return not_run(case, toolchain.spec, folder, "invalid-model", str(error))
         except OSError:
             raise
         except Exception as error:
-            write_text(folder / "triage-error.log", traceback.format_exc())
-            if task.analyse and earlier:
-                earlier.notes.append(f"triage itself failed while analysing this; see triage-error.log: {error!r}")
-                earlier.save()
-                return earlier
-            return not_run(case, toolchain.spec, Run(folder), "unknown", f"triage itself failed: {error!r}", "unknown")
-
-
-def _still_passes(earlier: Result, task: Task, toolchain: Toolchain) -> bool:
-    """A passing PyTorch model whose large artifacts were removed need not be exported again."""
-    if earlier.failure or not is_done(earlier, task, task_of(task.case, toolchain, task.settings)):
-        return False
-    imported = {name: known for name, known in earlier.run.stages["model-run"].files.items() if name.startswith("/")}
-    tools = toolchain.iree.describe() | toolchain.torch.describe()
-    return tools.items() <= earlier.run.versions.items() and all(
-        fingerprint(earlier.dir / n) == k for n, k in imported.items()
-    )
+            with OwnFiles(folder).writing(_ERROR_LOG):
+                write_text(folder / _ERROR_LOG, traceback.format_exc())
+            message = f"triage itself failed; see {_ERROR_LOG}: {error!r}"
+            if (stored := load_result(folder)) and stored.failure and stored.task:
+                stored.notes.append(message)
+                stored.save()
+                return stored
+            return not_run(case, toolchain.spec, folder, "unknown", message)

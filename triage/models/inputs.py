@@ -10,13 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.errors import BadInput, did_you_mean
-from triage.files import digest, safe_name
+from triage.files import digest, read_json, safe_name
 from triage.models.catalogue import catalogue
 from triage.models.model import Format, Model, TorchSource
+from triage.own_files import MARK
 
 SUFFIXES: dict[str, Format] = {".py": "pytorch", ".pt2": "pytorch", ".onnx": "onnx", ".mlir": "mlir", ".mlirbc": "mlir"}
-MLIR_BYTECODE = b"ML\xefR"
 _E2ESHARK_PREFIX = re.compile(r"^(?:pytorch/models/)+")
+_FLAG_FILES = ("run_module_io_flags.txt", "test_data_flags.txt")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # The hub still serves its oldest models without an owner.
 _OWNERLESS = (
@@ -66,12 +67,19 @@ def _file(path: Path) -> Model:
     return Model(safe_name(name), SUFFIXES[suffix], path, torch)
 
 
+def flag_file_in(folder: Path) -> Path | None:
+    """The flags with which a test of iree-test-suites is run."""
+    return next((folder / name for name in _FLAG_FILES if (folder / name).is_file()), None)
+
+
 def _folder(path: Path) -> Model | None:
     """The folder as one model, if it is one."""
     data = sorted(path.glob("test_data_set_*"))
     name = safe_name(path.resolve().name)
     if data and (path / "model.onnx").exists():
         return replace(_file(path / "model.onnx"), name=name, test_data=data[0].absolute())
+    if flag_file_in(path) and (programs := sorted(path.glob("model.mlir*"))):
+        return replace(_file(programs[0]), name=name)
     if (path / "config.json").exists() and not any(path.glob("*.onnx")):
         return Model(name, "pytorch", torch=TorchSource("hub", str(path.resolve())))
     return None
@@ -107,16 +115,20 @@ def _is_model_script(path: Path) -> bool:
     return defines or "torch.onnx.export" in text or "SHARK_CHECK[" in text
 
 
+def _is_result(folder: Path) -> bool:
+    return (folder / MARK).exists() or {"format", "record"} <= read_json(folder / "result.json").keys()
+
+
 def _paths_below(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name in ("site-packages", "triage-out") or (path / "result.json").exists():
+        if path.name.startswith(".") or path.name in ("site-packages", "triage-out") or _is_result(path):
             continue
         if path.is_dir():
             if any(path.glob("test_data_set_*")) or ((path / "config.json").exists() and not any(path.glob("*.onnx"))):
                 yield path
             elif not path.is_symlink():
                 yield from _paths_below(path)
-        elif path.suffix.lower() in SUFFIXES and (path.suffix != ".py" or _is_model_script(path)):
+        elif path.suffix.lower() in SUFFIXES and (path.suffix.lower() != ".py" or _is_model_script(path)):
             yield path
 
 
@@ -129,7 +141,9 @@ def _expand(text: str) -> list[str]:
         return [text]
     pattern = _E2ESHARK_PREFIX.sub("", text).lower()
     matches = [
-        p for p in sorted(glob.glob(str(path), recursive=True)) if os.path.isdir(p) or Path(p).suffix in SUFFIXES
+        p
+        for p in sorted(glob.glob(str(path), recursive=True))
+        if os.path.isdir(p) or Path(p).suffix.lower() in SUFFIXES
     ]
     matches = [each for match in matches for each in _expand(match)]
     if matches := matches or [name for name in catalogue() if fnmatch.fnmatch(name.lower(), pattern)]:

@@ -1,11 +1,13 @@
-"""The stage runner, the five stages, and the verdict."""
+"""The stages, their runner, and the examiner that judges a run."""
 
 from triage.pipeline.case import Case, Export, Options, UserTest
+from triage.pipeline.examiner import Budget, Examiner, OverBudget
+from triage.pipeline.execute import Shortcuts
 from triage.pipeline.records import Run, StageRecord
-from triage.pipeline.runner import Shortcuts, run_stages
-from triage.pipeline.verdicts import Outcome, Verdict, verdict
+from triage.pipeline.runner import Kept, run_stages
+from triage.pipeline.verdicts import Match, Outcome, Verdict
 
 __all__ = [
-    "Case", "Export", "Options", "Outcome", "Run", "Shortcuts", "StageRecord", "UserTest", "Verdict",
-    "run_stages", "verdict",
+    "Budget", "Case", "Examiner", "Export", "Kept", "Match", "Options", "Outcome", "OverBudget", "Run", "Shortcuts",
+    "StageRecord", "UserTest", "Verdict", "run_stages",
 ]  # fmt: skip

@@ -86,6 +86,10 @@ class Case:
         return self.test is not None and bool(self.test.command or self.test.script)
 
     @property
+    def is_plain_script(self) -> bool:
+        return self.model.torch is not None and self.model.torch.plain
+
+    @property
     def files(self) -> list[Path]:
         """All that the case names on disk."""
         script = self.test.script if self.test else None
@@ -100,4 +104,6 @@ class Case:
 
     def on_file(self, path: Path, inputs: tuple[Data, ...] = (), expected: tuple[Data, ...] = ()) -> "Case":
         """The same options on another ONNX or MLIR program."""
-        return replace(self, model=Model(self.name, SUFFIXES[path.suffix], path), inputs=inputs, expected=expected)
+        return replace(
+            self, model=Model(self.name, SUFFIXES[path.suffix.lower()], path), inputs=inputs, expected=expected
+        )

@@ -21,6 +21,8 @@ class Mismatch:
     """The largest absolute difference."""
     scale: float = 1.0
     """The largest finite expected magnitude."""
+    in_values: bool = True
+    """False if the shapes or types differ."""
 
     @property
     def is_gross(self) -> bool:
@@ -34,7 +36,7 @@ def _describe(array: Array) -> str:
 
 def compare(actual: Array, expected: Array, tolerance: tuple[float, float] | None = None) -> Mismatch | None:
     if actual.shape != expected.shape or actual.itemsize != expected.itemsize:
-        return Mismatch(f"metadata is {_describe(actual)}; expected {_describe(expected)}")
+        return Mismatch(f"metadata is {_describe(actual)}; expected {_describe(expected)}", in_values=False)
     if not is_float(expected.dtype):
         # IREE's integers have no sign once torch-mlir has lowered them.
         actual = actual.astype(bool) if expected.dtype.kind == "b" else actual.view(expected.dtype)
@@ -54,7 +56,9 @@ def compare(actual: Array, expected: Array, tolerance: tuple[float, float] | Non
     if not wrong.any():
         return None
     first = int(np.argmax(wrong))
-    found, wanted = (format(array.flat[first], ".7" * is_float(expected.dtype)) for array in (actual, expected))
+    found, wanted = (
+        format(array.flat[first], ".7" if is_float(expected.dtype) else "") for array in (actual, expected)
+    )
     text = f"element at index {first} ({found}) does not match the expected ({wanted})"
     worst = f", by up to {error:.3g}" if np.isfinite(error) else ""
     return Mismatch(f"{text}; {int(wrong.sum())} of {wrong.size} differ{worst}", error, scale)

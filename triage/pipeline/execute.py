@@ -1,19 +1,22 @@
 """Run one stage's command, and say how it failed."""
 
-import tempfile
+import os
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
 from triage import processes
-from triage.failures import Failure, classify_file
-from triage.failures.failure import NO_FRAMES, signature_of
+from triage.failures import Failure, classify_file, failure_of
+from triage.failures.failure import NO_FRAMES
 from triage.files import human_size
 from triage.pipeline.case import Options
 from triage.processes import Command, Exit, Limits
 
-_CRASH_SAMPLES = 7
+_FULL_BELOW = 1 << 20
+_DISK_FULL = "environment: disk full"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Shortcuts:
     phase: str | None = None
     """Stop the compiler after this phase. A pass then only means that it got so far."""
     traces: dict[str, tuple[Failure, ...]] | None = field(default=None, compare=False)
-    """Crashes already seen with this toolchain, by their `place`. Symbols cost seconds."""
+    """Crashes already seen with this toolchain, by their `place`. Symbolizing a stack takes seconds."""
     public: bool = False
     """The opposite of a shortcut: go through the wheels' wrappers, as a user would."""
 
@@ -44,6 +47,15 @@ def _last_words(tool: str, ended: Exit, limits: Limits) -> str:
     return f"triage: {tool} exited with status {ended.code}"
 
 
+def full_disk(folder: Path) -> Path | None:
+    """Which of the folders that a tool writes to has no room left. Tools often fail without saying so."""
+    for place in (folder, Path(os.environ.get("TMPDIR") or "/tmp")):
+        with suppress(OSError):
+            if shutil.disk_usage(place).free < _FULL_BELOW:
+                return place
+    return None
+
+
 def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -> tuple[Failure, ...]:
     """The failures of a command that did not succeed, the decisive one first.
 
@@ -52,13 +64,17 @@ def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -
     last_words = _last_words(tool, ended, limits)
     with log.open("a", encoding="utf-8") as stream:
         stream.write(f"\n{last_words}\n")
+        if place := full_disk(log.parent):
+            stream.write(f"triage: No space left on device: {place}\n")
     failures = classify_file(log, stage)
     decisive = ("timeout", "out-of-memory") if ended.limit else ("out-of-memory", "crash") if ended.signal else ()
     failures.sort(key=lambda failure: (failure.kind not in decisive, failure.kind == "unknown"))
     if ended.signal and (not failures or failures[0].kind not in decisive):
-        failures.insert(0, Failure(stage, "crash", None, signature_of("crash", NO_FRAMES, None), last_words))
+        failures.insert(0, failure_of(stage, "crash", NO_FRAMES, last_words))
     if ended.signal:
-        failures[0] = replace(failures[0], details=failures[0].details | {"signal": ended.signal})
+        failures[0] = failures[0].with_details(signal=ended.signal)
+    # Whatever else a tool says on a full disk follows from that.
+    failures = [failure for failure in failures if failure.signature == _DISK_FULL] or failures
     return tuple(replace(f, message=f.message.removeprefix("triage: ")) for f in failures)
 
 
@@ -82,17 +98,3 @@ def execute(
     if failures and (place := failures[0].details.get("place")):
         traces[place] = failures[:1]
     return ended, failures
-
-
-def with_other_crash_sites(
-    failures: tuple[Failure, ...], stage: str, tool: str, command: Command, limits: Limits
-) -> tuple[Failure, ...]:
-    """Run a command that crashed a few more times. Wherever it crashes then, it is the same failure."""
-    if not failures or failures[0].kind != "crash" or failures[0].is_anonymous_crash:
-        return failures
-    quiet, sites = Shortcuts(traces={}), set()
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-        for _ in range(_CRASH_SAMPLES):
-            again = execute(stage, tool, command, Path(folder, "log"), limits, quiet)[1][:1]
-            sites |= {each.signature for each in again if each.kind == "crash" and not each.is_anonymous_crash}
-    return (failures[0].also_seen_as(sites), *failures[1:])

@@ -12,12 +12,12 @@ from string import ascii_lowercase
 
 from triage.errors import ToolMissing
 from triage.files import write_text
-from triage.models.inputs import MLIR_BYTECODE
 from triage.pipeline.case import Case
-from triage.pipeline.user_test import resolve
+from triage.pipeline.own_command import resolve
 from triage.processes import Command, capture, worker
 from triage.programs import mlir_cuts, mlir_files, mlir_parser, tensors
 from triage.programs.mlir import Blob, Module, Op, Shaped
+from triage.programs.mlir_files import BYTECODE
 from triage.toolchains import Toolchain, Tools
 
 _SECONDS = 300
@@ -48,7 +48,7 @@ class MlirTool:
         command = case.test.command if case.test else ()
         if command and re.search(r"-opt(-\d+)?$", command[0]) and not command[0].endswith("iree-opt"):
             unregistered = [flag for flag in command if flag.endswith("-allow-unregistered-dialect")]
-            return cls((resolve(command[0], toolchain)[0], *unregistered))
+            return cls((resolve(command[0], toolchain), *unregistered))
         if toolchain.torch_mlir and not command:
             return cls((toolchain.torch_mlir.require("torch-mlir-opt", native=True),))
         return cls(iree_opt(toolchain.iree))
@@ -65,7 +65,7 @@ class MlirTool:
         """
         folder = Path(tempfile.mkdtemp(dir=scratch))
         with path.open("rb") as stream:
-            if stream.read(4) == MLIR_BYTECODE:
+            if stream.read(4) == BYTECODE:
                 if not self.convert(path, folder / "text.mlir"):
                     return None
                 path = folder / "text.mlir"

@@ -3,14 +3,22 @@
 import codecs
 import re
 from pathlib import Path
+from typing import NamedTuple
 
-from triage.files import read_text, write_text
-from triage.models.inputs import MLIR_BYTECODE
+from triage.files import read_text
+from triage.programs.mlir_files import BYTECODE
 
+CLEANED = "input.cleaned.mlir"
 _UP_TO = 64 << 20
 _FENCED = re.compile(r"^ {0,3}(`{3,}|~{3,})[^\n]*\n(.*?)(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
 _SPLIT = re.compile(r"^// -----+ *$", re.MULTILINE)
 _ALIAS = re.compile(r"^[#!][\w$.-]+(?= =)", re.MULTILINE)
+
+
+class Cleaned(NamedTuple):
+    text: str
+    what: str
+    """What was taken out."""
 
 
 def _as_modules(parts: list[str]) -> str:
@@ -25,16 +33,16 @@ def _as_modules(parts: list[str]) -> str:
     return "//".join(parts)
 
 
-def cleaned(source: Path, target: Path) -> str | None:
-    """Write the program without what MLIR would refuse, and name that. None if there is nothing of the kind."""
+def cleaned(source: Path) -> Cleaned | None:
+    """The program without what MLIR would refuse. None if there is nothing of the kind."""
     if not source.is_file() or source.stat().st_size > _UP_TO:
         return None
     data = source.read_bytes()
     marked = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     signs = (b"```", b"~~~", b"\xc2\xa0", b"\x1a", b"// -----", b"\r")
-    if data.startswith(MLIR_BYTECODE) or not (marked or any(sign in data for sign in signs)):
+    if data.startswith(BYTECODE) or not (marked or any(sign in data for sign in signs)):
         return None
-    text, found = read_text(source), ["byte order mark"] * marked
+    text, found = read_text(source), ["byte order mark"] if marked else []
     if re.search(rb"\r(?!\n)|\x1a\Z", data) and not marked:
         found.append("stray control characters")
     if fenced := _FENCED.search(text):
@@ -46,6 +54,4 @@ def cleaned(source: Path, target: Path) -> str | None:
     if len(parts := _SPLIT.split(text)) > 1 and (joined := _as_modules(list(parts))) != "//".join(parts):
         text = joined
         found.append("names that repeat after `// -----`")
-    if found:
-        write_text(target, text)
-    return " and ".join(found) or None
+    return Cleaned(text, " and ".join(found)) if found else None

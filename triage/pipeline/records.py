@@ -1,10 +1,11 @@
 """What the stages did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from triage.failures import Failure
+from triage.processes import Command
 from triage.programs.data import Data
 from triage.stages import STAGES
 
@@ -21,16 +22,44 @@ class StageRecord:
     failures: tuple[Failure, ...] = ()
     notes: tuple[str, ...] = ()
     key: str = ""
-    """A digest of the inputs, options and tools."""
+    """The stage's identity."""
     files: dict[str, str] = field(default_factory=dict)
-    """Fingerprints of what else must be unchanged for the record to hold."""
+    """What it wrote, and by their absolute paths the files that it turned out to read. None of them may change."""
     reused: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    compared_with: str | None = None
+    """Where the expected outputs came from, if the module's were compared."""
+    undecided: bool = False
+    """It has no failure, but has not passed either: the machine stopped the reference, or a script cannot tell."""
+
+    @classmethod
+    def of(cls, command: Command, seconds: float, failures: tuple[Failure, ...], **more: Any) -> "StageRecord":
+        return cls(
+            status="failed" if failures else "passed",
+            argv=command.argv,
+            commands=(command.pasteable(),),
+            env=dict(command.env),
+            seconds=seconds,
+            failures=failures,
+            **more,
+        )
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it may be reused. A failure that no rule knows may be the machine's too."""
+        return not self.undecided and all(each.traits.lasts and each.kind != "unknown" for each in self.failures)
+
+    def reused_in(self, folder: Path, versions: dict[str, str]) -> "StageRecord":
+        """The folder may have been moved since the commands were written down."""
+        commands = (Command(self.argv, folder, self.env).pasteable(),) if self.argv else ()
+        return replace(self, reused=True, commands=commands, versions=versions)
 
 
 @dataclass
 class Run:
     folder: Path
-    stages: dict[str, StageRecord] = field(default_factory=lambda: {stage: StageRecord() for stage in STAGES})
+    stages: dict[str, StageRecord] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     onnx: Path | None = None
     mlir: Path | None = None
@@ -39,6 +68,9 @@ class Run:
     compile_flags: tuple[str, ...] = ()
     inputs: tuple[Data, ...] = ()
     expected: tuple[Data, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.stages = {stage: StageRecord() for stage in STAGES} | self.stages
 
     @property
     def failures(self) -> tuple[Failure, ...]:
@@ -50,7 +82,26 @@ class Run:
 
     @property
     def notes(self) -> list[str]:
+        source = self.stages["inference"].compared_with
+        return [*self.remarks, *([f"Compared with {source}."] if source else [])]
+
+    @property
+    def remarks(self) -> list[str]:
         return [note for record in self.stages.values() for note in record.notes]
+
+    @property
+    def seconds(self) -> float:
+        return sum(record.seconds for record in self.stages.values())
+
+    @property
+    def lasts(self) -> bool:
+        return all(record.lasts for record in self.stages.values())
+
+    @property
+    def read(self) -> dict[str, str]:
+        """The files outside its folder that the stages turned out to read."""
+        files = (item for record in self.stages.values() for item in record.files.items())
+        return {name: known for name, known in files if Path(name).is_absolute()}
 
     def log(self, stage: str | None) -> Path:
         return self.folder / f"{stage}.log"

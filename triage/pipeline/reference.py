@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,25 @@ from triage import processes
 from triage.errors import BadInput
 from triage.files import read_json
 from triage.pipeline.case import Options
-from triage.pipeline.execute import limits_of
+from triage.pipeline.execute import full_disk, limits_of
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
 from triage.programs.tensors import Array
-from triage.workers.tensor_files import RAW_TYPES, can_store
+from triage.workers.tensor_files import INPUTS_REFUSED, RAW_TYPES, can_store
 
 _DYNAMIC_SIZE = 1
 
 
 class NoReference(Exception):
     """The message says why the module cannot be run and compared."""
+
+
+class ReferenceStopped(NoReference):
+    """The reference ran out of time, memory or disk space."""
+
+
+class InputsRefused(NoReference):
+    """The reference takes the model, but not these inputs."""
 
 
 def _require_tensors(values: Sequence[onnx.ValueInfoProto]) -> None:
@@ -87,14 +96,18 @@ def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, op
     last = (log.read_text("utf-8", "replace").strip().splitlines() or ["the reference crashed"])[-1]
     for file in (*map(Path, files), log):
         file.unlink()
+    with suppress(OSError):
+        (folder / "feeds").rmdir()
+    if ended.limit or ended.signal == "SIGKILL" or (not ended.ok and full_disk(folder)):
+        raise ReferenceStopped(f"the reference hit the {ended.limit} limit" if ended.limit else last[:500])
     if not ended.ok:
-        raise NoReference(f"the reference hit the {ended.limit} limit" if ended.limit else last[:500])
+        raise (InputsRefused if ended.code == INPUTS_REFUSED else NoReference)(last[:500])
     return last
 
 
 def outputs_of(model: Path, inputs: Sequence[Data], folder: Path, options: Options) -> tuple[tuple[Data, ...], str]:
     """The reference's outputs, stored in `folder`, and its name."""
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     tensors.store(folder, "expected", ())
     name = _evaluate(model, inputs, folder, "outputs", options)
     return tensors.stored(folder, "expected"), name

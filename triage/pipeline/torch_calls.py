@@ -6,10 +6,11 @@ from triage import processes
 from triage.errors import NoAnswer
 from triage.files import digest, read_json, write_json, write_text
 from triage.models import Model, TorchSource
+from triage.own_files import OwnFiles
 from triage.pipeline.case import Case, Export, Options
 from triage.pipeline.execute import limits_of
 from triage.pipeline.records import Run
-from triage.pipeline.stages import TORCH_MODULES, export_job, export_tools
+from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
 from triage.programs.torch_calls import Calls
 from triage.progress import activity
 from triage.toolchains import Toolchain
@@ -20,14 +21,21 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run) -> Calls:
     record = run.stages["model-run"]
     path = run.folder / f"calls.{digest(record.key, record.files)[:8]}.json"
     if not read_json(path):
-        for stale in run.folder.glob("calls.*.json"):
-            stale.unlink()
         tools = export_tools(case, toolchain)
-        write_json(run.folder / "export.json", export_job(case, toolchain))
-        command = processes.worker(
-            tools.python, "record_calls", "export.json", path.name, preload=TORCH_MODULES, cwd=run.folder, env=tools.env
-        )
-        with activity("recording the model's calls"):
+        with (
+            OwnFiles(run.folder).writing("calls.????????.json", "calls.txt", "calls-job.json"),
+            activity("recording the model's calls"),
+        ):
+            write_json(run.folder / "calls-job.json", export_job(case, toolchain))
+            command = processes.worker(
+                tools.python,
+                "record_calls",
+                "calls-job.json",
+                path.name,
+                preload=TORCH_MODULES,
+                cwd=run.folder,
+                env=tools.env,
+            )
             processes.run(command, run.folder / "calls.txt", limits_of(case.options))
     if not (document := read_json(path)) or not document["calls"]:
         raise NoAnswer("No repro: the model fails before it makes any torch call.")

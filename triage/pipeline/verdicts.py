@@ -1,19 +1,13 @@
-"""The one question: does this case, with this toolchain, show this failure?"""
+"""The answers to the one question, and the rules for when two failures are the same."""
 
 import enum
 import re
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from triage.failures import Failure
-from triage.pipeline.case import Case
-from triage.pipeline.execute import Shortcuts
-from triage.pipeline.records import Run
-from triage.pipeline.runner import run_stages
-from triage.progress import shown_on
-from triage.stages import STAGES
-from triage.toolchains import Toolchain
+from triage.failures.failure import without_op
+
+_COLUMN = re.compile(r":\d+:(\d+): error")
 
 
 class Outcome(enum.Enum):
@@ -29,39 +23,58 @@ class Verdict:
     seen: Failure | None = None
     """The failure that it showed."""
     why: str = ""
+    flaky: bool = field(default=False, compare=False)
+    """The case was run several times, and only some of the runs showed the failure."""
+    guessed: bool = field(default=False, compare=False)
+    """A crash was taken for the same although its signature is another."""
+    versions: dict[str, str] = field(default_factory=dict, compare=False)
+    read: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """The files that the run turned out to read, as `identity.unchanged` takes them."""
+
+    @property
+    def same(self) -> bool:
+        return self.outcome is Outcome.SAME
+
+    @property
+    def passes(self) -> bool:
+        return self.outcome is Outcome.PASSES
+
+    @property
+    def lasts(self) -> bool:
+        """False if the machine may have caused it, or if there was no way to tell."""
+        return self.seen.traits.lasts if self.seen else self.passes
 
 
-def judge(case: Case, run: Run, failure: Failure) -> Verdict:
-    """What a finished run says about a failure."""
-    test = case.test
-    if run.failure and test and (test.script or test.match):
-        log = run.log(run.failure.stage).read_text("utf-8", "replace")
-        same = test.match is None or re.search(test.match, log)
-        return Verdict(Outcome.SAME if same else Outcome.DIFFERENT, run.failure, run.failure.message)
-    for seen in run.failures:
-        if failure.is_repeated_by(seen):
-            sites = failure.signatures if len(failure.signatures) > 1 else ()
-            return Verdict(Outcome.SAME, seen.also_seen_as(sites), seen.message)
-    if run.failure:
-        return Verdict(Outcome.DIFFERENT, run.failure, run.failure.message)
-    if case.has_own_command:
-        return Verdict(Outcome.DIFFERENT, why=run.notes[0]) if run.notes else Verdict(Outcome.PASSES)
-    record = run.stages["inference"]
-    compared = any(note.startswith("Compared") for note in record.notes)
-    if failure.stage == "inference" and (record.status == "notrun" or (failure.kind == "numerics" and not compared)):
-        return Verdict(Outcome.DIFFERENT, why=" ".join(record.notes))
-    return Verdict(Outcome.PASSES)
+class Match(enum.Enum):
+    """How closely a failure must resemble the one that is sought."""
+
+    SIGNATURE = "the same signature, at most with an op that the first log did not name"
+    REDUCED = "the same signature, and not forged by an edit"
+    LOWERED = "the same signature apart from the op, since a lowered program no longer has the user's"
+    OTHER_BUILD = "the same signature, or a crash whose signature cannot be compared across builds"
+
+    def holds(self, sought: Failure, seen: Failure) -> bool:
+        if self is Match.LOWERED:
+            return without_op(seen.signature) in map(without_op, sought.signatures)
+        return sought.is_repeated_by(seen) and not (self is Match.REDUCED and _is_forged(sought, seen))
+
+    def may_hold(self, sought: Failure, seen: Failure) -> bool:
+        """For crashes whose signatures differ, but would also differ if they were one bug."""
+        if self is not Match.OTHER_BUILD or not sought.kind == seen.kind == "crash":
+            return False
+        if sought.is_anonymous_crash or seen.is_anonymous_crash:
+            return len({each.details.get("signal") for each in (sought, seen)} - {None}) < 2
+        # A source build stops at an assertion, where a wheel goes on and crashes in the same function.
+        return sought.is_assertion != seen.is_assertion and bool(set(sought.frames[:1]) & set(seen.frames[:2]))
 
 
-def last_stage(failure: Failure, toolchain: Toolchain) -> str:
-    """How far a case must get to have passed."""
-    if failure.stage == "torch-mlir" and toolchain.spec.torch_mlir is None:
-        return "iree-compile"
-    return failure.stage if failure.stage in STAGES else STAGES[-1]
+def _is_forged(sought: Failure, seen: Failure) -> bool:
+    """A large numerical error may not shrink into a rounding difference. A parse error must point at the same
+    text, since dropping any definition makes a new undefined value."""
 
+    def spot(failure: Failure) -> tuple[list[str], list[str]]:
+        return _COLUMN.findall(failure.excerpt)[:1], failure.excerpt.splitlines()[1:2]
 
-def verdict(case: Case, toolchain: Toolchain, failure: Failure, shortcuts: Shortcuts | None = None) -> Verdict:
-    """Run the case up to the failure's stage, in a folder that is then removed."""
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder, shown_on(None):
-        run = run_stages(case, toolchain, Path(folder), last=last_stage(failure, toolchain), shortcuts=shortcuts)
-        return judge(case, run, failure)
+    if sought.kind == "parse-error":
+        return spot(sought) != spot(seen)
+    return sought.details.get("gross", False) and not seen.details.get("gross", True)

@@ -1,5 +1,6 @@
 """Threads that run processes, and how an interrupt reaches them."""
 
+import sysconfig
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ def should_stop() -> bool:
 @contextmanager
 def thread_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
     """A pool whose unfinished work, processes included, ends when the block is left."""
+    # Python 3.11 fills this table on first use, and another thread may read it half filled.
+    sysconfig.get_config_vars()
     stop = threading.Event()
     stops = (*_stops(), stop)
     pool = ThreadPoolExecutor(jobs, initializer=lambda: setattr(_local, "stops", stops))

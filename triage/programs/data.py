@@ -18,7 +18,7 @@ class Data:
     def parse(cls, text: str) -> "Data":
         """From `2x3xf32=1`, `@x.npy`, `x.npy` or `2x3xbf16=@x.bin`."""
         kind, at, name = text.partition("@") if re.match(r"(?:[\w<>]+=)?@", text) else ("", "", text)
-        if not at and not text.endswith(".npy"):
+        if not at and not text.lower().endswith(".npy"):
             return cls(text)
         if not os.path.isfile(name):
             raise BadInput(f"{name} does not exist.")

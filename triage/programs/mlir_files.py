@@ -12,9 +12,25 @@ LARGE = 2048
 """Hexadecimal digits above which a blob is a weight."""
 
 RESOURCE = re.compile(r'dense_resource<("[^"]*"|[^>]+)>')
+BYTECODE = b"ML\xefR"
+_STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\\n]++|\\.)*+")|//[^\n]*')
 _BLOCK = 1 << 22
 _LONG_HEX = re.compile(rb'"0x[0-9A-Fa-f]{%d}' % LARGE)
 _ENTRY = re.compile(r'("[^"\n]*"|[\w$.-]+): *"(0x[0-9A-Fa-f]*|@\d+)"')
+
+
+def head_of(path: Path) -> bytes:
+    """The start of a program, without its comments."""
+    try:
+        with path.open("rb") as stream:
+            head = stream.read(1 << 20)
+    except OSError:
+        return b""
+    return head if head.startswith(BYTECODE) else _STRING_OR_COMMENT.sub(rb"\1", head)
+
+
+def is_imported_onnx(path: Path) -> bool:
+    return bool(re.search(rb'["\0]onnx\.[A-Z]|torch\.onnx_meta\.', head_of(path)))
 
 
 def _lean(path: Path) -> tuple[str, list[Blob]]:

@@ -142,11 +142,26 @@ def _resolve(tensor: TensorProto, path: Path) -> None:
         _embed(tensor)
 
 
+def _skimmed(path: Path) -> ModelProto:
+    with path.open("rb") as stream:
+        model: ModelProto = ModelProto.FromString(_skim(stream, path.stat().st_size, "model", path))
+    return model
+
+
+def external_files(path: Path) -> list[Path]:
+    """The files in its folder that a model keeps tensors in, whether or not they are there."""
+    try:
+        entries = [entry for tensor in all_tensors(_skimmed(path)) for entry in tensor.external_data]
+    except (OSError, DecodeError, RecursionError, ValueError):
+        return []
+    names = {Path(entry.value) for entry in entries if entry.key == "location" and entry.value != f"#{path}"}
+    return [path.parent / name for name in sorted(names) if not name.is_absolute() and ".." not in name.parts]
+
+
 def load(path: Path) -> ModelProto:
     path = path.absolute()
     try:
-        with path.open("rb") as stream:
-            model: ModelProto = ModelProto.FromString(_skim(stream, path.stat().st_size, "model", path))
+        model = _skimmed(path)
         if not model.HasField("graph"):
             raise DecodeError("no graph")
         for tensor in all_tensors(model):
@@ -155,10 +170,6 @@ def load(path: Path) -> ModelProto:
     except (DecodeError, RecursionError, ValueError):
         raise BadInput(f"{path} is not an ONNX model, or is cut short.") from None
     return model
-
-
-def data_files(model: ModelProto) -> set[Path]:
-    return {place[0] for tensor in all_tensors(model) if (place := on_disk(tensor))}
 
 
 def weight_bytes(model: ModelProto) -> int:

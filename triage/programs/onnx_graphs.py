@@ -49,7 +49,9 @@ def dims_of(value: ValueInfoProto) -> Dims | None:
     """A tensor's dimensions, with None for each dynamic one. None if it is not a tensor of known rank."""
     if not value.type.tensor_type.HasField("shape"):
         return None
-    return tuple(d.dim_value if d.HasField("dim_value") else None for d in value.type.tensor_type.shape.dim)
+    # PaddlePaddle writes an unknown size as -1.
+    dims = value.type.tensor_type.shape.dim
+    return tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in dims)
 
 
 def inferred(model: ModelProto) -> ModelProto:

@@ -15,16 +15,19 @@ from packaging.version import Version
 from triage import processes
 from triage.documents import as_json
 from triage.files import FORMAT, human_size
+from triage.pipeline import Examiner, Outcome, Run, StageRecord, Verdict
+from triage.pipeline.examiner import FLAKY_REPEATS
 from triage.pipeline.execute import failures_of
-from triage.pipeline.user_test import named_tool_dirs
+from triage.pipeline.own_command import named_tool_dirs
 from triage.processes import Command, Limits
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
 from triage.reports import script
 from triage.reports.manifest import MANIFEST, Manifest, unpack
 from triage.reports.markdown import printable
-from triage.reports.privacy import Scrubber
+from triage.reports.privacy import Scrubber, each_text
 from triage.reports.results import Result
+from triage.stages import stage_named
 from triage.toolchains import Toolchain, ToolchainSpec
 from triage.toolchains.index import is_version
 
@@ -32,7 +35,6 @@ ATTACHMENT_LIMIT = 25_000_000
 _READ_UP_TO = 200 << 20
 _LOG_UP_TO = 200_000
 _TEXT = (".mlir", ".onnxtxt", ".py")
-_EXECUTABLE = ("repro.sh", script.TEST_SCRIPT)
 _COMPILER = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir")
 
 
@@ -51,7 +53,7 @@ class Bundle:
         with zipfile.ZipFile(buffer, "w") as archive:
             for name, data in sorted(self.files.items()):
                 entry = zipfile.ZipInfo(name)
-                entry.external_attr = (0o100755 if name in _EXECUTABLE else 0o100644) << 16
+                entry.external_attr = (0o100755 if name in script.EXECUTABLE else 0o100644) << 16
                 archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
         return buffer.getvalue()
 
@@ -81,7 +83,8 @@ def _pins(result: Result) -> tuple[list[str], ToolchainSpec]:
         pins = [f"{name}=={version}" for name, version in wanted.items() if version]
         return pins, ToolchainSpec(torch=wanted["torch"], requirements=tuple(pins[1:]))
     from_onnx = result.repro is None or result.repro.case.format == "onnx"
-    pins = [f"{name}=={public[name]}" for name in (*_COMPILER, *["onnx", "numpy"] * from_onnx) if name in public]
+    needed = (*_COMPILER, "onnx", "numpy") if from_onnx else _COMPILER
+    pins = [f"{name}=={public[name]}" for name in needed if name in public]
     pins += [
         f"# {name}: {versions[name]}" for name in ("iree", "torch-mlir") if name in versions and name not in public
     ]
@@ -145,14 +148,6 @@ def _add_repro(bundle: Bundle, result: Result, repro: Repro, scrubber: Scrubber)
     return None
 
 
-def _scrubbed(value: object, scrubber: Scrubber) -> object:
-    if isinstance(value, dict):
-        return {key: _scrubbed(item, scrubber) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_scrubbed(item, scrubber) for item in value]
-    return scrubber.log(value) if isinstance(value, str) else value
-
-
 def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scrubber) -> bytes:
     assert result.failure
     case, failure, repro = None, result.failure, result.repro
@@ -174,8 +169,7 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
     manifest = Manifest(
         result.name, replace(failure, excerpt="", command=None), case, spec, result.run.versions, hashes
     )
-    document = _scrubbed(as_json(manifest, Path("/nowhere")), scrubber)
-    assert isinstance(document, dict)
+    document = each_text(as_json(manifest, Path("/nowhere")), scrubber.log)
     return (json.dumps({"format": FORMAT, **document}, indent=2) + "\n").encode()
 
 
@@ -194,7 +188,7 @@ def assemble(result: Result, scrubber: Scrubber) -> Bundle:
 
 def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
     """Unpack the zip in an empty folder, and see its repro.sh show the failure with the public tools."""
-    case, failure = repro.case, repro.failure
+    case, failure, stage = repro.case, repro.failure, stage_named(repro.failure.stage).name
     tools = toolchain.torch if case.format == "pytorch" else toolchain.iree
     own = (
         [Path(case.test.command[0]).parent]
@@ -208,21 +202,22 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
     ]
     path = [*map(str, folders), os.environ.get("PATH", ""), *map(str, Toolchain().iree.public_dirs)]
     limits = Limits(2 * case.options.timeout + 60)
-    for _ in range(16 if any("flaky" in note for note in repro.notes) else 1):
+    examiner = Examiner(failure, repeats=FLAKY_REPEATS if repro.flaky else 1)
+
+    def attempt() -> Verdict:
         with tempfile.TemporaryDirectory(prefix="triage-") as name:
-            folder, log = Path(name, "bundle"), Path(name, "replay.log")
+            folder, run = Path(name, "bundle"), Run(Path(name))
             unpack(archive, folder)
             for executable in folder.glob(script.TEST_SCRIPT):
                 executable.chmod(0o755)
-            ended = processes.run(
-                Command(("sh", "repro.sh"), folder, {**tools.env, "PATH": os.pathsep.join(path)}), log, limits
-            )
-            if ended.ok:
-                continue
-            if failure.kind == "timeout":
-                return ended.code == 124
-            if case.test and (case.test.match or case.test.script):
-                return ended.code == 1
-            if any(map(failure.is_repeated_by, failures_of(failure.stage or "", "repro.sh", ended, log, limits))):
-                return True
-    return False
+            command = Command(("sh", "repro.sh"), folder, {**tools.env, "PATH": os.pathsep.join(path)})
+            ended = processes.run(command, run.log(stage), limits)
+            # repro.sh itself applies the time limit and the user's own test, and says what it saw by its status.
+            if failure.kind == "timeout" or (case.test and (case.test.match or case.test.script)):
+                shown = ended.code == (124 if failure.kind == "timeout" else 1)
+                return Verdict(Outcome.SAME if shown else Outcome.DIFFERENT)
+            failures = () if ended.ok else failures_of(stage, "repro.sh", ended, run.log(stage), limits)
+            run.stages[stage] = StageRecord.of(command, ended.seconds, failures)
+            return examiner.judge(case, run)
+
+    return examiner.insist(attempt, patience=2).same

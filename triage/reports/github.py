@@ -14,10 +14,12 @@ from requests import RequestException
 
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
-from triage.files import digest
+from triage.files import digest, read_text
 from triage.processes import Command, capture
 from triage.progress import log
-from triage.reports.results import Report
+from triage.reports.privacy import each_text
+from triage.reports.results import Report, Result
+from triage.reports.write import scrubber_for
 
 T = TypeVar("T")
 
@@ -37,10 +39,16 @@ class Draft:
     mark: str
     """In the body, so that a post whose answer was lost can be found again."""
 
+    @property
+    def place(self) -> str:
+        if self.comment_on:
+            return f"a comment on {self.repository}#{self.comment_on}"
+        return f"a new issue in {self.repository}, titled: {self.title}"
+
     @classmethod
     def of(cls, report: Report, failure: Failure, comment_on: int | None = None) -> "Draft":
         """From issue.md as it now is, so that the user's edits count."""
-        first, _, rest = report.issue.read_text("utf-8").partition("\n")
+        first, _, rest = read_text(report.issue).partition("\n")
         title, body = (
             (first[2:].strip(), rest.strip()) if first.startswith("# ") else (report.title, f"{first}\n{rest}".strip())
         )
@@ -121,15 +129,13 @@ def _call(request: Callable[[], T], repository: str) -> T:
     raise AssertionError
 
 
-def search(repository: str, failure: Failure, scrub: Callable[[str], str]) -> list[dict[str, object]]:
+def search(result: Result) -> list[dict[str, object]]:
     """Issues that share the failure's words. They may be about another bug."""
+    assert result.report and result.failure
+    repository, failure = result.report.repository, each_text(result.failure, scrubber_for(result).text)
     site = failure.frames[0].rpartition("::")[2] if failure.kind == "crash" and failure.frames else None
-    phrase = max(re.findall(r"[A-Za-z]+(?: [A-Za-z]+){1,5}", scrub(failure.message)), key=len, default=None)
-    words = [
-        word
-        for word in (failure.op and scrub(failure.op), site or (phrase if failure.kind != "numerics" else None))
-        if word
-    ]
+    phrase = max(re.findall(r"[A-Za-z]+(?: [A-Za-z]+){1,5}", failure.message), key=len, default=None)
+    words = [word for word in (failure.op, site or (phrase if failure.kind != "numerics" else None)) if word]
     query = " ".join(
         [
             f"repo:{repository}",

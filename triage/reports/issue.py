@@ -10,9 +10,10 @@ from triage.failures import Failure
 from triage.files import human_size
 from triage.reports import script
 from triage.reports.bundle import Bundle
-from triage.reports.markdown import block, code, folded, mermaid, printable, prose
-from triage.reports.privacy import Scrubber
+from triage.reports.markdown import block, code, folded, mermaid, prose, title_of
+from triage.reports.privacy import Scrubber, each_text
 from triage.reports.results import Result
+from triage.stages import stage_named
 
 BODY_LIMIT = 65_536
 URL_LIMIT = 7_500
@@ -40,19 +41,6 @@ FORMS = {
     "pytorch": Form("pytorch/pytorch", ("🐛 Describe the bug", None, "Versions", None)),
     "onnxscript": Form("microsoft/onnxscript", _PLAIN),
     "onnx": Form("onnx/onnx", _PLAIN),
-}
-_BY_STAGE = {"model-run": "pytorch", "onnx-import": "torch-mlir", "torch-mlir": "torch-mlir"}
-_TITLES = {
-    "unsupported-export-op": "Exporting {op} is not supported",
-    "unsupported-op": "Failure to legalize {op}",
-    "linalg-shape-mismatch": "{op} lowers to a linalg.generic whose operand shapes do not match",
-    "numerics": "Wrong results from {op}",
-    "timeout": "{tool} does not finish",
-}
-_EXPECTED = {
-    "model-run": "The model exports.",
-    "onnx-import": "The model imports.",
-    "inference": "The module runs and gives the reference's outputs.",
 }
 _SHOWN_VERSIONS = (
     "iree",
@@ -104,31 +92,25 @@ def new_issue_link(repository: str, **fields: str) -> str:
 
 
 def form_for(failure: Failure) -> Form:
-    return FORMS.get(failure.owner) or FORMS[_BY_STAGE.get(failure.stage or "", "iree")]
+    return FORMS.get(failure.owner) or FORMS[stage_named(failure.stage).project]
 
 
 def _title(result: Result, failure: Failure) -> str:
-    tool = {"inference": "iree-run-module", "torch-mlir": "torch-mlir-opt", "model-run": "The export"}.get(
-        failure.stage or "", failure.stage
-    )
-    found = result.diagnosis
+    tool, failing_pass = stage_named(failure.stage).subject, result.diagnosis.failing_pass
     if failure.kind == "crash":
-        site = found.failing_pass or "::".join(failure.frames[0].split("::")[-2:] if failure.frames else ())
-        title = f"{tool} crashes" + f" in {site}" * bool(site) + f" on {failure.op}" * bool(failure.op)
-    elif failure.kind in _TITLES and (failure.op or failure.kind == "timeout"):
-        title = _TITLES[failure.kind].format(op=failure.op, tool=tool) + f" in {found.failing_pass}" * bool(
-            found.failing_pass and failure.kind == "timeout"
-        )
+        site = failing_pass or "::".join(failure.frames[0].split("::")[-2:] if failure.frames else ())
+        parts = [f"{tool} crashes", site and f"in {site}", failure.op and f"on {failure.op}"]
+    elif failure.traits.title and (failure.op or "{op}" not in failure.traits.title):
+        parts = [failure.traits.title.format(op=failure.op, tool=tool)]
+        if failing_pass and failure.kind == "timeout":
+            parts.append(f"in {failing_pass}")
     else:
-        title = f"{failure.op}: " * bool(failure.op) + failure.message
-    if failure.stage == "model-run":
-        exporter = failure.details.get("exporter")
-        title = f"[ONNX] {title} ({exporter} exporter)" if exporter in ("dynamo", "torchscript") else title
+        parts = [failure.op and f"{failure.op}:", failure.message]
+    if (exporter := failure.details.get("exporter")) in ("dynamo", "torchscript"):
+        parts = ["[ONNX]", *parts, f"({exporter} exporter)"]
     elif result.repro and result.repro.neighbours:
-        title += f" (passes {result.repro.neighbours[0].replace('`', '').partition(' on ')[0]})"
-    # A title is not Markdown, but a mention in it still notifies.
-    title = " ".join(printable(title).replace("@", "@\u200b").split())
-    return title if len(title) <= 140 else title[:139] + "…"
+        parts.append(f"(passes {result.repro.neighbours[0].replace('`', '').partition(' on ')[0]})")
+    return title_of(" ".join(filter(None, parts)))
 
 
 def _cut(text: str, lines: int, characters: int, where: str) -> str:
@@ -147,7 +129,7 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
     lines.append(f"{code(result.name)} fails{op} in {code(failure.stage or 'the pipeline')}:\n")
     shown = [seen.message, *seen.frames[:5]] if seen.kind == "crash" else [seen.message]
     lines.append(block("\n  ".join(line[:400] for line in shown)) + "\n")
-    lines.append(f"- **Expected:** {_EXPECTED.get(failure.stage or '', 'The program compiles.')}")
+    lines.append(f"- **Expected:** {stage_named(failure.stage).expected}")
     signal = f", by {seen.details['signal']}" if "signal" in seen.details else ""
     against = f" The reference is {seen.details['reference']}." if "reference" in seen.details else ""
     lines.append(f"- **Actual:** {code(failure.kind)}{signal}.{against}")
@@ -238,7 +220,7 @@ def _findings(result: Result, failure: Failure) -> list[str]:
     if bisection:
         lines += [f"{name} range: {link}" for name, link in bisection.links.items()]
         lines += [f"Suspect, a guess: {code(s.sha[:10])} {code(s.subject)}" for s in bisection.suspects[:3]]
-        lines += map(prose, bisection.notes[bisection.change is None :][:5])
+        lines += map(prose, bisection.remarks[:5])
     return [f"- {line[:3000]}" for line in lines]
 
 
@@ -262,6 +244,11 @@ def _more(result: Result, failure: Failure, bundle: Bundle, replayed: bool, room
 
 
 def compose(result: Result, bundle: Bundle, replayed: bool, scrubber: Scrubber) -> Issue:
+    # Scrubbed before anything is cut or quoted, since half a secret would not be recognised.
+    repro = result.repro and replace(
+        each_text(result.repro, scrubber.text), case=result.repro.case, run=result.repro.run
+    )
+    result = replace(each_text(result, scrubber.text), repro=repro)
     failure = result.failure
     assert failure
     form, room = form_for(failure), 24_000
@@ -278,7 +265,7 @@ def compose(result: Result, bundle: Bundle, replayed: bool, scrubber: Scrubber) 
         # Without headings of their own, the last part belongs before the versions.
         sections = (what, steps, versions, more) if form.headings[3] else (what, f"{steps}\n\n{more}", versions, "")
         component = "Runtime" if failure.stage == "inference" and failure.kind != "numerics" else "Compiler"
-        issue = Issue(form, scrubber.text(_title(result, failure)), sections, component)
+        issue = Issue(form, _title(result, failure), sections, component)
         # Room is kept for the title's line and for the mark that makes posting safe to retry.
         if len(issue.body.encode("utf-16-le")) // 2 <= BODY_LIMIT - 500 or room < 100:
             return issue

@@ -24,7 +24,7 @@ def _ticks(text: str, least: int) -> str:
 
 def code(text: str) -> str:
     text = " ".join(printable(text).split())
-    ticks, pad = _ticks(text, 1), " " * ("`" in text or not text)
+    ticks, pad = _ticks(text, 1), " " if "`" in text or not text else ""
     return f"{ticks}{pad}{text}{pad}{ticks}"
 
 
@@ -46,6 +46,13 @@ def prose(text: str) -> str:
     )
 
 
+def title_of(text: str, most: int = 140) -> str:
+    """One line. GitHub reads code spans and mentions in a title, and issue.md has it as a Markdown heading."""
+    text = " ".join(printable(text).replace("`", "'").replace("@", "@\u200b").split())
+    text = text if len(text) <= most else text[: most - 1] + "…"
+    return " ".join(code(word) if re.search(r"<|&\S|\]\(|[*\\]", word) else word for word in text.split())
+
+
 def folded(summary: str, body: str) -> str:
     return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
 
@@ -58,6 +65,6 @@ def mermaid(graph: Sequence[Node], op: str | None) -> str:
     lines = ["flowchart LR"]
     for index, node in enumerate(graph):
         label = re.sub(r"[^\w .,?-]", lambda found: f"#{ord(found[0])};", printable(node.label)[:60], flags=re.ASCII)
-        lines.append(f'  n{index}["{label}"]' + ":::failing" * is_failing(node, op))
+        lines.append(f'  n{index}["{label}"]' + (":::failing" if is_failing(node, op) else ""))
         lines += [f"  n{parent} --> n{index}" for parent in node.parents]
     return block("\n".join([*lines, "  classDef failing fill:#ffd7d5,stroke:#cf222e,color:#000"]), "mermaid")

@@ -10,6 +10,7 @@ from jinja2 import Environment
 
 from triage.reducers.repro import Node
 from triage.reports.markdown import is_failing, printable
+from triage.reports.privacy import Scrubber, each_text
 from triage.reports.results import load_result
 from triage.reports.suite import Group, Suite
 from triage.stages import STAGES
@@ -37,15 +38,14 @@ def _laid_out(graph: Sequence[Node], op: str | None) -> list[dict[str, Any]]:
     return nodes
 
 
-def _cause(group: Group) -> dict[str, Any]:
+def _cause(group: Group, scrubber: Scrubber) -> dict[str, Any]:
     example = group.example
     failure = example.failure
     shown: dict[str, Any] = {
         "signature": group.signature,
         "count": len(group.members),
         "example": example.name,
-        "owner": failure["owner"]
-        + ("" if failure["owner_verified"] or failure["owner"] == "unknown" else " (a guess)"),
+        "owner": example.owner,
         "error": printable(failure["excerpt"] or failure["message"])[:_SHOW_UP_TO],
     }
     result = load_result(example.folder) if example.json["repro"] else None
@@ -53,20 +53,21 @@ def _cause(group: Group) -> dict[str, Any]:
         texts = [path for path in (result.repro.path, *result.repro.forms) if path.suffix != ".onnx" and path.exists()]
         if texts:
             with texts[-1].open(encoding="utf-8", errors="replace") as stream:
-                shown["repro"] = stream.read(_SHOW_UP_TO)
-        shown["graph"] = _laid_out(result.repro.graph, failure["op"])
-        shown["neighbours"] = result.repro.neighbours
+                shown["repro"] = scrubber.text(stream.read(2 * _SHOW_UP_TO))[:_SHOW_UP_TO]
+        shown["graph"] = _laid_out(each_text(result.repro.graph, scrubber.text), failure["op"])
+        shown["neighbours"] = each_text(result.repro.neighbours, scrubber.text)
     if result and result.report and (archive := result.report.zip).exists():
         small = archive.stat().st_size <= _EMBED_UP_TO
         shown["zip"] = {
             "name": archive.name,
-            "folder": example.folder.name,
+            "folder": scrubber.text(example.folder.name),
             "data": base64.b64encode(archive.read_bytes()).decode() if small else None,
         }
     return shown
 
 
-def page(suite: Suite) -> str:
+def page(suite: Suite, scrubber: Scrubber) -> str:
+    """The suite is scrubbed already. The scrubber is for what the page reads from its examples' folders."""
     groups = suite.groups
     index = {group.signature: number for number, group in enumerate(groups)}
     changes = {
@@ -84,7 +85,12 @@ def page(suite: Suite) -> str:
         ]
         for row in suite.rows
     ]
-    data = {"stages": STAGES, "rows": rows, "causes": list(map(_cause, groups)), "fixes": suite.best_fixes()}
+    data = {
+        "stages": STAGES,
+        "rows": rows,
+        "causes": [_cause(group, scrubber) for group in groups],
+        "fixes": suite.best_fixes(),
+    }
     template = Environment(autoescape=True).from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
     return template.render(
         data=data, models=len(rows), failing=len(suite.failing), causes=len(groups), baseline=bool(changes)

@@ -1,33 +1,75 @@
-"""Remove from text whatever tells of the user, their machine or their secrets."""
+"""The one scrubber. All that is meant to be published loses what tells of the user, their machine or their secrets."""
 
 import getpass
 import os
 import re
 import socket
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import is_dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 
+from triage.failures.wording import essence
 from triage.files import cache_dir
 
+T = TypeVar("T")
+
 HIDDEN = "[removed]"
-_TOKENS = re.compile(
-    r"\b(?:gh[pousr]_\w{16,}|github_pat_\w{16,}|hf_[A-Za-z0-9]{16,}|(?:AKIA|ASIA)[0-9A-Z]{16}|sk-[\w-]{16,}|xox[a-z]-[\w-]{10,}"
-    r"|glpat-[\w-]{16,}|pypi-[\w-]{30,}|AIza[\w-]{30,}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]*)"
-    r"|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^/\s:@]{1,200}:[^/\s@]{1,200}(?=@)"
-    r"|\b[\w.+-]{1,64}@[\w-]{1,64}(?:\.[\w-]{1,64})*\.(?:com|org|net|edu|io|de|cn|ai)\b"
+
+# detect-secrets knows these services' tokens. Its other detectors go by entropy or by a nearby word, and would
+# take weights and hashes for secrets.
+_DETECTORS = (
+    "AWSKey", "AzureStorageKey", "DiscordBotToken", "GitHubToken", "GitLabToken", "JwtToken", "Mailchimp", "OpenAI",
+    "PypiToken", "SendGrid", "Slack", "SquareOAuth", "Stripe", "TelegramBotToken", "TwilioKey",
+)  # fmt: skip
+_OTHER_TOKENS = (
+    r"(?:gh[pousr]_|github_pat_|hf_(?![a-z_]+\b)|npm_|sk-|glpat-|xox[a-z]-|pypi-)[\w-]{16,}|AIza[\w-]{30,}",
+    r"(?<=Bearer )[\w.~+/=-]{8,}|(?<=Authorization: Basic )[\w+/=]+|(?<=://)[^/\s:@]{1,200}:[^/\s@]{1,200}(?=@)",
+    r"BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-+(?:\\n|[\w\s+/=:,])*",
 )
+_EMAIL = re.compile(r"(?<![\w.+%-])[\w.+%'-]{1,64}@[\w-]{1,64}(?:\.[\w-]{1,64}){0,8}\.[^\W\d_]{2,24}\b")
+_KEY = r"PASSW(?:OR)?D|PASSPHRASE|SECRET|(?:API|ACCESS|PRIVATE|SECRET)[_-]?KEY"
+_SECRET_WORD = rf"(?:{_KEY}|TOKEN|PWD|CREDENTIALS?|COOKIE|AUTHORIZATION)"
 _SECRET_NAME = r"[\w-]{0,40}(?:TOKEN|SECRET|PASSW|API_?KEY|ACCESS_KEY|PRIVATE_KEY|CREDENTIAL|COOKIE)[\w-]{0,40}"
-_ASSIGNMENT = re.compile(rf"(?<![\w-])({_SECRET_NAME}=)[^\s'\"]+", re.IGNORECASE)
+_QUOTE = r"""(?:\\{0,3}["']|&quot;|&#39;)"""
+_QUOTED_SECRET = re.compile(
+    rf"{_SECRET_WORD}(?:_\w{{1,20}}(?<!_ids)(?<!_type))?{_QUOTE}?\]? *[:=] *b?(?P<quote>{_QUOTE})"
+    r"(?P<value>(?:(?!(?P=quote))(?:\\.|.))++)",  # up to the closing quote, or to where the line was cut
+    re.IGNORECASE,
+)
+_ASSIGNMENTS = (
+    _QUOTED_SECRET,
+    re.compile(rf"(?<![\w-]){_SECRET_NAME}=(?!{_QUOTE})(?P<value>[^\s'\"]+)", re.IGNORECASE),
+    # Parsers speak of tokens too, so with a space after it that word alone names no secret.
+    re.compile(
+        rf"(?:(?:{_KEY}|[_-]TOKEN)(?:: | = )|--[\w-]{{0,20}}{_SECRET_WORD} )(?P<value>[^\s'\"\\,;)}}]{{6,}})",
+        re.IGNORECASE,
+    ),
+)
 _PACKAGES = re.compile(
     r"""(?<![\w.:/-])/[^\n"'(:]{0,400}?/(?:site-packages|dist-packages|toolchains/torch-extras-\w+)/"""
 )
-_ABSOLUTE = re.compile(r"""(?:(?<![\w.:/<*)\]-])~?/(?!dev/null)|\b[A-Za-z]:\\)(?:[^\s/\\"'():<>]{1,200}[/\\]+)+""")
-_HOME = re.compile(r"(?:/home|/Users|[A-Za-z]:\\Users)[/\\][^\s/\\\"']+")
+_WORD = r"""[^\s/\\"'():<>]{1,200}+"""
+# A folder's name may have spaces, but no word that looks like the end of a path or like a flag.
+_FOLDER = rf"{_WORD}(?:(?<![,;.])(?<!\.\w)(?<!\.\w\w)(?<!\.\w{{3}})(?<!\.\w{{4}}) (?!--?\w)(?:{_WORD}|\(\w+\))){{0,5}}"
+_ROOT = r"(?<![\w.:/<*)\]-])~?/(?!dev/null)|(?<=file://)/|\b[A-Za-z]:[\\/]+"
+_ABSOLUTE = re.compile(rf"(?:{_ROOT})(?:{_FOLDER}[/\\]+)+")
+_HOME = re.compile(r"(?:/home|/Users|[A-Za-z]:\\+Users)[/\\]+[^\s/\\\"']+")
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{9,13}([0-9a-f]{3})\b")
 _TEMPORARY = re.compile(r"-[0-9a-f]{6}(?=\.(?:o|so|bc)\b)")
 _EVERYONE = ("root", "user", "admin", "runner", "test", "localhost", "main", "module", "func", "torch", "onnx", "iree")
+
+
+@cache
+def _tokens() -> re.Pattern[str]:
+    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+
+    detectors: Any = get_mapping_from_secret_type_to_class().values()
+    known = [p.pattern for d in detectors if d.__name__.removesuffix("Detector") in _DETECTORS for p in d.denylist]
+    return re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join([*_OTHER_TOKENS, *known])})[\w-]*")
 
 
 def _names() -> set[str]:
@@ -50,39 +92,69 @@ def _settings() -> set[str]:
     return values
 
 
-class Scrubber:
-    def __init__(self, folders: Iterable[Path] = ()) -> None:
-        """`folders` are private places that may have spaces in their names."""
-        places = {*folders, Path.cwd(), Path.home(), cache_dir(), Path(tempfile.gettempdir())}
-        self._folders = sorted((f"{place}/" for place in places if len(place.parts) > 1), key=len, reverse=True)
-        self._values = sorted(_settings(), key=len, reverse=True)
-        # A user called max must not change torch.aten.max.
-        names = sorted(_names(), key=len, reverse=True)
-        self._names = re.compile(
-            "|".join(rf"(?<![A-Za-z0-9{'.' * (len(n) < 8)}]){re.escape(n)}(?![A-Za-z0-9])" for n in names) or "(?!)"
-        )
+def _hidden(found: re.Match[str]) -> str:
+    return found[0][: found.start("value") - found.start()] + HIDDEN
 
-    def text(self, text: str) -> str:
+
+def each_text(value: T, change: Callable[[str], str]) -> T:
+    """A value with each string in it changed, in dataclasses, lists and the values of dicts."""
+    changed: Any = value
+    if isinstance(value, str):
+        changed = change(value)
+    elif isinstance(value, dict):
+        changed = {key: each_text(item, change) for key, item in value.items()}
+    elif isinstance(value, list | tuple):
+        changed = type(value)(each_text(item, change) for item in value)
+    elif is_dataclass(value) and not isinstance(value, type):
+        changed = replace(value, **each_text(vars(value), change))
+    return changed  # type: ignore[no-any-return]
+
+
+class Scrubber:
+    def __init__(self, folders: Iterable[Path] = (), texts: Iterable[str] = ()) -> None:
+        """`folders` are private places. A secret that one of `texts` gives away is removed wherever else it stands."""
+        places = {*folders, Path.cwd(), Path.home(), cache_dir(), Path(tempfile.gettempdir())}
+        self._folders = sorted((str(place) for place in places if len(place.parts) > 1), key=len, reverse=True)
+        values = _settings()
+        for text in set(texts):
+            values.update(found["value"] for found in _QUOTED_SECRET.finditer(text) if len(found["value"]) >= 8)
+            values.update(found[0] for pattern in (_tokens(), _EMAIL) for found in pattern.finditer(text))
+        # A signature has a message's words without its numbers.
+        values |= {rest for value in values if len(rest := essence(value)) >= 6}
+        self._values = sorted(values, key=len, reverse=True)
+        # A user called max must not change torch.aten.max.
+        patterns = [
+            rf"(?<![A-Za-z0-9{'.' if len(name) < 8 else ''}]){re.escape(name)}(?![A-Za-z0-9])"
+            for name in sorted(_names(), key=len, reverse=True)
+        ]
+        self._names = re.compile("|".join(patterns) or "(?!)")
+
+    def secrets(self, text: str) -> str:
+        """For a document whose paths must still open."""
         for value in self._values:
             text = text.replace(value, HIDDEN)
-        text = _ASSIGNMENT.sub(rf"\1{HIDDEN}", _TOKENS.sub(HIDDEN, text))
-        text = _PACKAGES.sub("site-packages/", text)
-        for folder in self._folders:
-            text = re.sub(rf"(?<![\w.-]){re.escape(folder)}", "/private/", text)
-        text = _ABSOLUTE.sub("", _HOME.sub("/private", text))
-        return self._names.sub(HIDDEN, text)
+        text = _tokens().sub(HIDDEN, text)
+        for pattern in _ASSIGNMENTS:
+            text = pattern.sub(_hidden, text)
+        return _EMAIL.sub(HIDDEN, text) if "@" in text else text
+
+    def text(self, text: str) -> str:
+        text = _PACKAGES.sub("site-packages/", self.secrets(text))
+        for folder in (folder for folder in self._folders if folder in text):
+            text = re.sub(rf"(?<![\w.-]){re.escape(folder)}(?![\w.-])", "/private", text)
+        return self._names.sub(HIDDEN, _HOME.sub("/private", _ABSOLUTE.sub("", text)))
 
     def log(self, text: str) -> str:
         """Also without what differs from run to run. An address keeps the digits that tell its page offset."""
         return _TEMPORARY.sub("", _ADDRESS.sub(r"0x0000000000000\1", self.text(text)))
 
     def is_clean(self, data: bytes) -> bool:
-        """For files that cannot be edited as text."""
+        """For files that cannot be edited as text. Numbers spell short addresses by chance, so those do not count."""
         strings = "\n".join(run.decode() for run in re.findall(rb"[ -~]{8,}", data))
-        private = (*self._values, *self._folders)
+        private = (*self._values, *(f"{folder}/" for folder in self._folders))
+        patterns = (_tokens(), _HOME, self._names, _QUOTED_SECRET)
         return not (
-            _TOKENS.search(strings)
-            or _HOME.search(strings)
-            or self._names.search(strings)
-            or any(p in strings for p in private)
+            any(pattern.search(strings) for pattern in patterns)
+            or any(len(address) >= 12 for address in _EMAIL.findall(strings))
+            or any(text in strings for text in private)
         )

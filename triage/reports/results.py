@@ -48,9 +48,11 @@ class Result:
     report: Report | None = None
     notes: list[str] = field(default_factory=list)
     task: str = ""
-    """A digest of what was asked, set once the stages have ended."""
+    """The identity of what was asked, set once the stages have ended."""
     analysed: str = ""
     """A digest of the failing run and the settings, set once diagnosis and reduction have ended."""
+    seal: str | None = None
+    """The `seal_of` its folder, if it was made there. triage 0.1.0 stored none."""
 
     @property
     def dir(self) -> Path:
@@ -87,14 +89,28 @@ def repro_json(repro: Repro) -> dict[str, Any]:
     return {"path": shown(repro.path), **{name: getattr(repro, name) for name in public}, **lists, **repro.details}
 
 
+def _stays_inside(result: Result, folder: Path) -> bool:
+    """Triage reads, publishes and replaces these files, so a stored result may not point them elsewhere."""
+    repro, report, found = result.repro, result.report, result.diagnosis
+    paths = [found.ir_before, found.dispatch]
+    paths += [repro.path, repro.run.folder, *repro.forms] if repro else []
+    paths += [report.issue, report.zip] if report else []
+    inside = all(path.resolve().is_relative_to(folder.resolve()) for path in paths if path)
+    return inside and result.dir == folder and Path(result.case.name).name == result.case.name != ".."
+
+
 def load_result(folder: Path) -> Result | None:
     """The result stored in a folder. None if there is none, or it is damaged."""
     folder = folder.absolute()
     document = read_json(folder / RESULT_FILE)
     require_known_format(document, folder)
+    if not document:
+        return None
     try:
         result = from_json(document.get("record"), Result, folder)
     except Malformed:
+        return None
+    if not _stays_inside(result, folder):
         return None
     if result.repro and (source := (model := result.repro.case.model).torch):
         moved = replace(model, torch=replace(source, source=str(model.path), cwd=str(result.repro.path.parent)))

@@ -3,16 +3,15 @@
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from triage.files import write_text
-from triage.pipeline.user_test import PLACEHOLDER
+from triage.pipeline.own_command import PLACEHOLDER
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
 
 TEST_SCRIPT = "test-script"
+EXECUTABLE = ("repro.sh", TEST_SCRIPT)
 _THRESHOLDS = {"float16": "f16", "float32": "f32", "float64": "f64"}
 
 
@@ -115,13 +114,3 @@ def needed_files(repro: Repro) -> dict[str, Path]:
     files = {name: data.file for name, data in data_files(repro).items() if data.file}
     test = repro.case.test
     return files | ({TEST_SCRIPT: test.script} if test and test.script else {})
-
-
-def write_beside(repro: Repro) -> None:
-    """Put repro.sh, and what it needs, in the repro's folder."""
-    folder = repro.path.parent
-    for name, file in needed_files(repro).items():
-        if file != folder / name:
-            shutil.copy(file, folder / name)
-    write_text(folder / "repro.sh", repro_sh(repro))
-    (folder / "repro.sh").chmod(0o755)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +40,26 @@ class Row:
         return self.json["failure"] or {}
 
     @property
+    def owner(self) -> str:
+        """As people are shown it."""
+        certain = self.failure["owner_verified"] or self.failure["owner"] == "unknown"
+        return f"{self.failure['owner']}{'' if certain else ' (a guess)'}"
+
+    @property
     def needs(self) -> frozenset[str]:
         """The fixes that stand between this model and its failing stage's end, as far as known."""
         return frozenset([self.failure["op"] or self.cause or "", *self.failure["blockers"]])
+
+
+def _with_crash_sites_joined(rows: list[Row]) -> list[Row]:
+    """A crash that moves from run to run shows each model some of its sites. Those that share one are one cause."""
+    joined: dict[str, set[str]] = {}
+    for row in rows:
+        if others := row.failure.get("details", {}).get("other_signatures"):
+            sites = {row.failure["signature"], *others}
+            sites = sites.union(*(joined.get(site, ()) for site in sites))
+            joined |= dict.fromkeys(sites, sites)
+    return [replace(row, cause=min(joined[row.cause])) if row.cause and row.cause in joined else row for row in rows]
 
 
 @dataclass(frozen=True)
@@ -58,7 +75,7 @@ class Group:
 
     def to_json(self) -> dict[str, Any]:
         example = self.example
-        known = {name: example.failure[name] for name in ("kind", "op", "owner", "message")}
+        known = {name: example.failure[name] for name in ("kind", "op", "owner", "owner_verified", "message")}
         members = sorted(row.name for row in self.members)
         return {
             "signature": self.signature,
@@ -78,6 +95,9 @@ class Suite:
     """An earlier run's causes, by model."""
     skipped: Sequence[str] = ()
     files: dict[str, Path] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.rows = _with_crash_sites_joined(self.rows)
 
     def result(self, name: str) -> Result:
         """One model's whole result."""

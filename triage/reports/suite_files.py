@@ -1,12 +1,18 @@
 """A suite's reports as files: Markdown, JUnit XML, JSON and the page."""
 
+import json
 import os
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
-from triage.files import write_json, write_text
-from triage.reports.markdown import cell, printable
+from triage.files import fingerprint, read_json, shown, write_text
+from triage.own_files import LEDGER, OwnFiles
+from triage.progress import log
+from triage.reports.markdown import cell, printable, prose
 from triage.reports.page import page
+from triage.reports.privacy import Scrubber, each_text
 from triage.reports.suite import Suite
 from triage.stages import STAGES
 
@@ -24,13 +30,14 @@ def job_summary(suite: Suite) -> str:
     groups = suite.groups
     lines = [f"## triage: {len(suite.failing)} of {len(suite.rows)} models fail, from {len(groups)} causes", ""]
     for change, names in suite.changes.items() if suite.baseline is not None else ():
-        listed = ", ".join(map(cell, names[:_SUMMARY_ROWS])) + ", ..." * (len(names) > _SUMMARY_ROWS)
+        listed = ", ".join(map(cell, names[:_SUMMARY_ROWS])) + (", ..." if len(names) > _SUMMARY_ROWS else "")
         lines += [f"**{change.replace('_', ' ').capitalize()}: {len(names)}** {listed}", ""]
     if groups:
         lines += ["| models | cause | owner | example |", "|---:|:---|:---|:---|"]
     for group in groups[:_SUMMARY_ROWS]:
-        texts = (group.signature, group.example.failure["owner"], group.example.name)
-        lines.append(f"| {len(group.members)} | {' | '.join(map(cell, texts))} |")
+        texts = (group.signature, group.example.name)
+        cause, example = map(cell, texts)
+        lines.append(f"| {len(group.members)} | {cause} | {prose(group.example.owner)} | {example} |")
     if len(groups) > _SUMMARY_ROWS:
         lines += ["", f"{len(groups) - _SUMMARY_ROWS} smaller causes are in report.html."]
     return "\n".join(lines) + "\n"
@@ -64,17 +71,50 @@ def junit(suite: Suite) -> str:
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 
+def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
+    scrub = cache(scrubber.text)
+    rows = [
+        replace(
+            row,
+            name=scrub(row.name),
+            cause=row.cause and scrub(row.cause),
+            json=row.json | {"failure": each_text(row.json["failure"], scrub)},
+        )
+        for row in suite.rows
+    ]
+    baseline = suite.baseline and {scrub(name): cause and scrub(cause) for name, cause in suite.baseline.items()}
+    expected = {scrub(name): held for name, held in suite.expected.items()}
+    return Suite(rows, expected=expected, baseline=baseline, skipped=list(map(scrub, suite.skipped)))
+
+
+def _start_ledger(out: Path, names: list[str]) -> None:
+    """triage 0.1.0 kept no ledger. It wrote suite.json last, so a newer file has been edited."""
+    if {"format", "results", "groups"} <= read_json(last := out / "suite.json").keys() and not (out / LEDGER).exists():
+        files = [out / name for name in names if (out / name).exists()]
+        edited = [file for file in files if file.stat().st_mtime > last.stat().st_mtime + 2]
+        OwnFiles(out).claim({file.name: "edited" if file in edited else fingerprint(file) for file in files})
+
+
 def write_suite_files(suite: Suite, out: Path) -> None:
-    for name, render in (
-        ("statusreport.md", status_report),
-        ("junit.xml", junit),
-        ("summary.md", job_summary),
-        ("report.html", page),
-    ):
-        write_text(out / name, render(suite))
-        suite.files[name] = out / name
-    write_json(out / "suite.json", suite.to_json())
-    suite.files["suite.json"] = out / "suite.json"
+    """CI publishes these files, so they are scrubbed. suite.json keeps its paths, which programs open."""
+    scrubber = Scrubber([out.absolute()], texts=(row.failure["message"] for row in suite.failing))
+    public, own = _for_publishing(suite, scrubber), OwnFiles(out)
+    texts = {
+        "statusreport.md": status_report(public),
+        "junit.xml": junit(public),
+        "summary.md": job_summary(public),
+        "report.html": page(public, scrubber),
+        "suite.json": json.dumps(each_text(suite.to_json(), cache(scrubber.secrets)), indent=2) + "\n",
+    }
+    _start_ledger(out, list(texts))
+    for name, text in texts.items():
+        path = out / name
+        while os.path.lexists(path) and not own.knows(path.name):
+            log.warning(f"{shown(path)} is not triage's, so triage-{path.name} is written in its place.")
+            path = path.with_name(f"triage-{path.name}")
+        with own.writing(path.name):
+            write_text(path, text)
+        suite.files[name] = path
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(summary, "a", encoding="utf-8") as stream:
-            stream.write(job_summary(suite))
+            stream.write(texts["summary.md"])

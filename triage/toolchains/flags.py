@@ -48,7 +48,7 @@ _help: dict[str, str] = {}
 
 
 def help_of(tools: Tools) -> str:
-    key = tools.identity()
+    key = tools.identity
     if key not in _help:
         executable = tools.require(MAIN_TOOL[tools.project], native=True)
         _help[key] = capture(Command((executable, "--help-hidden")), 120)[1]

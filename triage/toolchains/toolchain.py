@@ -36,6 +36,9 @@ class ToolchainSpec:
     def source(self, project: str) -> str | None:
         return {"iree": self.iree, "torch-mlir": self.torch_mlir, "torch": self.torch}[project]
 
+    def uses(self, project: str) -> bool:
+        return project != "torch-mlir" or self.torch_mlir is not None
+
     def using(self, project: str, source: str | None) -> "ToolchainSpec":
         sources = {name: self.source(name) for name in PACKAGES} | {project: source}
         return replace(self, iree=sources["iree"], torch_mlir=sources["torch-mlir"], torch=sources["torch"])
@@ -178,7 +181,7 @@ def _requirements(project: str, version: str, spec: ToolchainSpec) -> tuple[str,
     if project == "torch":
         # onnxscript serves the dynamo exporter, which torch.onnx.export has had since 2.5.
         dynamo = version == LATEST or Version(version) >= Version("2.5")
-        return (f"torch{pin}", "transformers", "onnx", "numpy", *["onnxscript"] * dynamo, *spec.requirements)
+        return (f"torch{pin}", "transformers", "onnx", "numpy", *(["onnxscript"] if dynamo else []), *spec.requirements)
     if project == "torch-mlir":
         return (f"torch-mlir{pin}", "onnx")
     old = (spec.as_of or "") < _IREE_RENAMED if version == LATEST else has_old_iree_name(version)

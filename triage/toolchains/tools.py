@@ -7,13 +7,14 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from triage.errors import ToolMissing
-from triage.files import digest
+from triage.files import digest, stamp
 from triage.processes import Command, capture
 
 PACKAGES = {
@@ -32,6 +33,7 @@ _PYTHON_IN_BUILD = (
     "python_packages/torch_mlir",
     "tools/torch-mlir/python_packages/torch_mlir",
 )
+_LIBRARY = re.compile(r"\.(so|dylib)(\.\w+)*$")
 MAIN_TOOL = {"iree": "iree-compile", "torch-mlir": "torch-mlir-opt"}
 
 
@@ -61,18 +63,42 @@ class Tools:
             return found
         raise ToolMissing(f"{self.project} {self.version} in {self.root} has no {tool}.")
 
+    @cached_property
     def identity(self) -> str:
-        """Changes whenever the tools do, as after a rebuild."""
-        stamps = []
-        for folder in self.public_dirs if self.build_tree else ():
-            for path in sorted([*folder.iterdir(), *folder.glob("../lib/lib*IREECompiler*")]):
-                if path.is_file() and os.access(path, os.X_OK):
-                    stamps.append((path.name, path.stat().st_mtime_ns))
-        return digest(self.root, self.version, self.commit, dict(self.packages), dict(self.env), stamps)
+        """Changes whenever the tools or their libraries do, as after a rebuild."""
+        if self.build_tree:
+            files = [(file, stamp(file)) for file in sorted(_built_files(self.root, self.public_dirs))]
+        else:
+            # Installing a release again changes its files' times, and nothing else.
+            native = (file for folder in self.native_dirs for file in folder.iterdir() if file.is_file())
+            files = [(file, str(file.stat().st_size)) for file in sorted(native)]
+        return digest(self.root, self.version, self.commit, dict(self.packages), dict(self.env), files)
 
-    def describe(self) -> dict[str, str]:
-        found = {self.project: self.version}
+    @property
+    def versions(self) -> dict[str, str]:
+        """The export environment has an onnx and a numpy of its own, which are listed as export-NAME."""
+        shared = ("onnx", "numpy") if self.project == "torch" else ()
+        found = {f"export-{name}" if name in shared else name: version for name, version in self.packages.items()}
+        found[self.project] = self.version
         return found | ({f"{self.project}-commit": self.commit} if self.commit else {})
+
+
+def libraries_near(folder: Path) -> list[Path]:
+    """The shared libraries that an executable in this folder may load."""
+    places = (folder, folder / "lib", folder.parent / "lib", folder.parent / "lib64")
+    return [file for place in places for file in place.glob("lib*") if _LIBRARY.search(file.name) and file.is_file()]
+
+
+def _built_files(root: Path, public_dirs: Sequence[Path]) -> set[Path]:
+    """A build tree's commands, libraries and Python bindings."""
+    found = {file for folder in public_dirs for file in folder.iterdir() if os.access(file, os.X_OK)}
+    found.update(file for folder in public_dirs for file in libraries_near(folder))
+    found.update(file for folder in _existing(root, _PYTHON_IN_BUILD) for file in folder.rglob("*.py"))
+    # Only a CMake tree is searched whole: the root of tools on PATH may be /usr.
+    for parent, folders, names in os.walk(root) if (root / "CMakeCache.txt").exists() else ():
+        folders[:] = [name for name in folders if name not in ("CMakeFiles", ".git")]
+        found.update(Path(parent, name) for name in names if _LIBRARY.search(name))
+    return {file for file in found if file.is_file()}
 
 
 def in_environment(project: str, python: str, overlay: Path | None = None) -> Tools | None:
@@ -87,8 +113,10 @@ def in_environment(project: str, python: str, overlay: Path | None = None) -> To
     if own is None:
         return None
     version, site = installed[own]
-    stamp = site / "iree/compiler/version.py"
-    commit = re.search(r"\b[0-9a-f]{40}\b", stamp.read_text("utf-8")) if project == "iree" and stamp.exists() else None
+    stamped = site / "iree/compiler/version.py"
+    commit = (
+        re.search(r"\b[0-9a-f]{40}\b", stamped.read_text("utf-8")) if project == "iree" and stamped.exists() else None
+    )
     return Tools(
         project,
         Path(python).parent.parent,

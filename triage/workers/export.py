@@ -9,8 +9,10 @@ keeps exported.json up to date with how far it got.
 import inspect
 import json
 import os
+import re
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from . import tensor_files
 from .torch_models import Flat, Loaded, ModelError, load, tensors_in
 
 _DATA = Path("data")
+_WEIGHTS = re.compile(r"""['"]([^'"\n]+\.(?:safetensors|gguf|h5|so))['"]""")
 
 
 def _save(stem: str, tensors: list[Any]) -> None:
@@ -97,37 +100,67 @@ def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: li
     _save("expected", outputs)
 
 
-def _own_modules() -> list[str]:
-    """The user's files that the model imported. An edit to one of them calls for a new export."""
-    installed = (sysconfig.get_path("stdlib"), sys.prefix, os.path.dirname(__file__))
-    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
-    paths = {file for file in files if isinstance(file, str) and os.path.isabs(file) and os.path.exists(file)}
-    return sorted(
-        p for p in paths if not p.startswith(installed) and "site-packages" not in p and "/toolchains/" not in p
-    )
+class _Reads:
+    """Watches for the user's files that the model imports or opens. A change to one calls for a new export."""
+
+    def __init__(self) -> None:
+        self.opened: set[str] = set()
+        self.written: set[str] = set()
+        self.not_theirs = (
+            *(
+                os.path.join(folder, "")
+                for folder in (sysconfig.get_path("stdlib"), os.path.dirname(__file__), os.getcwd())
+            ),
+            *("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/", os.path.expanduser("~/.cache/")),
+        )
+        sys.addaudithook(self._hear)
+
+    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(args[0], str | os.PathLike):
+            writes = args[2] & (os.O_WRONLY | os.O_RDWR)
+            (self.written if writes else self.opened).add(os.path.abspath(args[0]))
+
+    def files(self, script: str, cwd: str) -> list[str]:
+        modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
+        paths = {file for file in modules if isinstance(file, str) and os.path.isabs(file) and os.path.exists(file)}
+        # Native code, such as that of safetensors, opens files unheard. A script usually spells out their names.
+        text = Path(script).read_text(errors="replace") if script.lower().endswith(".py") else ""
+        named = {
+            os.path.join(folder, name) for name in _WEIGHTS.findall(text) for folder in (cwd, os.path.dirname(script))
+        }
+        # A file that was not there counts too: the model may stop failing once it is.
+        paths |= {path for path in self.opened | named if not os.path.isdir(path) and not path.endswith(".pyc")}
+        installed = re.compile(r"/(site-packages|dist-packages|toolchains)/")
+        return sorted(p for p in paths - self.written if not p.startswith(self.not_theirs) and not installed.search(p))
 
 
 def main(job_file: str) -> None:
-    job = json.loads(Path(job_file).read_text())
+    job, reads = json.loads(Path(job_file).read_text()), _Reads()
     state: dict[str, Any] = {}
 
     def reach(**news: Any) -> None:
-        state.update(news)
+        state.update(news, depends=reads.files(job["model"]["source"], job["model"]["cwd"]))
         Path("exported.json").write_text(json.dumps(state))
 
+    try:
+        _export(job, reach)
+    finally:
+        reach()
+
+
+def _export(job: dict[str, Any], reach: Callable[..., None]) -> None:
     reach(phase="load")
     try:
         loaded = load(job)
     except ModelError as error:
         reach(problem=str(error))
         sys.exit(f"ModelError: {error}")
-    finally:
-        reach(depends=_own_modules())
     inputs = tensors_in((loaded.args, loaded.kwargs))
     for index, axis in job["dynamic"]:
         if index >= len(inputs) or axis >= inputs[index].dim():
-            reach(problem=f"--dynamic {index}:{axis} names a dimension that the model's inputs do not have")
-            sys.exit(state["problem"])
+            problem = f"--dynamic {index}:{axis} names a dimension that the model's inputs do not have"
+            reach(problem=problem)
+            sys.exit(problem)
     reach(phase="run")
     with torch.no_grad():
         # Copies, since a model may write to its inputs.

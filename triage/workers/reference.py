@@ -14,8 +14,13 @@ from typing import Any
 
 import onnx
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from . import tensor_files
+
+
+class _Refused(Exception):
+    pass
 
 
 def _with_onnxruntime(model: onnx.ModelProto, folder: Path, feeds: dict[str, Any]) -> list[Any]:
@@ -29,7 +34,10 @@ def _with_onnxruntime(model: onnx.ModelProto, folder: Path, feeds: dict[str, Any
     options.log_severity_level = 4
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return list(session.run(None, feeds))
+    try:
+        return list(session.run(None, feeds))
+    except InvalidArgument as error:
+        raise _Refused(error) from None
 
 
 def _with_onnx_reference(model: onnx.ModelProto, folder: Path, feeds: dict[str, Any]) -> list[Any]:
@@ -50,7 +58,7 @@ def main(path: str, into: str, wanted: str, first: str, *inputs: str) -> None:
         for name in (name for node in graph.node for name in node.output if name and name not in known):
             graph.output.append(types.get(name, onnx.ValueInfoProto(name=name)))
 
-    problems = []
+    problems, status = [], 1
     evaluators = {"onnxruntime": _with_onnxruntime, "onnx.reference": _with_onnx_reference}
     for name in sorted(evaluators, key=lambda name: name != first):
         try:
@@ -58,8 +66,10 @@ def main(path: str, into: str, wanted: str, first: str, *inputs: str) -> None:
             break
         except Exception as error:
             problems.append(f"{name}: {' '.join(str(error).split())[:200]}")
+            status = tensor_files.INPUTS_REFUSED if isinstance(error, _Refused) else status
     else:
-        sys.exit("; ".join(problems))
+        print("; ".join(problems))
+        sys.exit(status)
 
     kept = {o.name: value for o, value in zip(graph.output, results, strict=True) if tensor_files.can_store(value)}
     if wanted == "outputs" and not all(output.name in kept for output in graph.output):

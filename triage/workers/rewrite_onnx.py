@@ -22,7 +22,7 @@ def main(how: str, source: str, target: str) -> None:
         stored = {tensor.name for tensor in model.graph.initializer}
         for index, value in enumerate(value for value in model.graph.input if value.name not in stored):
             for axis, dim in enumerate(value.type.tensor_type.shape.dim):
-                if not dim.HasField("dim_value"):
+                if not dim.HasField("dim_value") or dim.dim_value < 0:
                     dim.dim_value = shapes[index][axis] if index < len(shapes) else 1
         del model.graph.value_info[:]
     else:

@@ -11,6 +11,9 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 
+INPUTS_REFUSED = 3
+"""The exit status of the reference worker when it takes the model, but not the tensors that it is given."""
+
 RAW_TYPES = {
     "bfloat16": "bf16",
     "float8_e4m3fn": "f8E4M3FN",
@@ -59,7 +62,7 @@ def from_raw(data: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array
 
 
 def load(path: Path) -> Array:
-    if path.suffix == ".npy":
+    if path.suffix != ".bin":
         return np.asarray(np.load(path, allow_pickle=False))
     import ml_dtypes
 

@@ -128,7 +128,7 @@ def _exported_program(path: str) -> Loaded:
 
 
 def _read_tensor(path: Path) -> Any:
-    if path.suffix == ".npy":
+    if path.suffix != ".bin":
         return torch.from_numpy(tensor_files.load(path))
     *shape, _ = path.name.split(".")[-2].split("x")
     return torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.bfloat16).reshape([int(n) for n in shape])

@@ -1,28 +1,38 @@
-"""The user's own command or script, in place of the stages."""
+"""The commands and flags that the user typed, in a form that runs in any folder."""
 
 import os
 import re
 import shutil
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from triage.errors import BadInput
-from triage.failures import Failure, classify_file
 from triage.pipeline.case import Case, UserTest
-from triage.pipeline.execute import execute, limits_of
-from triage.pipeline.records import StageRecord
-from triage.pipeline.stages import Job
-from triage.processes import Command, run
 from triage.programs.data import Data
 from triage.stages import TOOL_STAGES
 from triage.toolchains import Toolchain, flags
 
 PLACEHOLDER = "{}"
-SKIP_STATUS = 125
-_WORD = re.compile(r"""[^\s=@<>|;&'"()]+""")
+WORD = re.compile(r"""[^\s=@<>|;&'"()]+""")
 _OUTPUT = re.compile(r"""(?:(?:^|\s)-o[ =]+|>\s*|--output=@)['"]?([^\s'";|&]+)""")
+_TAKES_PATH = re.compile(r"-[\w-]*(path|file|filename|dir|parameters)=")
+_WRITES = re.compile(r"-+(output|[\w-]*(dump|reproducer|export|-to|tree-dir)[\w-]*)=")
 _RUN_FLAG = re.compile(r"--(module|function|input|expected_output|output)=(.*)", re.DOTALL)
+
+
+def with_absolute_paths(flags: Sequence[str]) -> tuple[str, ...]:
+    """The flags, with the files that they read named from any folder. A tool runs in the result folder."""
+
+    def absolute(found: re.Match[str]) -> str:
+        # `--function=main` is no path, even beside a file called main.
+        is_path = re.search(r"[./]", found[0]) or _TAKES_PATH.match(found.string)
+        return os.path.abspath(found[0]) if is_path and os.path.exists(found[0]) else found[0]
+
+    return tuple(
+        flag if _WRITES.match(flag) else re.sub(r"(?<=[=@,])[^=@,]+(?![^@,]*=)", absolute, flag) for flag in flags
+    )
 
 
 def _portable(command: Sequence[str], program: Path) -> tuple[str, ...]:
@@ -39,7 +49,7 @@ def _portable(command: Sequence[str], program: Path) -> tuple[str, ...]:
         return PLACEHOLDER if os.path.samefile(text, program) else os.path.abspath(text)
 
     def argument(text: str) -> str:
-        return word(text) if os.path.isfile(text) else _WORD.sub(lambda found: word(found[0]), text)
+        return word(text) if os.path.isfile(text) else WORD.sub(lambda found: word(found[0]), text)
 
     tool = os.path.abspath(command[0]) if os.sep in command[0] else command[0]
     args = list(map(argument, command[1:]))
@@ -64,7 +74,7 @@ def with_command(case: Case, command: Sequence[str], match: str | None, script: 
         return replace(case, test=test or case.test)
     tool, *args = _portable(command, case.path)
     if tool == "iree-run-module":
-        return replace(_running(case, command[1:]), test=test)
+        return replace(running_with(case, command[1:]), test=test)
     if tool == "iree-compile" and args.count(PLACEHOLDER) == 1 and case.format == "mlir":
         pairs = zip(["", *args], args, strict=False)
         own = [a for before, a in pairs if a != PLACEHOLDER and "-o" not in (before, a.partition("=")[0])]
@@ -74,10 +84,13 @@ def with_command(case: Case, command: Sequence[str], match: str | None, script: 
     return replace(case, test=UserTest((tool, *args), match))
 
 
-def _running(case: Case, args: Sequence[str]) -> Case:
+def running_with(case: Case, args: Sequence[str]) -> Case:
+    """The case with the function, data and other flags of an iree-run-module command."""
     parts = [(found[1], found[2]) for arg in args if (found := _RUN_FLAG.fullmatch(arg))]
     function = next((value for name, value in parts if name == "function"), case.options.function)
-    case = case.with_options(function=function, run_flags=tuple(a for a in args if not _RUN_FLAG.fullmatch(a)))
+    case = case.with_options(
+        function=function, run_flags=with_absolute_paths([arg for arg in args if not _RUN_FLAG.fullmatch(arg)])
+    )
     inputs, expected = (tuple(Data.parse(v) for n, v in parts if n == name) for name in ("input", "expected_output"))
     return replace(case, inputs=inputs, expected=expected)
 
@@ -92,48 +105,15 @@ def named_tool_dirs(toolchain: Toolchain) -> list[Path]:
     return [folder for tools in named for folder in tools.public_dirs]
 
 
-def resolve(tool: str, toolchain: Toolchain) -> tuple[str, dict[str, str]]:
-    """A tool's executable, and the environment in which it finds the toolchain's other tools."""
-    named = [str(folder) for folder in named_tool_dirs(toolchain)]
-    path = os.pathsep.join([*named, os.environ.get("PATH", ""), *map(str, Toolchain().iree.public_dirs)])
-    chosen = (
-        shutil.which(os.path.basename(tool), path=os.pathsep.join(named))
-        if os.path.basename(tool) in TOOL_STAGES
-        else None
-    )
-    return chosen or shutil.which(tool, path=path) or tool, {"PATH": path}
-
-
-def run_user_test(job: Job) -> tuple[str, StageRecord]:
-    """The stage that the test stands for, and what happened."""
-    test, folder = job.case.test, job.run.folder
-    assert test
-    stage, limits = stage_of(test), limits_of(job.case.options)
-    log = job.run.log(stage)
-    # Scripts for other reducers expect the file in their folder. A copy, so that no tool can change the input.
-    program = folder / job.case.path.name
-    if program != job.case.path:
-        for file in (job.case.path, *job.case.path.parent.glob(f"{job.case.path.name}.data")):
-            shutil.copyfile(file, folder / file.name)
-    tool, *args = test.command or (str(test.script), PLACEHOLDER)
-    executable, env = resolve(tool, job.toolchain)
-    spelt = str(program) if test.script else program.name
-    command = Command((executable, *(arg.replace(PLACEHOLDER, spelt) for arg in args)), folder, env)
-    if test.script:
-        ended = run(command, log, limits)
-        failures = _script_failures(stage, log, test.script) if ended.ok else ()
-        notes = ("The test script cannot tell.",) if ended.code == SKIP_STATUS or ended.limit else ()
-    else:
-        ended, failures = execute(stage, os.path.basename(tool), command, log, limits, job.shortcuts)
-        notes = ()
-        if not failures and test.match and (found := re.search(test.match, log.read_text("utf-8", "replace"))):
-            failures = (Failure(stage, "unknown", None, f"unknown: matches {test.match}", found[0][:1000]),)
-    pasteable = (replace(command, env={}).pasteable(),)
-    return stage, StageRecord(
-        "failed" if failures else "passed", command.argv, pasteable, ended.seconds, failures, notes
+def search_path(toolchain: Toolchain) -> str:
+    """The PATH of the user's command: the tools that they chose, their own PATH, then this environment's tools."""
+    return os.pathsep.join(
+        map(str, [*named_tool_dirs(toolchain), os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
     )
 
 
-def _script_failures(stage: str, log: Path, script: Path) -> tuple[Failure, ...]:
-    shown = classify_file(log, stage)[:1]
-    return tuple(shown) or (Failure(stage, "unknown", None, "unknown: the test script", f"{script.name} exits with 0"),)
+def resolve(tool: str, toolchain: Toolchain) -> str:
+    """A tool's executable. One that the user chose with an option replaces a path to another of its name."""
+    name, chosen = os.path.basename(tool), os.pathsep.join(map(str, named_tool_dirs(toolchain)))
+    replaced = shutil.which(name, path=chosen) if name in TOOL_STAGES else None
+    return replaced or shutil.which(tool, path=search_path(toolchain)) or tool

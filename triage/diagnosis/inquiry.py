@@ -1,0 +1,42 @@
+"""What an experiment is given, and what it hands on."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from triage.diagnosis.findings import Diagnosis
+from triage.failures import Failure
+from triage.pipeline import Case, Examiner, Match, Run
+from triage.toolchains import Toolchain
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    case: Case
+    run: Run
+    """The run in which the whole model failed."""
+    toolchain: Toolchain
+    last: str
+    """The stage that the user wanted to reach."""
+    failure: Failure
+    """With what the experiments so far have added."""
+    found: Diagnosis
+    examiner: Examiner
+    """It holds the time that is left."""
+    repro: tuple[Case, Run] | None = None
+
+    @property
+    def smallest(self) -> tuple[Case, Run]:
+        return self.repro or (self.case, self.run)
+
+    def examining(self, match: Match = Match.SIGNATURE) -> Examiner:
+        """An examiner of the failure as the smallest case shows it."""
+        seen = self.smallest[1].failure or self.failure
+        return replace(
+            self.examiner, failure=seen.also_seen_as(self.failure.details.get("other_signatures", ())), match=match
+        )
+
+    def finding(self, **findings: Any) -> "Inquiry":
+        return replace(self, found=replace(self.found, **findings))
+
+    def blaming(self, owner: str, why: str, *, verified: bool, **changes: Any) -> "Inquiry":
+        return replace(self, failure=replace(self.failure, **changes).blamed_on(owner, why, verified=verified))

@@ -1,0 +1,131 @@
+"""Which folder a case's work goes in. It is never one that holds the user's own files."""
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from glob import escape
+from itertools import chain, count
+from pathlib import Path
+
+from triage.errors import BadInput
+from triage.files import copy_range, digest, fingerprint, locked, replacing, shown
+from triage.jobs.trust import was_made_here
+from triage.models.inputs import origin_of
+from triage.own_files import LEDGER, MARK, OwnFiles, seal_of
+from triage.pipeline import Case
+from triage.reports.results import RESULT_FILE, Result, load_result
+
+_FINDINGS = ("repro", "confirmed", "before-pass.mlir", "dispatch.mlir")
+_NEVER_EDITED = ("*.log", "*.json", "calls.txt", "*-repro.zip", "data/*", "confirmed/**/*", "reference/**/*")
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    with locked(folder.parent / ".locks" / folder.name, f"Waiting for another run that is using {shown(folder)}"):
+        yield
+
+
+def _has_links(folder: Path) -> bool:
+    """A link would lead what triage writes to a file outside the folder. Work trees of triage's own have links."""
+    inside = (
+        path for top in folder.iterdir() if not top.name.startswith("worktree") for path in (top, *top.rglob("*"))
+    )
+    return any(path.is_symlink() for path in inside)
+
+
+def _is_vacant(folder: Path, *signs: str) -> bool:
+    """For a folder without a result: whether it is empty, or has one of the files that only triage writes."""
+    if not folder.is_dir():
+        return not folder.exists()
+    is_ours = any((folder / sign).exists() for sign in (MARK, *signs))
+    return (is_ours or not any(folder.glob("[!.]*"))) and not _has_links(folder)
+
+
+def _may_use(folder: Path, earlier: Result | None, case: Case) -> bool:
+    if any(file.is_relative_to(folder) for file in case.files):
+        return False
+    if earlier is None:
+        return _is_vacant(folder)
+    return origin_of(earlier.case.model) == origin_of(case.model) and (was_made_here(earlier) or not _has_links(folder))
+
+
+def _start_ledger(result: Result) -> None:
+    """A folder of triage 0.1.0 has no ledger, so it gets one of the files that can be shown to be unedited."""
+    folder, saved = result.dir, (result.dir / RESULT_FILE).stat().st_mtime
+    ours = [path for pattern in _NEVER_EDITED for path in folder.glob(pattern) if path.stat().st_mtime <= saved]
+    if report := result.report:
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(report.zip) as archive:
+            for path in (*folder.glob("*.mlir"), *folder.glob("repro/*")):
+                if path.name in archive.namelist() and archive.read(path.name) == path.read_bytes():
+                    ours.append(path)
+        if report.issue.exists() and digest(report.issue.read_text("utf-8", "replace")) == report.written:
+            ours.append(report.issue)
+    recorded = {name: known for record in result.run.stages.values() for name, known in record.files.items()}
+    OwnFiles(folder).claim({str(path.relative_to(folder)): fingerprint(path) for path in ours} | recorded)
+
+
+def _entered(folder: Path, earlier: Result | None) -> Result | None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if earlier and not (folder / LEDGER).exists():
+        _start_ledger(earlier)
+    if earlier is None and (folder / RESULT_FILE).exists():
+        OwnFiles(folder).keep(folder / RESULT_FILE)
+    seal_of(folder, create=True)
+    return earlier
+
+
+@contextmanager
+def folder_for(case: Case, out: Path, own: Path | None = None) -> Iterator[tuple[Path, Result | None]]:
+    """The case's folder, locked, and the result in it. `own` is the folder that the case was opened from."""
+    hashed = f"{case.name}-{digest(origin_of(case.model))[:6]}"
+    names = chain([case.name, hashed], (f"{hashed}-{number}" for number in count(2)))
+    for folder in chain([own] if own else [], (out.absolute() / name for name in names)):
+        with holding(folder):
+            if _may_use(folder, earlier := load_result(folder), case):
+                yield folder, _entered(folder, earlier)
+                return
+
+
+@contextmanager
+def folder_for_bisection(result: Result | None, name: str, out: Path) -> Iterator[Path]:
+    """The result's folder if there is one, locked."""
+    if result and not was_made_here(result) and _has_links(result.dir):
+        raise BadInput(f"{shown(result.dir)} came from elsewhere, and holds links. Remove them first.")
+    names = chain([f"{name}-bisect"], (f"{name}-bisect-{number}" for number in count(2)))
+    vacant = (folder for name in names if _is_vacant(folder := out.absolute() / name, "bisect.journal"))
+    with holding(folder := result.dir if result else next(vacant)):
+        _entered(folder, result)
+        yield folder
+
+
+def set_aside(result: Result) -> None:
+    """What was made for another failure goes to `earlier/`, with the result that describes it."""
+    if result.repro or result.report:
+        own = OwnFiles(result.dir)
+        own.move(
+            [*(result.dir / name for name in _FINDINGS), *([result.report.zip] if result.report else [])], "earlier"
+        )
+        with own.writing(f"earlier/{RESULT_FILE}"):
+            (result.dir / "earlier" / RESULT_FILE).write_bytes((result.dir / RESULT_FILE).read_bytes())
+
+
+def receive(folder: Path, earlier: Result | None, files: Mapping[str, Path | bytes], *, trusted: bool) -> Result:
+    """Fill a folder with the files of a result that was made in another."""
+    names = [name for name in files if name not in (RESULT_FILE, LEDGER, MARK)]
+    names = [name for name in names if (folder / name).resolve().is_relative_to(folder.resolve())]
+    if earlier:
+        set_aside(earlier)
+    with OwnFiles(folder).writing(*map(escape, names)):
+        for name in (*names, RESULT_FILE):
+            with replacing(folder / name) as stream:
+                content = files[name]
+                if isinstance(content, bytes):
+                    stream.write(content)
+                else:
+                    copy_range(content, 0, content.stat().st_size, stream)
+            (folder / name).chmod(0o755 if name.endswith((".sh", "test-script")) else 0o644)
+    result = load_result(folder)
+    assert result
+    result.seal = seal_of(folder) if trusted else ""
+    result.save()
+    return result

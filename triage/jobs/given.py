@@ -1,0 +1,43 @@
+"""What the user said about a case, beside naming it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from triage.errors import BadInput
+from triage.pipeline import Case, Export, Options
+from triage.pipeline.own_command import with_absolute_paths, with_command
+from triage.programs.data import Data
+from triage.toolchains import ToolchainSpec
+
+
+@dataclass(frozen=True)
+class Given:
+    toolchain: ToolchainSpec = field(default_factory=ToolchainSpec)
+    options: Options = field(default_factory=Options)
+    """Those that are not at their defaults replace a stored case's own."""
+    inputs: Sequence[str] = ()
+    expected: Sequence[str] = ()
+    command: Sequence[str] = ()
+    match: str | None = None
+    test: Path | None = None
+    trust: bool = False
+    explicit: Collection[str] = ()
+    """The names of options that replace a stored case's own even at their defaults."""
+
+    def _chosen(self, given: Options | Export) -> dict[str, Any]:
+        defaults = vars(type(given)())
+        return {name: value for name, value in vars(given).items() if value != defaults[name] or name in self.explicit}
+
+    def applied_to(self, case: Case) -> Case:
+        if (self.command or self.test) and (case.format == "pytorch" or case.model.path is None):
+            raise BadInput("A command or --test needs an ONNX or MLIR file. A PyTorch script is run as it is.")
+        chosen = self._chosen(self.options)
+        for name in ("compile_flags", "run_flags", "reference_flags"):
+            if chosen.get(name):
+                chosen[name] = with_absolute_paths(chosen[name])
+        chosen["export"] = replace(case.options.export, **self._chosen(self.options.export))
+        inputs, expected = (tuple(map(Data.parse, texts)) for texts in (self.inputs, self.expected))
+        case = replace(case.with_options(**chosen), inputs=inputs or case.inputs, expected=expected or case.expected)
+        return with_command(case, self.command, self.match, self.test)

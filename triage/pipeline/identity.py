@@ -1,0 +1,126 @@
+"""What a result depends on. Stages, journals, suites and Dask workers reuse a result only while this is unchanged.
+
+It is the program with its weights; each stage's options, data and tools; whatever a flag or a command names, on
+disk or on PATH; and what reads the outcome: triage, its rules, the references and the symbolizer. What a stage
+turns out to read as it runs, such as a model's own modules, is kept with its record, and `unchanged` checks it.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from triage import __version__
+from triage.failures.rules import load_rules
+from triage.files import digest, fingerprint, stamp
+from triage.pipeline.case import Case
+from triage.pipeline.job import Depends
+from triage.pipeline.own_command import WORD, search_path
+from triage.pipeline.stages import stages_of
+from triage.toolchains import Toolchain
+from triage.toolchains.tools import libraries_near
+
+_SCRIPT_UP_TO = 1 << 18
+
+
+def of_file(path: Path) -> str:
+    """A large file is not read, so the time of its last change of any kind stands in for its content."""
+    known = fingerprint(path)
+    return f"{known}@{path.stat().st_ctime_ns}" if "@" in known else known
+
+
+def unchanged(files: Mapping[str, str], folder: Path = Path()) -> bool:
+    return all(of_file(folder / name) == known for name, known in files.items())
+
+
+def _named(words: Iterable[str], path: str, seen: set[Path], in_script: bool = False) -> Iterator[Path]:
+    """The files and commands that words name, and those that the scripts and flag files among them name."""
+    for word in words:
+        whole = (word, word.rpartition("=")[2], word.rpartition("@")[2], word.rpartition("=")[2].partition("@")[0])
+        for text in {*whole, *WORD.findall(word), *re.findall(r"""(?<=['"])/[^'"\n]+""", word)}:
+            found = text if os.path.isabs(text) else shutil.which(text, path=path) if "/" not in text else None
+            if not found or (file := Path(found)) in seen or found.startswith(("/dev/", "/proc/")):
+                continue
+            seen.add(file)
+            if os.path.isdir(file) and not in_script:
+                yield from (inside for inside in file.iterdir() if inside.is_file())
+            elif os.path.isfile(file):
+                yield file
+                yield from _used_by(file, path, seen)
+
+
+def _used_by(file: Path, path: str, seen: set[Path]) -> Iterator[Path]:
+    if not os.access(file, os.R_OK):
+        return
+    with file.open("rb") as stream:
+        text = stream.read(_SCRIPT_UP_TO).decode(errors="replace")
+    if text.startswith(("#!", "-")) or file.suffix in (".sh", ".py"):
+        # A script that appends to a log of its own does not depend on that log.
+        lines = [re.sub(r">>?\s*\S+", "", line) for line in text.splitlines() if not line.startswith("# ")]
+        yield from _named(lines, path, seen, in_script=True)
+    if os.access(file, os.X_OK) and not file.is_relative_to("/usr") and not file.is_relative_to("/bin"):
+        yield from libraries_near(file.resolve().parent)
+
+
+def _program(case: Case) -> list[Path]:
+    if case.format == "onnx":
+        from triage.programs.onnx_files import external_files
+
+        return [case.path, *external_files(case.path)]
+    return [Path(case.model.torch.source)] if case.model.torch else [case.path]
+
+
+@cache
+def _libraries() -> list[str]:
+    return [__version__, *map(version, ("onnx", "onnxruntime", "iree-base-compiler"))]
+
+
+def _of_reader() -> str:
+    symbolizer = [shutil.which("llvm-symbolizer"), *(v for k, v in os.environ.items() if "SYMBOLIZ" in k)]
+    return digest(_libraries(), load_rules(), symbolizer)
+
+
+def _of_depends(needs: Depends, toolchain: Toolchain, varied: str | None = None, moved: Sequence[Path] = ()) -> str:
+    tools = [
+        toolchain.tools(project) for project in needs.projects if project != varied and toolchain.spec.uses(project)
+    ]
+    tools += [toolchain.variant("iree", needs.reference_iree).iree] if needs.reference_iree else []
+    named = (
+        _named(needs.words, search_path(toolchain.variant(varied, None) if varied else toolchain), set())
+        if needs.words
+        else ()
+    )
+    files = {file for file in named if not any(map(file.is_relative_to, moved))}
+    # A tool's wrapper may be installed again with the same text, so a command's time counts too.
+    stamps = [(file, stamp(file) if os.access(file, os.X_OK) else of_file(file)) for file in sorted(files)]
+    return digest(needs.settings, needs.words, list(map(of_file, needs.files)), stamps, [t.identity for t in tools])
+
+
+def of_stage(case: Case, toolchain: Toolchain, needs: Depends, upstream: Iterable[Path]) -> str:
+    """`upstream` is what the earlier stages wrote."""
+    files = [of_file(path) for path in (*_program(case), *upstream)]
+    return digest(_of_reader(), files, _of_depends(needs, toolchain))
+
+
+def of_case(
+    case: Case,
+    toolchain: Toolchain,
+    last: str,
+    *,
+    varied: str | None = None,
+    moved: Sequence[Path] = (),
+    more_words: Sequence[str] = (),
+) -> str:
+    """For all the stages up to `last`.
+
+    A bisection names each of its toolchains itself. It leaves out the project that is `varied` and the folders that
+    its builds change, and adds its build command.
+    """
+    stages = [(name, stage.depends(case)) for name, stage in stages_of(case, toolchain.spec, last)]
+    stages.append(("build", Depends(projects=(), words=more_words)))
+    needs = [(name, _of_depends(depends, toolchain, varied, moved)) for name, depends in stages]
+    limits = (case.options.timeout, case.options.memory)
+    return digest(_of_reader(), list(map(of_file, _program(case))), needs, limits, case.test)

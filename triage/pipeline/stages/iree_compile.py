@@ -1,0 +1,58 @@
+"""The iree-compile stage."""
+
+import re
+from pathlib import Path
+
+from triage.pipeline.case import Case
+from triage.pipeline.job import Depends, Job
+from triage.pipeline.records import StageRecord
+from triage.programs.data import Data
+from triage.programs.mlir_files import head_of
+from triage.toolchains import ToolchainSpec, flags
+
+GIVES = ("compile_input", "compile_flags")
+KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
+
+
+def applies(case: Case, spec: ToolchainSpec) -> bool:
+    return True
+
+
+def depends(case: Case) -> Depends:
+    options = case.options
+    return Depends(projects=("iree",), settings=(options.backend, _has_f64_data(case)), words=options.compile_flags)
+
+
+def writes(case: Case) -> tuple[str, ...]:
+    return ("model.vmfb",)
+
+
+def _has_f64_data(case: Case) -> bool:
+    def is_f64(data: Data) -> bool:
+        if data.text or data.file is None or not data.file.is_file():
+            return "f64" in data.text
+        with data.file.open("rb") as stream:
+            return b"'<f8'" in stream.read(200)
+
+    return any(map(is_f64, case.inputs + case.expected))
+
+
+def _passes_f64(case: Case, source: Path) -> bool:
+    """Whether f64 data will cross the module's boundary, which IREE would narrow to f32."""
+    if case.format != "mlir":
+        return bool(re.search(rb"func\.func [^\n]*f64", head_of(source)))
+    return case.options.backend is not None and _has_f64_data(case)
+
+
+def perform(job: Job) -> StageRecord:
+    run, tools, options = job.run, job.toolchain.iree, job.case.options
+    run.compile_input = source = run.compile_input or run.mlir
+    assert source
+    chosen = flags.compile_flags(tools, options.backend, options.compile_flags)
+    if not any("demote-f64" in flag for flag in chosen) and _passes_f64(job.case, source):
+        chosen.append(KEEP_F64)
+    run.compile_flags = tuple(chosen)
+    if job.shortcuts.phase and not any(flag.startswith("--compile-to") for flag in chosen):
+        chosen.append(f"--compile-to={job.shortcuts.phase}")
+    command = job.command(tools, "iree-compile", job.local(source), *chosen, "-o", "model.vmfb")
+    return job.execute("iree-compile", "iree-compile", command, tools)

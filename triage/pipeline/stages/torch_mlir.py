@@ -1,0 +1,30 @@
+"""The torch-mlir stage: down to linalg with torch-mlir's own tool, if the user named one."""
+
+from triage.pipeline.case import Case
+from triage.pipeline.job import Depends, Job
+from triage.pipeline.records import StageRecord
+from triage.programs.mlir_files import is_imported_onnx
+from triage.toolchains import ToolchainSpec, flags
+
+GIVES = ("compile_input",)
+
+
+def applies(case: Case, spec: ToolchainSpec) -> bool:
+    return spec.torch_mlir is not None
+
+
+def depends(case: Case) -> Depends:
+    return Depends(projects=("torch-mlir",))
+
+
+def writes(case: Case) -> tuple[str, ...]:
+    return ("model.linalg.mlir",)
+
+
+def perform(job: Job) -> StageRecord:
+    run, tools = job.run, job.toolchain.tools("torch-mlir")
+    assert run.mlir
+    run.compile_input = run.folder / "model.linalg.mlir"
+    pipeline = flags.torch_mlir_pipeline(tools, from_onnx=is_imported_onnx(run.mlir))
+    command = job.command(tools, "torch-mlir-opt", pipeline, job.local(run.mlir), "-o", run.compile_input.name)
+    return job.execute("torch-mlir", "torch-mlir-opt", command, tools)
