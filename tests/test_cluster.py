@@ -5,6 +5,7 @@ import signal
 import threading
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import LocalCluster
 
@@ -63,5 +64,8 @@ def test_a_worker_notices_its_own_rebuilt_tools_and_a_lost_scheduler_is_one_mess
             cluster.sync(cluster.scheduler.close)
 
         threading.Thread(target=lose_the_scheduler).start()
-        with pytest.raises(api.ToolMissing, match="was lost"):
+        with (
+            dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+            pytest.raises(api.ToolMissing, match="was lost"),
+        ):
             run()

@@ -1,6 +1,9 @@
 """Each pass alone: it never changes what it is given, and what it offers the engine is valid."""
 
+import re
 import tempfile
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +19,7 @@ from tests.known_cases import CASES
 from tests.test_reduce import INSIDE
 from triage.programs import mlir_files, mlir_parser, onnx_files, onnx_graphs
 from triage.programs.mlir import Module
+from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints
 from triage.reducers.mlir import language as mlir
 from triage.reducers.mlir.program import Program as MlirProgram
@@ -59,22 +63,51 @@ def candidates(step, program, data):
     return [edited for sites in chosen if (edited := step.edit(program, sites)) is not None]
 
 
-NESTED = [builders.model_of(text, more=', "local": 1') for text in INSIDE.values()]
+def with_hints(model):
+    return OnnxProgram(model, Hints("onnx.Relu"))
+
+
+def with_fed_weights():
+    """A program that fails when it runs, after its weight has become an input."""
+    model = builders.model_of("g (float[300] x, float[300] w) => (float[300] y) { y = Add(x, w) }")
+    values = {name: np.arange(300, dtype="f") for name in "xw"}
+    return replace(with_hints(model), feeds=Feeds(values, frozenset("w")))
+
+
+def with_large_weight():
+    model = builders.model_of("g (float[300] x) => (float[300] y) { y = Add(x, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(np.arange(300, dtype="f"), "w"))
+    return with_hints(model)
+
+
+NESTED = [with_hints(builders.model_of(text, more=', "local": 1')) for text in INSIDE.values()]
+SPECIAL = [with_fed_weights(), with_large_weight(), *NESTED]
 
 
 @pytest.mark.parametrize("step", onnx_language.PASSES, ids=lambda step: step.name)
-@settings(max_examples=25)
-@given(model=onnx_models() | st.sampled_from(NESTED), data=st.data())
-def test_an_onnx_pass(step, model, data):
-    before = model.SerializeToString()
+def test_an_onnx_pass(step):
+    offered = []
+
+    @settings(max_examples=25)
+    @given(program=onnx_models().map(with_hints) | st.sampled_from(SPECIAL), data=st.data())
+    def holds(program, data):
+        offered.extend(checked_onnx_candidates(step, program, data))
+
+    holds()
+    assert offered
+
+
+def checked_onnx_candidates(step, program, data):
+    model, before = program.model, program.model.SerializeToString()
     assert onnx_graphs.why_invalid(model) is None
-    for candidate in candidates(step, OnnxProgram(model, Hints("onnx.Relu")), data):
+    for candidate in (found := candidates(step, program, data)):
         if step.name in GUESSING:
             made = {"", *candidate.producers, *(v.name for v in (*candidate.graph.input, *candidate.graph.initializer))}
             assert made >= {name for node in candidate.graph.node for name in onnx_graphs.reads(node)}
         else:
             onnx.checker.check_model(candidate.model, full_check=True)
     assert model.SerializeToString() == before
+    return found
 
 
 BRANCHES = """util.global private @g = dense<[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]> : tensor<9xf32>
@@ -93,7 +126,14 @@ func.func @main(%x: tensor<9xf32>, %c: i1) -> tensor<9xf32> {
 ^b:
   cf.br ^a(%x : tensor<9xf32>)
 }"""
-TEXTS = [BRANCHES] + [
+WITH_RESOURCES = """func.func @f(%x: tensor<600xf32>) -> (tensor<600xf32>, tensor<2xf32>) {
+  %small = arith.constant dense_resource<small> : tensor<2xf32>
+  %large = arith.constant dense_resource<large> : tensor<600xf32>
+  %y = arith.addf %x, %large : tensor<600xf32>
+  return %y, %small : tensor<600xf32>, tensor<2xf32>
+}"""
+STRAIGHT = "func.func @f(%x: f32) -> f32 {\n  cf.br ^a(%x : f32)\n^a(%v: f32):\n  return %v : f32\n}"
+TEXTS = [BRANCHES, STRAIGHT] + [
     builders.buried_mlir(case.mlir.read_text(), 6) for case in CASES.values() if "parse" not in case.name
 ]
 
@@ -102,6 +142,21 @@ def parsed(text):
     with ir.Context():
         generic = ir.Module.parse(text).operation.get_asm(print_generic_op_form=True)
     return Module(mlir_parser.parse(generic))
+
+
+@cache
+def mlir_programs():
+    resources = {"small": "0x040000000000803F00000040", "large": "0x04000000" + "0000803F" * 600}
+    modules = [*map(parsed, TEXTS), replace(parsed(WITH_RESOURCES), resources=resources)]
+    return [MlirProgram(module, Hints("math.tanh")) for module in modules]
+
+
+def is_well_formed(text):
+    """Whether MLIR's own parser takes the generic form, with ops and literals made ones that it cannot check."""
+    text = re.sub(r"dense<\[.*?\]>", "dense_resource<any>", text)
+    with ir.Context() as context:
+        context.allow_unregistered_dialects = True
+        return ir.Operation.parse(re.sub(r'^(.*?")(\w+\.[\w.]+"\()', r"\1any_\2", text, flags=re.MULTILINE)) is not None
 
 
 def printed(text):
@@ -114,15 +169,43 @@ def test_mlir_comes_back_from_the_parser_as_it_was(text):
     assert printed(mlir_files.generic_text(parsed(text))) == printed(text)
 
 
+def structure(op):
+    """What MLIR's own parser says of an op and all inside it."""
+    op = op.operation
+    inner = [[[structure(each) for each in block] for block in region] for region in op.regions]
+    types = [[str(value.type) for value in values] for values in (op.operands, op.results)]
+    return op.name, types, sorted(op.attributes[n].name for n in range(len(op.attributes))), inner
+
+
+def our_structure(op):
+    inner = [[list(map(our_structure, block.ops)) for block in region] for region in op.regions]
+    types = [[value.type for value in values] for values in (op.operands, op.results)]
+    return op.name, types, sorted(name for name, _ in op.properties + op.attributes), inner
+
+
+@pytest.mark.parametrize("text", TEXTS, ids=lambda text: "")
+def test_the_parser_reads_what_mlirs_own_does(text):
+    with ir.Context():
+        assert our_structure(parsed(text).root) == structure(ir.Module.parse(text))
+
+
 @pytest.mark.parametrize("step", mlir.PASSES, ids=lambda step: step.name)
-@settings(max_examples=30)
-@given(text=st.sampled_from(TEXTS), data=st.data())
-def test_an_mlir_pass(step, text, data):
-    for candidate in candidates(step, MlirProgram(parsed(text), Hints("math.tanh")), data):
-        if step.name in GUESSING:
-            assert mlir_files.generic_text(Module(mlir_parser.parse(candidate.text))) == candidate.text
-        else:
-            assert printed(candidate.text)
+def test_an_mlir_pass(step):
+    programs = [program for program in mlir_programs() if step.sites(program)]
+    offered = []
+
+    @settings(max_examples=20)
+    @given(program=st.sampled_from(programs), data=st.data())
+    def holds(program, data):
+        for candidate in candidates(step, program, data):
+            offered.append(candidate)
+            if step.name in GUESSING:
+                assert is_well_formed(candidate.text)
+            else:
+                assert printed(candidate.text)
+
+    holds()
+    assert offered
 
 
 @given(st.lists(st.integers(0, 3000), max_size=4))

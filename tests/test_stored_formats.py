@@ -9,6 +9,7 @@ import pytest
 from tests.known_cases import OLD_IREE, iree
 from triage import api
 from triage.files import Journal
+from triage.pipeline.examiner import read_entry
 from triage.reports.results import load_result
 
 
@@ -49,6 +50,15 @@ def test_a_journal_opens_whole_even_after_a_kill(folder, name):
     journal = Journal(folder / name)
     assert [journal.get(entry["key"]) for entry in entries] == entries != []
     assert journal.get("later")["outcome"] == "same"
+    assert [read_entry(entry).outcome.value for entry in entries] == [entry["outcome"] for entry in entries]
+
+
+def test_working_on_in_a_stored_folder_loses_nothing_and_invents_no_edits(folder):
+    before = {path.name: path.read_bytes() for path in folder.glob("repro/*")}
+    answer = api.bisect(api.Question("iree", clone=False), folder, given=api.Given(trust=True))
+    assert (answer.change, answer.after) == ("fixed", "20240828.999")
+    assert [path.name for path in folder.glob("*.edited.*")] == []
+    assert (folder / "repro/repro.onnx").read_bytes() == before["repro.onnx"]
 
 
 def test_a_newer_format_is_refused_and_left_alone(folder):

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +31,10 @@ def written(text, name="m.mlir"):
 
 def crash_in(*functions):
     """A stand-in's lines that print a symbolized stack and die. No real tool crashes where it is told to."""
+    places = [f"{zlib.crc32(name.encode()) % 4096:03x}" for name in functions]
     frames = "".join(
-        f"echo ' #{n} 0x00007f00000001{n}0 toy::{name}() (/toy.so+0x1{n}0)'\n" for n, name in enumerate(functions)
+        f"echo ' #0 0x00007f0000000{at} toy::{name}() (/toy.so+0x{at})'\n"
+        for at, name in zip(places, functions, strict=True)
     )
     return f"echo 'Stack dump:'\n{frames}kill -SEGV $$\n"
 
@@ -51,7 +54,8 @@ def test_a_comment_does_not_change_torch_mlirs_pipeline():
 def test_an_error_at_a_python_location():
     Path("model.py").write_text("\n\n    self.layer.forward(x)\n")
     result = run(written(DIGAMMA.replace("f32>\n  return", f'f32> loc("{Path.cwd()}/model.py":3:4)\n  return')))
-    assert "model.py:3:4: error" in (log := result.run.log("iree-compile")).read_text()
+    log = result.run.log("iree-compile")
+    assert "model.py:3:4: error" in log.read_text()
     for failure in (result.failure, *api.classify(log)):
         assert (failure.signature, failure.line) == ("unsupported-op @ torch.aten.digamma", None)
 
@@ -59,7 +63,7 @@ def test_an_error_at_a_python_location():
 @pytest.mark.parametrize(
     ("line", "kind"),
     [
-        ("net.py:3:4: error: One or more operations with large vector sizes (8192 bytes) were found:", "resource-limit"),
+        ("net.py:3:4: error: One or more operations with large vector sizes were found:", "resource-limit"),
         ("kernel.cpp:3:4: error: 'linalg.generic' op is wrong", "verifier-error"),
         ("net.py:3:4: error: Unsupported operand types for +  [operator]", "unknown"),
         ("kernel.cpp:3:4: error: expected ';' before '}' token", "unknown"),

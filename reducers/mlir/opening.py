@@ -1,14 +1,15 @@
 """Choose how to edit an MLIR case."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from triage.errors import BadInput
+from triage.errors import BadInput, ToolMissing
 from triage.failures import Failure
 from triage.pipeline import Case, Shortcuts, run_stages
-from triage.pipeline.mlir_tool import MlirTool, entry_function
+from triage.pipeline.mlir_tool import MlirTool, entry_function, iree_opt
 from triage.pipeline.stages.inference import reference_setup
 from triage.programs import mlir_cuts, mlir_files, tensors
 from triage.programs.data import Data
@@ -47,8 +48,13 @@ def _is_array(data: Data) -> bool:
 
 def open_mlir(case: Case, toolchain: Toolchain, failure: Failure, scratch: Path) -> Iterator[Language[Any]]:
     """The ways to edit the case, the best first."""
-    tool = MlirTool.of(case, toolchain)
-    if failure.kind != "parse-error" and (found := tool.read(case.path, scratch)):
+    tool, found = MlirTool.of(case, toolchain), None
+    if failure.kind != "parse-error" and not (found := tool.read(case.path, scratch)) and case.has_own_command:
+        # The user's `opt` may fail on the program whatever it is asked.
+        with suppress(ToolMissing):
+            tool = MlirTool(iree_opt(toolchain.iree))
+            found = tool.read(case.path, scratch)
+    if found:
         module, verifies = found
         at_line = [op for op in module.root.walk() if op.line == failure.line and op.counts and failure.line]
         program = Program(module, Hints(failure.op, at_line[0].id if at_line else None, failure.hides_its_cause))

@@ -76,7 +76,7 @@ class ClusterExecutor:
         except ImportError:
             raise ToolMissing("--scheduler needs Dask. Install triage with its `cluster` extra.") from None
         try:
-            client = Client(self.address, timeout=15, set_as_default=False)
+            client = Client(self.address, set_as_default=False)
         except (OSError, ValueError) as error:
             raise ToolMissing(f"Cannot reach the Dask scheduler at {self.address}: {error}") from None
         try:

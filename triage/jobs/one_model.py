@@ -85,7 +85,7 @@ def run_in(
     _note_other_crash_sites(case, toolchain, run)
     result.run, result.failure = run, run.failure
     if earlier and not fresh and _still_applies(earlier, case, run):
-        result = replace(earlier, run=run, toolchain=toolchain.spec, seal=result.seal)
+        result = replace(earlier, case=case, run=run, toolchain=toolchain.spec, seal=result.seal)
     elif earlier:
         set_aside(earlier)
     if fresh:

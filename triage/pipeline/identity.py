@@ -122,5 +122,5 @@ def of_case(
     stages = [(name, stage.depends(case)) for name, stage in stages_of(case, toolchain.spec, last)]
     stages.append(("build", Depends(projects=(), words=more_words)))
     needs = [(name, _of_depends(depends, toolchain, varied, moved)) for name, depends in stages]
-    limits = (case.options.timeout, case.options.memory)
+    limits = (float(case.options.timeout), case.options.memory)
     return digest(_of_reader(), list(map(of_file, _program(case))), needs, limits, case.test)

@@ -56,7 +56,10 @@ class MlirTool:
     def convert(self, source: Path, target: Path, *flags: str) -> bool:
         """Parse, verify and print. False if the tool refuses the program."""
         argv = (*self.argv, source.name, *flags, "-o", str(target))
-        return capture(Command(argv, source.parent, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), _SECONDS)[0].ok
+        return (
+            capture(Command(argv, source.parent, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), _SECONDS)[0].ok
+            and target.exists()
+        )
 
     def read(self, path: Path, scratch: Path) -> tuple[Module, bool] | None:
         """A program and whether it verifies, or None if it does not parse.

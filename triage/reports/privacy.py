@@ -36,6 +36,7 @@ _SECRET_WORD = rf"(?:{_KEY}|TOKEN|PWD|CREDENTIALS?|COOKIE|AUTHORIZATION)"
 _SECRET_NAME = r"[\w-]{0,40}(?:TOKEN|SECRET|PASSW|API_?KEY|ACCESS_KEY|PRIVATE_KEY|CREDENTIAL|COOKIE)[\w-]{0,40}"
 _QUOTE = r"""(?:\\{0,3}["']|&quot;|&#39;)"""
 _QUOTED_SECRET = re.compile(
+    r"(?<!expected )(?<!unknown )"  # a parser's "unexpected token"
     rf"{_SECRET_WORD}(?:_\w{{1,20}}(?<!_ids)(?<!_type))?{_QUOTE}?\]? *[:=] *b?(?P<quote>{_QUOTE})"
     r"(?P<value>(?:(?!(?P=quote))(?:\\.|.))++)",  # up to the closing quote, or to where the line was cut
     re.IGNORECASE,
@@ -115,12 +116,13 @@ class Scrubber:
         """`folders` are private places. A secret that one of `texts` gives away is removed wherever else it stands."""
         places = {*folders, Path.cwd(), Path.home(), cache_dir(), Path(tempfile.gettempdir())}
         self._folders = sorted((str(place) for place in places if len(place.parts) > 1), key=len, reverse=True)
-        values = _settings()
+        values, paths = _settings(), set[str]()
         for text in set(texts):
             values.update(found["value"] for found in _QUOTED_SECRET.finditer(text) if len(found["value"]) >= 8)
             values.update(found[0] for pattern in (_tokens(), _EMAIL) for found in pattern.finditer(text))
-        # A signature has a message's words without its numbers.
-        values |= {rest for value in values if len(rest := essence(value)) >= 6}
+            paths.update(found[0] for found in re.finditer(rf"{_ABSOLUTE.pattern}[\w.-]*", text) if " " in found[0])
+        # A signature has a message's words without its numbers, and keeps pieces of a path that has spaces.
+        values |= {rest for value in values | paths if len(rest := essence(value)) >= 6}
         self._values = sorted(values, key=len, reverse=True)
         # A user called max must not change torch.aten.max.
         patterns = [
