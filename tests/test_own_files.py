@@ -32,7 +32,7 @@ def test_folders_of_the_users_that_look_like_results():
     for models in (["a/model.onnx", "b/model.onnx"], ["a", "b"]):
         suite = api.run(*models, settings=api.Settings(Path(), last="onnx-import"))
         assert (len(suite.rows), suite.passed()) == (2, True)
-    assert (snapshot("a", "b"), Path("summary.md").read_text()) == (before, "my summary")
+        assert (snapshot("a", "b"), Path("summary.md").read_text()) == (before, "my summary")
     assert "0 of 2 models fail" in suite.files["summary.md"].read_text()
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -213,7 +214,8 @@ def test_a_changed_command_voids_its_verdicts(on_path):
     Path("chain.mlir").write_text(CHAIN)
     for op in ("math.exp", "math.log"):
         builders.write_script("bin/my-opt", FAILS_ON.format(op))
-        assert api.reduce("chain.mlir", given=api.Given(command=["my-opt", "chain.mlir"])).repro.op_names == (op,)
+        repro = api.reduce("chain.mlir", given=api.Given(command=["my-opt", "chain.mlir"])).repro
+        assert re.findall(r"math\.\w+", repro.path.read_text()) == [op]
 
 
 def test_a_suite_tries_a_timeout_again(tmp_path):

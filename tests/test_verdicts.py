@@ -16,9 +16,14 @@ from tests import builders
 from tests import toy_project as toy
 from tests.known_cases import CASES
 from tests.test_processes import wait_until
+from tests.test_pytorch import exporting
 from tests.test_reuse import CHAIN, build_tree
 from tests.test_run import ONLY_STAGES, run
 from triage import api
+from triage.jobs.task import Task, perform
+from triage.models import open_model
+from triage.pipeline import Case, Shortcuts
+from triage.toolchains import Toolchain
 
 DIAGNOSE = api.Settings(reduce=False)
 DIGAMMA = CASES["legalize-aten-digamma"].mlir.read_text()
@@ -151,14 +156,24 @@ def test_the_folders_of_iree_test_suites_are_run():
     assert api.check("cases/wrong-bin").outcome is api.Outcome.SAME
 
 
-def test_a_rewritten_model_is_held_to_the_originals_outputs():
-    # No rewrite gives these outputs, though the one with static shapes agrees with its own reference.
-    x, z = np.full((3, 4), 2, "f"), np.full((1, 4), 3, "f")
-    for name, array in {"x": x, "z": z, "y": x * z + 50}.items():
-        np.save(name, array)
-    builders.write_onnx("m.onnx", builders.BROADCAST)
-    result = run("m.onnx", api.Given(inputs=["x.npy", "z.npy"], expected=["y.npy"]), DIAGNOSE)
-    assert (result.failure.kind, result.diagnosis.workarounds) == ("numerics", [])
+@pytest.mark.parametrize("offset", [0, 5])
+def test_a_rewritten_model_is_held_to_the_originals_outputs(offset):
+    # The opset 15 op does not lower. With an offset, the export does not compute what the model does.
+    Path("net.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        f"    def forward(self, x, y): return x >= y + {offset} * torch.onnx.is_in_onnx_export()\n"
+        "model, inputs = Net(), (torch.ones(2), torch.zeros(2))\n"
+    )
+    settings = api.Settings(reduce=False)
+    task = Task(
+        exporting(exporter="torchscript", opset=15).applied_to(Case(open_model("net.py"))),
+        api.ToolchainSpec(),
+        settings,
+        analyse=True,
+    )
+    ways = [way.text for way in perform(task, Toolchain(), Shortcuts(warm=True)).diagnosis.workarounds]
+    assert ways == ([] if offset else ["opset 17, by onnx.version_converter"])
 
 
 def test_a_workaround_whose_outputs_were_not_compared_does_not_pass_inference():
@@ -181,7 +196,7 @@ def test_bisection_does_not_adopt_another_crash():
 
 def test_a_discarded_candidate_does_not_widen_the_failure(tmp_path):
     # The original crashes at one site. Programs with just one of these ops crash elsewhere, always or at first.
-    tool = builders.write_script("my-opt", f"""
+    tool = builders.write_script("my-tool", f"""
         if grep -q math.exp "$1" && grep -q math.absf "$1"; then\n{crash_in("theUsers", "user", "pass", "main")}fi
         if grep -q math.exp "$1" && ! mkdir {tmp_path}/seen-$(cksum < "$1" | tr -d ' '); then
         {crash_in("theUsers", "user", "pass", "main")}fi
