@@ -1,10 +1,14 @@
-"""The flags of a case, as something to reduce."""
+"""The flags of a case, as something to reduce and to vary."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from triage.pipeline import Case
+from triage.reducers.contrast import Change
 from triage.reducers.engine import Pass
+from triage.toolchains.flags import named_targets
 
 # Without these the command would not be the same job with fewer options, but another job.
 _ESSENTIAL = ("-o", "-c", "-m", "--iree-hal-target-", "--iree-hal-local-target-device-backends", "--device")
@@ -31,6 +35,20 @@ def without(case: Case, flags: Sequence[str]) -> Case:
     if case.test and case.test.command:
         return replace(case, test=replace(case.test, command=rest(case.test.command)))
     return case.with_options(compile_flags=rest(case.options.compile_flags), run_flags=rest(case.options.run_flags))
+
+
+def _with_flag(case: Case, flag: str) -> Case:
+    return case.with_options(compile_flags=(*case.options.compile_flags, flag))
+
+
+def changes_of(case: Case) -> Iterator[Change[Any]]:
+    """Without each of the user's flags, and with a GPU named where the compiler's default target was taken."""
+    for flag in optional_flags(case):
+        edit = partial(without, flags=[flag])
+        yield Change("flag", flag, f"with `{flag}`", f"without `{flag}`", edit_flags=edit, simplifies=False)
+    for flag in () if case.has_own_command else named_targets(case.options.backend, case.options.compile_flags):
+        edit, target = partial(_with_flag, flag=flag), flag.partition("=")[2]
+        yield Change("target", target, "on the default target", f"with `{flag}`", edit_flags=edit, simplifies=False)
 
 
 DROP_FLAGS: Pass[Case] = Pass("drop flags", optional_flags, without)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from triage.pipeline import Case, Run
+from triage.reducers.contrast import Variation
 from triage.reducers.engine import Pass
 
 T = TypeVar("T")
@@ -24,15 +25,6 @@ class Hints:
     """The failing op itself, in the format's own terms."""
     keep_known: bool = False
     """A value that the compiler could work out must not become an input."""
-
-
-@dataclass(frozen=True)
-class Neighbour(Generic[T]):
-    """One change that may make the failure go away."""
-
-    text: str
-    """Completes "passes ...", as in "without `antialias`"."""
-    change: Callable[[T], T | None]
 
 
 @dataclass(frozen=True)
@@ -88,11 +80,24 @@ class Language(ABC, Generic[T]):
         return []
 
     def views(self, program: T) -> set[tuple[Hashable, Hashable]]:
-        """For each op, what it sees of its operands, and its attributes."""
+        """For each op, what it sees of its operands and results, and its attributes."""
         return set()
 
-    def neighbours(self, program: T) -> list[Neighbour[T]]:
-        return []
+    def variations(self, program: T) -> Sequence[Variation[T]]:
+        """The kinds of variant that can be made of this program, in the order in which they are preferred."""
+        return ()
+
+    def about(self, program: T, op: str | None) -> T:
+        """The same program, with this op as the one to vary."""
+        return program
+
+    def is_lowered_by_torch_mlir(self, program: T, op: str) -> bool:
+        """Whether the op has one pattern there, which takes it or refuses it whatever surrounds it."""
+        return False
+
+    def write_as_text(self, program: T, stem: Path) -> Path | None:
+        """For a person to compare with the repro."""
+        return None
 
     def original_size(self) -> Size:
         """Of the input as the user has it."""

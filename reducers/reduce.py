@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -25,6 +26,8 @@ from triage.toolchains import Toolchain
 _REPRO_FILES = (
     *(f"repro/repro.{suffix}" for suffix in ("onnx", "onnx.data", "onnxtxt", "mlir", "py", "sh")),
     *(f"repro/{stem}.[0-9]*" for stem in ("input", "expected")),
+    "repro/passes.onnxtxt",
+    "repro/passes.mlir",
     "confirmed/**/*",
 )
 _CHEAP_BYTES = 4 << 20
@@ -119,7 +122,7 @@ def reduce_case(
     assert failure
     if max_time is None:
         max_time = _SECONDS_FOR_ROUNDING if failure.details.get("gross") is False else inf
-    budget, journal = Budget(max_time, cuts_short=False), Journal(run.folder / "reduce.journal")
+    budget, journal = Budget(max_time, spares_first_test=True), Journal(run.folder / "reduce.journal")
     case = case.with_options(evaluator=failure.details.get("evaluator", case.options.evaluator))
     with (
         activity("reduce") as show,
@@ -143,6 +146,22 @@ def reduce_case(
                     return _repro(reduction, *confirmed, finished=finished)
     own.remove(*_REPRO_FILES)
     raise NoAnswer(_why_not(case, failure))
+
+
+def explain_case(case: Case, toolchain: Toolchain, run: Run, failure: Failure, *, jobs: int, seconds: float) -> Failure:
+    """The failure with its op and reason, but no repro. A later reduction finds these tests in the journal."""
+    examiner = Examiner(failure, Match.REDUCED, journal=Journal(run.folder / "reduce.journal"))
+    with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+        for language in _languages(case, toolchain, run, failure, Path(scratch)):
+            reduction = Reduction(
+                language, case, toolchain, examiner, folder=Path(scratch, "best"), jobs=jobs, show=show
+            )
+            with suppress(OverBudget):
+                examiner.budget = Budget(seconds)
+                if _start_fails(reduction):
+                    reduction.explain()
+            return replace(failure, op=failure.op or reduction.culprit, reason=reduction.reason)
+    return failure
 
 
 def _why_not(case: Case, failure: Failure) -> str:
@@ -174,13 +193,15 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size:
     original, names = language.original_size(), tuple(dict.fromkeys(language.ops(best)))
     if seen.op is None and failure.kind not in ("bad-flag", "bad-input", "parse-error"):
         seen = replace(seen, op=failure.op or (names[0] if len(names) == 1 and finished else None))
+    variant = reduction.changed(best) if reduction.changes else None
+    is_edited = variant is not None and language.content(variant.program) != language.content(best)
     return Repro(
         path=case.path,
         ops=size.ops,
         bytes=sum(file.stat().st_size for file in (case.path, *case.path.parent.glob(f"{case.path.name}.data"))),
         case=case,
         run=run,
-        failure=seen,
+        failure=replace(seen, reason=reduction.reason),
         original_ops=original.ops,
         original_bytes=original.bytes,
         op_names=names,
@@ -192,6 +213,7 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size:
         forms=tuple(language.other_forms(best, case, run)),
         details=language.details(best),
         graph=_graph(language.steps(best)),
+        variant=language.write_as_text(variant.program, reduction.folder / "passes") if variant and is_edited else None,
         flaky=reduction.examiner.repeats > 1,
     )
 

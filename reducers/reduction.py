@@ -1,25 +1,30 @@
 """One reduction from start to end: the search, its guards, and the best case on disk."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from triage.failures import Failure
+from triage.failures.reason import Reason
 from triage.files import human_size
 from triage.pipeline import Case, Examiner, Outcome, Verdict, identity
 from triage.reducers import flags
+from triage.reducers.contrast import Change, ContrastSearch, Variant, no_lowering, reason_from
 from triage.reducers.engine import Pass, Search
 from triage.reducers.guard import Guard
-from triage.reducers.language import Language, Neighbour
+from triage.reducers.language import Language
 from triage.toolchains import Toolchain
 
 T = TypeVar("T")
 
 _INVALID = Verdict(Outcome.DIFFERENT, why="The candidate is not a valid program.")
 _EARLY_PHASES = ("input", "flow")
-_MOST_NEIGHBOURS = 16
+_EXPLAIN_UP_TO = 30
+"""Ops. In a larger program, a change to all of them says little about one."""
+# A variant that legalizes is told in the first phase. Any other costs a whole compilation.
+_MOST_VARIANTS, _MOST_COSTLY_VARIANTS = 80, 12
 _HANG_SECONDS = 3.0
 _HANG_SECONDS_PER_OP = 0.05
 
@@ -35,8 +40,11 @@ class Reduction(Generic[T]):
     """Where the best program so far is kept."""
     jobs: int
     show: Callable[[str], None]
+    changes: tuple[Change[T], ...] = ()
+    """What makes the failure go away."""
+    reason: Reason | None = None
     passing: list[str] = field(default_factory=list)
-    """The changes to the result that were seen to make the failure go away."""
+    """The changes with which the result was seen to pass its stage."""
     disturbed: bool = False
     """Some candidate got no verdict, for lack of memory or disk space or the like."""
 
@@ -44,11 +52,12 @@ class Reduction(Generic[T]):
         language, failure, test = self.language, self.failure, self.case.test
         self.history: list[T] = [language.start]
         self._by_signature = not (test and (test.script or test.match))
-        self.guard = Guard(language, self._passes) if failure.hides_its_cause and self._by_signature else None
+        self.guard = Guard(language) if failure.hides_its_cause and self._by_signature else None
         # A diagnosed culprit is not in the signature, so nothing else would hold on to it.
         self._culprit = failure.op if self._by_signature and failure.op in language.ops(language.start) else None
         self._identity = identity.of_case(self.case, self.toolchain, self.examiner.last_stage(self.toolchain))
         self._phase: str | None = None
+        self._knows_phase = False
         self._runs: dict[str, bool] = {}
 
     @property
@@ -99,8 +108,18 @@ class Reduction(Generic[T]):
         """Several runs of a program that is known to fail."""
         return self._recall(program, self.case, "study", lambda it: self.examiner.study(it, self.toolchain, fails=True))
 
-    def _passes(self, program: T) -> bool:
-        return self.ask(program, whole=True).passes
+    def _passes(self, variant: Variant[T] | None, whole: bool = False) -> bool:
+        return variant is not None and self.ask(variant.program, whole, variant.case).passes
+
+    def changed(self, program: T) -> Variant[T] | None:
+        """A program with the change that makes the failure go away."""
+        return Variant(self.language.about(program, self.culprit), self.case).with_(*self.changes)
+
+    @property
+    def culprit(self) -> str | None:
+        """The failure's op, or the only kind of op that is left."""
+        ops = set(self.language.ops(self.best))
+        return self.failure.op or (ops.pop() if len(ops) == 1 else None)
 
     def _still_runs(self, candidate: T, best: T) -> bool:
         key = self.language.content(best)
@@ -116,7 +135,7 @@ class Reduction(Generic[T]):
             return False
         if step.changes_meaning and not self._still_runs(candidate, best):
             return False
-        return guard is None or guard.keeps_cause(candidate)
+        return guard is None or guard.keeps_reason(candidate)
 
     def _on_try(self, doing: str) -> None:
         size = self.language.size(self.best)
@@ -134,19 +153,20 @@ class Reduction(Generic[T]):
         self._find_phase()
 
     def _find_phase(self) -> None:
-        if self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.kind == "timeout":
+        known, self._knows_phase = self._knows_phase, True
+        if known or self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.kind == "timeout":
             return
         for self._phase in _EARLY_PHASES:
             if self.ask(self.best).same:
                 return
         self._phase = None
 
-    def _search(self) -> None:
+    def _search(self, passes: Sequence[Pass[T]] | None = None) -> None:
         def size(program: T) -> tuple[int, ...]:
             return self.language.size(program).order()
 
         search = Search(self.best, size, self._accepts, jobs=self.jobs, on_better=self._on_better, on_try=self._on_try)
-        search.run(self.language.passes)
+        search.run(self.language.passes if passes is None else passes)
 
     def _drop_flags(self) -> bool:
         def accepts(case: Case, best: Case, step: Pass[Case]) -> bool:
@@ -159,15 +179,44 @@ class Reduction(Generic[T]):
         self.case = Search(before, size, accepts, jobs=self.jobs, on_try=self._on_try).run([flags.DROP_FLAGS])
         return self.case != before
 
-    def _passing_neighbours(self) -> list[Neighbour[T]]:
-        found = []
-        for neighbour in self.language.neighbours(self.best)[:_MOST_NEIGHBOURS]:
-            self._on_try("looking for a passing neighbour")
-            if (changed := neighbour.change(self.best)) is not None and self._passes(changed):
-                found.append(neighbour)
-        return found
+    def _find_reason(self) -> None:
+        """The nearest variant of the best program that passes."""
+        language, failure, op = self.language, self.failure, self.culprit
+        # A script's "not interesting" does not mean "passes".
+        if (self.case.test and self.case.test.script) or not failure.traits.has_culprit:
+            return
+        if failure.stage == "model-run" or language.size(self.best).ops > _EXPLAIN_UP_TO:
+            return
+        self._on_try("looking for the reason")
+        self._find_phase()
+        search = ContrastSearch(
+            Variant(language.about(self.best, op), self.case),
+            [lambda _: flags.changes_of(self.case), *language.variations(self.best)],
+            self._passes,
+            most=_MOST_VARIANTS if self.guard or self._phase == "input" else _MOST_COSTLY_VARIANTS,
+            jobs=self.jobs,
+        )
+        self.changes = search.run(combine=self.guard is not None)
+        if self.changes:
+            works = self._passes(self.changed(self.best), whole=True)
+            outcome = "gets further" if not works else "passes" if failure.stage == "inference" else "compiles"
+            self.reason = reason_from(self.changes, op, outcome)
+            on_op = f" on {op}" if op and self.reason.kind == "attribute" else ""
+            self.passing = [self.reason.change + on_op] if works else []
+        elif op and failure.kind == "unsupported-op" and search.is_exhaustive and not self.disturbed:
+            self.reason = (
+                no_lowering(op, search.tried + 1) if language.is_lowered_by_torch_mlir(self.best, op) else None
+            )
+
+    def explain(self) -> None:
+        """Cut the failing op out as the original has it, and find its reason before anything about it is changed."""
+        self._search([step for step in self.language.passes if not step.changes_meaning])
+        self._find_reason()
 
     def run(self) -> None:
+        if self.guard:
+            self.explain()
+            self.guard.control = (lambda program: self._passes(self.changed(program))) if self.changes else None
         self._search()
         # If the best case turns out to be flaky, or to crash at other sites too, candidates were turned down wrongly.
         unsure = self.examiner.repeats == 1 and self.failure.kind != "timeout" and len(self.history) > 1
@@ -175,14 +224,9 @@ class Reduction(Generic[T]):
             self._search()
         if self._drop_flags():
             self._search()
-        if self.case.test and self.case.test.script:
-            return  # A script's "not interesting" does not mean "passes".
-        neighbours = self._passing_neighbours()
-        if self.guard and neighbours:
-            self.guard.control = neighbours[0]
-            self._search()
-            neighbours = self._passing_neighbours()
-        self.passing = [neighbour.text for neighbour in neighbours]
-        for flag in flags.optional_flags(self.case):
-            if self.ask(self.best, whole=True, case=flags.without(self.case, [flag])).passes:
-                self.passing.append(f"without `{flag}`")
+        if self.guard is None:
+            self._find_reason()
+        for change in flags.changes_of(self.case) if not (self.case.test and self.case.test.script) else ():
+            is_new = change.kind == "flag" and change.after not in self.passing
+            if is_new and self._passes(Variant(self.best, self.case).with_(change), whole=True):
+                self.passing.append(change.after)

@@ -39,3 +39,5 @@ class Repro:
     graph: tuple[Node, ...] = ()
     """Empty if the repro is too large to draw."""
     flaky: bool = False
+    variant: Path | None = None
+    """The repro with the reason's change made, as text."""

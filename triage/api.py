@@ -10,6 +10,7 @@ from pathlib import Path
 from triage.bisect.answer import Bisection, Question
 from triage.errors import BadInput, NoAnswer, ToolMissing, TriageError
 from triage.failures import Failure
+from triage.failures.reason import Reason
 from triage.failures.sources import classify_sources
 from triage.jobs import many_models, one_failure
 from triage.jobs.cases import Opened, open_case
@@ -20,14 +21,16 @@ from triage.jobs.settings import Settings
 from triage.models import Model, catalogue
 from triage.pipeline import Export, Options, Outcome, Verdict
 from triage.reducers.repro import Repro
+from triage.reports.advice import Advice
 from triage.reports.results import Report, Result
 from triage.reports.suite import Suite
 from triage.toolchains import ToolchainSpec
 
 __all__ = [
-    "BadInput", "Bisection", "Export", "Failure", "Given", "Model", "NoAnswer", "Options", "Outcome", "Question",
-    "Report", "Repro", "Result", "Selection", "Settings", "Suite", "SuiteSettings", "ToolMissing", "ToolchainSpec",
-    "TriageError", "Verdict", "bisect", "check", "classify", "merge", "models", "reduce", "report", "run",
+    "Advice", "BadInput", "Bisection", "Export", "Failure", "Given", "Model", "NoAnswer", "Options", "Outcome",
+    "Question", "Reason", "Report", "Repro", "Result", "Selection", "Settings", "Suite", "SuiteSettings",
+    "ToolMissing", "ToolchainSpec", "TriageError", "Verdict", "bisect", "check", "classify", "merge", "models",
+    "reduce", "report", "run",
 ]  # fmt: skip
 
 Name = str | PathLike[str]

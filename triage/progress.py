@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Any, Protocol
 
 log = logging.getLogger("triage")
 """Lasting remarks go here; `activity` is for what passes."""
@@ -14,6 +14,7 @@ class Display(Protocol):
     def begin(self, title: str) -> int: ...
     def update(self, task: int, detail: str) -> None: ...
     def end(self, task: int) -> None: ...
+    def found(self, result: Any) -> None: ...
 
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
@@ -27,6 +28,12 @@ def shown_on(display: Display | None) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+def announce(result: object) -> None:
+    """Say that a model's result has more in it than before."""
+    if display := _display.get():
+        display.found(result)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +11,13 @@ from triage.pipeline import Case
 from triage.pipeline.mlir_tool import MlirTool, entry_function
 from triage.programs import mlir_cuts, mlir_files, tensors
 from triage.programs.mlir import Blob, Shaped, Value
+from triage.reducers.contrast import Variation
 from triage.reducers.engine import all_at_once
 from triage.reducers.feeds import content_of
-from triage.reducers.language import Language, Neighbour, Size, Step
-from triage.reducers.mlir import attributes, bypass, constants, cut, regions, shapes, symbols
+from triage.reducers.language import Language, Size, Step
+from triage.reducers.mlir import attributes, bypass, constants, cut, regions, shapes, symbols, vary
 from triage.reducers.mlir.program import Program
+from triage.toolchains import Toolchain
 
 PASSES = (
     all_at_once(constants.WEIGHTS_TO_ARGUMENTS),
@@ -51,7 +53,18 @@ KEEPING_VALUES = (
 
 
 class MlirLanguage(Language[Program]):
-    def __init__(self, case: Case, tool: MlirTool, start: Program, verified: bool, fixed_outputs: bool) -> None:
+    def __init__(
+        self,
+        case: Case,
+        start: Program,
+        *,
+        tool: MlirTool,
+        toolchain: Toolchain,
+        scratch: Path,
+        verified: bool,
+        fixed_outputs: bool,
+    ) -> None:
+        self.toolchain, self.scratch = toolchain, scratch
         self.case, self.tool, self.start, self.verified = case, tool, start, verified
         self.passes = KEEPING_VALUES if fixed_outputs else PASSES
         entry = entry_function(start.module, start.function)
@@ -122,13 +135,13 @@ class MlirLanguage(Language[Program]):
         for function in program.functions:
             known = mlir_cuts.known_values(function)
 
-            def operand(value: Value, known: set[int] = known) -> Hashable:
+            def operand(value: Value, known: set[int] = known) -> tuple[bool, str]:
                 return value.id in known, re.sub(r"(?<![A-Za-z\d])\d+|(?<=x)\d+", "N", value.type)
 
             # Only torch-mlir's patterns turn an op down for an operand that is not a constant.
             for op in (op for op in function.walk() if op.counts and op.name.startswith("torch.")):
                 settings = tuple(pair for pair in op.attributes if not pair[1].startswith("dense"))
-                found.add(((op.label, *map(operand, op.operands)), settings))
+                found.add(((op.label, *map(operand, op.operands), *(operand(v)[1] for v in op.results)), settings))
         return found
 
     def steps(self, program: Program) -> list[Step]:
@@ -137,9 +150,29 @@ class MlirLanguage(Language[Program]):
         ops = (op for block in blocks for op in block.ops if op.counts)
         return inputs + [Step(op.label, [v.id for v in op.results], [v.id for v in op.reads()]) for op in ops]
 
-    def neighbours(self, program: Program) -> list[Neighbour[Program]]:
-        def without(site: tuple[str, str]) -> Neighbour[Program]:
-            text = f"without `{site[1].removeprefix('torch.onnx.')}` on {site[0]}"
-            return Neighbour(text, lambda other: attributes.drop_attributes(other, [site]))
+    def variations(self, program: Program) -> Sequence[Variation[Program]]:
+        if self.expected:
+            return ()
+        if program.feeds:
+            return (vary.dropped_attributes,)
+        if not self.is_onnx:
+            return vary.VARIATIONS
+        from triage.reducers.mlir.vary_as_onnx import ThroughOnnx, as_onnx
 
-        return [] if self.expected else list(map(without, attributes.attribute_names(program)))
+        through = ThroughOnnx(self.case, self.toolchain, self.tool, self.scratch)
+        if as_onnx(program) and self._is_valid_onnx(program):
+            return through.variations
+        return (through.true_ranks, *vary.VARIATIONS)
+
+    def about(self, program: Program, op: str | None) -> Program:
+        return replace(program, hints=replace(program.hints, op=op))
+
+    def is_lowered_by_torch_mlir(self, program: Program, op: str) -> bool:
+        has_body = any(each.regions for each in program.module.root.walk() if each.label == op)
+        return op.startswith(("onnx.", "torch.")) and not has_body
+
+    def write_as_text(self, program: Program, stem: Path) -> Path | None:
+        mlir_files.write(
+            self.tool.custom_text(program.module) or program.text, program.module.resources, stem.with_suffix(".mlir")
+        )
+        return stem.with_suffix(".mlir")

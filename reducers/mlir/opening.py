@@ -74,6 +74,14 @@ def open_mlir(case: Case, toolchain: Toolchain, failure: Failure, scratch: Path)
                 if (model := to_onnx(function, module.resources, with_weights=True)) is not None:
                     yield ImportedOnnx(model, case, toolchain, failure, scratch)
         fixed_outputs = runs and (program.feeds is None or (failure.kind == "numerics" and not recomputed))
-        yield MlirLanguage(case, tool, program, verifies, fixed_outputs)
+        yield MlirLanguage(
+            case,
+            program,
+            tool=tool,
+            toolchain=toolchain,
+            scratch=scratch,
+            verified=verifies,
+            fixed_outputs=fixed_outputs,
+        )
     if not head_of(case.path).startswith(BYTECODE):
         yield LinesLanguage(case)

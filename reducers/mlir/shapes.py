@@ -41,8 +41,10 @@ def _mappings(program: Program) -> list[tuple[dict[int, int], bool]]:
 
 
 def _shrink(program: Program, sites: Sequence[tuple[dict[int, int], bool]]) -> Program:
-    mapping, inside_attributes = sites[0]
+    return resized(program, *sites[0])
 
+
+def resized(program: Program, mapping: dict[int, int], inside_attributes: bool) -> Program:
     def numbers(found: re.Match[str]) -> str:
         return _NUMBER.sub(lambda number: str(mapping.get(int(number[0]), number[0])), found[0])
 

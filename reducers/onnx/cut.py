@@ -38,8 +38,10 @@ def keep(program: Program, wanted: Collection[Hashable]) -> Program:
     refill(graph.node, [nodes[index] for index in sorted(kept)])
     graph.input.extend(program.types[name] for name in dict.fromkeys(incoming) if producers[name] not in kept)
     refill(graph.output, outputs)
-    # Inference may not find these types again once a shape is an input.
-    refill(graph.value_info, [program.types[name] for name in producers if name in used and name in program.types])
+    # Inference may not find these types again once a shape is an input. Nor may it find that of a result which
+    # cannot be an output, for lack of a shape.
+    inner = [name for name in producers if name in used or not program.can_cross_boundary(name)]
+    refill(graph.value_info, [program.types[name] for name in inner if name in program.types])
     sweep(graph, only=())
     return program.with_model(model)
 

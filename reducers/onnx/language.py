@@ -4,7 +4,7 @@ import hashlib
 import math
 import shutil
 import tempfile
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,11 +16,12 @@ from triage.pipeline import Case, Examiner, Options, Run, reference
 from triage.pipeline.mlir_tool import MlirTool
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.onnx_graphs import op_name
+from triage.reducers.contrast import Variation
 from triage.reducers.engine import all_at_once
 from triage.reducers.feeds import Feeds, content_of
-from triage.reducers.language import Hints, Language, Neighbour, Size, Step
+from triage.reducers.language import Hints, Language, Size, Step
 from triage.reducers.mlir.imported import write_tidied
-from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, weights
+from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, vary, weights
 from triage.reducers.onnx.divergence import first_divergence
 from triage.reducers.onnx.program import Program
 from triage.toolchains import Toolchain
@@ -139,6 +140,12 @@ class OnnxLanguage(Language[Program]):
                 (True, element) if name in program.known else (False, element, dims and tuple(d is None for d in dims))
             )
 
+        def result(name: str) -> Hashable:
+            """A lowering refuses a result whose type or rank the importer does not know."""
+            return name in program.types and bool(program.types[name].type.WhichOneof("value")), program.dims(
+                name
+            ) is None
+
         def settings(node: onnx.NodeProto) -> Hashable:
             return tuple(
                 sorted(
@@ -149,16 +156,27 @@ class OnnxLanguage(Language[Program]):
             )
 
         nodes = (node for node in program.graph.node if node.op_type not in self.unviewed)
-        return {((node.op_type, *map(operand, node.input)), settings(node)) for node in nodes}
+        return {
+            ((node.op_type, *map(operand, node.input), *map(result, node.output)), settings(node)) for node in nodes
+        }
 
-    def neighbours(self, program: Program) -> list[Neighbour[Program]]:
-        def without(site: tuple[str, str]) -> Neighbour[Program]:
-            return Neighbour(f"without `{site[1]}` on onnx.{site[0]}", lambda p: attributes.drop_attributes(p, [site]))
+    def variations(self, program: Program) -> Sequence[Variation[Program]]:
+        return vary.KEEPING_THE_DATA if program.feeds else vary.VARIATIONS
 
-        def static(other: Program) -> Program | None:
-            return shapes.fix_dimensions(other, names) if (names := shapes.dynamic_inputs(other)) else None
+    def about(self, program: Program, op: str | None) -> Program:
+        return replace(program, hints=replace(program.hints, op=op))
 
-        return [*map(without, attributes.attribute_names(program)), Neighbour("with static input shapes", static)]
+    def is_lowered_by_torch_mlir(self, program: Program, op: str) -> bool:
+        return not any(onnx_files.subgraphs(node) for node in program.graph.node if op_name(node) == op)
+
+    def write_as_text(self, program: Program, stem: Path) -> Path | None:
+        if self.size(program).bytes > _TEXT_UP_TO:
+            return None
+        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+            onnx_files.save(program.model, Path(folder, "model.onnx"))
+            text = onnx.printer.to_text(onnx.load(Path(folder, "model.onnx"), load_external_data=False))
+        write_text(stem.with_suffix(".onnxtxt"), text + "\n")
+        return stem.with_suffix(".onnxtxt")
 
     def steps(self, program: Program) -> list[Step]:
         graph = program.graph
@@ -169,10 +187,7 @@ class OnnxLanguage(Language[Program]):
         return inputs + [Step(op_name(node), list(node.output), onnx_graphs.reads(node)) for node in nodes]
 
     def other_forms(self, program: Program, case: Case, run: Run) -> list[Path]:
-        forms = []
-        if case.path.stat().st_size <= _TEXT_UP_TO:
-            forms.append(case.path.with_suffix(".onnxtxt"))
-            write_text(forms[0], onnx.printer.to_text(onnx.load(case.path, load_external_data=False)) + "\n")
+        forms = list(filter(None, [self.write_as_text(program, case.path)]))
         if run.mlir and run.mlir.exists():
             forms.append(case.path.with_suffix(".mlir"))
             self.write_as_mlir(case.on_file(forms[-1], run.inputs, run.expected), run.mlir)

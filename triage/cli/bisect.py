@@ -16,7 +16,7 @@ from triage.cli import options
 )
 @click.option("--good", metavar="VERSION|COMMIT", help="Where it passes.  [default: found by probing releases]")
 @click.option("--bad", metavar="VERSION|COMMIT", help="Where it fails.  [default: where it was seen]")
-@click.option("--checkout", "checkouts", multiple=True, type=options.FOLDER, help="Your clone of IREE or torch-mlir.")
+@options.checkout_option
 @click.option(
     "--build-dir", type=options.PATH, metavar="DIR", help="Your configured CMake tree, to be rebuilt at each commit."
 )

@@ -16,7 +16,7 @@ def classify(sources: tuple[str, ...], rules: tuple[Path, ...], as_json: bool) -
 
     Takes logs, standard input, or a results folder of triage, e2eshark or alt_e2eshark.
     """
-    from triage.cli.output import emit_json, fact, say, show_failure
+    from triage.cli.output import emit_json, fact, say, show_error, show_owner
     from triage.failures.sources import classify_sources
 
     found = list(classify_sources(sources, rules))
@@ -25,7 +25,10 @@ def classify(sources: tuple[str, ...], rules: tuple[Path, ...], as_json: bool) -
     elif not found:
         say("No failure found.")
     for source, failure in [] if as_json else found:
-        show_failure(failure, f"{source}: " if sources != (source,) else "")
+        show_error(failure, f"{source}: " if sources != (source,) else "")
+        show_owner(failure)
+        fact("reason", failure.reason.text.replace("`", "") if failure.reason else None)
+        fact("also fail", ", ".join(op for op in failure.blockers if op != failure.op))
         fact("signature", failure.signature)
         fact("stack", *(failure.frames[:4] if failure.kind == "crash" else ()))
         fact("versions", ", ".join(f"{name} {version}" for name, version in failure.versions.items()))

@@ -6,16 +6,22 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from triage.progress import Display, log, shown_on
 
+if TYPE_CHECKING:
+    from triage.cli.story import Story
+
 _PLAIN_EVERY = 15.0
+_WORTH_A_LINE = 0.5
 
 
 class _Plain:
-    def __init__(self) -> None:
+    def __init__(self, story: "Story | None") -> None:
+        self.story = story
         self._ids = count()
         self._tasks: dict[int, tuple[str, float]] = {}
 
@@ -33,28 +39,52 @@ class _Plain:
     def end(self, task: int) -> None:
         del self._tasks[task]
 
+    def found(self, result: Any) -> None:
+        if self.story:
+            self.story.go_on(result)
+
 
 class _Live:
-    def __init__(self) -> None:
+    """The steps so far with their times, below whatever has been found. They are erased at the end."""
+
+    def __init__(self, story: "Story | None") -> None:
         from rich.console import Console
         from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            TextColumn("{task.fields[detail]}", style="dim", markup=False),
-        )
+        self.story = story
         self.progress = Progress(
-            SpinnerColumn(), *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True
+            SpinnerColumn(finished_text="-"),
+            TextColumn("{task.description}", markup=False),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[detail]}", style="dim", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
         )
 
     def begin(self, title: str) -> int:
-        return self.progress.add_task(title, detail="")
+        return self.progress.add_task(title, total=1, detail="")
 
-    def update(self, task: int, detail: str) -> None:
-        self.progress.update(task, detail=detail)  # type: ignore[arg-type]
+    def update(self, task: Any, detail: str) -> None:
+        self.progress.update(task, detail=detail)
 
-    def end(self, task: int) -> None:
-        self.progress.remove_task(task)  # type: ignore[arg-type]
+    def end(self, task: Any) -> None:
+        self.progress.update(task, completed=1)
+        finished = [each for each in self.progress.tasks if each.finished]
+        for each in finished:
+            if (each.finished_time or 0) < _WORTH_A_LINE or each in finished[:-8]:
+                self.progress.remove_task(each.id)
+
+    def found(self, result: Any) -> None:
+        if self.story:
+            # With its rows hidden, the display takes one empty line, where the finding can start.
+            for task in self.progress.task_ids:
+                self.progress.update(task, visible=False)
+            self.progress.refresh()
+            self.story.go_on(result)
+            for task in self.progress.task_ids:
+                self.progress.update(task, visible=True)
 
 
 class _Remarks(logging.Handler):
@@ -67,20 +97,25 @@ class _Remarks(logging.Handler):
 
 
 @contextmanager
-def progress_shown() -> Iterator[None]:
-    with ExitStack() as stack:
-        display: Display
-        if sys.stderr.isatty():
-            display = live = _Live()
-            stack.enter_context(live.progress)
-            handler = _Remarks(
-                lambda text: live.progress.console.print(text, markup=False, highlight=False), logging.WARNING
-            )
-        else:
-            display = _Plain()
-            handler = _Remarks(lambda text: click.echo(text, err=True), logging.INFO)
-        log.setLevel(logging.INFO)
-        log.addHandler(handler)
-        stack.callback(log.removeHandler, handler)
-        with shown_on(display):
-            yield
+def progress_shown(story: "Story | None" = None) -> Iterator[None]:
+    """With a story, each finding is printed as soon as it is known."""
+    try:
+        with ExitStack() as stack:
+            display: Display
+            if sys.stderr.isatty():
+                display = live = _Live(story)
+                stack.enter_context(live.progress)
+                console = live.progress.console
+                handler = _Remarks(lambda text: console.print(text, markup=False, highlight=False), logging.WARNING)
+            else:
+                display = _Plain(story)
+                handler = _Remarks(lambda text: click.echo(text, err=True), logging.INFO)
+            log.setLevel(logging.INFO)
+            log.addHandler(handler)
+            stack.callback(log.removeHandler, handler)
+            with shown_on(display):
+                yield
+    except KeyboardInterrupt:
+        if story:
+            story.break_off()
+        raise

@@ -171,6 +171,14 @@ test_options = _all(
     ),
     click.option("--trust", is_flag=True, help="Let a case from elsewhere run its own script, command or flags."),
 )
+checkout_option = click.option(
+    "--checkout",
+    "checkouts",
+    multiple=True,
+    type=FOLDER,
+    envvar="TRIAGE_CHECKOUTS",
+    help="Your clone of IREE or torch-mlir.",
+)
 max_time_option = click.option(
     "--max-time", type=SECONDS, metavar="SECONDS", help="Stop a reduction then, with its best so far."
 )
@@ -223,5 +231,16 @@ def given_of(values: dict[str, Any]) -> "Given":
 def settings_of(values: dict[str, Any]) -> "Settings":
     from triage.jobs.settings import Settings
 
-    names = ("out", "jobs", "first", "last", "reduce", "max_time", "diagnosis_time", "fresh", "keep_artifacts")
+    names = (
+        "out",
+        "jobs",
+        "first",
+        "last",
+        "reduce",
+        "max_time",
+        "diagnosis_time",
+        "fresh",
+        "keep_artifacts",
+        "checkouts",
+    )
     return Settings(**{name: values[name] for name in names if values.get(name) is not None})

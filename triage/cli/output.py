@@ -43,13 +43,19 @@ def emit_error(message: str) -> None:
         emit_json({"error": message})
 
 
-def fact(label: str, *lines: str | None) -> None:
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def fact(label: str, *lines: str | None, err: bool = False) -> None:
     """A label, and the lines that belong to it. Nothing if there are none."""
     for index, line in enumerate(filter(None, lines)):
-        click.echo("  " + click.style((label if index == 0 else "").ljust(_LABEL_WIDTH), dim=True) + _plain(line))
+        click.echo(
+            "  " + click.style((label if index == 0 else "").ljust(_LABEL_WIDTH), dim=True) + _plain(line), err=err
+        )
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def table(head: Sequence[str], rows: Iterable[Sequence[str]], err: bool = False) -> None:
     lines = [list(map(_plain, row)) for row in (head, *rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(head))]
     for number, line in enumerate(lines):
@@ -57,25 +63,26 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         styled = (
             click.style(p, fg=_COLOURS.get(p.strip()), bold=number == 0, dim=p.strip() == "notrun") for p in padded
         )
-        click.echo("  ".join(styled))
+        click.echo("  ".join(styled), err=err)
 
 
-def show_failure(failure: Failure, title: str = "") -> None:
+def show_error(failure: Failure, title: str = "", with_message: bool = True, err: bool = False) -> None:
     words = [failure.kind, failure.op and f"at {failure.op}", failure.stage and f"in {failure.stage}"]
-    say(title + " ".join(filter(None, words)), fg="red", bold=True)
-    fact("error", failure.message if len(failure.message) <= 240 else failure.message[:240] + " ...")
+    say(title + " ".join(filter(None, words)), fg="red", bold=True, err=err)
+    if not with_message:
+        return
+    fact("error", failure.message if len(failure.message) <= 240 else failure.message[:240] + " ...", err=err)
     details = failure.details
     if "expected" in details and "dimension" in details:
         operand = f"operand {details['operand']}, " if "operand" in details else ""
-        fact(
-            "shape",
-            f"{operand}dimension {details['dimension']}: expected {details['expected']}, found {details['found']}",
-        )
-    if failure.owner != "unknown":
-        guess = "" if failure.owner_verified else " (a guess)"
-        fact(
-            "owner", f"{failure.owner}{guess}" + (f": {'; '.join(failure.evidence)}" if failure.owner_verified else "")
-        )
-    fact("as ONNX", details.get("onnx_checker") and f"the checker rejects it: {details['onnx_checker']}")
-    if others := [op for op in failure.blockers if op != failure.op]:
-        fact("also fail", ", ".join(others))
+        sizes = f"expected {details['expected']}, found {details['found']}"
+        fact("shape", f"{operand}dimension {details['dimension']}: {sizes}", err=err)
+
+
+def show_owner(failure: Failure, err: bool = False) -> None:
+    if failure.owner_verified:
+        fact("owner", f"{failure.owner}: {'; '.join(failure.evidence)}", err=err)
+    elif failure.owner != "unknown":
+        fact("owner", f"{failure.owner} (a guess)", err=err)
+    if complaint := failure.details.get("onnx_checker"):
+        fact("as ONNX", f"the checker rejects it: {complaint}", err=err)

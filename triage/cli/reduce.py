@@ -9,6 +9,7 @@ from triage.cli import options
 @click.argument("case", required=False, metavar="FILE")
 @options.export_options
 @options.case_options
+@options.checkout_option
 @options.test_options
 @options.max_time_option
 def reduce(case: str | None, **values: Any) -> int:
@@ -18,23 +19,21 @@ def reduce(case: str | None, **values: Any) -> int:
     pipeline finds the failing stage. The input is never changed, and an interrupted reduction resumes.
     """
     from triage import api
-    from triage.cli import output, summaries
+    from triage.cli import output
     from triage.cli.display import progress_shown
+    from triage.cli.story import Story
 
-    with progress_shown():
+    story = Story(with_stages=False, err=values["as_json"])
+    with progress_shown(story):
         result = api.reduce(case, given=options.given_of(values), settings=options.settings_of(values))
     if values["as_json"]:
         output.emit_json(
             {
                 name: value
                 for name, value in result.to_json().items()
-                if name in ("failure", "repro", "dir", "versions", "notes")
+                if name in ("failure", "repro", "advice", "dir", "versions", "notes")
             }
         )
-    elif result.failure:
-        output.show_failure(result.failure)
-        output.fact("in model", " at ".join(filter(None, [result.diagnosis.module, result.diagnosis.source])))
-        summaries.show_repro(result)
-        output.fact("note", *result.notes)
-        summaries.show_next(result, "report {}")
+    else:
+        story.end(result)
     return 0

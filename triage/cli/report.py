@@ -15,6 +15,7 @@ from triage.cli import options
 @click.option("--yes", is_flag=True, help="Do not ask before posting.")
 @options.export_options
 @options.case_options
+@options.checkout_option
 @options.test_options
 def report(case: str | None, **values: Any) -> int:
     """Write the issue text and its zip. Nothing is sent unless you ask.
@@ -34,11 +35,12 @@ def report(case: str | None, **values: Any) -> int:
             case, given=options.given_of(values), settings=options.settings_of(values), repository=repository
         )
     assert result.report and result.failure
-    document = result.report.to_json()
+    document = result.report.to_json() | {"advice": result.advice and vars(result.advice)}
     if not values["as_json"]:
         output.say(result.report.title, bold=True)
-        summaries.show_report(result.report, link=True)
+        summaries.show_report(result.report)
         output.fact("note", *(result.repro.notes if result.repro else result.notes))
+        output.fact("advice", result.advice.text.replace("`", "") if result.advice else None)
     if values["search"]:
         document["existing"] = found = github.search(result)
         if not values["as_json"]:

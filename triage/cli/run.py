@@ -10,6 +10,7 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @click.argument("models", nargs=-1, metavar="MODEL...")
 @options.export_options
 @options.case_options
+@options.checkout_option
 @click.option("--runfrom", "first", type=STAGE, default="model-run", help="Take the earlier stages from the last run.")
 @click.option("--runupto", "last", type=STAGE, default="inference", help="Stop after this stage.")
 @click.option("--reduce/--no-reduce", default=True, help="Reduce a failure to a repro.")
@@ -53,12 +54,14 @@ def run(models: tuple[str, ...], **values: Any) -> int:
     from triage import api
     from triage.cli import output, summaries
     from triage.cli.display import progress_shown
+    from triage.cli.story import Story
 
     selection = api.Selection(
         *(values[name] for name in ("testsfile", "skip", "skip_file", "expected_failures", "shard"))
     )
     extra = api.SuiteSettings(*(values[name] for name in ("baseline", "bisect", "scheduler", "reports")))
-    with progress_shown():
+    story = Story(err=values["as_json"])
+    with progress_shown(story):
         suite = api.run(
             *models,
             given=options.given_of(values),
@@ -69,7 +72,7 @@ def run(models: tuple[str, ...], **values: Any) -> int:
     if values["as_json"]:
         output.emit_json(suite.to_json())
     elif len(suite.rows) == 1:
-        summaries.show_result(suite.result(suite.rows[0].name))
+        story.end(suite.result(suite.rows[0].name))
         summaries.show_changes(suite)
     else:
         summaries.show_suite(suite)

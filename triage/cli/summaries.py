@@ -1,11 +1,11 @@
-"""Results, suites and bisections in a few plain lines."""
+"""Reports, suites and bisections in a few plain lines."""
 
 import shlex
 
-from triage.bisect.answer import NAMES, Bisection, repo_for
-from triage.cli.output import fact, say, show_failure, table
-from triage.files import human_size, shown
-from triage.reports.results import Report, Result
+from triage.bisect.answer import NAMES, Bisection
+from triage.cli.output import counted, fact, say, table
+from triage.files import shown
+from triage.reports.results import Report
 from triage.reports.suite import Suite
 from triage.stages import STAGES
 
@@ -13,70 +13,11 @@ _ALL_ROWS_UP_TO = 60
 _MOST_CAUSES = 25
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def show_repro(result: Result) -> None:
-    if repro := result.repro:
-        before, after = _counted(repro.original_ops, "op"), f"{_counted(repro.ops, 'op')}, {human_size(repro.bytes)}"
-        if repro.path.suffix != ".py":
-            before += f", {human_size(repro.original_bytes)}"
-        fact("repro", shown(repro.path), f"{before} -> {after}; confirmed with the plain commands")
-        fact("passes", *(text.replace("`", "") for text in repro.neighbours))
-        fact("note", *repro.notes)
-
-
-def show_report(report: Report, link: bool = False) -> None:
+def show_report(report: Report) -> None:
     fact("issue", f"{shown(report.issue)}, for {report.repository}")
     fact("zip", f"{shown(report.zip)}, replayed in an empty folder" if report.replayed else shown(report.zip))
-    fact("link", report.link if link else None)
+    fact("link", report.link)
     fact("note", *report.notes)
-
-
-def show_next(result: Result, *commands: str) -> None:
-    fact("next", *(f"triage {command.format(shlex.quote(shown(result.dir)))}" for command in commands))
-
-
-def show_result(result: Result) -> None:
-    records = result.run.stages
-    times = {stage: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else "" for stage, r in records.items()}
-    versions = ", ".join(f"{NAMES[name]} {result.run.versions[name]}" for name in NAMES if name in result.run.versions)
-    say(f"{result.name} ({versions})" if versions else result.name, bold=True)
-    table(["stage", "status", "time"], ([stage, records[stage].status, times[stage]] for stage in STAGES))
-    say()
-    if (failure := result.failure) is None:
-        fact("note", *result.run.notes, *result.notes)
-        fact("results", shown(result.dir))
-        return
-    found = result.diagnosis
-    show_failure(failure)
-    fact(
-        "pass",
-        f"{found.failing_pass}, in the {found.phase} phase"
-        if found.failing_pass and found.phase
-        else found.failing_pass,
-    )
-    if found.ir_before:
-        command = shlex.join(word.replace("{}", shown(found.ir_before)) for word in found.one_pass)
-        fact("one pass", command or f"its input is {shown(found.ir_before)}")
-    fact("dispatch", shown(found.dispatch) if found.dispatch else None)
-    fact("in model", " at ".join(filter(None, [found.module, found.source])))
-    fact("works", *map(str, found.workarounds))
-    fact("try", None if found.workarounds or result.repro else failure.advice)
-    show_repro(result)
-    fact("bisect", result.bisection.summary() if result.bisection else None)
-    out_of_time = (
-        f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time." if found.unfinished else None
-    )
-    fact("note", *result.run.remarks, *result.notes, out_of_time)
-    fact("log", shown(result.run.log(failure.stage)))
-    if result.report:
-        show_report(result.report)
-    if failure.owner != "user":
-        repo = repo_for(failure.stage, failure.owner)
-        steps = {"reduce {}": not result.repro, f"bisect {{}} --repo {repo}": not result.bisection, "report {}": True}
-        show_next(result, *(command for command, is_open in steps.items() if is_open))
 
 
 def show_changes(suite: Suite) -> None:
@@ -102,13 +43,13 @@ def show_suite(suite: Suite) -> None:
         say()
     groups = suite.groups
     count = f"{len(suite.failing)} of {len(suite.rows)} models fail"
-    say(f"{count}, from {_counted(len(groups), 'cause')}" if groups else count, bold=True)
+    say(f"{count}, from {counted(len(groups), 'cause')}" if groups else count, bold=True)
     if groups:
         lines = []
         for group in groups[:_MOST_CAUSES]:
             example = group.example.json
             where = example["repro"]["path"] if example["repro"] else example["dir"]
-            lines.append([str(len(group.members)), group.signature[:80], group.example.owner, where])
+            lines.append([str(len(group.members)), group.title[:110], group.example.owner, where])
         table(["models", "cause", "owner", "example"], lines)
         fact("", f"and {len(groups) - _MOST_CAUSES} smaller causes" if len(groups) > _MOST_CAUSES else None)
         say()

@@ -2,7 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -12,14 +13,12 @@ from triage.failures import Failure
 from triage.pipeline.mlir_tool import MlirTool
 from triage.pipeline.torch_calls import case_of, recorded_calls
 from triage.programs import mlir_cuts, mlir_files, onnx_files
-from triage.programs.mlir import Block, Module, Op, Shaped
+from triage.programs.mlir import Block, Module, Op, Shaped, Value
 from triage.programs.mlir_to_onnx import to_onnx
 from triage.programs.onnx_graphs import op_name, why_invalid
 from triage.programs.torch_calls import Call, short_source
 
 T = TypeVar("T")
-
-_SECONDS_FOR_A_GROUP = 120.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,18 @@ class Blocker:
     failure: Failure
     module: str | None = None
     source: str | None = None
+
+
+@dataclass(frozen=True)
+class Form:
+    """An op with these attributes, on these types."""
+
+    op: str
+    function: Op
+
+    @property
+    def ops(self) -> set[str]:
+        return {each.label for each in self.function.walk()}
 
 
 def sole_op(it: Inquiry) -> Iterator[Inquiry]:
@@ -56,67 +67,110 @@ def _with_blocker(it: Inquiry, blocker: Blocker | None = None) -> Inquiry:
     return replace(it, failure=replace(it.failure, op=op, blockers=tuple(dict.fromkeys(filter(None, [op, *ops])))))
 
 
-def _alone(function: Op) -> Iterator[tuple[Op, Op]]:
-    """Each distinct op of a function, and a function of just that op and whatever computes its sizes."""
-    body = function.blocks[0].ops
-    results = [(value, Shaped.of(value.type)) for op in body for value in op.results]
-    sizes = {
-        v.id
-        for v, shape in results
-        if shape and shape.element == "si64" and len(shape.dims) < 2 and mlir_cuts.is_small(shape)
-    }
+def _forms(function: Op) -> Iterator[tuple[Hashable, Op, Op]]:
+    """Each op without a body, by a key for its form, and a function of just that op and the constants that it reads."""
     known = mlir_cuts.known_values(function)
-    removable = {op.id for op in body[:-1]}
+    makers = {value.id: op for op in function.walk() for value in op.results}
+    order = {op.id: index for index, op in enumerate(function.walk())}
+    exit_ = function.blocks[-1].ops[-1]
+
+    def stays(value: Value) -> bool:
+        shape = Shaped.of(value.type)
+        # The importer's inference may have known a size vector that is computed here.
+        is_sizes = shape and shape.element == "si64" and len(shape.dims) < 2 and mlir_cuts.is_small(shape)
+        return value.id in makers and (value.id in known or bool(is_sizes) or not mlir_cuts.can_be_argument(value))
+
+    def alone(op: Op) -> Op:
+        ops, args = {op.id: op}, dict[int, Value]()
+        for each in (queue := [op]):
+            for value in each.operands:
+                if not stays(value) or makers[value.id].regions:
+                    args[value.id] = value
+                elif (maker := makers[value.id]).id not in ops:
+                    ops[maker.id] = maker
+                    queue.append(maker)
+        body = (*sorted(ops.values(), key=lambda each: order[each.id]), exit_)
+        bare = replace(function, regions=((Block("^bb0", (), body),),)).with_("arg_attrs", None)
+        return mlir_cuts.with_signature(bare, list(args.values()), list(filter(mlir_cuts.is_tensor, op.results)))
+
     seen = set()
-    for op in (op for op in body if op.counts and any(map(mlir_cuts.is_tensor, op.results))):
-        operands = tuple((re.sub(r"(?<![A-Za-z\d])[1-9]\d*", "N", v.type), v.id in known) for v in op.operands)
-        key = (op.name, op.properties, op.attributes, operands, tuple(inner.name for inner in op.walk()))
-        if key not in seen:
-            seen.add(key)
-            yield op, mlir_cuts.cut(function, removable - {op.id}, known | sizes)
+    for op in function.walk():
+        if op.counts and not op.regions and any(map(mlir_cuts.is_tensor, op.results)):
+            values = (*op.operands, *op.results)
+            types = tuple((re.sub(r"(?<![A-Za-z\d])(?:[2-9]|\d\d+)", "N", v.type), v.id in known) for v in values)
+            if (key := (op.name, op.properties, op.attributes, types)) not in seen:
+                seen.add(key)
+                yield key, op, alone(op)
 
 
 def _stands_alone(function: Op, module: Module) -> bool:
     """The importer gives rank 0 to a value of unknown rank, which is wrong once it is an argument's."""
-    if mlir_cuts.referenced_symbols([function]):
+    if mlir_cuts.referenced_symbols([function]) or not all(map(mlir_cuts.can_be_argument, function.blocks[0].args)):
         return False
     model = to_onnx(function, module.resources)
     return model is None or why_invalid(model) is None
 
 
+def _compiled_together(
+    it: Inquiry, module: Module, forms: Sequence[Form], phase: str | None
+) -> list[tuple[Form | None, Failure]]:
+    """The failures of one compilation, each with the form that it points at."""
+    named = [form.function.with_("sym_name", f'"f{n}"').with_("sym_visibility", None) for n, form in enumerate(forms)]
+    text = mlir_files.generic_text(Module(replace(module.root, regions=((Block("^bb0", (), tuple(named)),),))))
+    starts = [number for number, line in enumerate(text.split("\n"), 1) if "function_type = " in line]
+    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+        mlir_files.write(text, module.resources, Path(folder, "ops.mlir"))
+        with it.examiner.trial(it.case.on_file(Path(folder, "ops.mlir")), it.toolchain, "iree-compile", phase) as run:
+            # After the torch-mlir stage, a line is one of the lowered file.
+            lines_hold = run.compile_input == run.mlir or run.stages["torch-mlir"].failures
+            failures = run.failures
+    places = [bisect_right(starts, each.line) - 1 if each.line and lines_hold else -1 for each in failures]
+    return [(forms[at] if 0 <= at < len(forms) else None, each) for at, each in zip(places, failures, strict=True)]
+
+
+def _blockers_among(
+    it: Inquiry, module: Module, forms: list[Form], phase: str | None, done: set[str]
+) -> Iterator[Blocker]:
+    """Compile all forms at once, take out the ops that the errors point at, and repeat. Without a pointer, halve."""
+    while (forms := [form for form in forms if form.op not in done]) and (
+        found := _compiled_together(it, module, forms, phase)
+    ):
+        blamed = [(form or forms[0], failure) for form, failure in found if form or len(forms) == 1]
+        if not blamed:
+            yield from _blockers_among(it, module, forms[: len(forms) // 2], phase, done)
+            yield from _blockers_among(it, module, forms[len(forms) // 2 :], phase, done)
+            return
+        for form, failure in blamed:
+            forms = [other for other in forms if other is not form]
+            # What fails while it is being read, or for its flags, says nothing about the op.
+            if failure.traits.has_culprit:
+                op = failure.op if failure.op in form.ops else form.op
+                # Another form of the op may still be the one that shows the model's own failure.
+                if it.failure.op or it.failure.is_repeated_by(failure):
+                    done.add(op or "")
+                yield Blocker(op or form.op, failure)
+
+
 def in_mlir(it: Inquiry) -> Iterator[Inquiry]:
-    case, run = it.case, it.run
-    assert run.mlir
-    yield (it := _with_blocker(it))
-    with tempfile.TemporaryDirectory(prefix="triage-") as name:
-        scratch = Path(name)
-        if not (found := MlirTool.of(case, it.toolchain).read(run.mlir, scratch)) or not found[1]:
+    assert it.run.mlir
+    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+        if not (found := MlirTool.of(it.case, it.toolchain).read(it.run.mlir, Path(scratch))) or not found[1]:
             return
         module = found[0]
         if module.count_ops() == 1:
             yield from (_with_blocker(it, Blocker(op.label, it.failure)) for op in module.root.walk() if op.counts)
             return
         functions = [op for op in module.top if op.is_function and len(op.blocks) == 1]
-        items = [item for function in functions for item in _alone(function) if _stands_alone(item[1], module)]
-
-        def fails(group: Sequence[tuple[Op, Op]]) -> Failure | None:
-            named = (f.with_("sym_name", f'"f{i}"').with_("sym_visibility", None) for i, (_, f) in enumerate(group))
-            together = Module(replace(module.root, regions=((Block("^bb0", (), tuple(named)),),)), module.resources)
-            mlir_files.write(mlir_files.generic_text(together), module.resources, scratch / "ops.mlir")
-            probe = case.on_file(scratch / "ops.mlir").with_options(
-                timeout=min(case.options.timeout, _SECONDS_FOR_A_GROUP)
-            )
-            return it.examiner.ask(probe, it.toolchain, last="iree-compile").seen
-
-        # What fails alone while it is being read, or for its flags, says nothing about the op.
-        for (op, _), failure in _sift(items, fails):
-            if failure.traits.has_culprit:
-                yield (it := _with_blocker(it, Blocker(failure.op or op.label, failure)))
+        distinct = {key: (op, alone) for function in functions for key, op, alone in _forms(function)}
+        forms = [Form(op.label, alone) for op, alone in distinct.values() if _stands_alone(alone, module)]
+        # The first phase is quick, and finds all that do not legalize. The later ones are tried only for a culprit.
+        for phase in ("input", None):
+            if phase or it.failure.op is None:
+                for blocker in _blockers_among(it, module, forms, phase, set(it.failure.blockers)):
+                    yield (it := _with_blocker(it, blocker))
 
 
 def in_pytorch(it: Inquiry) -> Iterator[Inquiry]:
-    yield (it := _with_blocker(it))
-    it.examiner.seconds_for(it.case)
     calls = recorded_calls(it.case, it.toolchain, it.run)
     distinct: dict[object, Call] = {}
     for call in calls.calls:
@@ -132,3 +186,10 @@ def in_pytorch(it: Inquiry) -> Iterator[Inquiry]:
         if failure.kind in ("unsupported-export-op", "export-error"):
             blocker = Blocker(failure.op or call.name, failure, call.module, short_source(call.source))
             yield (it := _with_blocker(it, blocker))
+
+
+def find_blockers(it: Inquiry) -> Iterator[Inquiry]:
+    yield (it := _with_blocker(it))
+    for further in in_pytorch(it) if it.failure.stage == "model-run" else in_mlir(it):
+        yield (it := further)
+    yield it.finding(has_all_blockers=True)

@@ -1,12 +1,13 @@
-"""The table of experiments, and the loop that runs them within one time budget."""
+"""The table of experiments, and how one is run within the time that is left."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from triage.diagnosis import blockers, origin, owner, passes, validity, workarounds
+from triage.diagnosis import blockers, lowering_source, origin, owner, passes, validity, workarounds
 from triage.diagnosis.inquiry import Inquiry
 from triage.errors import NoAnswer
 from triage.pipeline import Budget, OverBudget
+from triage.processes import until
 from triage.progress import activity
 
 _COMPILERS = ("torch-mlir", "iree-compile")
@@ -44,20 +45,34 @@ def _may_be_avoided(it: Inquiry) -> bool:
     return _is_open(it) and it.failure.kind != "timeout"
 
 
-ON_THE_WHOLE_MODEL = (
+def _has_a_lowering(it: Inquiry) -> bool:
+    reason, op = it.failure.reason, it.failure.op or ""
+    is_about_the_op = reason is not None and reason.kind not in ("flag", "target")
+    return is_about_the_op and it.failure.hides_its_cause and op.startswith(("onnx.", "torch."))
+
+
+def _has_blockers(it: Inquiry) -> bool:
+    return _has_culprit(it) and it.failure.stage in ("model-run", *_COMPILERS) and it.failure.kind != "timeout"
+
+
+BEFORE_THE_REDUCTION = (
     Experiment("the only op", blockers.sole_op, lambda it: it.failure.op is None and it.run.onnx and _has_culprit(it)),
     Experiment("the model's validity", validity.check_model, validity.applies, share=1.0),
-    Experiment("all blockers", blockers.in_pytorch, lambda it: _in_the_export(it) and it.failure.kind != "timeout"),
-    Experiment("all blockers", blockers.in_mlir, lambda it: _in_a_compiler(it) and it.failure.kind != "timeout"),
 )
-"""These come before the reduction, and are enough to group a suite's failures."""
 
-ON_THE_REPRO = (
+ALL_BLOCKERS = Experiment("all blockers", blockers.find_blockers, _has_blockers)
+"""Where the log names no op, this finds it, and so comes before the reduction."""
+
+THE_LINE = Experiment("the line in torch-mlir", lowering_source.find_the_line, _has_a_lowering)
+
+AFTER_THE_REDUCTION = (
+    THE_LINE,
     Experiment("the op's origin", origin.find_origin, lambda it: it.failure.op and it.run.onnx and _is_open(it)),
     Experiment("the failing phase", passes.find_phase, lambda it: _in_a_compiler(it) and it.run.compile_flags),
     Experiment("the failing pass", passes.find_pass, _in_a_compiler),
     Experiment("the dispatch", passes.find_dispatch, lambda it: it.found.phase in _CODEGEN_PHASES),
     Experiment("the owner", owner.from_the_pass, _in_a_compiler),
+    Experiment("the owner", owner.from_the_target, lambda it: it.failure.reason and it.failure.reason.kind == "target"),
     Experiment("the owner", owner.from_another_backend, lambda it: it.failure.kind == "numerics" and _is_open(it)),
     Experiment("the owner", owner.from_the_script, lambda it: it.repro and _in_the_export(it)),
     Experiment("the owner", owner.from_the_stage, lambda it: it.failure.owner == "unknown"),
@@ -66,27 +81,25 @@ ON_THE_REPRO = (
         owner.in_torch_mlir_alone,
         lambda it: it.failure.owner == "torch-mlir" and _in_a_compiler(it),
     ),
+    replace(ALL_BLOCKERS, applies=lambda it: _has_blockers(it) and not it.found.has_all_blockers),
     Experiment("workarounds", workarounds.for_export, lambda it: _may_be_avoided(it) and _in_the_export(it), share=1.0),
     Experiment(
         "workarounds", workarounds.for_compiler, lambda it: _may_be_avoided(it) and not _in_the_export(it), share=1.0
     ),
 )
-"""These are far quicker on a repro. Without one, they take the whole model."""
+"""They run on the repro where they can, and on the whole model if there is none."""
 
 
-def diagnose(inquiry: Inquiry, experiments: Sequence[Experiment], budget: Budget) -> Inquiry:
-    """The inquiry after each experiment that applies. `found.unfinished` names those that the time cut short."""
-    for experiment in experiments:
-        if inquiry.case.has_own_command or not experiment.applies(inquiry):
-            continue
-        share = Budget(budget.left * experiment.share)
-        inquiry = replace(inquiry, examiner=replace(inquiry.examiner, budget=share))
-        try:
-            with activity(f"diagnosing: {experiment.name}"):
-                for further in experiment.run(inquiry):
-                    inquiry = further
-        except OverBudget:
-            inquiry = inquiry.finding(unfinished=[*inquiry.found.unfinished, experiment.name])
-        except NoAnswer:
-            pass
+def diagnose(inquiry: Inquiry, experiment: Experiment, budget: Budget) -> Inquiry:
+    """The inquiry after one experiment, if that applies. `found.unfinished` names it if the time cut it short."""
+    if inquiry.case.has_own_command or not experiment.applies(inquiry):
+        return inquiry
+    try:
+        with activity(f"diagnosing: {experiment.name}"), until(Budget(budget.left * experiment.share).end):
+            for further in experiment.run(inquiry):
+                inquiry = further
+    except OverBudget:
+        return inquiry.finding(unfinished=list(dict.fromkeys([*inquiry.found.unfinished, experiment.name])))
+    except NoAnswer:
+        pass
     return inquiry

@@ -13,6 +13,8 @@ class Workaround:
     """The last stage that it was seen to pass."""
     compared: bool = False
     """Whether its outputs were seen to agree with the reference for the unchanged model."""
+    release: str | None = None
+    """The newer release that it uses, if it is an upgrade."""
 
     def __str__(self) -> str:
         what = "the whole model" if self.on_whole_model else "the repro"
@@ -35,5 +37,9 @@ class Diagnosis:
     module: str | None = None
     source: str | None = None
     workarounds: list[Workaround] = field(default_factory=list)
+    has_all_blockers: bool = False
+    """The search for them has come to its end."""
+    about_the_source: str | None = None
+    """Why there is no link to torch-mlir's source, and how to get one."""
     unfinished: list[str] = field(default_factory=list)
     """The experiments that the time budget cut short."""

@@ -1,6 +1,8 @@
 """What an experiment is given, and what it hands on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from triage.diagnosis.findings import Diagnosis
@@ -21,8 +23,8 @@ class Inquiry:
     """With what the experiments so far have added."""
     found: Diagnosis
     examiner: Examiner
-    """It holds the time that is left."""
     repro: tuple[Case, Run] | None = None
+    checkouts: Sequence[Path] = ()
 
     @property
     def smallest(self) -> tuple[Case, Run]:

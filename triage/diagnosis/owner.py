@@ -53,6 +53,13 @@ def from_the_pass(it: Inquiry) -> Iterator[Inquiry]:
         yield it.blaming("iree", f"{past}it fails in IREE's {found.phase} phase{where}", verified=True)
 
 
+def from_the_target(it: Inquiry) -> Iterator[Inquiry]:
+    assert it.failure.reason
+    yield it.blaming(
+        "user", f"the default target lacks a feature, and it compiles {it.failure.reason.change}", verified=True
+    )
+
+
 def from_another_backend(it: Inquiry) -> Iterator[Inquiry]:
     """Wrong numbers that another back end gets right come from code generation."""
     case, backend = it.smallest[0], it.case.options.backend
@@ -84,7 +91,6 @@ def in_torch_mlir_alone(it: Inquiry) -> Iterator[Inquiry]:
     """Whether torch-mlir's own tool shows it too, if one is at hand. IREE runs a variant of its pipeline."""
     (case, run), examiner = it.smallest, it.examining(Match.LOWERED)
     assert run.mlir
-    yield (it := it.finding(torch_mlir_pipeline=flags.torch_mlir_pipeline(None, is_imported_onnx(run.mlir))))
     cached = [each.version for each in cache.installed() if each.project == "torch-mlir" and is_version(each.version)]
     for source in filter(None, [it.toolchain.spec.torch_mlir, "current", *cached[-1:]]):
         toolchain = it.toolchain.variant("torch-mlir", source)

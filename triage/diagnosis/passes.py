@@ -70,10 +70,11 @@ def _watch(it: Inquiry, *more: str) -> _Dumps:
     """Run the failing command again with more flags."""
     case, run, dumps = _probe(it), it.smallest[1], _Dumps()
     argv = (*run.stages[it.failure.stage or ""].argv[:-2], "-o", "/dev/null", *more)
-    limits = replace(limits_of(case.options), seconds=it.examiner.seconds_for(case))
-    ended = processes.run(Command(argv, run.folder, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), dumps, limits)
+    ended = processes.run(
+        Command(argv, run.folder, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), dumps, limits_of(case.options)
+    )
     # The last dump of a run that was cut short is not the failing pass's.
-    if ended.limit and (it.failure.kind != "timeout" or it.examiner.budget.left <= 0):
+    if ended.limit and it.failure.kind != "timeout":
         raise OverBudget
     return dumps
 

@@ -3,7 +3,7 @@
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
@@ -13,6 +13,7 @@ from triage.diagnosis.findings import Workaround
 from triage.diagnosis.inquiry import Inquiry
 from triage.errors import TriageError
 from triage.failures import Failure
+from triage.failures.reason import Reason
 from triage.pipeline import Case, reference
 from triage.processes import Limits
 from triage.programs import onnx_files, onnx_graphs, tensors
@@ -29,6 +30,7 @@ class Way:
     text: str
     change: Callable[[Case], Case] = lambda case: case
     toolchain: Toolchain | None = None
+    release: str | None = None
 
 
 def _tried(it: Inquiry, way: Way, case: Case, last: str, *, whole: bool) -> Workaround | None:
@@ -42,7 +44,7 @@ def _tried(it: Inquiry, way: Way, case: Case, last: str, *, whole: bool) -> Work
     passed = [stage for stage in passed if compared or stage != "inference"]
     if run.failure or (it.failure.stage == "inference" and not compared):
         return None
-    return Workaround(way.text, on_whole_model=whole, through=passed[-1], compared=compared)
+    return Workaround(way.text, on_whole_model=whole, through=passed[-1], compared=compared, release=way.release)
 
 
 def _listing(it: Inquiry, way: Way, found: Workaround | None) -> Inquiry:
@@ -71,11 +73,17 @@ def _export_ways(failure: Failure, toolchain: Toolchain) -> Iterator[Way]:
         return
     if newer:
         version = Version(here.torch.version).public
-        yield Way(f"torch {version} with --exporter dynamo", with_export(exporter="dynamo", opset=None), here)
+        yield Way(
+            f"torch {version} with --exporter dynamo",
+            with_export(exporter="dynamo", opset=None),
+            here,
+            f"torch {version}",
+        )
         yield Way(
             f"torch {version} with --exporter torchscript --opset 18",
             with_export(exporter="torchscript", opset=18),
             here,
+            f"torch {version}",
         )
 
 
@@ -100,7 +108,11 @@ def _newest_iree(toolchain: Toolchain) -> Iterator[Way]:
         return
     if known and (not is_version(using) or release_order("iree", known[-1]) > release_order("iree", using)):
         newest = toolchain.using("iree", "current" if here == known[-1] else known[-1])
-        yield Way(f"IREE {known[-1]}, the latest release", toolchain=newest.using("torch-mlir", None))
+        yield Way(
+            f"IREE {known[-1]}, the latest release",
+            toolchain=newest.using("torch-mlir", None),
+            release=f"IREE {known[-1]}",
+        )
 
 
 def _without_flags(case: Case) -> Iterator[Way]:
@@ -113,16 +125,19 @@ def _without_flags(case: Case) -> Iterator[Way]:
             yield Way(f"without {flag}", without)
 
 
-def _rewrites(path: Path, inputs: Sequence[Data]) -> Iterator[tuple[str, str]]:
-    model = onnx_files.load(path)
+def _rewrites(path: Path, inputs: Sequence[Data], reason: Reason | None) -> Iterator[tuple[str, str]]:
+    """Those that can bear on the reason, since each costs a compilation of the whole model."""
+    model, kind = onnx_files.load(path), reason.kind if reason else None
+    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+    for newer in [version for version in _NEWER_OPSETS if version > opset][:1] if kind in (None, "opset") else ():
+        yield f"opset {newer}, by onnx.version_converter", str(newer)
+    if kind not in (None, "dynamic-shape", "operand-not-constant", "unknown-shape", "size"):
+        return
     if any(None in (onnx_graphs.dims_of(value) or ()) for value in onnx_graphs.real_inputs(model.graph)):
         shapes = ["x".join(map(str, tensors.load(data).shape)) for data in inputs]
         yield "static input shapes", ":".join(["static", *shapes])
     if onnx_graphs.count_ops(model) > 1:
         yield "constant folding, by onnxruntime's basic graph optimizations", "fold"
-    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
-    for newer in [version for version in _NEWER_OPSETS if version > opset][:1]:
-        yield f"opset {newer}, by onnx.version_converter", str(newer)
 
 
 def _with_reference(it: Inquiry, case: Case, folder: Path) -> Case | None:
@@ -134,21 +149,24 @@ def _with_reference(it: Inquiry, case: Case, folder: Path) -> Case | None:
             inputs, expected = tensors.store(folder, "input", given), tensors.store(folder, "expected", outputs)
         elif not inputs:
             inputs = tensors.store(folder, "input", reference.example_inputs(case.path, case.options.input_shapes))
-        options = replace(case.options, timeout=it.examiner.seconds_for(case))
-        return case.on_file(case.path, inputs, expected or reference.outputs_of(case.path, inputs, folder, options)[0])
+        return case.on_file(
+            case.path, inputs, expected or reference.outputs_of(case.path, inputs, folder, case.options)[0]
+        )
     except (reference.NoReference, TriageError):
         return None
 
 
 def _rewritten(it: Inquiry, whole: Case) -> Iterator[Inquiry]:
     with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-        if not any(_rewrites(whole.path, ())) or not (original := _with_reference(it, whole, Path(folder))):
+        if not any(_rewrites(whole.path, (), it.failure.reason)) or not (
+            original := _with_reference(it, whole, Path(folder))
+        ):
             return
-        for number, (text, how) in enumerate(_rewrites(whole.path, original.inputs)):
+        for number, (text, how) in enumerate(_rewrites(whole.path, original.inputs, it.failure.reason)):
             target = Path(folder, f"model{number}.onnx")
             arguments = (how, str(whole.path), str(target))
             command = processes.worker(sys.executable, "rewrite_onnx", *arguments, preload=("onnx", "onnxruntime"))
-            if processes.run(command, lambda _: None, Limits(it.examiner.seconds_for(whole))).ok:
+            if processes.run(command, lambda _: None, Limits(whole.options.timeout)).ok:
                 changed = original.on_file(target, original.inputs, original.expected)
                 found = _tried(it, Way(text), changed, it.last, whole=True)
                 if found and (found.compared or it.last != "inference"):

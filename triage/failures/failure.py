@@ -6,6 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from triage.documents import from_json
 from triage.failures.kinds import KINDS, Kind
+from triage.failures.reason import Reason
 
 OWNERS = ("pytorch", "onnxscript", "onnx", "torch-mlir", "iree", "user", "unknown")
 
@@ -65,6 +66,7 @@ class Failure:
     versions: dict[str, str] = field(default_factory=dict)
     command: str | None = None
     excerpt: str = ""
+    reason: Reason | None = None
 
     def with_details(self, **details: Unpack[Details]) -> "Failure":
         return replace(self, details=self.details | details)

@@ -16,30 +16,36 @@ class Kind:
     """Whether an unrelated defect in the same op would read the same."""
     title: str | None = None
     """An issue's title, over `op` and `tool`. Without one, the message is the title."""
+    action: str | None = None
+    """What the user should do, where the kind alone decides that."""
+
+
+def _the_users(action: str, *, lasts: bool = True, reducible: bool = True, title: str | None = None) -> Kind:
+    return Kind(owner="user", lasts=lasts, reducible=reducible, has_culprit=False, title=title, action=action)
 
 
 KINDS = {
-    "environment": Kind(owner="user", lasts=False, reducible=False, has_culprit=False),
-    "model-error": Kind(owner="user", has_culprit=False),
+    "environment": _the_users("fix-environment", lasts=False, reducible=False),
+    "model-error": _the_users("fix-model"),
     "unsupported-export-op": Kind(title="Exporting {op} is not supported"),
-    "export-error": Kind(),
-    "invalid-model": Kind(owner="user", has_culprit=False),
-    "import-error": Kind(owner="torch-mlir"),
-    "parse-error": Kind(owner="user", has_culprit=False),
-    "bad-flag": Kind(owner="user", has_culprit=False),
+    "export-error": Kind(title="Exporting {op} fails"),
+    "invalid-model": _the_users("fix-model", title="The model is invalid at {op}"),
+    "import-error": Kind(owner="torch-mlir", title="Importing {op} fails"),
+    "parse-error": _the_users("fix-model"),
+    "bad-flag": _the_users("change-settings"),
     "unsupported-op": Kind(hides_its_cause=True, title="Failure to legalize {op}"),
-    "unsupported-type": Kind(hides_its_cause=True),
+    "unsupported-type": Kind(hides_its_cause=True, title="Unsupported element type in {op}"),
     "linalg-shape-mismatch": Kind(title="{op} lowers to a linalg.generic whose operand shapes do not match"),
-    "verifier-error": Kind(),
-    "codegen-error": Kind(owner="iree"),
-    "resource-limit": Kind(owner="iree"),
-    "link-error": Kind(owner="iree"),
+    "verifier-error": Kind(title="{op} is lowered to invalid IR"),
+    "codegen-error": Kind(owner="iree", title="Code generation fails for {op}"),
+    "resource-limit": Kind(owner="iree", title="The code for {op} exceeds a limit of the target"),
+    "link-error": Kind(owner="iree", title="The code for {op} does not link"),
     "crash": Kind(),
     "timeout": Kind(lasts=False, title="{tool} does not finish"),
-    "out-of-memory": Kind(lasts=False, reducible=False, has_culprit=False),
-    "version-mismatch": Kind(owner="user", reducible=False, has_culprit=False),
-    "bad-input": Kind(owner="user", has_culprit=False),
-    "runtime-error": Kind(owner="iree"),
+    "out-of-memory": Kind(lasts=False, reducible=False, has_culprit=False, action="fix-environment"),
+    "version-mismatch": _the_users("fix-environment", reducible=False),
+    "bad-input": _the_users("change-settings"),
+    "runtime-error": Kind(owner="iree", title="The module for {op} fails at run time"),
     "numerics": Kind(title="Wrong results from {op}"),
     "unknown": Kind(),
 }

@@ -39,12 +39,19 @@ class SuiteSettings:
     """Write the suite's files even for one model."""
 
 
-def _causes_in(folder: Path | None) -> dict[str, str | None] | None:
+def _baseline_in(folder: Path | None) -> list[Row] | None:
     if folder is None:
         return None
     if not (rows := rows_in(folder)):
         raise BadInput(f"--baseline {folder} holds no results.")
-    return {row.name: row.cause for row in rows}
+    return rows
+
+
+def _suite(
+    rows: list[Row], expected: dict[str, bool], baseline: list[Row] | None, skipped: Sequence[str] = ()
+) -> Suite:
+    causes = None if baseline is None else {row.name: row.cause for row in baseline}
+    return Suite(rows, expected, causes, skipped, baseline_reasons={row.name: row.reason for row in baseline or ()})
 
 
 def _perform(executor: Executor, tasks: Sequence[Task], title: str, rows: dict[str, Row]) -> None:
@@ -85,10 +92,10 @@ def _unreadable(path: str, why: str, taken: Sequence[str], toolchain: Toolchain,
 
 def _bisect_causes(suite: Suite, settings: Settings) -> None:
     """Each cause that the baseline did not have, once."""
-    known = set((suite.baseline or {}).values())
+    known = {(cause, suite.baseline_reasons.get(name)) for name, cause in (suite.baseline or {}).items()}
     for group in suite.groups:
         example = group.example
-        if group.signature in known or example.failure["owner"] == "user":
+        if known & {(example.cause, example.reason), (example.cause, None)} or example.failure["owner"] == "user":
             continue
         repo = repo_for(example.failure["stage"], example.failure["owner"])
         opened = open_case(str(example.folder), settings.out, Given())
@@ -101,7 +108,7 @@ def run_models(
     texts: Sequence[str], given: Given, settings: Settings, selection: Selection, extra: SuiteSettings
 ) -> Suite:
     models, unreadable, skipped = select(texts, selection)
-    expectations, baseline = read_expectations(selection.expected_failures), _causes_in(extra.baseline)
+    expectations, baseline = read_expectations(selection.expected_failures), _baseline_in(extra.baseline)
     cases, toolchain = [], Toolchain(given.toolchain)
     for model in models:
         try:
@@ -137,7 +144,7 @@ def run_models(
     ordered = [rows[case.name] for case in cases]
     for path, why in unreadable.items():
         ordered.append(_unreadable(path, why, [row.name for row in ordered], toolchain, settings.out))
-    suite = Suite(ordered, as_expected(ordered, expectations), baseline, skipped)
+    suite = _suite(ordered, as_expected(ordered, expectations), baseline, skipped)
     if extra.bisect:
         _bisect_causes(suite, settings)
     if extra.reports or not alone:
@@ -166,7 +173,7 @@ def merge(
     """One output folder and one report from several, as from the shards of a CI matrix."""
     from triage.reports.suite_files import write_suite_files
 
-    before, expectations = _causes_in(baseline), read_expectations(expected_failures)
+    before, expectations = _baseline_in(baseline), read_expectations(expected_failures)
     found: dict[str, Row] = {}
     for folder in folders:
         if not (rows := rows_in(folder)):
@@ -176,6 +183,6 @@ def merge(
                 raise BadInput(f"{row.name} is in both {shown(found[row.name].folder)} and {shown(row.folder)}.")
             found[row.name] = row
     merged = [_copied(row, out.absolute()) for row in sorted(found.values(), key=lambda row: row.name)]
-    suite = Suite(merged, as_expected(merged, expectations), before)
+    suite = _suite(merged, as_expected(merged, expectations), before)
     write_suite_files(suite, out)
     return suite

@@ -10,7 +10,7 @@ from triage.files import shown
 from triage.jobs.cases import Opened, is_at_hand
 from triage.jobs.folders import folder_for, folder_for_bisection
 from triage.jobs.given import Given
-from triage.jobs.one_model import analyse, reduce_in, run_in
+from triage.jobs.one_model import run_in
 from triage.jobs.settings import Settings
 from triage.pipeline import Case, Examiner, Shortcuts, Verdict
 from triage.pipeline.examiner import FLAKY_REPEATS, STUDY_SECONDS
@@ -64,7 +64,11 @@ def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolc
     out, own = (stored.dir.parent, stored.dir) if stored and is_at_hand(stored.case) else (settings.out, None)
     with folder_for(case, out, own) as (folder, earlier):
         prepare(case, toolchain, settings.jobs)
-        result, repeats = _run_until_it_fails(run_in(folder, earlier, case, toolchain, settings), toolchain, settings)
+        result, repeats = _run_until_it_fails(
+            run_in(folder, earlier, case, toolchain, settings, Shortcuts(warm=case.format == "onnx")),
+            toolchain,
+            settings,
+        )
         if result.failure is None:
             raise _does_not_fail(result)
         same = Examiner(opened.failure or result.failure).judge(case, result.run).same
@@ -76,6 +80,8 @@ def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolc
 
 
 def reduce(opened: Opened, settings: Settings) -> Result:
+    from triage.jobs.analysis import find_the_line, reduce_in
+
     with _failing(opened, settings) as (result, toolchain, repeats):
         assert result.failure
         if result.failure.kind == "environment":
@@ -83,6 +89,7 @@ def reduce(opened: Opened, settings: Settings) -> Result:
         result.analysed = ""
         reduce_in(result, toolchain, settings, repeats)
         write_script(result)
+        find_the_line(result, toolchain, settings)
         return result
 
 
@@ -142,9 +149,11 @@ def bisect(opened: Opened, settings: Settings, question: Question) -> Bisection:
 
 def report(opened: Opened, settings: Settings, repository: str | None = None) -> Result:
     """The result with its issue and zip. Those that exist stay as they are, with any edits of the user's."""
+    from triage.jobs.analysis import analyse
+
     result, given = opened.result, opened.given
     made = result and result.repro and result.report and result.report.issue.exists() and result.report.zip.exists()
-    if not (result and made and given == Given(trust=given.trust) and not settings.fresh):
+    if not (result and made and given == Given(trust=given.trust) and not settings.fresh and not settings.checkouts):
         with _failing(opened, settings) as (result, toolchain, _):
             analyse(result, toolchain, settings)
             result.report = result.report or write_report(result, toolchain)

@@ -24,3 +24,5 @@ class Settings:
     fresh: bool = False
     """Reuse nothing from an earlier run."""
     keep_artifacts: bool = False
+    checkouts: tuple[Path, ...] = ()
+    """Clones of IREE and torch-mlir, which are only read."""

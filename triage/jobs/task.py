@@ -9,7 +9,7 @@ from triage.failures import KINDS, failure_of
 from triage.failures.wording import essence
 from triage.files import write_text
 from triage.jobs.folders import folder_for, set_aside
-from triage.jobs.one_model import analyse, name_the_culprit, run_in, task_of
+from triage.jobs.one_model import run_in, task_of
 from triage.jobs.settings import Settings
 from triage.jobs.trust import was_made_here
 from triage.own_files import OwnFiles, seal_of
@@ -62,10 +62,12 @@ def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, 
         return done
     settings = replace(task.settings, jobs=1, fresh=task.settings.fresh and not task.analyse)
     result = run_in(folder, earlier, task.case, toolchain, settings, shortcuts)
+    if result.failure:
+        from triage.jobs.analysis import analyse, name_the_cause
     if result.failure and task.analyse:
         analyse(result, toolchain, settings)
     elif result.failure and not result.analysed:
-        name_the_culprit(result, toolchain, settings)
+        name_the_cause(result, toolchain, settings)
     elif not result.failure and not settings.keep_artifacts:
         OwnFiles(folder).remove("model.*", "data/**/*", "reference/**/*", larger_than=_KEEP_UP_TO)
     return result

@@ -23,6 +23,7 @@ from triage.pipeline.execute import Shortcuts
 from triage.pipeline.records import Run
 from triage.pipeline.runner import run_stages
 from triage.pipeline.verdicts import Match, Outcome, Verdict
+from triage.processes import until
 from triage.stages import STAGES
 from triage.toolchains import Toolchain
 
@@ -33,20 +34,20 @@ STUDY_SECONDS = 10.0
 _STEADY_RUNS = 3
 
 
-class OverBudget(Exception):
-    pass
-
-
 @dataclass(frozen=True)
 class Budget:
     seconds: float = math.inf
-    cuts_short: bool = True
-    """Otherwise a test that has started may finish, and the first one always starts."""
+    spares_first_test: bool = False
+    """So that a command that is run again and again makes progress, however little time it gets."""
     start: float = field(default_factory=time.monotonic)
 
     @property
+    def end(self) -> float:
+        return self.start + self.seconds
+
+    @property
     def left(self) -> float:
-        return self.start + self.seconds - time.monotonic()
+        return self.end - time.monotonic()
 
 
 @dataclass
@@ -63,13 +64,6 @@ class Examiner:
     tests: int = 0
     """How many runs it has made."""
 
-    def seconds_for(self, case: Case) -> float:
-        """The time limit for one command. Raises OverBudget if none may start."""
-        budget = self.budget
-        if budget.left <= 0 and (budget.cuts_short or self.tests):
-            raise OverBudget
-        return min(case.options.timeout, budget.left) if budget.cuts_short else case.options.timeout
-
     def last_stage(self, toolchain: Toolchain) -> str:
         """How far a case must get to have passed."""
         stage = self.failure.stage if self.failure else None
@@ -82,20 +76,18 @@ class Examiner:
         self, case: Case, toolchain: Toolchain, last: str | None = None, phase: str | None = None
     ) -> Iterator[Run]:
         """One run, in a folder that is removed after the block. A run that the budget ends raises OverBudget."""
-        seconds = self.seconds_for(case)
+        end = math.inf if self.budget.spares_first_test and not self.tests else self.budget.end
         # The user's pattern may look for a symbol, so their crashes are always symbolized.
         traces = None if case.test and case.test.match else self.shortcuts.traces
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+        with tempfile.TemporaryDirectory(prefix="triage-") as folder, until(end):
             run = run_stages(
-                case.with_options(timeout=seconds),
+                case,
                 toolchain,
                 Path(folder),
                 last=last or self.last_stage(toolchain),
                 shortcuts=replace(self.shortcuts, phase=phase, traces=traces),
             )
             self.tests += 1
-            if run.failure and run.failure.kind == "timeout" and seconds < case.options.timeout:
-                raise OverBudget
             yield run
 
     def judge(self, case: Case, run: Run) -> Verdict:

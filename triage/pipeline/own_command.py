@@ -5,20 +5,24 @@ import re
 import shutil
 import sysconfig
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from triage.errors import BadInput
+from triage.errors import BadInput, ToolMissing
 from triage.pipeline.case import Case, UserTest
+from triage.processes import Command, capture
 from triage.programs.data import Data
 from triage.stages import TOOL_STAGES
-from triage.toolchains import Toolchain, flags
+from triage.toolchains import Toolchain, ToolchainSpec, flags
+from triage.toolchains.toolchain import home_of
 
 PLACEHOLDER = "{}"
 WORD = re.compile(r"""[^\s=@<>|;&'"()]+""")
 _OUTPUT = re.compile(r"""(?:(?:^|\s)-o[ =]+|>\s*|--output=@)['"]?([^\s'";|&]+)""")
 _TAKES_PATH = re.compile(r"-[\w-]*(path|file|filename|dir|parameters)=")
 _WRITES = re.compile(r"-+(output|[\w-]*(dump|reproducer|export|-to|tree-dir)[\w-]*)=")
+_LLVM_TOOL = re.compile(r"(mlir|stablehlo|triton|onnx-mlir)-(opt|translate)(-\d+)?")
 _RUN_FLAG = re.compile(r"--(module|function|input|expected_output|output)=(.*)", re.DOTALL)
 
 
@@ -117,3 +121,20 @@ def resolve(tool: str, toolchain: Toolchain) -> str:
     name, chosen = os.path.basename(tool), os.pathsep.join(map(str, named_tool_dirs(toolchain)))
     replaced = shutil.which(name, path=chosen) if name in TOOL_STAGES else None
     return replaced or shutil.which(tool, path=search_path(toolchain)) or tool
+
+
+def versions_of_command(case: Case, toolchain: Toolchain) -> dict[str, str]:
+    """Of the compiler tools that the user's command names. Other commands may not know `--version`."""
+    versions: dict[str, str] = {}
+    words = WORD.findall(" ".join(case.test.command)) if case.test else []
+    for word in dict.fromkeys(
+        word for word in words if Path(word).name in TOOL_STAGES or _LLVM_TOOL.fullmatch(Path(word).name)
+    ):
+        executable, name = resolve(word, toolchain), Path(word).name
+        project = "iree" if name.startswith("iree-") else "torch-mlir" if name.startswith("torch-mlir-") else None
+        with suppress(ToolMissing):
+            if project:
+                versions |= Toolchain(ToolchainSpec().using(project, str(home_of(executable)))).tools(project).versions
+            elif said := re.search(r"version (\S+)", capture(Command((executable, "--version")), 10)[1]):
+                versions[name] = said[1]
+    return versions

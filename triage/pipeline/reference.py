@@ -40,12 +40,12 @@ def _require_tensors(values: Sequence[onnx.ValueInfoProto]) -> None:
             raise NoReference(f"iree-run-module cannot pass the type of {value.name}")
 
 
-def example_inputs(model: Path, shapes: Sequence[Sequence[int]]) -> list[Array]:
+def example_inputs(model: Path, shapes: Sequence[Sequence[int]], any_outputs: bool = False) -> list[Array]:
     graph = onnx_files.load(model).graph
     values = onnx_graphs.real_inputs(graph)
     if len(shapes) > len(values):
         raise BadInput(f"--input-shape was given {len(shapes)} times, but {model.name} has {len(values)} inputs.")
-    _require_tensors([*values, *graph.output])
+    _require_tensors(values if any_outputs else [*values, *graph.output])
     arrays = []
     for index, value in enumerate(values):
         dims = [_DYNAMIC_SIZE if size is None else size for size in onnx_graphs.dims_of(value) or ()]

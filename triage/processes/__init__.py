@@ -3,6 +3,18 @@
 from triage.processes.command import Command, Exit, Limits, Warm, worker
 from triage.processes.launch import warm_up
 from triage.processes.supervise import capture, run
-from triage.processes.threads import thread_pool
+from triage.processes.threads import OverBudget, thread_pool, until
 
-__all__ = ["Command", "Exit", "Limits", "Warm", "capture", "run", "thread_pool", "warm_up", "worker"]
+__all__ = [
+    "Command",
+    "Exit",
+    "Limits",
+    "OverBudget",
+    "Warm",
+    "capture",
+    "run",
+    "thread_pool",
+    "until",
+    "warm_up",
+    "worker",
+]

@@ -24,6 +24,8 @@ class Warm:
     target: str
     """A script's path or a module's name, to be run as `__main__`."""
     args: tuple[str, ...]
+    identity: str = ""
+    """Of the tools. An interpreter that loaded their modules before a rebuild is not used again."""
 
 
 @dataclass(frozen=True)

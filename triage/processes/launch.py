@@ -17,7 +17,7 @@ from triage.errors import ToolMissing
 from triage.files import cache_dir
 from triage.processes.command import WORKERS, Command, Warm
 from triage.processes.reaper import gate, kill_group, owning
-from triage.processes.threads import should_stop
+from triage.processes.threads import stop_if_due
 
 _IDLE_SERVERS = 2 * (os.cpu_count() or 1) + 2
 
@@ -112,7 +112,7 @@ def _close_idle() -> None:
 
 
 def _key(command: Command, warm: Warm) -> object:
-    return warm.python, warm.modules, {**os.environ, **command.env}
+    return warm.python, warm.modules, warm.identity, {**os.environ, **command.env}
 
 
 def warm_up(command: Command, count: int) -> None:
@@ -155,8 +155,7 @@ def _forked(command: Command, warm: Warm, output: int) -> Iterator[Child]:
             try:
                 socket.send_fds(server.channel, [json.dumps(request).encode() + b"\n"], [output, waiting])
                 while (pid := server.reply(0.1)) is None:
-                    if should_stop():
-                        raise KeyboardInterrupt
+                    stop_if_due()
             except ConnectionError:
                 # An import killed the interpreter. The plain command shows why.
                 with _spawned(command, output) as child:

@@ -6,6 +6,7 @@ import select
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Literal
 
@@ -13,7 +14,7 @@ import psutil
 
 from triage.processes.command import Command, Exit, Limits
 from triage.processes.launch import Child, launch
-from triage.processes.threads import should_stop
+from triage.processes.threads import stop_if_due
 
 LOG_HEAD = 4 << 20
 LOG_TAIL = 1 << 20
@@ -72,8 +73,7 @@ def _watch(child: Child, pipe: int, sink: Sink, limits: Limits) -> Exit:
         now = time.monotonic()
         if code is not None:
             return Exit(code, now - start)
-        if should_stop():
-            raise KeyboardInterrupt
+        stop_if_due()
         if now - checked < _TICK:
             continue
         checked = now
@@ -95,6 +95,8 @@ def run(command: Command, output: Path | Sink, limits: Limits) -> Exit:
     if isinstance(output, Path):
         with output.open("wb", buffering=0) as log, _capped(log) as sink:
             return run(command, sink, limits)
+    stop_if_due()
+    start = time.monotonic()
     reader, writer = os.pipe()
     with open(reader, "rb", buffering=0) as pipe, open(writer, "wb") as ours:
         with launch(command, writer) as child:
@@ -106,7 +108,8 @@ def run(command: Command, output: Path | Sink, limits: Limits) -> Exit:
             if not (block := pipe.read(1 << 16)):
                 break
             output(block)
-    return ended
+    # Waiting for a warm interpreter counts as the command's time, though not against its limit.
+    return replace(ended, seconds=time.monotonic() - start)
 
 
 def capture(command: Command, seconds: float | None = None) -> tuple[Exit, str]:

@@ -1,7 +1,9 @@
-"""Threads that run processes, and how an interrupt reaches them."""
+"""Threads that run processes, and how an interrupt or a deadline reaches them."""
 
+import math
 import sysconfig
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,9 +15,32 @@ def _stops() -> tuple[threading.Event, ...]:
     return getattr(_local, "stops", ())
 
 
-def should_stop() -> bool:
-    """Whether the pool of this thread, or one around it, has been left."""
-    return any(stop.is_set() for stop in _stops())
+class OverBudget(Exception):
+    """The time for a step has run out."""
+
+
+def deadline() -> float:
+    """When the processes of this thread must end, by `time.monotonic`."""
+    return float(getattr(_local, "deadline", math.inf))
+
+
+@contextmanager
+def until(moment: float) -> Iterator[None]:
+    """A process of this thread or its pools that is still running then is killed, and raises OverBudget."""
+    before = deadline()
+    _local.deadline = min(moment, before)
+    try:
+        yield
+    finally:
+        _local.deadline = before
+
+
+def stop_if_due() -> None:
+    """Raises if the deadline has passed, or if the pool of this thread or one around it has been left."""
+    if any(stop.is_set() for stop in _stops()):
+        raise KeyboardInterrupt
+    if time.monotonic() > deadline():
+        raise OverBudget
 
 
 @contextmanager
@@ -24,8 +49,8 @@ def thread_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
     # Python 3.11 fills this table on first use, and another thread may read it half filled.
     sysconfig.get_config_vars()
     stop = threading.Event()
-    stops = (*_stops(), stop)
-    pool = ThreadPoolExecutor(jobs, initializer=lambda: setattr(_local, "stops", stops))
+    inherited = {"stops": (*_stops(), stop), "deadline": deadline()}
+    pool = ThreadPoolExecutor(jobs, initializer=lambda: vars(_local).update(inherited))
     try:
         yield pool
     finally:

@@ -117,7 +117,7 @@ def _lit_test(result: Result, repro: Repro, mlir: str) -> str | None:
 def _repro_files(result: Result, repro: Repro) -> dict[str, Path]:
     paths = [repro.path, *repro.path.parent.glob(f"{repro.path.name}.data"), *repro.forms]
     files = {path.name: path for path in paths} | script.needed_files(repro)
-    derived = (result.diagnosis.ir_before, result.diagnosis.dispatch)
+    derived = (result.diagnosis.ir_before, result.diagnosis.dispatch, repro.variant)
     return files | {path.name: path for path in derived if path and path.exists()}
 
 
@@ -163,7 +163,11 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
             test=test and replace(test, script=test.script and Path(script.TEST_SCRIPT)),
         )
         failure = replace(
-            repro.failure, owner=failure.owner, evidence=failure.evidence, owner_verified=failure.owner_verified
+            repro.failure,
+            owner=failure.owner,
+            evidence=failure.evidence,
+            owner_verified=failure.owner_verified,
+            reason=failure.reason,
         )
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in sorted(bundle.files.items())}
     manifest = Manifest(

@@ -7,10 +7,12 @@ from urllib.parse import quote, urlencode
 
 from triage import __version__
 from triage.failures import Failure
+from triage.failures.reason import NO_LOWERING
+from triage.failures.wording import essence
 from triage.files import human_size
 from triage.reports import script
 from triage.reports.bundle import Bundle
-from triage.reports.markdown import block, code, folded, mermaid, prose, title_of
+from triage.reports.markdown import block, code, folded, mermaid, prose, side_by_side, title_of
 from triage.reports.privacy import Scrubber, each_text
 from triage.reports.results import Result
 from triage.stages import stage_named
@@ -42,17 +44,6 @@ FORMS = {
     "onnxscript": Form("microsoft/onnxscript", _PLAIN),
     "onnx": Form("onnx/onnx", _PLAIN),
 }
-_SHOWN_VERSIONS = (
-    "iree",
-    "iree-commit",
-    "torch-mlir",
-    "torch-mlir-commit",
-    "torch",
-    "transformers",
-    "onnxscript",
-    "onnx",
-    "export-onnx",
-)
 
 
 @dataclass(frozen=True)
@@ -95,21 +86,33 @@ def form_for(failure: Failure) -> Form:
     return FORMS.get(failure.owner) or FORMS[stage_named(failure.stage).project]
 
 
+def _ops_of(result: Result) -> str:
+    """For a failure that no one op is to blame for."""
+    names = result.repro.op_names if result.repro else ()
+    return " and ".join(names) if 0 < len(names) <= 3 else "a program"
+
+
 def _title(result: Result, failure: Failure) -> str:
     tool, failing_pass = stage_named(failure.stage).subject, result.diagnosis.failing_pass
+    reason = failure.reason
     if failure.kind == "crash":
         site = failing_pass or "::".join(failure.frames[0].split("::")[-2:] if failure.frames else ())
         parts = [f"{tool} crashes", site and f"in {site}", failure.op and f"on {failure.op}"]
-    elif failure.traits.title and (failure.op or "{op}" not in failure.traits.title):
-        parts = [failure.traits.title.format(op=failure.op, tool=tool)]
+    elif reason and reason.kind == NO_LOWERING and not reason.source:
+        parts = [f"{failure.op} has no lowering"]
+    elif failure.traits.title and (failure.op or failure.stage != "model-run"):
+        parts = [failure.traits.title.format(op=failure.op or _ops_of(result), tool=tool)]
         if failing_pass and failure.kind == "timeout":
             parts.append(f"in {failing_pass}")
     else:
-        parts = [failure.op and f"{failure.op}:", failure.message]
+        parts = [
+            failure.op and f"{failure.op}:",
+            essence(failure.message) if failure.stage != "model-run" else failure.message,
+        ]
     if (exporter := failure.details.get("exporter")) in ("dynamo", "torchscript"):
         parts = ["[ONNX]", *parts, f"({exporter} exporter)"]
-    elif result.repro and result.repro.neighbours:
-        parts.append(f"(passes {result.repro.neighbours[0].replace('`', '').partition(' on ')[0]})")
+    elif reason:
+        parts.append(reason.condition.replace("`", ""))
     return title_of(" ".join(filter(None, parts)))
 
 
@@ -123,8 +126,9 @@ def _cut(text: str, lines: int, characters: int, where: str) -> str:
 def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
     found = result.diagnosis
     lines = []
-    if failure.owner == "user":
-        lines.append(f"> **This is probably no bug of this project:** {prose('; '.join(failure.evidence))}.\n")
+    if (advice := result.advice) and not advice.is_to_file:
+        verdict = "This is fixed already." if advice.action == "upgrade" else "This is probably no bug of this project."
+        lines.append(f"> **{verdict}** {prose(advice.text)}\n")
     op = f" at {code(failure.op)}" if failure.op else ""
     lines.append(f"{code(result.name)} fails{op} in {code(failure.stage or 'the pipeline')}:\n")
     shown = [seen.message, *seen.frames[:5]] if seen.kind == "crash" else [seen.message]
@@ -133,13 +137,17 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
     signal = f", by {seen.details['signal']}" if "signal" in seen.details else ""
     against = f" The reference is {seen.details['reference']}." if "reference" in seen.details else ""
     lines.append(f"- **Actual:** {code(failure.kind)}{signal}.{against}")
+    if reason := failure.reason:
+        lines.append(f"- **Reason:** {prose(reason.text)}")
+        if reason.source:
+            lines.append(f"- **In the source:** {reason.source} {code(reason.quote) if reason.quote else ''}".rstrip())
     if found.failing_pass:
         lines.append(
             f"- **Failing pass:** {code(found.failing_pass)}"
             + (f", in the {code(found.phase)} phase" if found.phase else "")
         )
-    if result.repro and result.repro.neighbours:
-        lines.append(f"- **Passes** {'; '.join(map(prose, result.repro.neighbours[:3]))}")
+    if result.repro and (others := result.repro.neighbours[1 if reason and reason.change else 0 :]):
+        lines.append(f"- **Passes** {'; '.join(map(prose, others[:3]))}")
     if result.bisection:
         lines.append(f"- **Bisected:** {prose(result.bisection.summary())}")
     if found.workarounds:
@@ -147,12 +155,11 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
     return "\n".join(lines)
 
 
-def _steps(result: Result, bundle: Bundle, form: Form, room: int) -> str:
+def _steps(result: Result, bundle: Bundle, room: int) -> str:
     repro, found = result.repro, result.diagnosis
     if repro is None or not bundle.has_repro:
-        return "There is no reduced repro. The attached zip has the log and the versions. " + prose(
-            " ".join(bundle.notes)
-        )
+        why = prose(" ".join(bundle.notes))
+        return f"There is no reduced repro. The attached zip has the log and the versions. {why}\n\n{_settings(result)}"
     name = next(name for name in ("repro.py", "repro.mlir", "repro.onnxtxt", repro.path.name) if name in bundle.files)
     parts = []
     if not name.endswith(".onnx"):
@@ -162,29 +169,50 @@ def _steps(result: Result, bundle: Bundle, form: Form, room: int) -> str:
         )
         parts.append(f"{code(name)}:\n\n{listing}" if listing.count("\n") <= 32 else folded(name, listing))
     parts.append(block("\n".join(script.commands(repro, from_mlir=True))[:room], "sh"))
-    if form.repository == "llvm/torch-mlir" and found.torch_mlir_pipeline and repro.failure.stage != "torch-mlir":
-        state = (
-            f"It fails the same way on torch-mlir {code(found.torch_mlir_version)}"
-            if found.torch_mlir_version
-            else "The same lowering in torch-mlir alone, **not seen to fail** here"
-        )
-        parts.append(
-            f"{state}:\n\n" + block(shlex.join(["torch-mlir-opt", found.torch_mlir_pipeline, "repro.mlir"]), "sh")
-        )
+    if found.torch_mlir_version and found.torch_mlir_pipeline and repro.failure.stage != "torch-mlir":
+        alone = block(shlex.join(["torch-mlir-opt", found.torch_mlir_pipeline, "repro.mlir"]), "sh")
+        parts.append(f"It fails the same way on torch-mlir {code(found.torch_mlir_version)}:\n\n{alone}")
+    if repro.variant and repro.variant.name in bundle.files and (reason := repro.failure.reason):
+        failing, passing = (bundle.text(stem + repro.variant.suffix) for stem in ("repro", "passes"))
+        both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name), "diff")
+        parts.append(f"The failing form (`-`) beside the one {prose(reason.change)} (`+`):\n\n{both}")
     if any(data.file for data in repro.run.inputs):
         parts.append("The data files are in the attached zip.")
     if repro.has_weights:
         parts.append("**The repro holds some of the model's weights**, since the failure needs their values.")
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, [*parts, _settings(result)]))
+
+
+def _settings(result: Result) -> str:
+    """How the whole model was exported and compiled, where the commands above do not say it."""
+    options, source = result.case.options, result.case.model.torch
+    given: dict[str, object] = {}
+    if source:
+        export, seen = options.export, result.failure.details if result.failure else {}
+        given = {
+            "model": source.source if source.form == "hub" and not source.source.startswith("/") else None,
+            "mode": export.mode,
+            "exporter": export.exporter or seen.get("exporter") or (export.mode == "onnx" and "torch's default"),
+            "opset": export.opset or seen.get("opset"),
+            "dtype": export.dtype,
+            "dynamic axes (input:axis)": " ".join(f"{index}:{axis}" for index, axis in export.dynamic),
+            "layers": export.layers,
+            "weights": "random" if export.random_weights or source.always_random else None,
+        }
+    given["input shapes"] = " ".join("x".join(map(str, shape)) for shape in options.input_shapes)
+    if result.repro is None:
+        given["compile flags"] = " ".join(result.run.compile_flags)
+        given["run flags"] = " ".join(options.run_flags)
+    listed = ", ".join(f"{name} {code(str(value))}" for name, value in given.items() if value)
+    return f"The whole model's settings: {listed}." if listed else ""
 
 
 def _versions(result: Result) -> str:
     versions = result.run.versions
-    lines = [
-        f"{name.replace('export-onnx', 'onnx (export)')}: {versions[name]}"
-        for name in _SHOWN_VERSIONS
-        if name in versions
-    ]
+    # A wheel's package has the version of its project.
+    names = [name for name in sorted(versions) if not name.endswith("-compiler")]
+    lines = [f"{name[7:]} (export)" if name.startswith("export-") else name for name in names]
+    lines = [f"{line}: {versions[name]}" for line, name in zip(lines, names, strict=True)]
     return block(
         "\n".join([*lines, f"Python: {platform.python_version()}", f"OS: {platform.system()} {platform.machine()}"])
     )
@@ -257,7 +285,7 @@ def compose(result: Result, bundle: Bundle, replayed: bool, scrubber: Scrubber) 
             scrubber.text(text)
             for text in (
                 _what_happened(result, failure, result.repro.failure if result.repro else failure),
-                _steps(result, bundle, form, room),
+                _steps(result, bundle, room),
                 _versions(result),
                 _more(result, failure, bundle, replayed, room),
             )

@@ -1,5 +1,6 @@
 """Text from models and logs, kept as text in Markdown and Mermaid."""
 
+import difflib
 import re
 from collections.abc import Sequence
 
@@ -51,6 +52,12 @@ def title_of(text: str, most: int = 140) -> str:
     text = " ".join(printable(text).replace("`", "'").replace("@", "@\u200b").split())
     text = text if len(text) <= most else text[: most - 1] + "…"
     return " ".join(code(word) if re.search(r"<|&\S|\]\(|[*\\]", word) else word for word in text.split())
+
+
+def side_by_side(failing: str, passing: str) -> str:
+    """Both texts whole, with a mark on each line that only one of them has."""
+    lines = difflib.unified_diff(failing.splitlines(), passing.splitlines(), n=1 << 20, lineterm="")
+    return "\n".join(list(lines)[3:])
 
 
 def folded(summary: str, body: str) -> str:

@@ -42,7 +42,8 @@ def _cause(group: Group, scrubber: Scrubber) -> dict[str, Any]:
     example = group.example
     failure = example.failure
     shown: dict[str, Any] = {
-        "signature": group.signature,
+        "signature": group.title,
+        "reason": (failure["reason"] or {}).get("text", "").replace("`", ""),
         "count": len(group.members),
         "example": example.name,
         "owner": example.owner,
@@ -69,7 +70,7 @@ def _cause(group: Group, scrubber: Scrubber) -> dict[str, Any]:
 def page(suite: Suite, scrubber: Scrubber) -> str:
     """The suite is scrubbed already. The scrubber is for what the page reads from its examples' folders."""
     groups = suite.groups
-    index = {group.signature: number for number, group in enumerate(groups)}
+    index = {row.name: number for number, group in enumerate(groups) for row in group.members}
     changes = {
         name: change.replace("_", " ")
         for change, names in suite.changes.items()
@@ -77,12 +78,7 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
         if suite.baseline is not None
     }
     rows = [
-        [
-            row.name,
-            [row.json["stages"][stage] for stage in STAGES],
-            index.get(row.cause or "", -1),
-            changes.get(row.name, ""),
-        ]
+        [row.name, [row.json["stages"][stage] for stage in STAGES], index.get(row.name, -1), changes.get(row.name, "")]
         for row in suite.rows
     ]
     data = {

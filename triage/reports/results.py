@@ -11,6 +11,7 @@ from triage.failures import Failure
 from triage.files import FORMAT, read_json, shown, write_json
 from triage.pipeline import Case, Run
 from triage.reducers.repro import Repro
+from triage.reports.advice import Advice, Findings, advice_on
 from triage.toolchains import ToolchainSpec
 
 RESULT_FILE = "result.json"
@@ -62,6 +63,12 @@ class Result:
     def stages(self) -> dict[str, str]:
         return {stage: record.status for stage, record in self.run.stages.items()}
 
+    @property
+    def advice(self) -> Advice | None:
+        if self.failure is None:
+            return None
+        return advice_on(Findings(self.failure, self.diagnosis, self.bisection, self.case.format == "pytorch"))
+
     def to_json(self) -> dict[str, Any]:
         """The public form. Its paths open from the current folder."""
         return {
@@ -69,6 +76,7 @@ class Result:
             "dir": shown(self.dir),
             "stages": self.stages,
             "failure": self.failure and self.failure.to_json(),
+            "advice": self.advice and vars(self.advice),
             "repro": self.repro and repro_json(self.repro),
             "diagnosis": self.failure and as_json(self.diagnosis),
             "bisect": self.bisection and as_json(self.bisection),
@@ -86,14 +94,20 @@ class Result:
 def repro_json(repro: Repro) -> dict[str, Any]:
     public = ("ops", "bytes", "original_ops", "original_bytes", "tests", "complete", "has_weights")
     lists = {"neighbours": list(repro.neighbours), "notes": list(repro.notes), "forms": list(map(shown, repro.forms))}
-    return {"path": shown(repro.path), **{name: getattr(repro, name) for name in public}, **lists, **repro.details}
+    return {
+        "path": shown(repro.path),
+        **{name: getattr(repro, name) for name in public},
+        "variant": repro.variant and shown(repro.variant),
+        **lists,
+        **repro.details,
+    }
 
 
 def _stays_inside(result: Result, folder: Path) -> bool:
     """Triage reads, publishes and replaces these files, so a stored result may not point them elsewhere."""
     repro, report, found = result.repro, result.report, result.diagnosis
     paths = [found.ir_before, found.dispatch]
-    paths += [repro.path, repro.run.folder, *repro.forms] if repro else []
+    paths += [repro.path, repro.run.folder, *repro.forms, repro.variant] if repro else []
     paths += [report.issue, report.zip] if report else []
     inside = all(path.resolve().is_relative_to(folder.resolve()) for path in paths if path)
     return inside and result.dir == folder and Path(result.case.name).name == result.case.name != ".."

@@ -1,15 +1,31 @@
 """Many results, as a few causes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from triage.failures import KINDS
+from triage.failures.reason import NO_LOWERING
 from triage.files import FORMAT
 from triage.reports.results import RESULT_FILE, Result, load_result
 
 _MOST_FIXES = 8
+
+
+@cache
+def family_of(op: str | None) -> object:
+    """Equal for ONNX ops that start with one word and take the same operands and attributes, as the Reduce ops do."""
+    from onnx import defs
+
+    name = (op or "").removeprefix("onnx.")
+    if not (op and op.startswith("onnx.") and defs.has(name) and (word := re.match(r"[A-Z][a-z]+", name))):
+        return None
+    schema = defs.get_schema(name)
+    return word[0], tuple(formal.name for formal in schema.inputs), tuple(sorted(schema.attributes))
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,19 @@ class Row:
         return f"{self.failure['owner']}{'' if certain else ' (a guess)'}"
 
     @property
+    def reason(self) -> tuple[str, str | None] | None:
+        """Its kind and subject, for a failure whose signature does not tell its cause."""
+        reason = self.failure.get("reason")
+        return (reason["kind"], reason["subject"]) if reason and KINDS[self.failure["kind"]].hides_its_cause else None
+
+    @property
+    def group_key(self) -> object:
+        """Equal for the rows of one cause. One reason across a family of ops is one cause."""
+        if self.reason and self.reason[0] not in (NO_LOWERING, "opset") and (family := family_of(self.failure["op"])):
+            return family, self.reason
+        return self.cause, self.reason
+
+    @property
     def needs(self) -> frozenset[str]:
         """The fixes that stand between this model and its failing stage's end, as far as known."""
         return frozenset([self.failure["op"] or self.cause or "", *self.failure["blockers"]])
@@ -73,12 +102,28 @@ class Group:
         reduced = [row for row in self.members if row.json["repro"]]
         return min(reduced, key=lambda row: row.json["repro"]["bytes"]) if reduced else self.members[0]
 
+    @property
+    def ops(self) -> list[str]:
+        return sorted({row.failure["op"] for row in self.members if row.failure["op"]})
+
+    @property
+    def title(self) -> str:
+        """The signature, or where that hides the cause, the ops and their reason."""
+        first = self.members[0]
+        if not first.reason:
+            return self.signature
+        ops = ", ".join(self.ops) if len(self.ops) <= 3 else f"{self.ops[0]} and {len(self.ops) - 1} like it"
+        kind, subject = first.reason
+        return f"{ops}: {kind} {subject}" if subject else f"{ops}: {kind}"
+
     def to_json(self) -> dict[str, Any]:
         example = self.example
-        known = {name: example.failure[name] for name in ("kind", "op", "owner", "owner_verified", "message")}
+        known = {name: example.failure[name] for name in ("kind", "op", "owner", "owner_verified", "message", "reason")}
         members = sorted(row.name for row in self.members)
         return {
             "signature": self.signature,
+            "title": self.title,
+            "ops": self.ops,
             "members": members,
             "repro": example.json["repro"],
             "example": example.name,
@@ -95,6 +140,7 @@ class Suite:
     """An earlier run's causes, by model."""
     skipped: Sequence[str] = ()
     files: dict[str, Path] = field(default_factory=dict)
+    baseline_reasons: Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.rows = _with_crash_sites_joined(self.rows)
@@ -114,10 +160,14 @@ class Suite:
         """The cause that blocks the most models first."""
         members = defaultdict(list)
         for row in sorted(self.failing, key=lambda row: (row.size, row.name)):
-            members[row.cause or ""].append(row)
-        return sorted(
-            (Group(*item) for item in members.items()), key=lambda group: (-len(group.members), group.signature)
-        )
+            members[row.group_key].append(row)
+        groups = (Group(rows[0].cause or "", rows) for rows in members.values())
+        return sorted(groups, key=lambda group: (-len(group.members), group.signature, group.title))
+
+    def _fails_differently(self, row: Row) -> bool:
+        """A baseline that has no reasons is compared by signature alone."""
+        before, reason = (self.baseline or {}).get(row.name), self.baseline_reasons.get(row.name)
+        return before not in (None, row.cause) or bool(before and reason and row.reason and reason != row.reason)
 
     @property
     def changes(self) -> dict[str, list[str]]:
@@ -126,7 +176,7 @@ class Suite:
         return {
             "newly_failing": [row.name for row in self.failing if not before.get(row.name)],
             "fixed": [row.name for row in self.rows if not row.cause and before.get(row.name)],
-            "failing_differently": [row.name for row in self.failing if before.get(row.name) not in (None, row.cause)],
+            "failing_differently": [row.name for row in self.failing if self._fails_differently(row)],
         }
 
     @property

@@ -35,7 +35,7 @@ def job_summary(suite: Suite) -> str:
     if groups:
         lines += ["| models | cause | owner | example |", "|---:|:---|:---|:---|"]
     for group in groups[:_SUMMARY_ROWS]:
-        texts = (group.signature, group.example.name)
+        texts = (group.title, group.example.name)
         cause, example = map(cell, texts)
         lines.append(f"| {len(group.members)} | {cause} | {prose(group.example.owner)} | {example} |")
     if len(groups) > _SUMMARY_ROWS:
@@ -84,7 +84,8 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
     ]
     baseline = suite.baseline and {scrub(name): cause and scrub(cause) for name, cause in suite.baseline.items()}
     expected = {scrub(name): held for name, held in suite.expected.items()}
-    return Suite(rows, expected=expected, baseline=baseline, skipped=list(map(scrub, suite.skipped)))
+    reasons = {scrub(name): each_text(reason, scrub) for name, reason in suite.baseline_reasons.items()}
+    return Suite(rows, expected, baseline, skipped=list(map(scrub, suite.skipped)), baseline_reasons=reasons)
 
 
 def _start_ledger(out: Path, names: list[str]) -> None:

@@ -77,7 +77,9 @@ def write_report(result: Result, toolchain: Toolchain) -> Report:
     notes += _put_beside_the_repro(result, beside | {"issue.md": text.encode(errors="replace")})
     if bundle.has_repro and not replayed:
         notes.append("The zip's repro.sh did not show the failure in an empty folder. Check it before you attach it.")
-    if result.failure.owner == "user":
+    if result.advice and result.advice.action == "upgrade":
+        notes.append("This is fixed already, so it is not one to file.")
+    elif result.failure.owner == "user":
         notes.append("This looks like a problem of the model or the setup, not one to file.")
     return Report(
         repository=issue.form.repository,

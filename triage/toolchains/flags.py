@@ -33,6 +33,11 @@ _TARGETS: dict[str, list[tuple[str, ...]]] = {
 }
 _ALIASES = {"cpu": "llvm-cpu", "hip": "rocm", "vulkan": "vulkan-spirv", "metal": "metal-spirv"}
 _DEVICES = {"cuda": "cuda", "rocm": "hip", "vulkan-spirv": "vulkan", "metal-spirv": "metal"}
+# The default target of these back ends is the least that any device has.
+_CAPABLE_TARGETS = {
+    "vulkan-spirv": ("--iree-vulkan-target=valhall4", "--iree-vulkan-target=rdna3"),
+    "cuda": ("--iree-cuda-target=sm_80",),
+}
 _CHOOSES_TARGET = ("--iree-hal-target-backends", "--iree-hal-target-device")
 _CHOOSES_CHIP = ("--iree-rocm-target", "--iree-hip-target", "--iree-rocm-target-chip")
 
@@ -85,6 +90,14 @@ def compile_flags(iree: Tools, backend: str | None, given: Sequence[str]) -> lis
     spellings = _TARGETS[backend_name(backend)]
     chosen = next((s for s in spellings if all(understands(iree, flag) for flag in s)), spellings[-1])
     return [f.format(backend_name(backend)) for f in chosen if f.partition("=")[0] not in names] + list(given)
+
+
+def named_targets(backend: str | None, given: Sequence[str]) -> tuple[str, ...]:
+    """Flags that name a capable GPU, if the given ones leave that choice to the compiler."""
+    named = (value for name, _, value in (flag.partition("=") for flag in given) if name in _CHOOSES_TARGET)
+    chosen = next(named, backend or "")
+    targets = _CAPABLE_TARGETS.get(_ALIASES.get(chosen, chosen), ())
+    return () if any(flag.startswith(target.partition("=")[0]) for flag in given for target in targets) else targets
 
 
 def split_backend(flags: Sequence[str]) -> tuple[str | None, tuple[str, ...]]:

@@ -59,7 +59,7 @@ def import_command(tools: Tools, model: Path, folder: Path) -> Command:
     executable = tools.find(tool)
     argv = (executable, *args) if executable else (tools.python, "-m", module, *args)
     preload = ("onnx", module, module.replace("tools.import_onnx", "extras.onnx_importer"))
-    return Command(argv, folder, tools.env, Warm(tools.python, preload, module, tuple(args)))
+    return Command(argv, folder, tools.env, Warm(tools.python, preload, module, tuple(args), tools.identity))
 
 
 def perform(job: Job) -> StageRecord:

@@ -1,0 +1,226 @@
+"""Variants of an ONNX op in its opset, operands and attributes. They come from the op's schema."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto, helper
+from onnx.defs import OpSchema
+
+from triage.programs import onnx_files, tensors
+from triage.programs.tensors import Array
+from triage.reducers.contrast import Change
+from triage.reducers.onnx.program import Program, constants, refill, sweep
+from triage.reducers.onnx.refit import (
+    formal_name,
+    if_valid,
+    nodes_of,
+    opset_of,
+    refitted,
+    resize_vector,
+    schema_of,
+    set_constant,
+    suspects,
+)
+from triage.reducers.onnx.vary_types import TYPE_ATTRIBUTES
+
+_OPTIONAL = OpSchema.FormalParameterOption.Optional
+_CONSTANT_UP_TO = 4096
+_MOST_VALUES = 5
+# Some lowerings are registered from an opset in which the op itself did not change.
+_RECENT_OPSET = 21
+
+
+def _at_opset(program: Program, version: int) -> Program | None:
+    """The same nodes if they are still valid, and otherwise converted ones."""
+    model = program.copy()
+    for entry in model.opset_import:
+        if entry.domain in ("", "ai.onnx"):
+            entry.version = version
+    model.ir_version = max(model.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", version)]))
+    if same := if_valid(program, model):
+        return same
+    with suppress(RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
+        converted = onnx.version_converter.convert_version(program.model, version)
+        converted.ir_version = model.ir_version
+        return if_valid(program, converted)
+    return None
+
+
+def opsets(program: Program) -> Iterator[Change[Program]]:
+    now = opset_of(program.model)
+    ops = {node.op_type for node in suspects(program) if node.domain in ("", "ai.onnx")}
+    history = onnx.defs.get_all_schemas_with_history() if ops else ()
+    later = sorted({s.since_version for s in history if s.name in ops and not s.domain and s.since_version > now})
+
+    def change(version: int, **more: Any) -> Change[Program]:
+        edit = partial(_at_opset, version=version)
+        return Change("opset", str(now), f"at opset {now}", f"at opset {version}", edit, **more)
+
+    targets = [max([_RECENT_OPSET, *later]), *later[:1]] if ops else []
+    for version in (version for version in dict.fromkeys(targets) if version > now):
+        yield change(version, nearer=list(map(change, range(now + 1, version))))
+
+
+def _plausible(program: Program, node: NodeProto, dims: tuple[int, ...]) -> Iterator[Array]:
+    """Values that an operand may have: axes, a shape, scales, padding, or just a number."""
+    count, empty = math.prod(dims), ()
+    source, result = ([size or 1 for size in program.dims(name) or empty] for name in (node.input[0], node.output[0]))
+    vectors: list[Any] = [np.ones(count), result, np.full(count, 2)]
+    if len(source) == len(result):
+        grown = np.subtract(result, source)
+        changed = np.flatnonzero(grown)
+        vectors += [
+            np.divide(result, source),
+            changed,
+            np.take(result, changed),
+            np.append(grown - grown // 2, grown // 2),
+        ]
+    vectors += [np.arange(count) + start for start in range(max(len(source), len(result)))]
+    vectors += [np.full(count, size) for size in dict.fromkeys(result)] + [np.zeros(count)]
+    return (np.reshape(vector, dims) for vector in vectors if len(vector) == count)
+
+
+def _made_constant(program: Program, op_type: str, index: int) -> Program | None:
+    """Preferably with values under which the result keeps its declared shape."""
+    node = next((node for node in program.graph.node if node.op_type == op_type and node.input[index:]), None)
+    if node is None or (name := node.input[index]) in constants(program.graph) or not program.is_static(name):
+        return None
+    dtype = helper.tensor_dtype_to_np_dtype(program.types[name].type.tensor_type.elem_type)
+    dims = tuple(size or 0 for size in program.dims(name) or ())
+    if dtype.kind == "O" or math.prod(dims) > _CONSTANT_UP_TO:
+        return None
+    models = []
+    for values in _plausible(program, node, dims):
+        models.append(model := program.copy())
+        set_constant(model, name, values.astype(dtype))
+        sweep(model.graph, only=())
+        if valid := if_valid(program, model):
+            return valid
+    return next(filter(None, (refitted(program, model, same_sizes=False) for model in models)), None)
+
+
+def _is_data(program: Program, node: NodeProto, schema: OpSchema | None) -> bool:
+    """Whether the first operand is what the op works on. As a constant, it would let the compiler fold the op away."""
+    if schema and schema.inputs and set(schema.inputs[0].types) <= {"tensor(int64)", "tensor(int32)"}:
+        return False
+    return len(node.input) < 2 or any(program.dims(name) != () for name in node.input if name)
+
+
+def constant_operands(program: Program) -> Iterator[Change[Program]]:
+    for node in suspects(program):
+        schema, first = schema_of(program.model, node), 0
+        if node.input and _is_data(program, node, schema):
+            first = 1
+
+        def is_float(index: int, node: NodeProto = node) -> bool:
+            value = program.types.get(node.input[index])
+            element = value.type.tensor_type.elem_type if value else 0
+            return bool(element) and tensors.is_float(helper.tensor_dtype_to_np_dtype(element))
+
+        for index in sorted((at for at in range(first, len(node.input)) if node.input[at]), key=is_float):
+            name = formal_name(schema.inputs if schema else (), index, "operand")
+            yield Change(
+                "operand-not-constant",
+                name,
+                f"when `{name}` is known only at run time",
+                f"with a constant `{name}`",
+                partial(_made_constant, op_type=node.op_type, index=index),
+            )
+
+
+def _with_attribute(program: Program, op_type: str, name: str, value: Any) -> Program | None:
+    """With None, without the attribute."""
+    model, listed = program.copy(), 0
+    for node in nodes_of(model, op_type):
+        listed = next((len(attribute.ints) for attribute in node.attribute if attribute.name == name), 0)
+        refill(node.attribute, [attribute for attribute in node.attribute if attribute.name != name])
+        if value is not None:
+            node.attribute.append(helper.make_attribute(name, value))
+    if (changed := refitted(program, onnx_files.copied(model))) or not listed or value is not None:
+        return changed
+    # A list such as `axes` says which dimensions other operands speak of. Without it they speak of all.
+    for node in nodes_of(program.model, op_type):
+        rank = len(program.dims(node.input[0]) or ())
+        for operand in node.input[1:]:
+            for times in (times for times in (1, 2) if program.dims(operand) == (times * listed,)):
+                resize_vector(model, program, operand, [0] * (times * rank))
+    return refitted(program, model)
+
+
+def _other_values(formal: OpSchema.Attribute, now: Any) -> list[Any]:
+    """A schema lists an attribute's choices only in its description."""
+    if formal.type == OpSchema.AttrType.STRING:
+        quoted = re.findall(r"""["'`]([A-Za-z]\w+)["'`]|\b([A-Z][A-Z_]{2,})\b""", formal.description)
+        listed = re.search(r"(?:modes?|apply): ([\w (),]+)", formal.description)
+        words = [a or b for a, b in quoted] + (re.findall(r"\b(?!default|and|or)[a-z]+", listed[1]) if listed else [])
+        return [word for word in dict.fromkeys(words) if word.encode() != now and word != formal.name]
+    if formal.type == OpSchema.AttrType.INT:
+        return [value for value in (0, 1) if value != now]
+    return [[1] * len(now)] if formal.type == OpSchema.AttrType.INTS and formal.required and now else []
+
+
+def _spelt(value: Any) -> str:
+    return f'"{value.decode()}"' if isinstance(value, bytes) else f'"{value}"' if isinstance(value, str) else str(value)
+
+
+def attributes(program: Program) -> Iterator[Change[Program]]:
+    """First each attribute at its default, then at other values."""
+    others = []
+    for node in suspects(program):
+        schema = schema_of(program.model, node)
+        formals = schema.attributes if schema else {}
+        given = {each.name: helper.get_attribute_value(each) for each in node.attribute if not each.HasField("g")}
+        for name in (name for name in dict.fromkeys([*given, *sorted(formals)]) if name not in TYPE_ATTRIBUTES):
+            formal = formals.get(name)
+            default = helper.get_attribute_value(formal.default_value) if formal and formal.default_value.type else None
+            now = given.get(name, default)
+            is_short = isinstance(now, bytes | int | list) and len(_spelt(now)) < 40
+            before = (
+                f"with `{name}` = {_spelt(now)}"
+                if is_short
+                else f"with `{name}`"
+                if name in given
+                else f"without `{name}`"
+            )
+            edit = partial(_with_attribute, op_type=node.op_type, name=name)
+            if now != default and not (formal and formal.required):
+                yield Change("attribute", name, before, f"without `{name}`", partial(edit, value=None))
+            values = (
+                [value for value in _other_values(formal, now) if _spelt(value) != _spelt(default)] if formal else []
+            )
+            for value in values[:_MOST_VALUES]:
+                after = f"with `{name}` = {_spelt(value)}"
+                others.append(Change("attribute", name, before, after, partial(edit, value=value), simplifies=False))
+    yield from others
+
+
+def _without_optional(program: Program, op_type: str, side: str, index: int) -> Program | None:
+    model, gone = program.copy(), set()
+    for names in (getattr(node, side) for node in nodes_of(model, op_type)):
+        if names[index:]:
+            gone.add(names[index])
+            names[index] = ""
+        while names and not names[-1]:
+            names.pop()
+    if side == "output":
+        refill(model.graph.output, [value for value in model.graph.output if value.name not in gone])
+    sweep(model.graph, only=())
+    return refitted(program, model) if model.graph.output or not program.graph.output else None
+
+
+def optional_values(program: Program) -> Iterator[Change[Program]]:
+    for node in suspects(program):
+        if (schema := schema_of(program.model, node)) is None:
+            continue
+        for side, noun, formals in (("input", "operand", schema.inputs), ("output", "result", schema.outputs)):
+            for index, (name, formal) in enumerate(zip(getattr(node, side), formals, strict=False)):
+                if name and formal.option == _OPTIONAL:
+                    edit = partial(_without_optional, op_type=node.op_type, side=side, index=index)
+                    before = f"with the optional {noun} `{formal.name}`"
+                    yield Change(f"optional-{noun}", formal.name, before, f"without `{formal.name}`", edit)

@@ -1,0 +1,117 @@
+"""One model's findings, each printed once, as soon as it is known."""
+
+import shlex
+from collections.abc import Iterator
+
+from triage.bisect.answer import NAMES, repo_for
+from triage.cli.output import counted, fact, say, show_error, show_owner, table
+from triage.files import human_size, shown
+from triage.reports.results import Result
+from triage.stages import STAGES
+
+Fact = tuple[str, list[str | None]]
+
+
+def _findings(result: Result) -> Iterator[Fact]:
+    """What may be known before the end. None of it changes afterwards."""
+    failure, found = result.failure, result.diagnosis
+    assert failure
+    if repro := result.repro:
+        before = counted(repro.original_ops, "op")
+        if repro.path.suffix != ".py":
+            before += f", {human_size(repro.original_bytes)}"
+        after = f"{counted(repro.ops, 'op')}, {human_size(repro.bytes)}"
+        yield "repro", [shown(repro.path), f"{before} -> {after}; confirmed with the plain commands"]
+    if reason := failure.reason:
+        yield "reason", [reason.text.replace("`", "")]
+        yield "source", [reason.source, reason.quote]
+    if repro:
+        others = repro.neighbours[1:] if reason and reason.change else repro.neighbours
+        yield "passes", [text.replace("`", "") for text in others]
+        yield "note", [*repro.notes]
+    if found.failing_pass:
+        yield "pass", [f"{found.failing_pass}, in the {found.phase} phase" if found.phase else found.failing_pass]
+    if found.ir_before:
+        command = shlex.join(word.replace("{}", shown(found.ir_before)) for word in found.one_pass)
+        yield "one pass", [command or f"its input is {shown(found.ir_before)}"]
+    yield "dispatch", [shown(found.dispatch) if found.dispatch else None]
+    yield "in model", [" at ".join(filter(None, [found.module, found.source]))]
+    yield "also fail", [", ".join(op for op in failure.blockers if op != failure.op)]
+    yield "works", list(map(str, found.workarounds))
+
+
+def _last_words(result: Result) -> Iterator[Fact]:
+    failure, found, advice = result.failure, result.diagnosis, result.advice
+    assert failure and advice
+    yield "bisect", [result.bisection.summary() if result.bisection else None]
+    cut_short = found.unfinished and f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time."
+    yield "note", [*result.run.remarks, *result.notes, found.about_the_source, cut_short or None]
+    yield "log", [shown(result.run.log(failure.stage))]
+    if report := result.report:
+        yield "issue", [f"{shown(report.issue)}, for {report.repository}"]
+        yield "zip", [f"{shown(report.zip)}, replayed in an empty folder" if report.replayed else shown(report.zip)]
+        yield "note", [*report.notes]
+    folder, repo = shlex.quote(shown(result.dir)), repo_for(failure.stage, failure.owner)
+    steps = {
+        f"triage reduce {folder}": advice.is_to_file and not result.repro,
+        f"triage bisect {folder} --repo {repo}": (advice.is_to_file or advice.action == "upgrade")
+        and not result.bisection,
+        f"triage report {folder}": advice.is_to_file,
+    }
+    yield "next", [command for command, is_open in steps.items() if is_open]
+    yield "advice", [advice.text.replace("`", "")]
+
+
+class Story:
+    def __init__(self, with_stages: bool = True, err: bool = False) -> None:
+        self.with_stages, self.err = with_stages, err
+        self.result: Result | None = None
+        self._told: set[object] = set()
+
+    def _is_new(self, what: object) -> bool:
+        is_new = what not in self._told
+        self._told.add(what)
+        return is_new
+
+    def _tell(self, facts: Iterator[Fact]) -> None:
+        for label, lines in facts:
+            fact(label, *(line for line in lines if self._is_new((label, line))), err=self.err)
+
+    def _show_stages(self, result: Result) -> None:
+        records, known = result.run.stages, result.run.versions
+        versions = ", ".join(f"{NAMES[name]} {known[name]}" for name in NAMES if name in known)
+        say(f"{result.name} ({versions})" if versions else result.name, bold=True, err=self.err)
+        times = {s: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else "" for s, r in records.items()}
+        table(["stage", "status", "time"], ([s, records[s].status, times[s]] for s in STAGES), err=self.err)
+        say(err=self.err)
+
+    def go_on(self, result: Result) -> None:
+        self.result, failure = result, result.failure
+        if self.with_stages and self._is_new("stages"):
+            self._show_stages(result)
+        if failure is None:
+            return
+        # Diagnosis may name the op, or find that the model is at fault.
+        if self._is_new((failure.kind, failure.op)):
+            show_error(failure, with_message=self._is_new("message"), err=self.err)
+        self._tell(_findings(result))
+        if failure.owner_verified and self._is_new("owner"):
+            show_owner(failure, err=self.err)
+
+    def end(self, result: Result) -> None:
+        self.go_on(result)
+        if result.failure is None:
+            fact("note", *result.run.notes, *result.notes, err=self.err)
+            fact("results", shown(result.dir), err=self.err)
+            return
+        if self._is_new("owner"):
+            show_owner(result.failure, err=self.err)
+        self._tell(_last_words(result))
+
+    def break_off(self) -> None:
+        """After an interrupt: where to find what there is."""
+        if result := self.result:
+            programs = [path for path in result.dir.glob("repro/repro.*") if path.suffix in (".onnx", ".mlir", ".py")]
+            if programs and not result.repro:
+                fact("so far", f"{shown(programs[0])}, not yet confirmed", err=self.err)
+            fact("results", shown(result.dir), err=self.err)

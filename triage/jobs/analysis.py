@@ -1,0 +1,173 @@
+"""What follows a failing run: find the op, reduce, explain, report."""
+
+from dataclasses import dataclass, replace
+
+from triage.diagnosis.diagnose import (
+    AFTER_THE_REDUCTION,
+    ALL_BLOCKERS,
+    BEFORE_THE_REDUCTION,
+    THE_LINE,
+    Experiment,
+    diagnose,
+)
+from triage.diagnosis.findings import Diagnosis
+from triage.diagnosis.inquiry import Inquiry
+from triage.errors import BadInput, NoAnswer
+from triage.failures import Failure
+from triage.files import digest
+from triage.jobs.settings import Settings
+from triage.pipeline import Budget, Examiner
+from triage.progress import announce
+from triage.reducers.reduce import explain_case, reduce_case
+from triage.reports.results import Result
+from triage.reports.write import withdraw_report, write_report
+from triage.toolchains import Toolchain
+
+
+def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats: int = 1) -> None:
+    assert result.failure
+    result.notes += withdraw_report(result)
+    result.repro = None
+    result.save()
+    examiner = Examiner(result.failure, repeats=repeats)
+    repro = reduce_case(result.case, toolchain, result.run, examiner, jobs=settings.jobs, max_time=settings.max_time)
+    result.repro = repro
+    _learn_from_the_repro(result)
+    result.save()
+
+
+def _learn_from_the_repro(result: Result) -> None:
+    failure, repro = result.failure, result.repro
+    assert failure and repro
+    if len(repro.failure.signatures) > 1:
+        failure = failure.also_seen_as(repro.failure.signatures)
+    result.failure = replace(failure, op=failure.op or repro.failure.op, reason=repro.failure.reason or failure.reason)
+    result.diagnosis.module = repro.details.get("module") or result.diagnosis.module
+    result.diagnosis.source = repro.details.get("source") or result.diagnosis.source
+    announce(result)
+
+
+@dataclass
+class _Analysis:
+    """The steps after a failing run. Each adds to the result, which is then saved and announced."""
+
+    result: Result
+    toolchain: Toolchain
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        self.seconds = self.settings.diagnosis_time
+        self.examiner = Examiner(None)
+
+    @property
+    def failure(self) -> Failure:
+        assert self.result.failure
+        return self.result.failure
+
+    def _found(self, failure: Failure) -> None:
+        self.result.failure = failure
+        self.result.save()
+        announce(self.result)
+
+    def diagnose(self, *experiments: Experiment) -> None:
+        result = self.result
+        for experiment in experiments if self.settings.diagnosis_time > 0 else ():
+            inquiry = Inquiry(
+                case=result.case,
+                run=result.run,
+                toolchain=self.toolchain,
+                last=self.settings.last,
+                failure=self.failure,
+                found=result.diagnosis,
+                examiner=self.examiner,
+                repro=(result.repro.case, result.repro.run) if result.repro else None,
+                checkouts=self.settings.checkouts,
+            )
+            budget = Budget(self.seconds)
+            if (further := diagnose(inquiry, experiment, budget)) is not inquiry:
+                result.diagnosis = further.found
+                self._found(further.failure)
+            self.seconds = budget.left
+
+    def find_the_op(self) -> None:
+        self.diagnose(*BEFORE_THE_REDUCTION)
+        if self.failure.op is None:
+            self.diagnose(ALL_BLOCKERS)
+
+    def find_the_reason(self) -> None:
+        """Without a reduction, for a failure whose signature does not tell its cause."""
+        result, budget = self.result, Budget(self.seconds / 2)
+        if self.failure.hides_its_cause and self.failure.reason is None and self.seconds > 0:
+            self._found(
+                explain_case(
+                    result.case,
+                    self.toolchain,
+                    result.run,
+                    self.failure,
+                    jobs=self.settings.jobs,
+                    seconds=budget.seconds,
+                )
+            )
+            self.seconds = budget.seconds + budget.left
+
+    @property
+    def may_reduce(self) -> bool:
+        return self.settings.reduce and self.failure.traits.reducible and "agrees_with" not in self.failure.details
+
+    def reduce(self) -> None:
+        if _has_a_finished_repro(self.result):
+            _learn_from_the_repro(self.result)
+        elif self.may_reduce:
+            try:
+                reduce_in(self.result, self.toolchain, self.settings)
+            except (NoAnswer, BadInput) as why:
+                self.result.notes.append(str(why))
+
+
+def _has_a_finished_repro(result: Result) -> bool:
+    return bool(result.repro and result.repro.complete and result.repro.path.exists())
+
+
+def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> None:
+    """Enough of the analysis to group the failure with others."""
+    steps = _Analysis(result, toolchain, settings)
+    steps.diagnose(*BEFORE_THE_REDUCTION, ALL_BLOCKERS)
+    steps.find_the_reason()
+    if steps.failure.kind == "numerics" and steps.failure.op is None:
+        steps.reduce()
+    result.analysed = "culprits"
+    result.save()
+
+
+def find_the_line(result: Result, toolchain: Toolchain, settings: Settings) -> None:
+    _Analysis(result, toolchain, settings).diagnose(THE_LINE)
+
+
+def _settings_of_analysis(settings: Settings) -> str:
+    return digest(settings.reduce, settings.diagnosis_time, *settings.checkouts)
+
+
+def _is_analysed(result: Result, settings: Settings) -> bool:
+    repro, report = result.repro, result.report
+    if not (report and report.zip.exists() and report.issue.exists()) or (repro and not _has_a_finished_repro(result)):
+        return False
+    return result.analysed == _settings_of_analysis(settings) or bool(repro and not settings.reduce)
+
+
+def analyse(result: Result, toolchain: Toolchain, settings: Settings) -> None:
+    """Everything that follows a failing run, unless it is done already."""
+    if result.failure is None or result.failure.kind == "environment" or _is_analysed(result, settings):
+        return
+
+    result.failure, result.diagnosis, result.notes, result.analysed = result.run.failure, Diagnosis(), [], ""
+    steps = _Analysis(result, toolchain, settings)
+    if _has_a_finished_repro(result):
+        _learn_from_the_repro(result)
+    steps.find_the_op()
+    steps.reduce()
+    if result.repro is None:
+        steps.find_the_reason()
+    steps.diagnose(*AFTER_THE_REDUCTION)
+    result.report = write_report(result, toolchain)
+    result.analysed = _settings_of_analysis(settings)
+    result.save()

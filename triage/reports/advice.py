@@ -1,0 +1,116 @@
+"""What the user should do about a failure, in one line. The first rule that applies decides."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from triage.bisect.answer import NAMES, REPOSITORIES, Bisection
+from triage.diagnosis.findings import Diagnosis
+from triage.failures import Failure
+from triage.failures.reason import NO_LOWERING
+from triage.stages import stage_named
+
+_TRACKERS = REPOSITORIES | {"pytorch": "pytorch/pytorch", "onnxscript": "microsoft/onnxscript", "onnx": "onnx/onnx"}
+
+
+@dataclass(frozen=True)
+class Advice:
+    action: str
+    """file-bug, request-feature, upgrade, change-settings, fix-model or fix-environment."""
+    text: str
+
+    @property
+    def is_to_file(self) -> bool:
+        return self.action in ("file-bug", "request-feature")
+
+
+@dataclass(frozen=True)
+class Findings:
+    failure: Failure
+    diagnosis: Diagnosis
+    bisection: Bisection | None
+    is_exported: bool
+    """triage made the ONNX from a PyTorch model, so its opset is a setting."""
+
+
+def tracker_of(failure: Failure) -> str:
+    return _TRACKERS.get(failure.owner) or _TRACKERS[stage_named(failure.stage).project]
+
+
+def _the_users_own(found: Findings) -> Iterator[Advice]:
+    failure = found.failure
+    if action := failure.traits.action:
+        # An export that writes an invalid model is the exporter's bug.
+        if failure.owner in ("user", "unknown") or action != "fix-model":
+            yield Advice(action, failure.advice or f"Mend what the error names: {failure.message[:200]}")
+    elif failure.owner == "user" and not failure.reason:
+        action = "fix-model" if failure.stage == "model-run" else "change-settings"
+        yield Advice(action, failure.advice or f"Check the inputs and expected outputs: {'; '.join(failure.evidence)}.")
+
+
+def _a_setting(found: Findings) -> Iterator[Advice]:
+    reason = found.failure.reason
+    if reason and reason.kind == "target":
+        yield Advice(
+            "change-settings",
+            f"Name your GPU as the target, since the default lacks a feature. It compiles {reason.change}.",
+        )
+    elif reason and reason.kind == "flag":
+        yield Advice("change-settings", f"Leave out `{reason.subject}`. The failure needs that flag.")
+
+
+def _fixed_already(found: Findings) -> Iterator[Advice]:
+    bisection = found.bisection
+    if bisection and bisection.change == "fixed" and bisection.after:
+        release = bisection.releases[1] if bisection.releases else bisection.after[:10]
+        project = "iree" if bisection.releases and "iree" in bisection.commits else bisection.project
+        yield Advice("upgrade", f"Upgrade to {NAMES[project]} {release} or later, which has the fix.")
+    for way in (way for way in found.diagnosis.workarounds if way.release):
+        tried = "the whole model" if way.on_whole_model else "the repro"
+        yield Advice("upgrade", f"Upgrade to {way.release}, with which {tried} passes {way.through}.")
+
+
+def _another_export(found: Findings) -> Iterator[Advice]:
+    failure, reason = found.failure, found.failure.reason
+    ways = [way for way in found.diagnosis.workarounds if way.on_whole_model and not way.release]
+    if failure.stage == "model-run" and ways:
+        yield Advice("change-settings", f"Export with `{ways[0].text}`, with which the whole model exports.")
+    elif found.is_exported and reason and reason.kind == "opset":
+        yield Advice(
+            "change-settings", f"Export at a newer opset, with `--opset`: {failure.op} compiles {reason.change}."
+        )
+
+
+def _a_missing_declaration(found: Findings) -> Iterator[Advice]:
+    reason = found.failure.reason
+    if reason and reason.kind == "unknown-shape":
+        yield Advice(
+            "fix-model",
+            f"Declare the missing type and shape in the model: {found.failure.op} compiles {reason.change}.",
+        )
+
+
+def _to_file(found: Findings) -> Iterator[Advice]:
+    failure, reason, tracker = found.failure, found.failure.reason, tracker_of(found.failure)
+    if not (failure.hides_its_cause or failure.kind == "unsupported-export-op"):
+        yield Advice("file-bug", f"File this bug with {tracker}.")
+    elif reason and reason.kind != NO_LOWERING:
+        yield Advice(
+            "request-feature",
+            f"Ask {tracker} to support {failure.op or 'it'} {reason.condition}. Until then, use it {reason.change}.",
+        )
+    else:
+        yield Advice("request-feature", f"Ask {tracker} to support {failure.op or 'this program'}.")
+
+
+_RULES: tuple[Callable[[Findings], Iterator[Advice]], ...] = (
+    _the_users_own,
+    _a_setting,
+    _fixed_already,
+    _another_export,
+    _a_missing_declaration,
+    _to_file,
+)
+
+
+def advice_on(found: Findings) -> Advice:
+    return next(advice for rule in _RULES for advice in rule(found))
