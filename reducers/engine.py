@@ -54,12 +54,17 @@ class Search(Generic[T]):
     """Told the pass's name before each batch. May raise to end the search early."""
 
     def run(self, passes: Sequence[Pass[T]]) -> T:
-        """Run the passes in a ring until none of them has anything left to offer."""
+        """Run the passes in a ring until none of them has anything left to offer.
+
+        A pass that lowers the first measure of size may have opened the way for the coarser ones before it, which
+        are worth more, so the ring then starts again.
+        """
         idle = turn = 0
         with thread_pool(self.jobs) as pool:
             while idle < len(passes):
+                before = self.size(self.best)[0]
                 idle = 0 if self._run_pass(passes[turn % len(passes)], pool) else idle + 1
-                turn += 1
+                turn = 0 if self.size(self.best)[0] < before else turn + 1
         return self.best
 
     def _candidates(self, step: Pass[T], sites: Sequence[Any], start: int, width: int) -> Iterator[tuple[int, T]]:

@@ -1,7 +1,7 @@
 """Reduce a failing case, and confirm the result with the plain public commands."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,8 +15,6 @@ from triage.files import Journal
 from triage.own_files import OwnFiles
 from triage.pipeline import Budget, Case, Examiner, Match, OverBudget, Run, Shortcuts, Verdict, run_stages
 from triage.pipeline.stages.inference import GIVEN, PYTORCH
-from triage.pipeline.stages.onnx_import import import_command, importer_of
-from triage.processes import warm_up
 from triage.progress import activity
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.reduction import Reduction
@@ -32,19 +30,15 @@ _REPRO_FILES = (
 )
 _CHEAP_BYTES = 4 << 20
 _LONGEST_HANG = 60.0
+_SPARE_SECONDS = 20.0
 # Rounding that accumulates needs most of the model, so each test is slow and few succeed.
 _SECONDS_FOR_ROUNDING = 120.0
 _DRAW_UP_TO = 30
 
 
-def prepare(case: Case, toolchain: Toolchain, jobs: int) -> None:
-    """Let the tools that a reduction will fork load their modules while a large original is still running."""
-    if case.format != "onnx" or case.has_own_command or case.path.stat().st_size <= _CHEAP_BYTES:
-        return
-    from triage.pipeline.reference import reference_command
-
-    for command in (import_command(importer_of(toolchain), case.path, Path.cwd()), reference_command()):
-        warm_up(command, min(jobs, 4))
+def _most_seconds(run: Run) -> float:
+    """An edit can make a program that compiles for minutes. One that takes far longer than the original is no help."""
+    return _SPARE_SECONDS + 4 * run.seconds
 
 
 def _languages(case: Case, toolchain: Toolchain, run: Run, failure: Failure, scratch: Path) -> Iterable[Language[Any]]:
@@ -115,7 +109,14 @@ def _search(reduction: Reduction[Any], budget: Budget) -> bool:
 
 
 def reduce_case(
-    case: Case, toolchain: Toolchain, run: Run, examiner: Examiner, *, jobs: int = 1, max_time: float | None = None
+    case: Case,
+    toolchain: Toolchain,
+    run: Run,
+    examiner: Examiner,
+    *,
+    jobs: int,
+    max_time: float | None,
+    on_best: Callable[[], None],
 ) -> Repro:
     """The smallest case with the examiner's failure, in the run's folder. Raises NoAnswer if there is none."""
     failure, own = examiner.failure, OwnFiles(run.folder)
@@ -138,6 +139,8 @@ def reduce_case(
                 folder=run.folder / "repro",
                 jobs=jobs,
                 show=show,
+                seconds=_most_seconds(run),
+                on_best=on_best,
             )
             if _start_fails(reduction):
                 finished = _search(reduction, budget)
@@ -154,7 +157,14 @@ def explain_case(case: Case, toolchain: Toolchain, run: Run, failure: Failure, *
     with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
         for language in _languages(case, toolchain, run, failure, Path(scratch)):
             reduction = Reduction(
-                language, case, toolchain, examiner, folder=Path(scratch, "best"), jobs=jobs, show=show
+                language,
+                case,
+                toolchain,
+                examiner,
+                folder=Path(scratch, "best"),
+                jobs=jobs,
+                show=show,
+                seconds=_most_seconds(run),
             )
             with suppress(OverBudget):
                 examiner.budget = Budget(seconds)

@@ -40,6 +40,10 @@ class Reduction(Generic[T]):
     """Where the best program so far is kept."""
     jobs: int
     show: Callable[[str], None]
+    seconds: float
+    """For each stage of a candidate."""
+    on_best: Callable[[], None] = lambda: None
+    """Called once a better program is in the folder."""
     changes: tuple[Change[T], ...] = ()
     """What makes the failure go away."""
     reason: Reason | None = None
@@ -83,11 +87,11 @@ class Reduction(Generic[T]):
         def answer() -> Verdict:
             with tempfile.TemporaryDirectory(prefix="triage-") as folder:
                 written = self.write(program, Path(folder), case=case)
+                limit = self.seconds
                 if self.failure.kind == "timeout":
                     # Every success costs the whole limit, and a small program needs little time to pass.
                     limit = _HANG_SECONDS + _HANG_SECONDS_PER_OP * self.language.size(program).ops
-                    written = written.with_options(timeout=min(written.options.timeout, limit))
-                return examine(written)
+                return examine(written.with_options(timeout=min(written.options.timeout, limit)))
 
         question = (self._identity, self.language.content(program), flags.optional_flags(case), how)
         found = self.examiner.recall(question, answer)
@@ -145,6 +149,7 @@ class Reduction(Generic[T]):
         self.history.append(program)
         if self.examiner.tests:
             self.write(program, self.folder)
+            self.on_best()
         if len(self.history) > 2:
             return
         # Where the log named no op, the first candidate's does. The reduction then stays on that op.

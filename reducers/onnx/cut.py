@@ -72,6 +72,26 @@ def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
     return keep(program, ancestors(index, parents, depth))
 
 
+def _with_users(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+    """For a failure that needs the op to be fused with what follows it."""
+    nodes = program.graph.node
+    users: dict[str, list[int]] = {}
+    for at, node in enumerate(nodes):
+        for name in reads(node):
+            users.setdefault(name, []).append(at)
+
+    def children(index: Hashable) -> list[int]:
+        assert isinstance(index, int)
+        return [user for name in nodes[index].output for user in users.get(name, ())]
+
+    index, depth = sites[0]
+    return keep(program, ancestors(index, children, depth))
+
+
+def _first_steps(program: Program) -> list[tuple[int, int]]:
+    return [(index, depth) for depth in DEPTHS[1:4] for index, up in _guesses(program) if up == 0][:_MOST_SUSPECTS]
+
+
 def _drop_outputs(program: Program, sites: Sequence[int]) -> Program | None:
     if len(sites) == len(program.graph.output):
         return None
@@ -82,5 +102,6 @@ def _drop_outputs(program: Program, sites: Sequence[int]) -> Program | None:
 
 
 AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
+WITH_ITS_USERS = Pass("cut out the failing op and its users", _first_steps, _with_users, together=False)
 DROP_NODES = Pass("drop nodes", _working_nodes, _drop)
 DROP_OUTPUTS: Pass[Program] = Pass("drop outputs", lambda program: range(len(program.graph.output)), _drop_outputs)

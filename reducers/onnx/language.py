@@ -28,7 +28,10 @@ from triage.toolchains import Toolchain
 
 PASSES = (
     all_at_once(weights.WEIGHTS_TO_INPUTS),
+    subgraphs.ENTER_THE_FAILING_BODY,
     cut.AROUND_THE_FAILING_OP,
+    all_at_once(fold.FOLD),
+    cut.WITH_ITS_USERS,
     cut.DROP_NODES,
     cut.DROP_OUTPUTS,
     weights.WEIGHTS_TO_INPUTS,

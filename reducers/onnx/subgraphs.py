@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import onnx.inliner
 from onnx import GraphProto, helper
 
-from triage.programs.onnx_files import subgraphs
-from triage.programs.onnx_graphs import inferred, outer_reads
+from triage.programs.onnx_files import all_nodes, subgraphs
+from triage.programs.onnx_graphs import inferred, op_name, outer_reads
 from triage.reducers.engine import Pass
 from triage.reducers.onnx import cut
 from triage.reducers.onnx.program import Program, constants, refill, rename, sweep
@@ -14,6 +14,11 @@ from triage.reducers.onnx.program import Program, constants, refill, rename, swe
 
 def _sites(program: Program) -> list[tuple[int, int]]:
     return [(index, k) for index, node in enumerate(program.graph.node) for k in range(len(subgraphs(node)))]
+
+
+def _holding_the_op(program: Program) -> list[tuple[int, int]]:
+    bodies = ((site, subgraphs(program.graph.node[site[0]])[site[1]]) for site in _sites(program))
+    return [site for site, body in bodies if any(op_name(node) == program.hints.op for node in all_nodes(body.node))]
 
 
 def _typed_body(program: Program, site: tuple[int, int]) -> GraphProto:
@@ -103,6 +108,7 @@ def _into_functions(program: Program, sites: Sequence[int]) -> Program | None:
     return flat if sites[0] < 0 else cut.keep(flat, {sites[0]})
 
 
+ENTER_THE_FAILING_BODY = Pass("enter the body with the failing op", _holding_the_op, _enter, together=False)
 ENTER_BODIES = Pass("enter a body", _sites, _enter, together=False)
 INLINE_BODIES = Pass("inline a body", _sites, _inline, together=False)
 BYPASS_INSIDE = Pass("bypass nodes in bodies", _inner_nodes, _bypass_inside)

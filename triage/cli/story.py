@@ -85,6 +85,12 @@ class Story:
         table(["stage", "status", "time"], ([s, records[s].status, times[s]] for s in STAGES), err=self.err)
         say(err=self.err)
 
+    def _show_best_so_far(self, result: Result) -> None:
+        programs = [result.dir / f"repro/repro.{suffix}" for suffix in ("onnx", "mlir", "py")]
+        best = next((path for path in programs if path.exists()), None)
+        if best and not result.repro and self._is_new("so far"):
+            fact("so far", f"{shown(best)} fails the same way, but is not finished", err=self.err)
+
     def go_on(self, result: Result) -> None:
         self.result, failure = result, result.failure
         if self.with_stages and self._is_new("stages"):
@@ -94,6 +100,9 @@ class Story:
         # Diagnosis may name the op, or find that the model is at fault.
         if self._is_new((failure.kind, failure.op)):
             show_error(failure, with_message=self._is_new("message"), err=self.err)
+        # Until a new run is analysed, its folder may hold an earlier repro.
+        if result.task:
+            self._show_best_so_far(result)
         self._tell(_findings(result))
         if failure.owner_verified and self._is_new("owner"):
             show_owner(failure, err=self.err)
@@ -111,7 +120,6 @@ class Story:
     def break_off(self) -> None:
         """After an interrupt: where to find what there is."""
         if result := self.result:
-            programs = [path for path in result.dir.glob("repro/repro.*") if path.suffix in (".onnx", ".mlir", ".py")]
-            if programs and not result.repro:
-                fact("so far", f"{shown(programs[0])}, not yet confirmed", err=self.err)
+            self._told.discard("so far")
+            self._show_best_so_far(result)
             fact("results", shown(result.dir), err=self.err)

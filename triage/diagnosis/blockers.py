@@ -35,6 +35,9 @@ class Form:
 
     op: str
     function: Op
+    is_valid: bool
+    """False if the importer has given rank 0 to a value of unknown rank. The first pass sees the op with just these
+    types, so a refusal there counts, but no later failure does."""
 
     @property
     def ops(self) -> set[str]:
@@ -103,10 +106,11 @@ def _forms(function: Op) -> Iterator[tuple[Hashable, Op, Op]]:
                 yield key, op, alone(op)
 
 
-def _stands_alone(function: Op, module: Module) -> bool:
-    """The importer gives rank 0 to a value of unknown rank, which is wrong once it is an argument's."""
-    if mlir_cuts.referenced_symbols([function]) or not all(map(mlir_cuts.can_be_argument, function.blocks[0].args)):
-        return False
+def _stands_alone(function: Op) -> bool:
+    return not mlir_cuts.referenced_symbols([function]) and all(map(mlir_cuts.can_be_argument, function.blocks[0].args))
+
+
+def _is_valid(function: Op, module: Module) -> bool:
     model = to_onnx(function, module.resources)
     return model is None or why_invalid(model) is None
 
@@ -143,7 +147,7 @@ def _blockers_among(
         for form, failure in blamed:
             forms = [other for other in forms if other is not form]
             # What fails while it is being read, or for its flags, says nothing about the op.
-            if failure.traits.has_culprit:
+            if failure.traits.has_culprit and (form.is_valid or failure.signature == f"unsupported-op @ {form.op}"):
                 op = failure.op if failure.op in form.ops else form.op
                 # Another form of the op may still be the one that shows the model's own failure.
                 if it.failure.op or it.failure.is_repeated_by(failure):
@@ -162,7 +166,9 @@ def in_mlir(it: Inquiry) -> Iterator[Inquiry]:
             return
         functions = [op for op in module.top if op.is_function and len(op.blocks) == 1]
         distinct = {key: (op, alone) for function in functions for key, op, alone in _forms(function)}
-        forms = [Form(op.label, alone) for op, alone in distinct.values() if _stands_alone(alone, module)]
+        forms = [
+            Form(op.label, alone, _is_valid(alone, module)) for op, alone in distinct.values() if _stands_alone(alone)
+        ]
         # The first phase is quick, and finds all that do not legalize. The later ones are tried only for a culprit.
         for phase in ("input", None):
             if phase or it.failure.op is None:

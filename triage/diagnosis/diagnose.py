@@ -22,6 +22,8 @@ class Experiment:
     applies: Callable[[Inquiry], object]
     share: float = 0.5
     """How much of the time that is left it may take."""
+    may_be_long: bool = False
+    """It compiles the whole model past its failure, which can take many times as long as the failing run."""
 
 
 def _has_culprit(it: Inquiry) -> bool:
@@ -85,6 +87,13 @@ AFTER_THE_REDUCTION = (
     Experiment("workarounds", workarounds.for_export, lambda it: _may_be_avoided(it) and _in_the_export(it), share=1.0),
     Experiment(
         "workarounds", workarounds.for_compiler, lambda it: _may_be_avoided(it) and not _in_the_export(it), share=1.0
+    ),
+    Experiment(
+        "rewrites of the model",
+        workarounds.by_rewriting,
+        lambda it: _may_be_avoided(it) and not _in_the_export(it) and it.run.onnx,
+        share=1.0,
+        may_be_long=True,
     ),
 )
 """They run on the repro where they can, and on the whole model if there is none."""

@@ -19,7 +19,7 @@ from triage.processes import Limits
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
 from triage.toolchains import Toolchain, ToolchainSpec
-from triage.toolchains.index import is_version, release_order, releases
+from triage.toolchains.index import is_version, release_order, versions_of
 
 _OPSETS = (18, 20)
 _NEWER_OPSETS = (17, 21)
@@ -102,7 +102,7 @@ def for_export(it: Inquiry) -> Iterator[Inquiry]:
 
 def _newest_iree(toolchain: Toolchain) -> Iterator[Way]:
     try:
-        known = releases("iree", toolchain.spec.find_links)
+        known = sorted(versions_of("iree-base-compiler", toolchain.spec.find_links), key=Version)
         using, here = toolchain.iree.version, Toolchain().iree.version
     except TriageError:
         return
@@ -156,7 +156,17 @@ def _with_reference(it: Inquiry, case: Case, folder: Path) -> Case | None:
         return None
 
 
-def _rewritten(it: Inquiry, whole: Case) -> Iterator[Inquiry]:
+def _whole(it: Inquiry) -> Case:
+    """The whole model, from its export on."""
+    program, data = it.run.onnx or it.run.mlir, it.run.folder / "data"
+    assert program
+    if it.case.format != "pytorch":
+        return it.case
+    return it.case.on_file(program, tensors.stored(data, "input"), it.case.expected or tensors.stored(data, "expected"))
+
+
+def by_rewriting(it: Inquiry) -> Iterator[Inquiry]:
+    whole = _whole(it)
     with tempfile.TemporaryDirectory(prefix="triage-") as folder:
         if not any(_rewrites(whole.path, (), it.failure.reason)) or not (
             original := _with_reference(it, whole, Path(folder))
@@ -174,12 +184,7 @@ def _rewritten(it: Inquiry, whole: Case) -> Iterator[Inquiry]:
 
 
 def for_compiler(it: Inquiry) -> Iterator[Inquiry]:
-    whole, program, data = it.case, it.run.onnx or it.run.mlir, it.run.folder / "data"
-    assert program
-    if whole.format == "pytorch":
-        whole = whole.on_file(
-            program, tensors.stored(data, "input"), whole.expected or tensors.stored(data, "expected")
-        )
+    whole = _whole(it)
     stage = "inference" if it.failure.stage == "inference" else "iree-compile"
     for way in (*_newest_iree(it.toolchain), *_without_flags(whole)):
         if it.repro:
@@ -188,5 +193,3 @@ def for_compiler(it: Inquiry) -> Iterator[Inquiry]:
             yield (it := _listing(it, way, found))
         if found := _tried(it, way, whole, it.last, whole=True):
             yield (it := _listing(it, way, found))
-    if it.run.onnx:
-        yield from _rewritten(it, whole)

@@ -23,6 +23,10 @@ from triage.reports.results import Result
 from triage.reports.write import withdraw_report, write_report
 from triage.toolchains import Toolchain
 
+_PATIENCE_SECONDS = 22.0
+"""On a large model, the analysis waits for a long experiment until it has taken two failing runs and this long."""
+_LARGE = 1 << 20
+
 
 def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats: int = 1) -> None:
     assert result.failure
@@ -30,7 +34,15 @@ def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats:
     result.repro = None
     result.save()
     examiner = Examiner(result.failure, repeats=repeats)
-    repro = reduce_case(result.case, toolchain, result.run, examiner, jobs=settings.jobs, max_time=settings.max_time)
+    repro = reduce_case(
+        result.case,
+        toolchain,
+        result.run,
+        examiner,
+        jobs=settings.jobs,
+        max_time=settings.max_time,
+        on_best=lambda: announce(result),
+    )
     result.repro = repro
     _learn_from_the_repro(result)
     result.save()
@@ -58,6 +70,8 @@ class _Analysis:
     def __post_init__(self) -> None:
         self.seconds = self.settings.diagnosis_time
         self.examiner = Examiner(None)
+        patience = self.seconds / Settings().diagnosis_time
+        self.for_long_ones = Budget(patience * (2 * self.result.run.seconds + _PATIENCE_SECONDS))
 
     @property
     def failure(self) -> Failure:
@@ -84,7 +98,13 @@ class _Analysis:
                 checkouts=self.settings.checkouts,
             )
             budget = Budget(self.seconds)
-            if (further := diagnose(inquiry, experiment, budget)) is not inquiry:
+            is_large = (program := result.run.mlir) and program.exists() and program.stat().st_size > _LARGE
+            allowed = (
+                min(budget, self.for_long_ones, key=lambda each: each.end)
+                if experiment.may_be_long and is_large
+                else budget
+            )
+            if (further := diagnose(inquiry, experiment, allowed)) is not inquiry:
                 result.diagnosis = further.found
                 self._found(further.failure)
             self.seconds = budget.left

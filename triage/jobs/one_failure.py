@@ -14,9 +14,8 @@ from triage.jobs.one_model import run_in
 from triage.jobs.settings import Settings
 from triage.pipeline import Case, Examiner, Shortcuts, Verdict
 from triage.pipeline.examiner import FLAKY_REPEATS, STUDY_SECONDS
-from triage.reducers.reduce import prepare
+from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.reports.results import Result, load_result
-from triage.reports.write import addressed_to, write_report, write_script
 from triage.toolchains import Toolchain
 
 
@@ -63,11 +62,8 @@ def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolc
     toolchain, settings = Toolchain(opened.toolchain), replace(settings, last=_last(case, opened.given, settings))
     out, own = (stored.dir.parent, stored.dir) if stored and is_at_hand(stored.case) else (settings.out, None)
     with folder_for(case, out, own) as (folder, earlier):
-        prepare(case, toolchain, settings.jobs)
         result, repeats = _run_until_it_fails(
-            run_in(folder, earlier, case, toolchain, settings, Shortcuts(warm=case.format == "onnx")),
-            toolchain,
-            settings,
+            run_in(folder, earlier, case, toolchain, settings, shortcuts_for(case, toolchain)), toolchain, settings
         )
         if result.failure is None:
             raise _does_not_fail(result)
@@ -80,9 +76,10 @@ def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolc
 
 
 def reduce(opened: Opened, settings: Settings) -> Result:
-    from triage.jobs.analysis import find_the_line, reduce_in
-
     with _failing(opened, settings) as (result, toolchain, repeats):
+        from triage.jobs.analysis import find_the_line, reduce_in
+        from triage.reports.write import write_script
+
         assert result.failure
         if result.failure.kind == "environment":
             raise NoAnswer(f"The failure is in the environment, not in the input: {result.failure.message}")
@@ -108,6 +105,7 @@ def check(opened: Opened, settings: Settings) -> Verdict:
 
 def bisect(opened: Opened, settings: Settings, question: Question) -> Bisection:
     from triage.bisect import run as bisection
+    from triage.reports.write import write_report
 
     given, result, failure = opened.given, opened.result, opened.failure
     if question.repo == "torch":
@@ -150,6 +148,7 @@ def bisect(opened: Opened, settings: Settings, question: Question) -> Bisection:
 def report(opened: Opened, settings: Settings, repository: str | None = None) -> Result:
     """The result with its issue and zip. Those that exist stay as they are, with any edits of the user's."""
     from triage.jobs.analysis import analyse
+    from triage.reports.write import addressed_to, write_report
 
     result, given = opened.result, opened.given
     made = result and result.repro and result.report and result.report.issue.exists() and result.report.zip.exists()

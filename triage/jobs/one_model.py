@@ -11,6 +11,7 @@ from triage.own_files import OwnFiles, seal_of
 from triage.pipeline import Case, Examiner, Kept, Run, Shortcuts, identity, run_stages
 from triage.pipeline.examiner import STUDY_SECONDS
 from triage.pipeline.own_command import versions_of_command
+from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.progress import announce
 from triage.reports.results import Result
 from triage.toolchains import Toolchain
@@ -99,8 +100,7 @@ def run_in(
 
 def triage_model(case: Case, toolchain: Toolchain, settings: Settings) -> Result:
     with folder_for(case, settings.out) as (folder, earlier):
-        # An interpreter that is started for the first import then serves every later one.
-        result = run_in(folder, earlier, case, toolchain, settings, Shortcuts(warm=case.format == "onnx"))
+        result = run_in(folder, earlier, case, toolchain, settings, shortcuts_for(case, toolchain))
         if result.failure:
             from triage.jobs.analysis import analyse
 

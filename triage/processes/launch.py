@@ -19,7 +19,7 @@ from triage.processes.command import WORKERS, Command, Warm
 from triage.processes.reaper import gate, kill_group, owning
 from triage.processes.threads import stop_if_due
 
-_IDLE_SERVERS = 2 * (os.cpu_count() or 1) + 2
+_MOST_SERVERS = 6
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ def _spawned(command: Command, output: int, share: tuple[int, ...] = ()) -> Iter
 
 
 class _Server:
-    """One warm interpreter, which runs one command at a time."""
+    """One warm interpreter."""
 
-    def __init__(self, key: object, command: Command, warm: Warm) -> None:
-        self.key = key
+    def __init__(self, command: Command, warm: Warm) -> None:
+        self.warm, self.env, self.users = warm, {**os.environ, **command.env}, 0
         self.channel, theirs = socket.socketpair()
         self._stack = ExitStack()
         self._stack.callback(self.channel.close)
@@ -86,92 +86,91 @@ class _Server:
             start = _spawned(Command(argv, env=command.env), subprocess.DEVNULL, (theirs.fileno(),))
             self.process = self._stack.enter_context(start)
 
-    def reply(self, seconds: float) -> int | None:
-        if not select.select([self.channel], [], [], seconds)[0]:
-            return None
-        line = b""
-        while not line.endswith(b"\n"):
-            if not (byte := self.channel.recv(1)):
-                raise ConnectionError("the warm interpreter ended")
-            line += byte
-        return int(line)
+    def serves(self, command: Command, warm: Warm) -> bool:
+        same = (warm.python, {**os.environ, **command.env}) == (self.warm.python, self.env)
+        loaded = set(warm.modules) <= set(self.warm.modules) and warm.identity in ("", self.warm.identity)
+        return same and loaded and self.process.wait(0) is None
 
     def close(self) -> None:
         self._stack.close()
 
 
 _lock = threading.Lock()
-_idle: list[_Server] = []
+_servers: list[_Server] = []
+"""The one that was used longest ago first."""
 
 
 @atexit.register
-def _close_idle() -> None:
+def _close_all() -> None:
     with _lock:
-        while _idle:
-            _idle.pop().close()
+        while _servers:
+            _servers.pop().close()
 
 
-def _key(command: Command, warm: Warm) -> object:
-    return warm.python, warm.modules, warm.identity, {**os.environ, **command.env}
+@contextmanager
+def _server_for(command: Command, warm: Warm) -> Iterator[_Server]:
+    with _lock:
+        server = next((each for each in _servers if each.serves(command, warm)), None) or _Server(command, warm)
+        server.users += 1
+        _servers[:] = [*(each for each in _servers if each is not server), server]
+        for spare in [each for each in _servers[:-_MOST_SERVERS] if not each.users]:
+            _servers.remove(spare)
+            spare.close()
+    try:
+        yield server
+    finally:
+        with _lock:
+            server.users -= 1
 
 
-def warm_up(command: Command, count: int) -> None:
-    """Have so many interpreters import a command's modules now, in the background."""
+def warm_up(command: Command) -> None:
+    """Have an interpreter import a command's modules now, in the background."""
     assert command.warm
-    key = _key(command, command.warm)
-    with _lock:
-        missing = count - sum(server.key == key for server in _idle)
-        _idle.extend(_Server(key, command, command.warm) for _ in range(missing))
+    with _server_for(command, command.warm):
+        pass
 
 
-def _server_for(command: Command, warm: Warm) -> _Server:
-    key = _key(command, warm)
-    with _lock:
-        for server in _idle:
-            if server.key == key and server.process.wait(0) is None:
-                _idle.remove(server)
-                return server
-    return _Server(key, command, warm)
+def _reply(client: socket.socket, seconds: float) -> int | None:
+    if not select.select([client], [], [], seconds)[0]:
+        return None
+    line = b""
+    while not line.endswith(b"\n"):
+        if not (byte := client.recv(1)):
+            raise ConnectionError("the warm interpreter ended")
+        line += byte
+    return int(line)
 
 
 @contextmanager
 def _forked(command: Command, warm: Warm, output: int) -> Iterator[Child]:
-    server = _server_for(command, warm)
     request = {"target": warm.target, "args": warm.args, "cwd": str(command.cwd or os.getcwd())}
+    client, theirs = socket.socketpair()
     code: int | None = None
-    healthy = True
 
     def wait(seconds: float) -> int | None:
-        nonlocal code, healthy
+        nonlocal code
         if code is None:
             try:
-                code = server.reply(seconds)
+                code = _reply(client, seconds)
             except ConnectionError:
-                code, healthy = -9, False
+                code = -9
         return code
 
-    try:
-        with gate() as (waiting, opening):
+    with client, _server_for(command, warm) as server, gate() as (waiting, opening):
+        try:
+            with theirs:
+                socket.send_fds(server.channel, [b"!"], [theirs.fileno(), output, waiting])
+            client.sendall(json.dumps(request).encode() + b"\n")
+            while (pid := _reply(client, 0.1)) is None:
+                stop_if_due()
+        except ConnectionError:
+            # An import killed the interpreter. The plain command shows why.
+            with _spawned(command, output) as child:
+                yield child
+            return
+        with owning(pid, opening):
             try:
-                socket.send_fds(server.channel, [json.dumps(request).encode() + b"\n"], [output, waiting])
-                while (pid := server.reply(0.1)) is None:
-                    stop_if_due()
-            except ConnectionError:
-                # An import killed the interpreter. The plain command shows why.
-                with _spawned(command, output) as child:
-                    yield child
-                return
-            with owning(pid, opening):
-                try:
-                    yield Child(pid, wait)
-                finally:
-                    kill_group(pid)
-                    wait(5)
-    finally:
-        with _lock:
-            if healthy and code is not None:
-                _idle.append(server)
-            else:
-                server.close()
-            while len(_idle) > _IDLE_SERVERS:
-                _idle.pop(0).close()
+                yield Child(pid, wait)
+            finally:
+                kill_group(pid)
+                wait(5)

@@ -2,8 +2,9 @@
 
 Usage: fork_server.py SOCKET_FD MODULE...
 
-A request is a line of JSON and two descriptors: the child's output pipe, and the gate at which it waits until
-triage knows of it. The two replies are the child's pid and its exit code.
+A request is three descriptors: a socket of its own, the child's output pipe, and the gate at which the child waits
+until triage knows of it. Over that socket come a line of JSON, and two replies: the child's pid and its exit code.
+Any number of commands may run at once.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import importlib
 import json
 import os
 import runpy
+import signal
 import socket
 import sys
 import traceback
@@ -43,24 +45,33 @@ def become(request: dict[str, Any], output: int) -> NoReturn:
         os._exit(code)
 
 
+def attend(client: socket.socket, output: int, gate: int) -> None:
+    """Run one command in a child of this process, and report on it."""
+    request = json.loads(client.makefile("rb").readline())
+    child = os.fork()
+    if child == 0:
+        os.setsid()
+        client.sendall(b"%d\n" % os.getpid())
+        client.close()
+        if not os.read(gate, 1):
+            os._exit(1)
+        become(request, output)
+    os.close(output)
+    client.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
 def serve(channel: socket.socket) -> None:
-    while True:
-        line, descriptors, _, _ = socket.recv_fds(channel, 1 << 16, 2)
-        while line and not line.endswith(b"\n") and (more := channel.recv(1 << 16)):
-            line += more
-        if not line:
-            return
-        child = os.fork()
-        if child == 0:
-            os.setsid()
-            channel.sendall(b"%d\n" % os.getpid())
-            channel.close()
-            if not os.read(descriptors[1], 1):
-                os._exit(1)
-            become(json.loads(line), descriptors[0])
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(channel, 1, 3)[1]:
+        if os.fork() == 0:
+            try:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                channel.close()
+                attend(socket.socket(fileno=descriptors[0]), *descriptors[1:])
+            finally:
+                os._exit(0)
         for descriptor in descriptors:
             os.close(descriptor)
-        channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
 if __name__ == "__main__":

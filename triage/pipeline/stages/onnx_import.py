@@ -6,9 +6,10 @@ from pathlib import Path
 
 from triage.errors import ToolMissing
 from triage.pipeline.case import Case
+from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import StageRecord
-from triage.processes import Command, Warm
+from triage.processes import Command, Warm, warm_up
 from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
 
 GIVES = ("mlir",)
@@ -47,6 +48,22 @@ def importer_of(toolchain: Toolchain) -> Tools:
     return here
 
 
+def _warm(tools: Tools) -> Warm:
+    """With onnxruntime, so that in this environment the same interpreter serves the reference."""
+    module = _IMPORTERS[tools.project][1]
+    preload = ("onnx", "onnxruntime", module, module.replace("tools.import_onnx", "extras.onnx_importer"))
+    return Warm(tools.python, preload, module, (), tools.identity)
+
+
+def shortcuts_for(case: Case, toolchain: Toolchain) -> Shortcuts:
+    """For a model's first run. The importer starts to load now, while triage loads onnx and reads the model."""
+    if case.format != "onnx" or case.has_own_command:
+        return Shortcuts()
+    tools = importer_of(toolchain)
+    warm_up(Command((tools.python,), env=tools.env, warm=_warm(tools)))
+    return Shortcuts(warm=True)
+
+
 def import_command(tools: Tools, model: Path, folder: Path) -> Command:
     from triage.programs.onnx_files import external_files
 
@@ -58,8 +75,7 @@ def import_command(tools: Tools, model: Path, folder: Path) -> Command:
     args += ["-o", "model.mlir"]
     executable = tools.find(tool)
     argv = (executable, *args) if executable else (tools.python, "-m", module, *args)
-    preload = ("onnx", module, module.replace("tools.import_onnx", "extras.onnx_importer"))
-    return Command(argv, folder, tools.env, Warm(tools.python, preload, module, tuple(args), tools.identity))
+    return Command(argv, folder, tools.env, replace(_warm(tools), args=tuple(args)))
 
 
 def perform(job: Job) -> StageRecord:
