@@ -41,3 +41,9 @@ class Repro:
     flaky: bool = False
     variant: Path | None = None
     """The repro with the reason's change made, as text."""
+
+    @property
+    def other_neighbours(self) -> list[str]:
+        """Those that the reason does not state already."""
+        change = self.failure.reason.change if self.failure.reason else ""
+        return [text for text in self.neighbours if not (change and text.startswith(change))]

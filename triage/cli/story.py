@@ -26,8 +26,7 @@ def _findings(result: Result) -> Iterator[Fact]:
         yield "reason", [reason.text.replace("`", "")]
         yield "source", [reason.source, reason.quote]
     if repro:
-        others = repro.neighbours[1:] if reason and reason.change else repro.neighbours
-        yield "passes", [text.replace("`", "") for text in others]
+        yield "passes", [text.replace("`", "") for text in repro.other_neighbours]
         yield "note", [*repro.notes]
     if found.failing_pass:
         yield "pass", [f"{found.failing_pass}, in the {found.phase} phase" if found.phase else found.failing_pass]
@@ -36,7 +35,10 @@ def _findings(result: Result) -> Iterator[Fact]:
         yield "one pass", [command or f"its input is {shown(found.ir_before)}"]
     yield "dispatch", [shown(found.dispatch) if found.dispatch else None]
     yield "in model", [" at ".join(filter(None, [found.module, found.source]))]
-    yield "also fail", [", ".join(op for op in failure.blockers if op != failure.op)]
+    if found.has_all_blockers or result.report:
+        others = ", ".join(op for op in failure.blockers if op != failure.op)
+        is_news = found.has_all_blockers and (repro is None or repro.original_ops > 1)
+        yield "also fail", [others or ("no other op, when each is tried alone" if is_news else None)]
     yield "works", list(map(str, found.workarounds))
 
 

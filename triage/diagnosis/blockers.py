@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures import Failure
+from triage.pipeline import UserTest
 from triage.pipeline.mlir_tool import MlirTool
 from triage.pipeline.torch_calls import case_of, recorded_calls
 from triage.programs import mlir_cuts, mlir_files, onnx_files
@@ -19,6 +20,8 @@ from triage.programs.onnx_graphs import op_name, why_invalid
 from triage.programs.torch_calls import Call, short_source
 
 T = TypeVar("T")
+
+_FIRST_PASS = "--pass-pipeline=builtin.module(func.func(convert-torch-onnx-to-torch))"
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Form:
     function: Op
     is_valid: bool
     """False if the importer has given rank 0 to a value of unknown rank. The first pass sees the op with just these
-    types, so a refusal there counts, but no later failure does."""
+    types, so it is put through that pass and no other."""
 
     @property
     def ops(self) -> set[str]:
@@ -111,6 +114,9 @@ def _stands_alone(function: Op) -> bool:
 
 
 def _is_valid(function: Op, module: Module) -> bool:
+    read = (Shaped.of(op.operands[0].type) for op in function.walk() if op.label == "onnx.Shape")
+    if any(shape and not shape.dims for shape in read):
+        return False
     model = to_onnx(function, module.resources)
     return model is None or why_invalid(model) is None
 
@@ -124,9 +130,13 @@ def _compiled_together(
     starts = [number for number, line in enumerate(text.split("\n"), 1) if "function_type = " in line]
     with tempfile.TemporaryDirectory(prefix="triage-") as folder:
         mlir_files.write(text, module.resources, Path(folder, "ops.mlir"))
-        with it.examiner.trial(it.case.on_file(Path(folder, "ops.mlir")), it.toolchain, "iree-compile", phase) as run:
+        case = it.case.on_file(Path(folder, "ops.mlir"))
+        if phase == _FIRST_PASS:
+            command = (*MlirTool.of(case, it.toolchain).argv, _FIRST_PASS, "{}", "-o", "/dev/null")
+            case = replace(case, test=UserTest(command))
+        with it.examiner.trial(case, it.toolchain, "iree-compile", phase) as run:
             # After the torch-mlir stage, a line is one of the lowered file.
-            lines_hold = run.compile_input == run.mlir or run.stages["torch-mlir"].failures
+            lines_hold = run.compile_input in (None, run.mlir) or run.stages["torch-mlir"].failures
             failures = run.failures
     places = [bisect_right(starts, each.line) - 1 if each.line and lines_hold else -1 for each in failures]
     return [(forms[at] if 0 <= at < len(forms) else None, each) for at, each in zip(places, failures, strict=True)]
@@ -147,7 +157,7 @@ def _blockers_among(
         for form, failure in blamed:
             forms = [other for other in forms if other is not form]
             # What fails while it is being read, or for its flags, says nothing about the op.
-            if failure.traits.has_culprit and (form.is_valid or failure.signature == f"unsupported-op @ {form.op}"):
+            if failure.traits.has_culprit and (form.is_valid or failure.hides_its_cause):
                 op = failure.op if failure.op in form.ops else form.op
                 # Another form of the op may still be the one that shows the model's own failure.
                 if it.failure.op or it.failure.is_repeated_by(failure):
@@ -169,11 +179,14 @@ def in_mlir(it: Inquiry) -> Iterator[Inquiry]:
         forms = [
             Form(op.label, alone, _is_valid(alone, module)) for op, alone in distinct.values() if _stands_alone(alone)
         ]
-        # The first phase is quick, and finds all that do not legalize. The later ones are tried only for a culprit.
-        for phase in ("input", None):
-            if phase or it.failure.op is None:
-                for blocker in _blockers_among(it, module, forms, phase, set(it.failure.blockers)):
-                    yield (it := _with_blocker(it, blocker))
+        for phase in (_FIRST_PASS, "input", None):
+            if phase == _FIRST_PASS:
+                chosen = [form for form in forms if not form.is_valid]
+            else:
+                # The first phase finds all that do not legalize. The slow ones after it are tried only for a culprit.
+                chosen = [form for form in forms if form.is_valid and (phase or it.failure.op is None)]
+            for blocker in _blockers_among(it, module, chosen, phase, set(it.failure.blockers)):
+                yield (it := _with_blocker(it, blocker))
 
 
 def in_pytorch(it: Inquiry) -> Iterator[Inquiry]:

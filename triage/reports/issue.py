@@ -146,7 +146,7 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
             f"- **Failing pass:** {code(found.failing_pass)}"
             + (f", in the {code(found.phase)} phase" if found.phase else "")
         )
-    if result.repro and (others := result.repro.neighbours[1 if reason and reason.change else 0 :]):
+    if result.repro and (others := result.repro.other_neighbours):
         lines.append(f"- **Passes** {'; '.join(map(prose, others[:3]))}")
     if result.bisection:
         lines.append(f"- **Bisected:** {prose(result.bisection.summary())}")
