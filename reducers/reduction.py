@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from triage.failures import Failure
 from triage.failures.reason import Reason
 from triage.files import human_size
-from triage.pipeline import Case, Examiner, Outcome, Verdict, identity
+from triage.pipeline import Case, Examiner, Outcome, OverBudget, Verdict, identity
 from triage.reducers import flags
 from triage.reducers.contrast import Change, ContrastSearch, Variant, no_lowering, reason_from
 from triage.reducers.engine import Pass, Search
@@ -144,6 +144,9 @@ class Reduction(Generic[T]):
     def _on_try(self, doing: str) -> None:
         size = self.language.size(self.best)
         self.show(f"{size.ops} ops, {human_size(size.bytes)}, {self.examiner.tests} tests, {doing}")
+        # Candidates that the guards turn down start no process, which would notice the time.
+        if self.examiner.tests and self.examiner.budget.left <= 0:
+            raise OverBudget
 
     def _on_better(self, program: T) -> None:
         self.history.append(program)

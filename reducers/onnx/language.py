@@ -91,6 +91,11 @@ class OnnxLanguage(Language[Program]):
         self.unviewed |= {"Identity"} if inner else set()
         node = onnx_graphs.failing_node(program.graph, failure.op, mlir, failure.line)
         place = node.output[0] if node is not None and node.output else None
+        # The checker is silent about all that follows an op which it does not know. What it would have said of the
+        # failing op must not count against a cut that has lost the unknown one.
+        self.complaints: set[str | None] = {None}
+        if place and self.was_valid and any(each.domain not in ("", "ai.onnx") for each in program.graph.node):
+            self.complaints.add(onnx_graphs.complaint_about(cut.keep(program, {program.producers[place]}).model))
         if failure.stage == "inference" and not case.has_own_command:
             names = [value.name for value in onnx_graphs.real_inputs(program.graph)]
             try:
@@ -125,7 +130,7 @@ class OnnxLanguage(Language[Program]):
         return case.on_file(folder / "repro.onnx", tensors.store(folder, "input", program.inputs.values()))
 
     def is_valid(self, program: Program) -> bool:
-        return not self.was_valid or onnx_graphs.why_invalid(program.model) is None
+        return not self.was_valid or onnx_graphs.complaint_about(program.model) in self.complaints
 
     def runs(self, program: Program) -> bool:
         return can_run(program.model, list(program.inputs.values()), self.case.options)

@@ -74,7 +74,9 @@ def resize_vector(model: ModelProto, program: Program, name: str, keep: Sequence
 
 
 def if_valid(program: Program, model: ModelProto) -> Program | None:
-    if model == program.model or (onnx_graphs.why_invalid(model) and not onnx_graphs.why_invalid(program.model)):
+    """The edited program, if the checker has nothing new against it."""
+    complaint = onnx_graphs.complaint_about(model)
+    if model == program.model or (complaint and complaint != onnx_graphs.complaint_about(program.model)):
         return None
     return program.with_model(model)
 

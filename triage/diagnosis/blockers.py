@@ -21,6 +21,7 @@ from triage.programs.torch_calls import Call, short_source
 
 T = TypeVar("T")
 
+_SECONDS_FOR_A_COMPILE, _SECONDS_FOR_A_FORM, _MEMORY = 10.0, 0.1, 4 << 30
 _FIRST_PASS = "--pass-pipeline=builtin.module(func.func(convert-torch-onnx-to-torch))"
 
 
@@ -131,6 +132,9 @@ def _compiled_together(
     with tempfile.TemporaryDirectory(prefix="triage-") as folder:
         mlir_files.write(text, module.resources, Path(folder, "ops.mlir"))
         case = it.case.on_file(Path(folder, "ops.mlir"))
+        # An op on types that make no sense may loop or allocate without end.
+        seconds = _SECONDS_FOR_A_COMPILE + len(forms) * (_SECONDS_FOR_A_FORM if phase else 20 * _SECONDS_FOR_A_FORM)
+        case = case.with_options(timeout=min(case.options.timeout, seconds), memory=case.options.memory or _MEMORY)
         if phase == _FIRST_PASS:
             command = (*MlirTool.of(case, it.toolchain).argv, _FIRST_PASS, "{}", "-o", "/dev/null")
             case = replace(case, test=UserTest(command))
@@ -157,7 +161,7 @@ def _blockers_among(
         for form, failure in blamed:
             forms = [other for other in forms if other is not form]
             # What fails while it is being read, or for its flags, says nothing about the op.
-            if failure.traits.has_culprit and (form.is_valid or failure.hides_its_cause):
+            if failure.traits.has_culprit and failure.traits.lasts and (form.is_valid or failure.hides_its_cause):
                 op = failure.op if failure.op in form.ops else form.op
                 # Another form of the op may still be the one that shows the model's own failure.
                 if it.failure.op or it.failure.is_repeated_by(failure):
@@ -181,7 +185,7 @@ def in_mlir(it: Inquiry) -> Iterator[Inquiry]:
         ]
         for phase in (_FIRST_PASS, "input", None):
             if phase == _FIRST_PASS:
-                chosen = [form for form in forms if not form.is_valid]
+                chosen = list({form.op: form for form in forms if not form.is_valid}.values())
             else:
                 # The first phase finds all that do not legalize. The slow ones after it are tried only for a culprit.
                 chosen = [form for form in forms if form.is_valid and (phase or it.failure.op is None)]

@@ -1,5 +1,6 @@
 """Questions about an ONNX graph."""
 
+import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -69,6 +70,11 @@ def why_invalid(model: ModelProto) -> str | None:
     except _ONNX_ERRORS as error:
         return " ".join(str(error).split())[:400]
     return None
+
+
+def complaint_about(model: ModelProto) -> str | None:
+    """Like `why_invalid`, but equal for two models that differ only in their names."""
+    return (complaint := why_invalid(model)) and re.sub(r", node name: [^)]*", "", complaint)
 
 
 def _is_random(node: NodeProto) -> bool:
