@@ -133,6 +133,8 @@ def test_an_unsupported_op_its_place_the_next_blocker_and_the_way_out():
     assert (best.text, best.on_whole_model) == ("--exporter dynamo", True)
     assert (result.report.repository, result.report.replayed) == ("pytorch/pytorch", True)
     assert "### 🐛 Describe the bug" in result.report.issue.read_text()
+    assert "mode `onnx`, exporter `torchscript`, opset `17`" in result.report.issue.read_text()
+    assert result.advice.action == "change-settings"
 
 
 @pytest.mark.whole

@@ -52,8 +52,14 @@ def test_a_compile_failure_for_torch_mlir(triage):
     report = triage("report", "det.onnx", "--iree", OLD_IREE, "--json").json
     issue, files = Path(report["issue"]).read_text(), contents(report["zip"])
     assert (report["repository"], report["replayed"]) == ("llvm/torch-mlir", True)
-    assert issue.startswith("# Failure to legalize onnx.Det\n")
-    for text in ("```mlir", "iree-compile repro.mlir", "torch-mlir-opt", '"onnx.Det"]:::failing', "Drafted by a tool"):
+    assert issue.startswith("# onnx.Det has no lowering\n")
+    for text in (
+        "```mlir",
+        "iree-compile repro.mlir",
+        "This is fixed already",
+        '"onnx.Det"]:::failing',
+        "Drafted by a tool",
+    ):
         assert text in issue
     assert f"iree-compiler=={OLD_IREE}" in files["requirements.txt"].decode()
     assert files["regression-test.mlir"].startswith(b"// RUN: iree-compile")
@@ -72,7 +78,7 @@ def test_a_crash_for_iree_gives_the_same_bytes_twice():
     assert one.zip.read_bytes() == two.zip.read_bytes()
     assert (one.repository, one.title) == (
         "iree-org/iree",
-        "iree-compile crashes in AnnotateDispatchesPass on onnx.MatMul",
+        "iree-compile crashes in AnnotateDispatchesPass on onnx.MatMul with a dimension of size 0",
     )
     assert re.findall(r"^### (.*)", one.issue.read_text(), re.MULTILINE)[:2] == [
         "What happened?",

@@ -144,7 +144,12 @@ def test_a_failing_run_tells_the_story_and_check_repeats_it(triage):
     case = CASES["legalize-old-onnx-det"]
     ended = triage("run", case.mlir, "--iree", OLD_IREE)
     assert ended.status == 1
-    for text in ("unsupported-op at onnx.Det in iree-compile", "-> 1 op", "triage bisect triage-out/input"):
+    for text in (
+        "unsupported-op at onnx.Det in iree-compile",
+        "-> 1 op",
+        "triage bisect triage-out/input",
+        "Upgrade to IREE",
+    ):
         assert text in ended.out
     assert triage("check", "--iree", OLD_IREE).status == 1
     assert triage("check", "triage-out/input").status == 0

@@ -35,7 +35,7 @@ def _findings(result: Result) -> Iterator[Fact]:
         yield "one pass", [command or f"its input is {shown(found.ir_before)}"]
     yield "dispatch", [shown(found.dispatch) if found.dispatch else None]
     yield "in model", [" at ".join(filter(None, [found.module, found.source]))]
-    if found.has_all_blockers or result.report:
+    if found.has_all_blockers or "all blockers" in found.unfinished:
         others = ", ".join(op for op in failure.blockers if op != failure.op)
         is_news = found.has_all_blockers and (repro is None or repro.original_ops > 1)
         yield "also fail", [others or ("no other op, when each is tried alone" if is_news else None)]

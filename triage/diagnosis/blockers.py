@@ -21,7 +21,7 @@ from triage.programs.torch_calls import Call, short_source
 
 T = TypeVar("T")
 
-_SECONDS_FOR_A_COMPILE, _SECONDS_FOR_A_FORM, _MEMORY = 10.0, 0.1, 4 << 30
+_SECONDS_FOR_A_COMPILE, _SECONDS_FOR_A_FORM, _MEMORY = 10.0, 0.1, 512 << 20
 _FIRST_PASS = "--pass-pipeline=builtin.module(func.func(convert-torch-onnx-to-torch))"
 
 
@@ -134,7 +134,9 @@ def _compiled_together(
         case = it.case.on_file(Path(folder, "ops.mlir"))
         # An op on types that make no sense may loop or allocate without end.
         seconds = _SECONDS_FOR_A_COMPILE + len(forms) * (_SECONDS_FOR_A_FORM if phase else 20 * _SECONDS_FOR_A_FORM)
-        case = case.with_options(timeout=min(case.options.timeout, seconds), memory=case.options.memory or _MEMORY)
+        case = case.with_options(
+            timeout=min(case.options.timeout, seconds), memory=_MEMORY if phase == _FIRST_PASS else case.options.memory
+        )
         if phase == _FIRST_PASS:
             command = (*MlirTool.of(case, it.toolchain).argv, _FIRST_PASS, "{}", "-o", "/dev/null")
             case = replace(case, test=UserTest(command))
@@ -183,14 +185,13 @@ def in_mlir(it: Inquiry) -> Iterator[Inquiry]:
         forms = [
             Form(op.label, alone, _is_valid(alone, module)) for op, alone in distinct.values() if _stands_alone(alone)
         ]
-        for phase in (_FIRST_PASS, "input", None):
-            if phase == _FIRST_PASS:
-                chosen = list({form.op: form for form in forms if not form.is_valid}.values())
-            else:
-                # The first phase finds all that do not legalize. The slow ones after it are tried only for a culprit.
-                chosen = [form for form in forms if form.is_valid and (phase or it.failure.op is None)]
-            for blocker in _blockers_among(it, module, chosen, phase, set(it.failure.blockers)):
-                yield (it := _with_blocker(it, blocker))
+        valid = [form for form in forms if form.is_valid]
+        doubtful = {form.op: [form] for form in forms if not form.is_valid}
+        # The first phase finds all that do not legalize. The slow ones after it are tried only for a culprit.
+        for chosen, phase in [*((each, _FIRST_PASS) for each in doubtful.values()), (valid, "input"), (valid, None)]:
+            if phase or it.failure.op is None:
+                for blocker in _blockers_among(it, module, chosen, phase, set(it.failure.blockers)):
+                    yield (it := _with_blocker(it, blocker))
 
 
 def in_pytorch(it: Inquiry) -> Iterator[Inquiry]:

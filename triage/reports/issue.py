@@ -172,10 +172,10 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
     if found.torch_mlir_version and found.torch_mlir_pipeline and repro.failure.stage != "torch-mlir":
         alone = block(shlex.join(["torch-mlir-opt", found.torch_mlir_pipeline, "repro.mlir"]), "sh")
         parts.append(f"It fails the same way on torch-mlir {code(found.torch_mlir_version)}:\n\n{alone}")
-    if repro.variant and repro.variant.name in bundle.files and (reason := repro.failure.reason):
+    if repro.variant and repro.variant.name in bundle.files:
         failing, passing = (bundle.text(stem + repro.variant.suffix) for stem in ("repro", "passes"))
         both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name), "diff")
-        parts.append(f"The failing form (`-`) beside the one {prose(reason.change)} (`+`):\n\n{both}")
+        parts.append(f"The failing form (`-`) beside the nearest that gets past the failure (`+`):\n\n{both}")
     if any(data.file for data in repro.run.inputs):
         parts.append("The data files are in the attached zip.")
     if repro.has_weights:

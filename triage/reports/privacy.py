@@ -86,9 +86,8 @@ def _settings() -> set[str]:
     values = set()
     for name, value in os.environ.items():
         secret = re.fullmatch(_SECRET_NAME, name, re.IGNORECASE) and len(value) >= 6 and not value.isdigit()
-        if secret or (
-            len(value) >= 16 and not value.startswith(("/", "-")) and "iree" not in value and "torch" not in value
-        ):
+        is_public = value.startswith(("/", "-")) or re.search(r"iree|torch|^https://github\.com/?$", value)
+        if secret or (len(value) >= 16 and not is_public):
             values.add(value)
     return values
 
