@@ -23,7 +23,7 @@ from triage.toolchains import Toolchain
 CURRENT = api.Given(iree("3.14.0"))
 NO_REPRO = api.Settings(reduce=False)
 REASONS = {path.name: path for path in sorted(Path(__file__).with_name("reasons").iterdir())}
-REDUCE = "g (float[2,3] x, int64[1] axes) => (float[2] y) {{ y = {}<keepdims = 0>(x, axes) }}"
+REDUCE = "g (float[3,2,2] x, int64[1] axes) => (float[3,2] y) {{ y = {}<keepdims = 0>(x, axes) }}"
 UNTYPED = """g (uint8[4] a, uint8[4] b) => (float[4] y) <float s = {0.5}, uint8 z = {128}> {
     q = com.microsoft.QLinearAdd(a, s, z, b, s, z, s, z)
     y = DequantizeLinear(q, s, z) }"""
@@ -40,7 +40,7 @@ def reason_of(failure):
 def test_each_known_reason_and_the_causes_of_a_suite():
     for name in REASONS:
         builders.write_onnx(f"models/{name}.onnx", model_in(name))
-    for op in ("ReduceL1", "ReduceSumSquare"):
+    for op in ("ReduceL1", "ReduceMax"):
         builders.write_onnx(f"models/{op}.onnx", REDUCE.format(op))
     suite = api.run("models", given=CURRENT, settings=NO_REPRO)
     labels = {name: json.loads((folder / "case.json").read_text()) for name, folder in REASONS.items()}
@@ -49,7 +49,7 @@ def test_each_known_reason_and_the_causes_of_a_suite():
         name: (label["op"], label["reason"], label["subject"]) for name, label in labels.items()
     }
     groups = [group["members"] for group in suite.to_json()["groups"]]
-    assert groups[0] == ["ReduceL1", "ReduceSumSquare"]
+    assert groups[0] == ["ReduceL1", "ReduceMax"]
     assert len(groups) == 1 + len(REASONS)
     assert found["gridsample-rank"].signature == found["gridsample-reflection"].signature
 
@@ -129,8 +129,8 @@ def test_reasons_in_mlir(text, reason):
 
 
 def test_the_default_vulkan_target_is_the_users_setting(triage):
-    Path("m.mlir").write_text(CHAIN.replace("f32", "f16"))
-    ended = triage("run", "m.mlir", "--backend=vulkan", "--runupto=iree-compile")
+    builders.write_onnx("m.onnx", "g (float16[64,128] x, float16[128,64] w) => (float16[64,64] y) { y = MatMul(x, w) }")
+    ended = triage("run", "m.onnx", "--backend=vulkan", "--runupto=iree-compile")
     result = json.loads(Path("triage-out/m/result.json").read_text())
     failure = result["failure"]
     assert (failure["reason"]["kind"], failure["owner"], result["advice"]["action"]) == (
