@@ -140,4 +140,4 @@ def reason_from(changes: Sequence[Change[T]], op: str | None, outcome: str) -> R
 
 def no_lowering(op: str, forms: int) -> Reason:
     tried = f"none of the {forms} forms of it that were tried compiles" if forms > 1 else "it has no other form to try"
-    return Reason(NO_LOWERING, None, f"{op} has no lowering: {tried}.")
+    return Reason(NO_LOWERING, None, f"{op} seems to have no lowering: {tried}.")

@@ -242,6 +242,4 @@ def test_a_terminal_shows_the_steps_and_the_findings():
     text = re.sub(r"\x1b\[[\d;?]*\w", "", screen.decode())
     assert process.wait() == 0
     assert re.search(r"reduce +0:00:\d\d +\d+ ops, ", text)
-    assert (
-        text.index("unsupported-op at") < text.index("-> 1 op") < text.index("has no lowering") < text.index("advice")
-    )
+    assert text.index("unsupported-op at") < text.index("-> 1 op") < text.index("no lowering") < text.index("advice")

@@ -52,7 +52,7 @@ def test_a_compile_failure_for_torch_mlir(triage):
     report = triage("report", "det.onnx", "--iree", OLD_IREE, "--json").json
     issue, files = Path(report["issue"]).read_text(), contents(report["zip"])
     assert (report["repository"], report["replayed"]) == ("llvm/torch-mlir", True)
-    assert issue.startswith("# onnx.Det has no lowering\n")
+    assert issue.startswith("# No lowering for onnx.Det in any form that was tried\n")
     for text in (
         "```mlir",
         "iree-compile repro.mlir",

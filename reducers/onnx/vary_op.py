@@ -96,7 +96,20 @@ def _made_constant(program: Program, op_type: str, index: int) -> Program | None
     if dtype.kind == "O" or math.prod(dims) > _CONSTANT_UP_TO:
         return None
     models = []
+    schema, rank = schema_of(program.model, node), len(program.dims(node.input[0]) or ())
+    names_axes = formal_name(schema.inputs if schema else (), index, "operand") in ("axis", "axes")
     for values in _plausible(program, node, dims):
+        # The checker does not hold every op's axes to its rank.
+        if (
+            names_axes
+            and rank
+            and values.size
+            and (
+                values.max() >= max(rank, len(program.dims(node.output[0]) or ()))
+                or len(set(values.flat)) < values.size
+            )
+        ):
+            continue
         models.append(model := program.copy())
         set_constant(model, name, values.astype(dtype))
         sweep(model.graph, only=())
@@ -189,7 +202,7 @@ def attributes(program: Program) -> Iterator[Change[Program]]:
                 else f"without `{name}`"
             )
             edit = partial(_with_attribute, op_type=node.op_type, name=name)
-            if now != default and not (formal and formal.required):
+            if name in given and not (formal and formal.required):
                 yield Change("attribute", name, before, f"without `{name}`", partial(edit, value=None))
             values = (
                 [value for value in _other_values(formal, now) if _spelt(value) != _spelt(default)] if formal else []

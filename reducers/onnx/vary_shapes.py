@@ -15,7 +15,7 @@ from triage.programs.tensors import Array
 from triage.reducers.contrast import Change, size_changes
 from triage.reducers.onnx import shapes
 from triage.reducers.onnx.program import Program, constants, refill
-from triage.reducers.onnx.refit import declared, if_valid, refitted, resize_vector, set_constant, suspects
+from triage.reducers.onnx.refit import declared, if_valid, nodes_of, refitted, resize_vector, set_constant, suspects
 
 # Sizes for dynamic dimensions. An op with a window or a kernel refuses small ones.
 _TRIAL_SIZES = ((2, 3), (64, 96), (1, 1), (1024, 1536))
@@ -98,11 +98,16 @@ def _per_dimension(length: int, rank: int, axis: int, step: int) -> list[int] | 
 def _with_rank(program: Program, rank: int, axis: int, step: int, coordinates: bool) -> Program | None:
     """One dimension less or more in each operand of this rank, and in the lists that describe them."""
     model = program.copy()
-    for value in (
-        value for value in declared(model) if len(dims_of(value) or ()) == rank and dims_of(value) is not None
-    ):
-        dims = dims_of(value) or ()
-        sizes = [dims[index] for index in _positions(rank, axis, step)] if dims else [2]
+    for value in declared(model):
+        if (dims := dims_of(value)) is None:
+            continue
+        if len(dims) == rank:
+            sizes = [dims[index] for index in _positions(rank, axis, step)] if dims else [2]
+        elif len(dims) == rank - 1 >= axis >= 2:
+            # A companion without the channels, as a loss's targets are.
+            sizes = [dims[index] for index in _positions(rank - 1, axis - 1, step)]
+        else:
+            continue
         value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, sizes))
     for name, tensor in constants(program.graph).items():
         if len(tensor.dims) == rank > 1:
@@ -124,20 +129,44 @@ def _with_rank(program: Program, rank: int, axis: int, step: int, coordinates: b
     return refitted(program, model, same_sizes=False)
 
 
-def ranks(program: Program) -> Iterator[Change[Program]]:
-    known = [dims for node in suspects(program)[:1] for name in node.input if (dims := program.dims(name)) is not None]
-    rank = max(map(len, known), default=None)
-    if rank is None:
-        return
-    for step in (-1, 1) if rank > 1 else (1,):
+def _stepped(program: Program, rank: int, target: int) -> Program | None:
+    step, changed = 1 if target > rank else -1, program
+    for now in range(rank, target, step):
         # A spatial dimension, then the first, then the last.
-        axes = [axis for axis in dict.fromkeys([2, 0, rank - 1]) if 0 <= axis < max(rank, 1)]
+        axes = [axis for axis in dict.fromkeys([2, 0, now - 1]) if 0 <= axis < max(now, 1)]
+        tries = (_with_rank(changed, now, axis, step, coordinates) for axis in axes for coordinates in (True, False))
+        if (found := next(filter(None, tries), None)) is None:
+            return None
+        changed = found
+    return changed
 
-        def edit(other: Program, step: int = step, axes: list[int] = axes) -> Program | None:
-            tries = (_with_rank(other, rank, axis, step, coordinates) for axis in axes for coordinates in (True, False))
-            return next(filter(None, tries), None)
 
-        yield Change("rank", None, f"on tensors of rank {rank}", f"at rank {rank + step}", edit, simplifies=False)
+def _with_scalars(program: Program, op_type: str, rank: int) -> Program | None:
+    """The op's later operands of this rank as scalars."""
+    model = program.copy()
+    names = {
+        name for node in nodes_of(model, op_type) for name in node.input[1:] if len(program.dims(name) or ()) == rank
+    }
+    for value in (value for value in model.graph.input if value.name in names):
+        del value.type.tensor_type.shape.dim[:]
+    for name, tensor in constants(program.graph).items():
+        if name in names and onnx_files.elements(tensor):
+            set_constant(model, name, np.asarray(onnx_files.to_array(tensor).flat[0]))
+    return refitted(program, model)
+
+
+def ranks(program: Program) -> Iterator[Change[Program]]:
+    for node in suspects(program)[:1]:
+        found = [len(dims) for name in node.input if (dims := program.dims(name)) is not None]
+        rank = max(found, default=0)
+        for target in dict.fromkeys([rank - 1, rank + 1, min(rank, 4), min(rank, 2)]) if found else ():
+            if 0 < target != rank:
+                edit = partial(_stepped, rank=rank, target=target)
+                yield Change("rank", None, f"on tensors of rank {rank}", f"at rank {target}", edit, simplifies=False)
+        if later := max(found[1:], default=0):
+            edit = partial(_with_scalars, op_type=node.op_type, rank=later)
+            before, after = f"with later operands of rank {later}", "with scalars in their place"
+            yield Change("rank", None, before, after, edit, simplifies=False)
 
 
 def _resized(program: Program, sizes: Mapping[int, int]) -> Program | None:

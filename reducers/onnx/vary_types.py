@@ -66,6 +66,9 @@ def _unwrapped(program: Program, kind: str) -> Program | None:
     for value in declared(model):
         if value.type.HasField(kind):
             value.type.CopyFrom(TypeProto.FromString(getattr(value.type, kind).elem_type.SerializeToString()))
+            # The tensors of a sequence need not state a shape, but an input must.
+            if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape"):
+                value.type.tensor_type.shape.dim.add(dim_value=2)
     return refitted(program, model)
 
 
@@ -81,5 +84,9 @@ def element_types(program: Program) -> Iterator[Change[Program]]:
     for kind, word in _CONTAINERS.items():
         if any(type_.WhichOneof("value") == kind for type_ in types):
             yield Change(
-                "element-type", word, f"on a value of {word} type", "on a tensor", partial(_unwrapped, kind=kind)
+                "element-type",
+                word,
+                f"on a value of {word} type",
+                f"on what that {word} holds",
+                partial(_unwrapped, kind=kind),
             )

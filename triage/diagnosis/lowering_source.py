@@ -112,6 +112,6 @@ def find_the_line(it: Inquiry) -> Iterator[Inquiry]:
         line, quote = line_for(reason, lowering)
         link = f"https://github.com/llvm/torch-mlir/blob/{commit}/{lowering.path}#L{line}"
         if reason.kind == NO_LOWERING:
-            text = f"{op} has a lowering, but it refuses each form of the op that was tried."
+            text = f"{op} is registered in torch-mlir, but none of its forms that were tried compiles."
             reason = replace(reason, text=text)
         yield replace(it, failure=replace(it.failure, reason=replace(reason, source=link, quote=quote)))

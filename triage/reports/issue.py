@@ -98,8 +98,8 @@ def _title(result: Result, failure: Failure) -> str:
     if failure.kind == "crash":
         site = failing_pass or "::".join(failure.frames[0].split("::")[-2:] if failure.frames else ())
         parts = [f"{tool} crashes", site and f"in {site}", failure.op and f"on {failure.op}"]
-    elif reason and reason.kind == NO_LOWERING and not reason.source:
-        parts = [f"{failure.op} has no lowering"]
+    elif reason and reason.kind == NO_LOWERING:
+        parts = [f"No lowering for {failure.op} in any form that was tried"]
     elif failure.traits.title and (failure.op or failure.stage != "model-run"):
         parts = [failure.traits.title.format(op=failure.op or _ops_of(result), tool=tool)]
         if failing_pass and failure.kind == "timeout":
