@@ -14,6 +14,9 @@ from triage.toolchains.flags import named_targets
 _ESSENTIAL = ("-o", "-c", "-m", "--iree-hal-target-", "--iree-hal-local-target-device-backends", "--device")
 
 
+_CHOOSE_THE_JOB = ("--compile-mode", "--compile-to", "--compile-from")
+
+
 def _is_optional(flag: str, following: str) -> bool:
     takes_next = following and not following.startswith("-") and following != "{}" and "=" not in flag
     essential = flag in _ESSENTIAL or any(flag.startswith(name) for name in _ESSENTIAL if len(name) > 2)
@@ -43,7 +46,10 @@ def _with_flag(case: Case, flag: str) -> Case:
 
 def changes_of(case: Case) -> Iterator[Change[Any]]:
     """Without each of the user's flags, and with a GPU named where the compiler's default target was taken."""
-    for flag in optional_flags(case):
+    # The flags of an `opt` are its passes. Without one of them it does another job, as it does without these.
+    for flag in () if case.has_own_command else optional_flags(case):
+        if flag.startswith(_CHOOSE_THE_JOB):
+            continue
         edit = partial(without, flags=[flag])
         yield Change("flag", flag, f"with `{flag}`", f"without `{flag}`", edit_flags=edit, simplifies=False)
     for flag in () if case.has_own_command else named_targets(case.options.backend, case.options.compile_flags):

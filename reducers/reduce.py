@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -152,7 +151,10 @@ def reduce_case(
 
 
 def explain_case(case: Case, toolchain: Toolchain, run: Run, failure: Failure, *, jobs: int, seconds: float) -> Failure:
-    """The failure with its op and reason, but no repro. A later reduction finds these tests in the journal."""
+    """The failure with its op and reason, but no repro. A later reduction finds these tests in the journal.
+
+    Raises OverBudget after so many seconds.
+    """
     examiner = Examiner(failure, Match.REDUCED, journal=Journal(run.folder / "reduce.journal"))
     with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
         for language in _languages(case, toolchain, run, failure, Path(scratch)):
@@ -166,10 +168,9 @@ def explain_case(case: Case, toolchain: Toolchain, run: Run, failure: Failure, *
                 show=show,
                 seconds=_most_seconds(run),
             )
-            with suppress(OverBudget):
-                examiner.budget = Budget(seconds)
-                if _start_fails(reduction):
-                    reduction.explain()
+            examiner.budget = Budget(seconds)
+            if _start_fails(reduction):
+                reduction.explain()
             return replace(failure, op=failure.op or reduction.culprit, reason=reduction.reason)
     return failure
 

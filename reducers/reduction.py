@@ -234,7 +234,7 @@ class Reduction(Generic[T]):
             self._search()
         if self.guard is None:
             self._find_reason()
-        for change in flags.changes_of(self.case) if not (self.case.test and self.case.test.script) else ():
+        for change in flags.changes_of(self.case):
             is_new = change.kind == "flag" and change.after not in self.passing
             if is_new and self._passes(Variant(self.best, self.case).with_(change), whole=True):
                 self.passing.append(change.after)

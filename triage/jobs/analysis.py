@@ -16,7 +16,7 @@ from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
 from triage.files import digest
 from triage.jobs.settings import Settings
-from triage.pipeline import Budget, Examiner
+from triage.pipeline import Budget, Examiner, OverBudget
 from triage.progress import announce
 from triage.reducers.reduce import explain_case, reduce_case
 from triage.reports.results import Result
@@ -83,6 +83,12 @@ class _Analysis:
         self.result.save()
         announce(self.result)
 
+    def _allowed(self, experiment: Experiment, budget: Budget) -> Budget:
+        program = self.result.run.mlir
+        if experiment.may_be_long and program and program.exists() and program.stat().st_size > _LARGE:
+            return min(budget, self.for_long_ones, key=lambda each: each.end)
+        return budget
+
     def diagnose(self, *experiments: Experiment) -> None:
         result = self.result
         for experiment in experiments if self.settings.diagnosis_time > 0 else ():
@@ -98,12 +104,7 @@ class _Analysis:
                 checkouts=self.settings.checkouts,
             )
             budget = Budget(self.seconds)
-            is_large = (program := result.run.mlir) and program.exists() and program.stat().st_size > _LARGE
-            allowed = (
-                min(budget, self.for_long_ones, key=lambda each: each.end)
-                if experiment.may_be_long and is_large
-                else budget
-            )
+            allowed = self._allowed(experiment, budget)
             if (further := diagnose(inquiry, experiment, allowed)) is not inquiry:
                 result.diagnosis = further.found
                 self._found(further.failure)
@@ -116,19 +117,17 @@ class _Analysis:
 
     def find_the_reason(self) -> None:
         """Without a reduction, for a failure whose signature does not tell its cause."""
-        result, budget = self.result, Budget(self.seconds / 2)
-        if self.failure.hides_its_cause and self.failure.reason is None and self.seconds > 0:
-            self._found(
-                explain_case(
-                    result.case,
-                    self.toolchain,
-                    result.run,
-                    self.failure,
-                    jobs=self.settings.jobs,
-                    seconds=budget.seconds,
-                )
-            )
-            self.seconds = budget.seconds + budget.left
+        result, failure, budget = self.result, self.failure, Budget(self.seconds)
+        if not failure.hides_its_cause or failure.reason or self.settings.diagnosis_time <= 0:
+            return
+        try:
+            jobs, seconds = self.settings.jobs, self.seconds / 2
+            self._found(explain_case(result.case, self.toolchain, result.run, failure, jobs=jobs, seconds=seconds))
+        except OverBudget:
+            result.diagnosis.unfinished.append("the reason")
+        except NoAnswer:
+            pass
+        self.seconds = budget.left
 
     @property
     def may_reduce(self) -> bool:
@@ -150,12 +149,15 @@ def _has_a_finished_repro(result: Result) -> bool:
 
 def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> None:
     """Enough of the analysis to group the failure with others."""
-    steps = _Analysis(result, toolchain, settings)
-    steps.diagnose(*BEFORE_THE_REDUCTION, ALL_BLOCKERS)
+    steps, result.diagnosis.unfinished = _Analysis(result, toolchain, settings), []
+    steps.find_the_op()
     steps.find_the_reason()
+    if not result.diagnosis.has_all_blockers:
+        steps.diagnose(ALL_BLOCKERS)
     if steps.failure.kind == "numerics" and steps.failure.op is None:
         steps.reduce()
-    result.analysed = "culprits"
+    # What the time cut short is tried again by the next run.
+    result.analysed = "" if result.diagnosis.unfinished else "culprits"
     result.save()
 
 

@@ -100,8 +100,10 @@ def folder_for_bisection(result: Result | None, name: str, out: Path) -> Iterato
 
 def set_aside(result: Result) -> None:
     """What was made for another failure goes to `earlier/`, with the result that describes it."""
-    if result.repro or result.report:
-        own = OwnFiles(result.dir)
+    own = OwnFiles(result.dir)
+    if not (result.repro or result.report):
+        own.remove("repro/repro.*")  # what an interrupted reduction left
+    else:
         own.move(
             [*(result.dir / name for name in _FINDINGS), *([result.report.zip] if result.report else [])], "earlier"
         )

@@ -62,14 +62,16 @@ def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, 
         return done
     settings = replace(task.settings, jobs=1, fresh=task.settings.fresh and not task.analyse)
     result = run_in(folder, earlier, task.case, toolchain, settings, shortcuts)
-    if result.failure:
-        from triage.jobs.analysis import analyse, name_the_cause
-    if result.failure and task.analyse:
+    if result.failure is None:
+        if not settings.keep_artifacts:
+            OwnFiles(folder).remove("model.*", "data/**/*", "reference/**/*", larger_than=_KEEP_UP_TO)
+        return result
+    from triage.jobs.analysis import analyse, name_the_cause
+
+    if task.analyse:
         analyse(result, toolchain, settings)
-    elif result.failure and not result.analysed:
+    elif not result.analysed:
         name_the_cause(result, toolchain, settings)
-    elif not result.failure and not settings.keep_artifacts:
-        OwnFiles(folder).remove("model.*", "data/**/*", "reference/**/*", larger_than=_KEEP_UP_TO)
     return result
 
 
