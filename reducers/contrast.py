@@ -31,6 +31,8 @@ class Change(Generic[T]):
     """It leads toward the op's most common form, so it can be combined with all others that do."""
     nearer: Sequence["Change[T]"] = ()
     """Smaller steps in the same direction, the smallest first."""
+    opset: int | None = None
+    """The one that it goes to."""
 
 
 Variation = Callable[[T], Iterable[Change[T]]]
@@ -135,7 +137,8 @@ def reason_from(changes: Sequence[Change[T]], op: str | None, outcome: str) -> R
     """`outcome` is what the variant does, such as "compiles"."""
     before, after = " and ".join(each.before for each in changes), " and ".join(each.after for each in changes)
     text = f"{op or 'The program'} fails {before}, and {outcome} {after}."
-    return Reason(changes[0].kind, changes[0].subject, text, condition=before, change=after)
+    opset = next((each.opset for each in changes if each.opset), None)
+    return Reason(changes[0].kind, changes[0].subject, text, condition=before, change=after, opset=opset)
 
 
 def no_lowering(op: str, forms: int) -> Reason:

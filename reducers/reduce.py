@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from triage.errors import NoAnswer
 from triage.failures import Failure
@@ -150,29 +150,37 @@ def reduce_case(
     raise NoAnswer(_why_not(case, failure))
 
 
-def explain_case(case: Case, toolchain: Toolchain, run: Run, failure: Failure, *, jobs: int, seconds: float) -> Failure:
-    """The failure with its op and reason, but no repro. A later reduction finds these tests in the journal.
+class Explained(NamedTuple):
+    failure: Failure
+    """With its op and reason, as far as they were found."""
+    cut: Case | None = None
+    """The failing ops as the model has them, in a program of their own. It has not been confirmed."""
+    is_finished: bool = True
 
-    Raises OverBudget after so many seconds.
-    """
+
+def explain_case(
+    case: Case, toolchain: Toolchain, run: Run, failure: Failure, *, jobs: int, seconds: float, folder: Path
+) -> Explained:
+    """Cut the failing ops out into `folder`, and find the reason. The journal keeps these tests for a reduction."""
     examiner = Examiner(failure, Match.REDUCED, journal=Journal(run.folder / "reduce.journal"))
     with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
         for language in _languages(case, toolchain, run, failure, Path(scratch)):
             reduction = Reduction(
-                language,
-                case,
-                toolchain,
-                examiner,
-                folder=Path(scratch, "best"),
-                jobs=jobs,
-                show=show,
-                seconds=_most_seconds(run),
+                language, case, toolchain, examiner, folder=folder, jobs=jobs, show=show, seconds=_most_seconds(run)
             )
-            examiner.budget = Budget(seconds)
-            if _start_fails(reduction):
+            examiner.budget, is_finished = Budget(seconds), True
+            try:
+                if not _start_fails(reduction):
+                    break
                 reduction.explain()
-            return replace(failure, op=failure.op or reduction.culprit, reason=reduction.reason)
-    return failure
+            except OverBudget:
+                is_finished = False
+            has_shrunk = len(reduction.history) > 1 or language.size(reduction.best).bytes <= _CHEAP_BYTES
+            cut = reduction.write(reduction.best, folder) if has_shrunk else None
+            return Explained(
+                replace(failure, op=failure.op or reduction.culprit, reason=reduction.reason), cut, is_finished
+            )
+    return Explained(failure)
 
 
 def _why_not(case: Case, failure: Failure) -> str:

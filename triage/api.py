@@ -22,14 +22,15 @@ from triage.models import Model, catalogue
 from triage.pipeline import Export, Options, Outcome, Verdict
 from triage.reducers.repro import Repro
 from triage.reports.advice import Advice
+from triage.reports.fixes import Fix
 from triage.reports.results import Report, Result
 from triage.reports.suite import Suite
 from triage.toolchains import ToolchainSpec
 
 __all__ = [
-    "Advice", "BadInput", "Bisection", "Export", "Failure", "Given", "Model", "NoAnswer", "Options", "Outcome",
+    "Advice", "BadInput", "Bisection", "Export", "Failure", "Fix", "Given", "Model", "NoAnswer", "Options", "Outcome",
     "Question", "Reason", "Report", "Repro", "Result", "Selection", "Settings", "Suite", "SuiteSettings",
-    "ToolMissing", "ToolchainSpec", "TriageError", "Verdict", "bisect", "check", "classify", "merge", "models",
+    "ToolMissing", "ToolchainSpec", "TriageError", "Verdict", "bisect", "check", "classify", "fix", "merge", "models",
     "reduce", "report", "run",
 ]  # fmt: skip
 
@@ -53,6 +54,13 @@ def run(
     return many_models.run_models(
         texts, given or Given(), settings or Settings(), selection or Selection(), suite or SuiteSettings()
     )
+
+
+def fix(model: Name | None = None, *, given: Given | None = None, settings: Settings | None = None) -> Fix:
+    """Change a model until it runs. With `Settings(reduce=False)`, no issues are drafted."""
+    from triage.jobs import fixing
+
+    return fixing.fix(*_opened(model, given, settings))
 
 
 def classify(*sources: Name, rules: Sequence[Path] = ()) -> list[Failure]:

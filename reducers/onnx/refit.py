@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from triage.programs import onnx_files, onnx_graphs
-from triage.programs.onnx_graphs import dims_of, op_name
+from triage.programs.onnx_graphs import dims_of, op_name, opset_of
 from triage.programs.tensors import Array
 from triage.reducers.onnx.program import Program, constants, refill
 
@@ -26,17 +26,6 @@ def suspects(program: Program) -> list[NodeProto]:
     blamed = onnx_files.all_nodes(node for node in nodes if op_name(node) == program.hints.op)
     found = [node for node in blamed if node.op_type != "Constant"] or nodes[::-1]
     return list({node.op_type: node for node in found}.values())[:_MOST_SUSPECTS]
-
-
-def opset_of(model: ModelProto, domain: str = "") -> int:
-    return next(
-        (
-            each.version
-            for each in model.opset_import
-            if each.domain.replace("ai.onnx", "") == domain.replace("ai.onnx", "")
-        ),
-        0,
-    )
 
 
 def schema_of(model: ModelProto, node: NodeProto) -> OpSchema | None:

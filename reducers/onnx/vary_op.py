@@ -13,6 +13,7 @@ from onnx import NodeProto, helper
 from onnx.defs import OpSchema
 
 from triage.programs import onnx_files, tensors
+from triage.programs.onnx_graphs import opset_of
 from triage.programs.tensors import Array
 from triage.reducers.contrast import Change
 from triage.reducers.onnx.program import Program, constants, refill, sweep
@@ -20,7 +21,6 @@ from triage.reducers.onnx.refit import (
     formal_name,
     if_valid,
     nodes_of,
-    opset_of,
     refitted,
     resize_vector,
     schema_of,
@@ -60,7 +60,7 @@ def opsets(program: Program) -> Iterator[Change[Program]]:
 
     def change(version: int, **more: Any) -> Change[Program]:
         edit = partial(_at_opset, version=version)
-        return Change("opset", str(now), f"at opset {now}", f"at opset {version}", edit, **more)
+        return Change("opset", str(now), f"at opset {now}", f"at opset {version}", edit, opset=version, **more)
 
     targets = [max([_RECENT_OPSET, *later]), *later[:1]] if ops else []
     for version in (version for version in dict.fromkeys(targets) if version > now):

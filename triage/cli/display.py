@@ -6,21 +6,25 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import click
 
 from triage.progress import Display, log, shown_on
 
-if TYPE_CHECKING:
-    from triage.cli.story import Story
-
 _PLAIN_EVERY = 15.0
 _WORTH_A_LINE = 0.5
 
 
+class Teller(Protocol):
+    """Prints findings as they come."""
+
+    def go_on(self, result: Any, /) -> None: ...
+    def break_off(self) -> None: ...
+
+
 class _Plain:
-    def __init__(self, story: "Story | None") -> None:
+    def __init__(self, story: Teller | None) -> None:
         self.story = story
         self._ids = count()
         self._tasks: dict[int, tuple[str, float]] = {}
@@ -47,7 +51,7 @@ class _Plain:
 class _Live:
     """The steps so far with their times, below whatever has been found. They are erased at the end."""
 
-    def __init__(self, story: "Story | None") -> None:
+    def __init__(self, story: Teller | None) -> None:
         from rich.console import Console
         from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -97,7 +101,7 @@ class _Remarks(logging.Handler):
 
 
 @contextmanager
-def progress_shown(story: "Story | None" = None) -> Iterator[None]:
+def progress_shown(story: Teller | None = None) -> Iterator[None]:
     """With a story, each finding is printed as soon as it is known."""
     try:
         with ExitStack() as stack:

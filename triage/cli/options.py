@@ -94,6 +94,7 @@ toolchain_options = _all(
 case_options = _all(
     toolchain_options,
     click.option("--backend", default="llvm-cpu", show_default=True, help="Or vmvx, cuda, rocm, vulkan, metal."),
+    click.option("--import-flag", "import_flags", multiple=True, metavar="FLAG", help="A flag for the ONNX importer."),
     click.option("--compile-flag", "compile_flags", multiple=True, metavar="FLAG", help="A flag for iree-compile."),
     click.option("--run-flag", "run_flags", multiple=True, metavar="FLAG", help="A flag for iree-run-module."),
     click.option("--function", help="The function to run."),
@@ -146,7 +147,7 @@ export_options = _all(
         help="direct: torch.export and the FX importer.",
     ),
     click.option("--exporter", type=click.Choice(["dynamo", "torchscript"]), help="[default: that torch's own]"),
-    click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset to export to."),
+    click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset to export or convert to."),
     click.option(
         "--todtype",
         type=click.Choice(["default", "fp32", "fp16", "bf16"]),
@@ -164,12 +165,16 @@ export_options = _all(
     click.option("--layers", type=click.IntRange(min=1), help="Keep only so many layers."),
     click.option("--trust-remote-code", is_flag=True, help="Run the code that a hub model brings."),
 )
+trust_option = click.option(
+    "--trust", is_flag=True, help="Let a case from elsewhere run its own script, command or flags."
+)
+
 test_options = _all(
     click.option("--match", metavar="REGEX", help="The failure is whatever prints this."),
     click.option(
         "--test", type=FILE, metavar="SCRIPT", help="Gets the file's path, and exits with 0 while the failure is there."
     ),
-    click.option("--trust", is_flag=True, help="Let a case from elsewhere run its own script, command or flags."),
+    trust_option,
 )
 checkout_option = click.option(
     "--checkout",
@@ -181,6 +186,17 @@ checkout_option = click.option(
 )
 max_time_option = click.option(
     "--max-time", type=SECONDS, metavar="SECONDS", help="Stop a reduction then, with its best so far."
+)
+
+
+runupto_option = click.option("--runupto", "last", type=STAGE, default="inference", help="Stop after this stage.")
+diagnosis_time_option = click.option(
+    "--diagnosis-time",
+    type=click.FloatRange(min=0),
+    default=180.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="For the experiments on one failure.",
 )
 
 
@@ -206,6 +222,7 @@ def given_of(values: dict[str, Any]) -> "Given":
         }
         export = Export(dtype=None if values["todtype"] == "default" else values["todtype"], **same)
     names = (
+        "import_flags",
         "compile_flags",
         "run_flags",
         "function",

@@ -12,17 +12,10 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @options.case_options
 @options.checkout_option
 @click.option("--runfrom", "first", type=STAGE, default="model-run", help="Take the earlier stages from the last run.")
-@click.option("--runupto", "last", type=STAGE, default="inference", help="Stop after this stage.")
+@options.runupto_option
 @click.option("--reduce/--no-reduce", default=True, help="Reduce a failure to a repro.")
 @options.max_time_option
-@click.option(
-    "--diagnosis-time",
-    type=click.FloatRange(min=0),
-    default=180.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="For the experiments on one failure.",
-)
+@options.diagnosis_time_option
 @click.option("--bisect", is_flag=True, help="Go on to bisect each cause; with --baseline, each new one.")
 @click.option("--testsfile", type=FILE, help="A list of models, one on a line.")
 @click.option("--skip", multiple=True, metavar="GLOB", help="Leave these models out.")

@@ -55,6 +55,7 @@ def _last_words(result: Result) -> Iterator[Fact]:
         yield "note", [*report.notes]
     folder, repo = shlex.quote(shown(result.dir)), repo_for(failure.stage, failure.owner)
     steps = {
+        f"triage fix {folder}": failure.traits.has_culprit and result.case.test is None,
         f"triage reduce {folder}": advice.is_to_file and not result.repro,
         f"triage bisect {folder} --repo {repo}": (advice.is_to_file or advice.action == "upgrade")
         and not result.bisection,

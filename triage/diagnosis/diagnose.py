@@ -84,10 +84,7 @@ AFTER_THE_REDUCTION = (
         lambda it: it.failure.owner == "torch-mlir" and _in_a_compiler(it),
     ),
     replace(ALL_BLOCKERS, applies=lambda it: _has_blockers(it) and not it.found.has_all_blockers),
-    Experiment("workarounds", workarounds.for_export, lambda it: _may_be_avoided(it) and _in_the_export(it), share=1.0),
-    Experiment(
-        "workarounds", workarounds.for_compiler, lambda it: _may_be_avoided(it) and not _in_the_export(it), share=1.0
-    ),
+    Experiment("workarounds", workarounds.by_settings, _may_be_avoided, share=1.0),
     Experiment(
         "rewrites of the model",
         workarounds.by_rewriting,

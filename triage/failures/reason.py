@@ -20,3 +20,5 @@ class Reason:
     """Completes "it fails ...", as in "at opset 11"."""
     change: str = ""
     """Completes "it compiles ...", as in "at opset 13"."""
+    opset: int | None = None
+    """The least opset that it needs, if that is among the changes."""

@@ -1,6 +1,9 @@
 """What follows a failing run: find the op, reduce, explain, report."""
 
+import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from triage.diagnosis.diagnose import (
     AFTER_THE_REDUCTION,
@@ -10,13 +13,13 @@ from triage.diagnosis.diagnose import (
     Experiment,
     diagnose,
 )
-from triage.diagnosis.findings import Diagnosis
+from triage.diagnosis.findings import Diagnosis, Workaround
 from triage.diagnosis.inquiry import Inquiry
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
 from triage.files import digest
 from triage.jobs.settings import Settings
-from triage.pipeline import Budget, Examiner, OverBudget
+from triage.pipeline import Budget, Examiner
 from triage.progress import announce
 from triage.reducers.reduce import explain_case, reduce_case
 from triage.reports.results import Result
@@ -120,13 +123,19 @@ class _Analysis:
         result, failure, budget = self.result, self.failure, Budget(self.seconds)
         if not failure.hides_its_cause or failure.reason or self.settings.diagnosis_time <= 0:
             return
-        try:
-            jobs, seconds = self.settings.jobs, self.seconds / 2
-            self._found(explain_case(result.case, self.toolchain, result.run, failure, jobs=jobs, seconds=seconds))
-        except OverBudget:
-            result.diagnosis.unfinished.append("the reason")
-        except NoAnswer:
-            pass
+        with tempfile.TemporaryDirectory(prefix="triage-") as folder, suppress(NoAnswer):
+            found = explain_case(
+                result.case,
+                self.toolchain,
+                result.run,
+                failure,
+                jobs=self.settings.jobs,
+                seconds=self.seconds / 2,
+                folder=Path(folder),
+            )
+            if not found.is_finished:
+                result.diagnosis.unfinished.append("the reason")
+            self._found(found.failure)
         self.seconds = budget.left
 
     @property
@@ -176,12 +185,14 @@ def _is_analysed(result: Result, settings: Settings) -> bool:
     return result.analysed == _settings_of_analysis(settings) or bool(repro and not settings.reduce)
 
 
-def analyse(result: Result, toolchain: Toolchain, settings: Settings) -> None:
-    """Everything that follows a failing run, unless it is done already."""
-    if result.failure is None or result.failure.kind == "environment" or _is_analysed(result, settings):
+def analyse(result: Result, toolchain: Toolchain, settings: Settings, known: Workaround | None = None) -> None:
+    """Everything that follows a failing run, unless it is done already. `known` is what `fix` has seen to work."""
+    is_done = _is_analysed(result, settings) and known in (None, *result.diagnosis.workarounds)
+    if result.failure is None or result.failure.kind == "environment" or is_done:
         return
 
-    result.failure, result.diagnosis, result.notes, result.analysed = result.run.failure, Diagnosis(), [], ""
+    result.failure, result.notes, result.analysed = result.run.failure, [], ""
+    result.diagnosis = Diagnosis(workarounds=[known] if known else [])
     steps = _Analysis(result, toolchain, settings)
     if _has_a_finished_repro(result):
         _learn_from_the_repro(result)
@@ -189,7 +200,7 @@ def analyse(result: Result, toolchain: Toolchain, settings: Settings) -> None:
     steps.reduce()
     if result.repro is None:
         steps.find_the_reason()
-    steps.diagnose(*AFTER_THE_REDUCTION)
+    steps.diagnose(*(each for each in AFTER_THE_REDUCTION if not (known and each.may_be_long)))
     result.report = write_report(result, toolchain)
     result.analysed = _settings_of_analysis(settings)
     result.save()

@@ -34,10 +34,12 @@ class Given:
         if (self.command or self.test) and (case.format == "pytorch" or case.model.path is None):
             raise BadInput("A command or --test needs an ONNX or MLIR file. A PyTorch script is run as it is.")
         chosen = self._chosen(self.options)
-        for name in ("compile_flags", "run_flags", "reference_flags"):
+        for name in ("compile_flags", "run_flags", "reference_flags", "import_flags"):
             if chosen.get(name):
                 chosen[name] = with_absolute_paths(chosen[name])
         chosen["export"] = replace(case.options.export, **self._chosen(self.options.export))
+        if case.format == "onnx" and self.options.export.opset:
+            chosen["onnx_opset"] = self.options.export.opset
         inputs, expected = (tuple(map(Data.parse, texts)) for texts in (self.inputs, self.expected))
         case = replace(case.with_options(**chosen), inputs=inputs or case.inputs, expected=expected or case.expected)
         return with_command(case, self.command, self.match, self.test)

@@ -12,6 +12,7 @@ from triage.jobs.cases import open_case
 from triage.jobs.executors import Executor, LocalExecutor
 from triage.jobs.folders import folder_for, receive
 from triage.jobs.given import Given
+from triage.jobs.idle_options import warn_of_idle_options
 from triage.jobs.one_model import triage_model
 from triage.jobs.selection import Selection, as_expected, read_expectations, select
 from triage.jobs.settings import Settings
@@ -119,6 +120,7 @@ def run_models(
             unreadable[str(model.path)] = str(error)
         else:
             cases.append(given.applied_to(case))
+    warn_of_idle_options(given, cases, settings.last)
     settings = replace(settings, out=settings.out.absolute())
     alone = len(cases) == 1 and not (unreadable or extra.scheduler or selection.shard)
     rows: dict[str, Row] = {}

@@ -10,6 +10,7 @@ from triage.files import shown
 from triage.jobs.cases import Opened, is_at_hand
 from triage.jobs.folders import folder_for, folder_for_bisection
 from triage.jobs.given import Given
+from triage.jobs.idle_options import warn_of_idle_options
 from triage.jobs.one_model import run_in
 from triage.jobs.settings import Settings
 from triage.pipeline import Case, Examiner, Shortcuts, Verdict
@@ -60,6 +61,7 @@ def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolc
     if case is None:
         raise BadInput(f"{shown(opened.stored.path)}, the input of this result, is gone.")
     toolchain, settings = Toolchain(opened.toolchain), replace(settings, last=_last(case, opened.given, settings))
+    warn_of_idle_options(opened.given, [opened.case if is_at_hand(opened.stored) else case], settings.last)
     out, own = (stored.dir.parent, stored.dir) if stored and is_at_hand(stored.case) else (settings.out, None)
     with folder_for(case, out, own) as (folder, earlier):
         result, repeats = _run_until_it_fails(
@@ -98,6 +100,7 @@ def check(opened: Opened, settings: Settings) -> Verdict:
         spec = replace(spec, torch_mlir="current")
     if failure is None and (earlier := load_result(settings.out / case.name)) and earlier.case == case:
         failure = earlier.failure
+    warn_of_idle_options(opened.given, [case], settings.last)
     flaky = opened.result and opened.result.repro and opened.result.repro.flaky
     examiner = Examiner(failure, repeats=FLAKY_REPEATS if flaky else 1, shortcuts=Shortcuts())
     return examiner.ask(case, Toolchain(spec), None if failure else _last(case, opened.given, settings))
@@ -119,6 +122,7 @@ def bisect(opened: Opened, settings: Settings, question: Question) -> Bisection:
         raise BadInput(f"This failure is in the export, which {question.repo} has no part in. Use --repo torch.")
     else:
         case, original = opened.smallest, opened.whole
+    warn_of_idle_options(given, [opened.case], settings.last)
     stored = (
         [] if given.toolchain.as_of else [p for p in ("iree", "torch", "torch-mlir") if not given.toolchain.source(p)]
     )

@@ -46,7 +46,7 @@ def risk_of_case(case: Case) -> str | None:
     options = case.options
     if case.format == "pytorch" or case.model.torch or (case.test and case.test.script):
         return "a script"
-    flags = [*options.compile_flags, *options.run_flags, *(options.reference_flags or ())]
+    flags = [*options.import_flags, *options.compile_flags, *options.run_flags, *(options.reference_flags or ())]
     if case.test and case.test.command:
         tool, *words = case.test.command
         if tool not in TOOL_STAGES and tool != "mlir-opt":

@@ -25,6 +25,10 @@ class Export:
     random_weights: bool = False
     layers: int | None = None
     trust_remote_code: bool = False
+    decompose: tuple[str, ...] = ()
+    """The aten ops that torch's own decompositions replace before the export."""
+    symbolics: tuple[str, ...] = ()
+    """The aten ops for which the TorchScript exporter is given a translation."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,9 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     memory: int | None = None
     export: Export = field(default_factory=Export)
+    import_flags: tuple[str, ...] = ()
+    onnx_opset: int | None = None
+    """The opset that an ONNX input is converted to before its import."""
 
     @property
     def compares_compilations(self) -> bool:
@@ -103,7 +110,6 @@ class Case:
         return self.with_options(export=replace(self.options.export, **changes))
 
     def on_file(self, path: Path, inputs: tuple[Data, ...] = (), expected: tuple[Data, ...] = ()) -> "Case":
-        """The same options on another ONNX or MLIR program."""
-        return replace(
-            self, model=Model(self.name, SUFFIXES[path.suffix.lower()], path), inputs=inputs, expected=expected
-        )
+        """The same options on another ONNX or MLIR program, which is taken at its own opset."""
+        model = Model(self.name, SUFFIXES[path.suffix.lower()], path)
+        return replace(self.with_options(onnx_opset=None), model=model, inputs=inputs, expected=expected)

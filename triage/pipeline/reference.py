@@ -1,8 +1,9 @@
 """Inputs for a module, and the outputs that it should give."""
 
+import json
 import sys
+import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -40,11 +41,15 @@ def _require_tensors(values: Sequence[onnx.ValueInfoProto]) -> None:
             raise NoReference(f"iree-run-module cannot pass the type of {value.name}")
 
 
+def _require_shapes_to_fit(model: Path, values: Sequence[object], shapes: Sequence[object]) -> None:
+    if len(shapes) > len(values):
+        raise BadInput(f"--input-shape was given {len(shapes)} times, but {model.name} has {len(values)} inputs.")
+
+
 def example_inputs(model: Path, shapes: Sequence[Sequence[int]], any_outputs: bool = False) -> list[Array]:
     graph = onnx_files.load(model).graph
     values = onnx_graphs.real_inputs(graph)
-    if len(shapes) > len(values):
-        raise BadInput(f"--input-shape was given {len(shapes)} times, but {model.name} has {len(values)} inputs.")
+    _require_shapes_to_fit(model, values, shapes)
     _require_tensors(values if any_outputs else [*values, *graph.output])
     arrays = []
     for index, value in enumerate(values):
@@ -84,25 +89,31 @@ def random_outputs(model: Path) -> set[int]:
     return {index for index, value in enumerate(graph.output) if value.name in tainted}
 
 
-def reference_command(*args: str) -> processes.Command:
-    return processes.worker(sys.executable, "reference", *args, preload=("onnx", "onnxruntime"))
-
-
-def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, options: Options) -> str:
-    files = [str(data.file) for data in tensors.store(folder / "feeds", "input", map(tensors.load, inputs))]
-    command = reference_command(str(model), str(folder), wanted, options.evaluator, *files)
-    log = folder / "reference.txt"
-    ended = processes.run(command, log, limits_of(options))
-    last = (log.read_text("utf-8", "replace").strip().splitlines() or ["the reference crashed"])[-1]
-    for file in (*map(Path, files), log):
-        file.unlink()
-    with suppress(OSError):
-        (folder / "feeds").rmdir()
+def _run_worker(name: str, args: Sequence[str], folder: Path, options: Options) -> str:
+    """Returns the last line that it printed."""
+    output = bytearray()
+    command = processes.worker(sys.executable, name, *args, preload=("onnx", "onnxruntime"))
+    ended = processes.run(command, output.extend, limits_of(options))
+    last = output.decode(errors="replace").strip().rpartition("\n")[2] or "the reference crashed"
     if ended.limit or ended.signal == "SIGKILL" or (not ended.ok and full_disk(folder)):
         raise ReferenceStopped(f"the reference hit the {ended.limit} limit" if ended.limit else last[:500])
     if not ended.ok:
         raise (InputsRefused if ended.code == INPUTS_REFUSED else NoReference)(last[:500])
     return last
+
+
+def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, options: Options) -> str:
+    with tempfile.TemporaryDirectory(prefix="triage-") as feeds:
+        files = [str(data.file) for data in tensors.store(Path(feeds), "input", map(tensors.load, inputs))]
+        return _run_worker("reference", [str(model), str(folder), wanted, options.evaluator, *files], folder, options)
+
+
+def make_up_inputs(model: Path, folder: Path, options: Options) -> str:
+    """Fill numbered subfolders with inputs that the reference accepts, and its outputs. Returns its name."""
+    graph = onnx_files.load(model).graph
+    _require_shapes_to_fit(model, onnx_graphs.real_inputs(graph), options.input_shapes)
+    _require_tensors([*onnx_graphs.real_inputs(graph), *graph.output])
+    return _run_worker("made_up_inputs", [str(model), str(folder), json.dumps(options.input_shapes)], folder, options)
 
 
 def outputs_of(model: Path, inputs: Sequence[Data], folder: Path, options: Options) -> tuple[tuple[Data, ...], str]:

@@ -101,3 +101,14 @@ def run_stages(
         if record.failures:
             break
     return run
+
+
+def run_again(case: Case, toolchain: Toolchain, compiled: Run, folder: Path) -> Run:
+    """Put the module that a run has compiled through the last stage, with this case's data and in another folder."""
+    folder.mkdir(parents=True)
+    (folder / "model.vmfb").symlink_to(compiled.folder / "model.vmfb")
+    run = replace(compiled, folder=folder)
+    name, stage = stages_of(case, toolchain.spec, STAGES[-1])[-1]
+    run.stages[name] = record = stage.perform(Job(case, toolchain, run, Shortcuts(warm=True)))
+    run.versions = run.versions | record.versions
+    return run

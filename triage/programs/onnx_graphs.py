@@ -20,6 +20,11 @@ def op_name(node: NodeProto) -> str:
     return f"onnx.{node.op_type}"
 
 
+def opset_of(model: ModelProto, domain: str = "") -> int:
+    names = ("", "ai.onnx") if domain in ("", "ai.onnx") else (domain,)
+    return next((each.version for each in model.opset_import if each.domain in names), 0)
+
+
 def real_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     """The inputs that have no stored default."""
     stored = {tensor.name for tensor in graph.initializer}

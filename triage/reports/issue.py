@@ -197,9 +197,13 @@ def _settings(result: Result) -> str:
             "dtype": export.dtype,
             "dynamic axes (input:axis)": " ".join(f"{index}:{axis}" for index, axis in export.dynamic),
             "layers": export.layers,
+            "decomposed": " ".join(export.decompose),
+            "own translations of": " ".join(export.symbolics),
             "weights": "random" if export.random_weights or source.always_random else None,
         }
     given["input shapes"] = " ".join("x".join(map(str, shape)) for shape in options.input_shapes)
+    given["converted to opset"] = options.onnx_opset
+    given["import flags"] = " ".join(options.import_flags)
     if result.repro is None:
         given["compile flags"] = " ".join(result.run.compile_flags)
         given["run flags"] = " ".join(options.run_flags)

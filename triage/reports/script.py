@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from triage.pipeline.own_command import PLACEHOLDER
+from triage.pipeline.stages.onnx_import import as_typed
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
 
@@ -74,10 +75,8 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
         if case.format == "onnx" and from_mlir and stages["onnx-import"].status == "passed":
             source = "repro.mlir"
         elif case.format == "onnx":
-            own = "torch_mlir" in " ".join(stages["onnx-import"].argv[:3]).replace("-", "_").rpartition("/")[2]
-            lines.append(
-                ["torch-mlir-import-onnx" if own else "iree-import-onnx", source, "-o", source := "imported.mlir"]
-            )
+            importer, flags = as_typed(stages["onnx-import"])
+            lines.append([importer, source, *flags, "-o", source := "imported.mlir"])
         if stages["torch-mlir"].argv:
             lines.append(["torch-mlir-opt", stages["torch-mlir"].argv[1], source, "-o", source := "lowered.mlir"])
         if stages["iree-compile"].argv:

@@ -18,21 +18,21 @@ from typing import Any
 
 import torch
 
-from . import tensor_files
+from . import export_lines, tensor_files
 from .torch_models import Flat, Loaded, ModelError, load, tensors_in
 
 _DATA = Path("data")
 _WEIGHTS = re.compile(r"""['"]([^'"\n]+\.(?:safetensors|gguf|h5|so))['"]""")
 
 
-def _save(stem: str, tensors: list[Any]) -> None:
-    _DATA.mkdir(exist_ok=True)
+def save(stem: str, tensors: list[Any], folder: Path = _DATA) -> None:
+    folder.mkdir(exist_ok=True)
     if stem == "expected":
-        (_DATA / "from-pytorch").touch()
+        (folder / "from-pytorch").touch()
     for index, tensor in enumerate(tensor.detach().cpu().contiguous() for tensor in tensors):
-        path = tensor_files.path_for(_DATA, stem, index, tuple(tensor.shape), str(tensor.dtype).split(".")[1])
+        path = tensor_files.path_for(folder, stem, index, tuple(tensor.shape), str(tensor.dtype).split(".")[1])
         if path.suffix == ".npy":
-            tensor_files.save(_DATA, stem, index, tensor.numpy())
+            tensor_files.save(folder, stem, index, tensor.numpy())
         else:
             path.write_bytes(tensor.flatten().view(torch.uint8).numpy().tobytes())
 
@@ -55,7 +55,14 @@ def _dynamic_shapes(job: dict[str, Any], count: int) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes)
 
 
-def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> None:
+def _decomposed(program: Any, job: dict[str, Any]) -> Any:
+    names = {"torch": torch, "program": program}
+    exec(export_lines.decomposition_lines(job["decompose"]), names)
+    return names["program"]
+
+
+def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> list[int]:
+    """Returns the indices of the inputs that the export has kept."""
     import onnx
 
     exporter, settings = exporter_settings(loaded, job)
@@ -74,30 +81,37 @@ def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: li
         settings["kwargs"] = loaded.kwargs
     elif as_written and loaded.kwargs:
         args = (*args, loaded.kwargs)
+    if job["decompose"]:
+        shapes = settings.pop("dynamic_shapes", None)
+        model = _decomposed(torch.export.export(model, args, settings.get("kwargs"), dynamic_shapes=shapes), job)
+    exec(export_lines.symbolic_lines(job["symbolics"]), {"torch": torch})
     torch.onnx.export(model, args, "model.onnx", **settings)
 
     # An exporter drops the inputs that the model does not read.
     graph = onnx.load("model.onnx", load_external_data=False).graph
     stored = {tensor.name for tensor in graph.initializer}
     kept = [value.name for value in graph.input if value.name not in stored]
-    if set(kept) <= set(names[: len(inputs)]):
-        _save("input", [inputs[names.index(name)] for name in kept])
-        if len(graph.output) == len(outputs):
-            _save("expected", outputs)
+    if not set(kept) <= set(names[: len(inputs)]):
+        return []
+    save("input", [inputs[names.index(name)] for name in kept])
+    if len(graph.output) == len(outputs):
+        save("expected", outputs)
+    return [names.index(name) for name in kept]
 
 
-def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> None:
+def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> list[int]:
     import importlib
 
     sys.path.extend(job["importer_paths"])
     importer = importlib.import_module(job["importer"]).FxImporter()
     shapes = (_dynamic_shapes(job, len(inputs)),) if job["dynamic"] else None
     program = torch.export.export(Flat(loaded), tuple(inputs), dynamic_shapes=shapes)
-    importer.import_frozen_program(program.run_decompositions({}))
+    importer.import_frozen_program(_decomposed(program, job) if job["decompose"] else program.run_decompositions({}))
     with open("model.mlir", "w") as file:
         importer.module_op.print(file=file)
-    _save("input", inputs)
-    _save("expected", outputs)
+    save("input", inputs)
+    save("expected", outputs)
+    return list(range(len(inputs)))
 
 
 class _Reads:
@@ -167,5 +181,5 @@ def _export(job: dict[str, Any], reach: Callable[..., None]) -> None:
         outputs = list(Flat(loaded)(*(tensor.clone() for tensor in inputs)))
     exporter, settings = ("direct", {}) if job["mode"] == "direct" else exporter_settings(loaded, job)
     reach(phase="export", exporter=exporter, opset=settings.get("opset_version"))
-    (_to_mlir if job["mode"] == "direct" else _to_onnx)(loaded, job, inputs, outputs)
-    reach(phase="done")
+    kept = (_to_mlir if job["mode"] == "direct" else _to_onnx)(loaded, job, inputs, outputs)
+    reach(phase="done", kept_inputs=kept)

@@ -9,6 +9,8 @@ the names in FOLDER/values.json. The last line printed names the implementation.
 
 import json
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,33 +20,36 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from . import tensor_files
 
-
-class _Refused(Exception):
-    pass
+Evaluator = Callable[[dict[str, Any]], list[Any]]
 
 
-def _with_onnxruntime(model: onnx.ModelProto, folder: Path, feeds: dict[str, Any]) -> list[Any]:
+def session_for(model: onnx.ModelProto, folder: Path, optimized: bool = False) -> Any:
+    options = onnxruntime.SessionOptions()
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimized else levels.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def _onnxruntime(model: onnx.ModelProto, folder: Path) -> Evaluator:
     # It hands back the types that NumPy lacks as plain integers.
     for output in model.graph.output:
         element = output.type.tensor_type.elem_type
         if element and onnx.helper.tensor_dtype_to_np_dtype(element).name in tensor_files.RAW_TYPES:
             raise TypeError(f"cannot return the type of {output.name}")
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    try:
-        return list(session.run(None, feeds))
-    except InvalidArgument as error:
-        raise _Refused(error) from None
+    return partial(session_for(model, folder).run, None)
 
 
-def _with_onnx_reference(model: onnx.ModelProto, folder: Path, feeds: dict[str, Any]) -> list[Any]:
+def _onnx_reference(model: onnx.ModelProto, folder: Path) -> Evaluator:
     from onnx.reference import ReferenceEvaluator
 
     onnx.load_external_data_for_model(model, str(folder))
-    return list(ReferenceEvaluator(model).run(None, feeds))
+    evaluator = ReferenceEvaluator(model)
+    return lambda feeds: list(evaluator.run(None, feeds))
+
+
+EVALUATORS = {"onnxruntime": _onnxruntime, "onnx.reference": _onnx_reference}
 
 
 def main(path: str, into: str, wanted: str, first: str, *inputs: str) -> None:
@@ -59,14 +64,13 @@ def main(path: str, into: str, wanted: str, first: str, *inputs: str) -> None:
             graph.output.append(types.get(name, onnx.ValueInfoProto(name=name)))
 
     problems, status = [], 1
-    evaluators = {"onnxruntime": _with_onnxruntime, "onnx.reference": _with_onnx_reference}
-    for name in sorted(evaluators, key=lambda name: name != first):
+    for name in sorted(EVALUATORS, key=lambda name: name != first):
         try:
-            results = evaluators[name](model, Path(path).absolute().parent, feeds)
+            results = EVALUATORS[name](model, Path(path).absolute().parent)(feeds)
             break
         except Exception as error:
             problems.append(f"{name}: {' '.join(str(error).split())[:200]}")
-            status = tensor_files.INPUTS_REFUSED if isinstance(error, _Refused) else status
+            status = tensor_files.INPUTS_REFUSED if isinstance(error, InvalidArgument) else status
     else:
         print("; ".join(problems))
         sys.exit(status)

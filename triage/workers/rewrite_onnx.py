@@ -1,30 +1,43 @@
-"""Rewrite an ONNX model in a way that may get it past a failure.
+"""Change an ONNX model with some of `rewrites`, one after another.
 
-Usage: rewrite_onnx fold|static[:SHAPE...]|OPSET SOURCE TARGET
+Usage: rewrite_onnx SOURCE TARGET STEPS
+
+STEPS is JSON: a list of pairs of a rewrite's name and its arguments. If the first changes nothing, no file is
+written. The last line printed says why a model could not be changed.
 """
 
+import json
+import logging
 import os
+import sys
+from importlib import import_module
 
-import onnx
-import onnxruntime
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+_EMBED_UP_TO = 1 << 30
 
 
-def main(how: str, source: str, target: str) -> None:
-    if how == "fold":
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = target
-        onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-        return
-    model = onnx.load(source)
-    if how.startswith("static"):
-        shapes = [[int(size) for size in shape.split("x") if size] for shape in how.split(":")[1:]]
-        stored = {tensor.name for tensor in model.graph.initializer}
-        for index, value in enumerate(value for value in model.graph.input if value.name not in stored):
-            for axis, dim in enumerate(value.type.tensor_type.shape.dim):
-                if not dim.HasField("dim_value") or dim.dim_value < 0:
-                    dim.dim_value = shapes[index][axis] if index < len(shapes) else 1
-        del model.graph.value_info[:]
+def apply(model: ir.Model, steps: list[tuple[str, dict[str, object]]]) -> bool:
+    for number, (name, arguments) in enumerate(steps):
+        changed = import_module(f".rewrites.{name}", __package__).rewrite(model, **arguments)
+        if number == 0 and not changed:
+            return False
+    common.RemoveUnusedNodesPass()(model)
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    return True
+
+
+def main(source: str, target: str, steps: str) -> None:
+    logging.disable(logging.WARNING)
+    try:
+        model = ir.load(source)
+        if not apply(model, json.loads(steps)):
+            return
+    except Exception as error:
+        sys.exit(" ".join(str(error).split())[:300] or repr(error))
+    weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    if sum(tensor.nbytes for tensor in weights if tensor is not None) > _EMBED_UP_TO:
+        ir.save(model, target, external_data=os.path.basename(target) + ".data")
     else:
-        model = onnx.version_converter.convert_version(model, int(how))
-    onnx.save(model, target, save_as_external_data=True, location=os.path.basename(target) + ".data")
+        ir.save(ir.external_data.load_to_model(model), target)

@@ -112,7 +112,8 @@ def _data(job: Job) -> str | None:
         if not case.expected and (folder / "from-pytorch").exists():
             run.expected, source = tensors.stored(folder, "expected"), PYTORCH
     if run.onnx:
-        source = _onnx_data(job, run.onnx) or source
+        # A model that was converted to another opset is held to the outputs of the user's own.
+        source = _onnx_data(job, case.path if case.format == "onnx" else run.onnx) or source
     elif not run.inputs and not run.expected and case.options.function is None:
         if not case.options.compares_compilations:
             raise _CannotRun("MLIR brings no inputs and no reference. Give --input and --expected-output")

@@ -1,18 +1,20 @@
 """The onnx-import stage: ONNX to MLIR, with torch-mlir's importer."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from triage.errors import ToolMissing
+from triage.errors import BadInput, ToolMissing
 from triage.pipeline.case import Case
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import StageRecord
+from triage.pipeline.rewriting import CannotRewrite, Rewrite, rewritten
 from triage.processes import Command, Warm, warm_up
 from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
 
-GIVES = ("mlir",)
+GIVES = ("onnx", "mlir")
 
 _PROTOBUF_LIMIT = 2_000_000_000
 _IMPORTERS = {
@@ -26,11 +28,12 @@ def applies(case: Case, spec: ToolchainSpec) -> bool:
 
 
 def depends(case: Case) -> Depends:
-    return Depends(projects=("iree", "torch-mlir"))
+    options = case.options
+    return Depends(projects=("iree", "torch-mlir"), settings=options.onnx_opset, words=options.import_flags)
 
 
 def writes(case: Case) -> tuple[str, ...]:
-    return ("model.mlir",)
+    return ("model.mlir", *(("model.onnx", "model.onnx.data") if case.options.onnx_opset else ()))
 
 
 def _has_importer(tools: Tools) -> bool:
@@ -64,27 +67,46 @@ def shortcuts_for(case: Case, toolchain: Toolchain) -> Shortcuts:
     return Shortcuts(warm=True)
 
 
-def import_command(tools: Tools, model: Path, folder: Path) -> Command:
+def _flags_for(tools: Tools, model: Path, given: Sequence[str]) -> list[str]:
     from triage.programs.onnx_files import external_files
 
-    tool, module = _IMPORTERS[tools.project]
-    args = [str(model.relative_to(folder) if model.is_relative_to(folder) else model)]
     weights = sum(file.stat().st_size for file in external_files(model) if file.exists())
-    if weights >= _PROTOBUF_LIMIT and flags.imports_large_models(tools):
-        args.append(flags.LARGE_MODEL)
-    args += ["-o", "model.mlir"]
+    is_large = weights >= _PROTOBUF_LIMIT and flags.LARGE_MODEL not in given and flags.imports_large_models(tools)
+    return [flags.LARGE_MODEL, *given] if is_large else list(given)
+
+
+def as_typed(record: StageRecord) -> tuple[str, tuple[str, ...]]:
+    """The public name of the importer that a record ran, and its flags."""
+    argv = record.argv[2:] if record.argv[1] == "-m" else record.argv
+    is_torch_mlirs = Path(argv[0]).name in _IMPORTERS["torch-mlir"]
+    return _IMPORTERS["torch-mlir" if is_torch_mlirs else "iree"][0], argv[2:-2]
+
+
+def import_command(tools: Tools, model: Path, folder: Path, given: Sequence[str] = ()) -> Command:
+    tool, module = _IMPORTERS[tools.project]
+    source = model.relative_to(folder) if model.is_relative_to(folder) else model
+    args = [str(source), *_flags_for(tools, model, given), "-o", "model.mlir"]
     executable = tools.find(tool)
     argv = (executable, *args) if executable else (tools.python, "-m", module, *args)
     return Command(argv, folder, tools.env, replace(_warm(tools), args=tuple(args)))
 
 
+def _converted(case: Case, opset: int, target: Path) -> Path:
+    try:
+        changed = rewritten(case.path, target, [Rewrite("opset", {"version": opset})], case.options)
+    except CannotRewrite as why:
+        raise BadInput(f"--opset {opset} does not work for {case.path.name}: {why}.") from None
+    return target if changed else case.path
+
+
 def perform(job: Job) -> StageRecord:
-    run, tools = job.run, importer_of(job.toolchain)
+    run, tools, options = job.run, importer_of(job.toolchain), job.case.options
     assert run.onnx
+    if options.onnx_opset:
+        run.onnx = _converted(job.case, options.onnx_opset, run.folder / "model.onnx")
     run.mlir = run.folder / "model.mlir"
-    record = job.execute(
-        "onnx-import", _IMPORTERS[tools.project][0], import_command(tools, run.onnx, run.folder), tools
-    )
+    command = import_command(tools, run.onnx, run.folder, options.import_flags)
+    record = job.execute("onnx-import", _IMPORTERS[tools.project][0], command, tools)
     if tools is job.toolchain.torch_mlir or tools is job.toolchain.iree:
         return record
     return replace(record, notes=(f"{job.toolchain.iree.root} has no ONNX importer, so this environment's was used.",))

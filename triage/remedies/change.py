@@ -1,0 +1,62 @@
+"""What a remedy looks at, and what it proposes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from onnx import ModelProto
+
+from triage.failures import Failure
+from triage.pipeline import Case, Run
+from triage.pipeline.rewriting import Rewrite
+from triage.programs import onnx_files
+from triage.remedies.samples import Sample
+from triage.toolchains import Toolchain
+
+
+@dataclass(frozen=True)
+class Release:
+    project: str
+    version: str
+    is_newer: bool
+
+    def __str__(self) -> str:
+        return f"{'IREE' if self.project == 'iree' else self.project} {self.version}"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One change to a model, its options or its tools."""
+
+    text: str
+    rewrites: Sequence[Rewrite] = ()
+    edit: Callable[[Case], Case] = field(default=lambda case: case, compare=False)
+    release: Release | None = None
+    limit: str | None = None
+    """What it costs, as a sentence."""
+    covers: Callable[[Sample], bool] = field(default=lambda sample: True, compare=False)
+    """Whether the changed model is still meant for these inputs."""
+    fits_the_repro: bool = True
+    """False if it needs the whole model's inputs or context, so that the repro can say nothing about it."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    case: Case
+    """The user's model, with the options that the changes so far have given it."""
+    toolchain: Toolchain
+    run: Run
+    """Where it failed. Its program has the changes so far."""
+    failure: Failure
+    repro: Case | None
+    samples: Callable[[], Sequence[Sample]]
+    """The inputs that the changed model is still meant for. They are made when first asked for."""
+
+    @property
+    def reason(self) -> str | None:
+        return self.failure.reason.kind if self.failure.reason else None
+
+    @cached_property
+    def model(self) -> ModelProto:
+        assert self.run.onnx
+        return onnx_files.load(self.run.onnx)

@@ -1,0 +1,62 @@
+"""Remedies that export a PyTorch model in another way."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from triage.files import read_json
+from triage.pipeline import Case
+from triage.remedies.change import Change, Situation
+from triage.workers.export_lines import SYMBOLICS, SYMBOLICS_OPSET
+
+_OPSETS = (18, 20)
+_ATEN_OP = re.compile(r"(?:torch\.)?aten(?:::|\.)(\w+)")
+
+
+def _with_export(**changes: object) -> Callable[[Case], Case]:
+    return lambda case: case.with_export(**changes)
+
+
+def _exporter(it: Situation) -> str | None:
+    return it.failure.details.get("exporter") or read_json(it.run.folder / "exported.json").get("exporter")
+
+
+def _aten_op(it: Situation) -> str | None:
+    found = _ATEN_OP.match(it.failure.op or "")
+    return found[1] if found else None
+
+
+def a_newer_opset(it: Situation) -> Iterator[Change]:
+    now = it.failure.details.get("opset") or it.case.options.export.opset or 0
+    for opset in _OPSETS if it.case.options.export.mode != "direct" else ():
+        if opset > now:
+            yield Change(
+                f"--opset {opset}",
+                edit=_with_export(opset=opset),
+                fits_the_repro=it.run.onnx is None or it.failure.stage == "model-run",
+            )
+
+
+def the_other_exporter(it: Situation) -> Iterator[Change]:
+    in_the_export, exporter = it.failure.stage == "model-run", _exporter(it)
+    if it.case.options.export.mode == "direct":
+        yield Change("--mode onnx", edit=_with_export(mode="onnx"), fits_the_repro=False)
+        return
+    for other in (other for other in ("dynamo", "torchscript") if other != exporter):
+        yield Change(f"--exporter {other}", edit=_with_export(exporter=other), fits_the_repro=in_the_export)
+
+
+def a_decomposition(it: Situation) -> Iterator[Change]:
+    export = it.case.options.export
+    if (op := _aten_op(it)) and op not in export.decompose:
+        exporter = None if export.mode == "direct" else "dynamo"
+        edit = _with_export(decompose=(*export.decompose, op), exporter=exporter)
+        yield Change(f"aten::{op} as torch decomposes it", edit=edit, fits_the_repro=False)
+
+
+def a_translation(it: Situation) -> Iterator[Change]:
+    """For the TorchScript exporter, which cannot take a decomposed program."""
+    export = it.case.options.export
+    if (op := _aten_op(it)) in SYMBOLICS and op not in export.symbolics and _exporter(it) == "torchscript":
+        opset = max(export.opset or 0, SYMBOLICS_OPSET)
+        edit = _with_export(symbolics=(*export.symbolics, op), opset=opset)
+        yield Change(f"a translation of aten::{op}, at opset {opset}", edit=edit)

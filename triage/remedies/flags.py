@@ -1,0 +1,84 @@
+"""Remedies that change only the flags of the importer or the compiler."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from triage.pipeline import Case
+from triage.remedies.change import Change, Situation
+from triage.toolchains import flags
+
+
+@dataclass(frozen=True)
+class Flag:
+    text: str
+    when: tuple[str, ...]
+    """The signature has one of these in it."""
+    limit: str | None = None
+
+
+_COMPILE_FLAGS = (
+    Flag(
+        "--iree-llvmcpu-stack-allocation-limit=1048576",
+        ("resource-limit: stack allocation",),
+        "Each thread needs up to 1 MB of stack.",
+    ),
+    Flag(
+        "--iree-llvmcpu-fail-on-out-of-bounds-stack-allocation=false",
+        ("resource-limit: stack allocation",),
+        "The stack that it needs is not checked, and large inputs may overflow it.",
+    ),
+    Flag("--iree-llvmcpu-max-allowed-number-of-native-vectors=65536", ("resource-limit: vector size",)),
+    Flag("--iree-llvmcpu-link-embedded=false", ("link-error",), "The module runs only on this kind of system."),
+    Flag("--iree-torch-enable-shape-refinement=true", ("unsupported-op", "linalg-shape-mismatch", "verifier-error")),
+    Flag("--iree-torch-use-strict-symbolic-shapes=false", ("numerics",)),
+)
+_NO_DATA_PROPAGATION = "--no-data-prop"
+
+
+def _with(case: Case, flag: str) -> Case:
+    name = flag.partition("=")[0]
+    others = (each for each in case.options.compile_flags if each.partition("=")[0] != name)
+    return case.with_options(compile_flags=(*others, flag))
+
+
+def _without(case: Case, flag: str) -> Case:
+    options = case.options
+    rest = {
+        name: tuple(each for each in getattr(options, name) if each != flag)
+        for name in ("import_flags", "compile_flags", "run_flags")
+    }
+    return case.with_options(**rest)
+
+
+def without_a_flag(it: Situation) -> Iterator[Change]:
+    options, reason = it.case.options, it.failure.reason
+    for flag in (*options.import_flags, *options.compile_flags, *options.run_flags):
+        # A reason has already tried each flag of the compiler and the runtime.
+        is_suspect = reason is None or reason.subject == flag or flag in options.import_flags
+        if is_suspect and not flag.startswith(("--iree-hal-", "--device", "--parameters", "--module")):
+            yield Change(f"without {flag}", edit=partial(_without, flag=flag))
+
+
+def a_named_target(it: Situation) -> Iterator[Change]:
+    options = it.case.options
+    for flag in flags.named_targets(options.backend, options.compile_flags) if it.reason == "target" else ():
+        limit = f"It is compiled for the GPU {flag.partition('=')[2]}. Name your own in its place."
+        yield Change(flag, edit=partial(_with, flag=flag), limit=limit)
+
+
+def an_importer_flag(it: Situation) -> Iterator[Change]:
+    """Data propagation is the part of ONNX's shape inference that most often stops on a valid model."""
+
+    def edit(case: Case) -> Case:
+        return case.with_options(import_flags=(*case.options.import_flags, _NO_DATA_PROPAGATION))
+
+    if it.failure.stage == "onnx-import":
+        yield Change(f"{_NO_DATA_PROPAGATION}, for the importer", edit=edit)
+
+
+def a_compiler_flag(it: Situation) -> Iterator[Change]:
+    for flag in _COMPILE_FLAGS if it.reason in (None, "size", "dynamic-shape") else ():
+        fits = any(part in it.failure.signature for part in flag.when)
+        if fits and flags.understands(it.toolchain.iree, flag.text):
+            yield Change(flag.text, edit=partial(_with, flag=flag.text), limit=flag.limit)

@@ -1,0 +1,51 @@
+"""Which nodes of the model a failure is about."""
+
+from collections.abc import Iterator
+
+from onnx import ModelProto, NodeProto, helper
+
+from triage.programs import onnx_files, onnx_graphs
+from triage.programs.onnx_graphs import op_name
+from triage.remedies.change import Situation
+from triage.workers.node_choice import NodeChoice, spelt
+
+_SMALL_REPRO = 5
+
+
+def _shown_by(it: Situation) -> ModelProto:
+    return onnx_files.load(it.repro.path) if it.repro and it.repro.format == "onnx" else it.model
+
+
+def suspects(it: Situation) -> list[NodeProto]:
+    """A node of the failing op, and then one of each other op that a small repro needs."""
+    model = _shown_by(it)
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    nodes = [node for node in onnx_files.all_nodes(nodes) if node.op_type != "Constant"]
+    blamed = [node for node in nodes if op_name(node) == it.failure.op]
+    if model is it.model and (
+        located := onnx_graphs.failing_node(model.graph, it.failure.op, it.run.mlir, it.failure.line)
+    ):
+        blamed = [located] if op_name(located) == it.failure.op else blamed
+    others = nodes[::-1] if len(nodes) <= _SMALL_REPRO else []
+    first: dict[str, NodeProto] = {}
+    for node in (*blamed[::-1], *others):
+        first.setdefault(node.op_type, node)
+    return list(first.values())
+
+
+def like(node: NodeProto, it: Situation) -> Iterator[NodeChoice]:
+    """The nodes that fail as this one does, by the narrowest description first."""
+    reason = it.failure.reason if op_name(node) == it.failure.op else None
+    attributes: dict[str, str | None] = {
+        each.name: spelt(helper.get_attribute_value(each))
+        for each in node.attribute
+        if not (each.HasField("g") or each.HasField("t"))
+    }
+    if reason and reason.kind == "attribute" and reason.subject:
+        yield NodeChoice(op=node.op_type, attributes={reason.subject: attributes.get(reason.subject)})
+    elif not it.failure.hides_its_cause:
+        graph = onnx_graphs.inferred(_shown_by(it)).graph
+        typed = (value for value in (*graph.value_info, *graph.output) if value.name == node.output[0])
+        if (dims := next(map(onnx_graphs.dims_of, typed), None)) is not None:
+            yield NodeChoice(op=node.op_type, attributes=attributes, dims=list(dims))
+    yield NodeChoice(op=node.op_type)

@@ -1,0 +1,57 @@
+"""Remedies that take another release of IREE or torch."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from packaging.version import Version
+
+from triage.errors import TriageError
+from triage.remedies.change import Change, Release, Situation
+from triage.toolchains import Toolchain
+from triage.toolchains.index import is_version, release_order, versions_of
+
+_OLDER_RELEASES = 3
+
+
+def _iree_releases(toolchain: Toolchain) -> list[str]:
+    """Oldest first. None if the package index cannot be reached."""
+    with suppress(TriageError):
+        return sorted(versions_of("iree-base-compiler", toolchain.spec.find_links), key=Version)
+    return []
+
+
+def the_latest_iree(it: Situation) -> Iterator[Change]:
+    using = it.toolchain.iree.version
+    for latest in _iree_releases(it.toolchain)[-1:]:
+        if not is_version(using) or release_order("iree", latest) > release_order("iree", using):
+            yield Change(f"IREE {latest}, the latest release", release=Release("iree", latest, is_newer=True))
+
+
+def an_older_iree(it: Situation) -> Iterator[Change]:
+    """For a regression. An op that is not supported now was hardly ever supported before."""
+    using = it.toolchain.iree.version
+    if is_version(using) and not it.failure.hides_its_cause:
+        older = [v for v in _iree_releases(it.toolchain) if release_order("iree", v) < release_order("iree", using)]
+        for version in older[::-1][:_OLDER_RELEASES]:
+            release, limit = Release("iree", version, is_newer=False), f"It needs IREE {version}, an older release."
+            yield Change(f"IREE {version}, an older release", release=release, limit=limit)
+
+
+def the_torch_at_hand(it: Situation) -> Iterator[Change]:
+    """Not the latest on the index, which would be a download of gigabytes."""
+    try:
+        here, using = Version(Toolchain().torch.version), Version(it.toolchain.torch.version)
+    except TriageError:
+        return
+    if here > using and it.case.options.export.mode != "direct":
+        release = Release("torch", here.public, is_newer=True)
+        yield Change(
+            f"{release} with --exporter dynamo",
+            edit=lambda case: case.with_export(exporter="dynamo", opset=None),
+            release=release,
+        )
+        yield Change(
+            f"{release} with --exporter torchscript --opset 18",
+            edit=lambda case: case.with_export(exporter="torchscript", opset=18),
+            release=release,
+        )

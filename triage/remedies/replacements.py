@@ -1,0 +1,86 @@
+"""Remedies that replace the failing nodes: by their function body, in another type, or by an equivalent form."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import onnx
+from onnx import TensorProto
+
+from triage.pipeline.rewriting import Rewrite
+from triage.programs import onnx_graphs
+from triage.remedies.change import Change, Situation
+from triage.remedies.nodes import like, suspects
+from triage.workers.node_choice import NodeChoice
+
+
+@dataclass(frozen=True)
+class Form:
+    ops: tuple[str, ...]
+    function: str
+    """In `workers/rewrites/forms`."""
+    text: str
+    """Completes "Pad ...", as in "as a Gather"."""
+
+
+FORMS = (
+    Form(("Pad",), "pad.as_gather", "as a Gather"),
+    Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
+)
+
+_T = TensorProto
+_WIDER = {
+    "int8": (_T.INT8, _T.INT32),
+    "uint8": (_T.UINT8, _T.INT32),
+    "int16": (_T.INT16, _T.INT32),
+    "uint16": (_T.UINT16, _T.INT32),
+    "int32": (_T.INT32, _T.INT64),
+    "uint32": (_T.UINT32, _T.INT64),
+    "bool": (_T.BOOL, _T.INT32),
+    "float16": (_T.FLOAT16, _T.FLOAT),
+    "bfloat16": (_T.BFLOAT16, _T.FLOAT),
+}
+_LOSSY = {
+    "uint64": (_T.UINT64, _T.INT64, "is only for values below 2^63"),
+    "int64": (_T.INT64, _T.INT32, "is only for values that fit 32 bits"),
+    "float64": (_T.DOUBLE, _T.FLOAT, "has the precision of float32"),
+}
+_IN_FLOATS = "is only for values below 2^24"
+
+
+def function_body(it: Situation) -> Iterator[Change]:
+    for node in suspects(it):
+        with suppress(onnx.defs.SchemaError):
+            schema = onnx.defs.get_schema(node.op_type, onnx_graphs.opset_of(it.model, node.domain), node.domain)
+            if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
+                for nodes in like(node, it):
+                    rewrite = Rewrite("function_body", {"nodes": nodes})
+                    yield Change(f"{node.op_type} as its ONNX function body", [rewrite])
+
+
+def _casts(element: str) -> Iterator[tuple[int, int, str | None]]:
+    if element in _WIDER:
+        yield *_WIDER[element], None
+    if element in _LOSSY:
+        yield _LOSSY[element]
+    if "int" in element and (row := _WIDER.get(element) or _LOSSY.get(element)):
+        yield row[0], _T.FLOAT, None if element.endswith(("8", "16")) else _IN_FLOATS
+
+
+def cast_around(it: Situation) -> Iterator[Change]:
+    reason = it.failure.reason
+    for node in suspects(it)[:1] if reason and reason.kind == "element-type" else ():
+        assert reason
+        for old, new, cost in _casts(reason.subject or ""):
+            name = onnx.helper.tensor_dtype_to_np_dtype(new).name
+            rewrite = Rewrite("cast_around", {"nodes": NodeChoice(op=node.op_type, element=old), "to": new})
+            limit = cost and f"{node.op_type} on {reason.subject} {cost}."
+            yield Change(f"{node.op_type} in {name}, between casts", [rewrite], limit=limit)
+
+
+def equivalent_form(it: Situation) -> Iterator[Change]:
+    for node in suspects(it):
+        for form in (form for form in FORMS if node.op_type in form.ops):
+            for nodes in like(node, it):
+                rewrite = Rewrite("equivalent", {"nodes": nodes, "form": form.function})
+                yield Change(f"{node.op_type} {form.text}", [rewrite])

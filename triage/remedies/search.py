@@ -1,0 +1,167 @@
+"""The loop of `triage fix`: run, explain, try the remedies, and run again."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from triage.failures import Failure
+from triage.pipeline import Case, Examiner, OverBudget
+from triage.progress import activity
+from triage.remedies.bench import Attempt, Bench, NothingToChange, Rejected
+from triage.remedies.change import Change, Situation
+from triage.remedies.on_repro import on_the_repro
+from triage.remedies.table import changes_for
+from triage.stages import STAGES
+
+_MOST_CHANGES = 16
+_CHEAP_SECONDS = 5.0
+"""A model that runs within this is worth trying another way, even past a change that has done its part."""
+
+
+@dataclass(frozen=True)
+class Met:
+    """A failure on the way, and the change that got past it."""
+
+    attempt: Attempt
+    failure: Failure
+    change: Change
+    cures_the_repro: bool
+    is_settled: bool
+    """The change was seen to cure it, in the repro or the model. If not, it may only have traded it for another."""
+
+
+@dataclass(frozen=True)
+class Route:
+    met: tuple[Met, ...]
+    attempt: Attempt
+    remaining: Failure | None
+
+    @property
+    def distance(self) -> tuple[int, int]:
+        stage = STAGES.index(self.remaining.stage or STAGES[0]) if self.remaining else len(STAGES)
+        return stage, sum(met.is_settled for met in self.met)
+
+
+def _has_moved_on(before: Failure, after: Failure | None) -> bool:
+    """Whether the model now fails in a later stage, or has left the front end behind."""
+    if after is None or STAGES.index(after.stage or STAGES[0]) > STAGES.index(before.stage or STAGES[0]):
+        return True
+    return after.stage == before.stage and before.hides_its_cause and after.kind in ("codegen-error", "resource-limit")
+
+
+@dataclass
+class Search:
+    bench: Bench
+    explain: Callable[[Attempt], tuple[Failure, Case | None]]
+    """An attempt's failure with its op and reason, and a small case that has it."""
+    may_use: Callable[[Change], bool]
+    """A change that may not be used is offered, if nothing else helps."""
+    tell: Callable[[Failure, Change | None], None]
+    """Called when a failure is explained, and again when a change gets past it."""
+    offers: list[str] = field(default_factory=list)
+    rejected: list[str] = field(default_factory=list)
+    ran_out_of_time: bool = False
+
+    def __post_init__(self) -> None:
+        self._dead_ends: dict[str, Failure] = {}
+        self._best: Route | None = None
+
+    def _promising(self, it: Situation, done: Attempt) -> Iterator[tuple[Change, bool]]:
+        """Each change that is worth a run of the whole model, and whether the repro passes with it.
+
+        Those with which the repro only fails in another way come last, and so do those that are only offered.
+        """
+        doubtful, forbidden, cured = [], [], set[str]()
+        for change in changes_for(it, to_fix=True):
+            if change in done.changes:
+                continue
+            if not self.may_use(change):
+                forbidden.append(change)
+                continue
+            verdict = on_the_repro(change, it)
+            if verdict is None or verdict.passes:
+                yield change, verdict is not None
+            elif not verdict.same and change.text not in cured:
+                doubtful.append(change)
+            cured.add(change.text)
+        yield from ((change, False) for change in doubtful)
+        for change in forbidden:
+            if (verdict := on_the_repro(change, it)) and verdict.passes:
+                self.offers.append(f"With {change.text}, the repro of {it.failure.op or it.failure.kind} passes.")
+                break
+
+    def _past(self, it: Situation, done: Attempt, change: Change, cures_the_repro: bool) -> Attempt | None:
+        """The attempt with one more change, if that gets the model past the failure."""
+        try:
+            with activity(f"trying: {change.text}"):
+                further = self.bench.attempt((*done.changes, change))
+        except NothingToChange:
+            return None
+        except Rejected as why:
+            self.rejected.append(f"{change.text}: {why}")
+            return None
+        failure = further.failure
+        # The same words may now be about another node, which the change was not for.
+        is_stuck = Examiner(it.failure).judge(further.case, further.run).same and not (
+            cures_the_repro and change.rewrites
+        )
+        is_broken = failure and not failure.traits.has_culprit and failure.kind != it.failure.kind
+        if is_stuck or is_broken or (failure is None and done.compared and not further.compared):
+            self.bench.discard(further)
+            return None
+        return further
+
+    def _note(self, route: Route) -> None:
+        if self._best is None or route.distance > self._best.distance or route.met == self._best.met:
+            self._best = route
+
+    def _go_on(self, met: tuple[Met, ...], attempt: Attempt) -> bool:
+        """Returns whether the model has passed."""
+        seen = attempt.failure
+        self._note(Route(met, attempt, seen and self._dead_ends.get(seen.signature, seen)))
+        if seen is None or seen.signature in self._dead_ends:
+            return seen is None
+        failure, repro = self.explain(attempt)
+        self._note(Route(met, attempt, failure))
+        self.tell(failure, None)
+        if len(met) == _MOST_CHANGES or failure.kind in ("environment", "model-error"):
+            return False
+        it = self.bench.situation(attempt, failure, repro)
+        for change, cures_the_repro in self._promising(it, attempt):
+            if further := self._past(it, attempt, change, cures_the_repro):
+                is_settled = (
+                    cures_the_repro
+                    or _has_moved_on(failure, further.failure)
+                    or (
+                        it.reason == "unknown-shape"
+                        and further.failure is not None
+                        and further.failure.op != failure.op
+                    )
+                )
+                self.tell(failure, change)
+                if self._go_on((*met, Met(attempt, failure, change, cures_the_repro, is_settled)), further):
+                    return True
+                if is_settled and further.run.seconds > _CHEAP_SECONDS:
+                    break
+        self._dead_ends[seen.signature] = failure
+        return False
+
+    def _without_needless_changes(self, route: Route) -> Route:
+        for change in route.attempt.changes[:-1]:
+            rest = tuple(other for other in route.attempt.changes if other is not change)
+            with suppress(Rejected), activity(f"trying without: {change.text}"):
+                fewer = self.bench.attempt(rest)
+                if fewer.failure is None and len(fewer.compared) >= len(route.attempt.compared):
+                    self._best = route = replace(route, attempt=fewer)
+        return route
+
+    def run(self, start: Attempt) -> Route:
+        """The route on which the model passes, or else the one on which it gets furthest."""
+        try:
+            if self._go_on((), start):
+                assert self._best
+                self._without_needless_changes(self._best)
+        except OverBudget:
+            self.ran_out_of_time = True
+        assert self._best
+        return self._best

@@ -1,0 +1,116 @@
+"""Remedies that let the compiler know more: another opset, shapes, and constants."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from triage.pipeline.rewriting import Rewrite
+from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, onnx_files, onnx_graphs, tensors
+from triage.remedies.change import Change, Situation
+from triage.remedies.nodes import suspects
+from triage.remedies.samples import Sample
+
+_FOLD = Rewrite("folding", {})
+_USUAL_OPSETS = (17, 21)
+"""Nearly all lowerings are registered by 17, and a few only by 21."""
+_ABOUT_SHAPES = (None, "no-lowering", "dynamic-shape", "operand-not-constant", "unknown-shape", "size", "rank")
+
+
+def _may_help(it: Situation) -> bool:
+    return it.reason in _ABOUT_SHAPES or not it.failure.hides_its_cause
+
+
+def another_opset(it: Situation) -> Iterator[Change]:
+    now, reason = onnx_graphs.opset_of(it.model), it.failure.reason
+    needed = reason.opset if reason else None
+    if needed:
+        # Other ops of the model need a newer opset too, so a usual one is tried before the least that this op needs.
+        versions = [*[version for version in _USUAL_OPSETS if version >= needed][:1], needed]
+    else:
+        versions = [version for version in _USUAL_OPSETS[:1] if reason is None and version > now]
+    for version in dict.fromkeys(versions):
+        yield Change(f"opset {version}, by ONNX's version converter", [Rewrite("opset", {"version": version})])
+
+
+def declared_shapes(it: Situation) -> Iterator[Change]:
+    if it.reason not in ("unknown-shape", "no-lowering", None) or not it.failure.hides_its_cause:
+        return
+    samples = it.samples()
+    files = [[str(data.file) for data in sample.inputs] for sample in samples]
+    if not samples or not all(data.file for data in samples[0].inputs):
+        return
+
+    def change(text: str, with_sizes: bool, limit: str | None = None) -> Change:
+        rewrite = Rewrite("declared_shapes", {"samples": files, "with_sizes": with_sizes})
+        return Change(text, [rewrite], limit=limit, fits_the_repro=False)
+
+    yield change("the missing types and ranks declared, as the reference computes them", with_sizes=False)
+    tried = " and of ".join(dict.fromkeys(sample.spelt_shapes for sample in samples))
+    limit = f"The declared sizes are those that were seen for inputs of {tried}. Other inputs may have others."
+    yield change("the missing types and shapes declared, as the reference computes them", with_sizes=True, limit=limit)
+
+
+def folding(it: Situation) -> Iterator[Change]:
+    if _may_help(it) and onnx_graphs.count_ops(it.model) > 1:
+        yield Change("constant folding", [_FOLD], fits_the_repro=False)
+
+
+def static_shapes(it: Situation) -> Iterator[Change]:
+    inputs = onnx_graphs.real_inputs(it.model.graph)
+    if not _may_help(it) or not any(None in (onnx_graphs.dims_of(value) or ()) for value in inputs):
+        return
+    for first in it.samples()[:1]:
+        limit = f"It is only for inputs of {first.spelt_shapes}."
+        if first.is_made_up and len(it.case.options.input_shapes) < len(inputs):
+            limit += " The reference accepts these sizes; give your own with --input-shape."
+        yield Change(
+            "static input shapes",
+            [Rewrite("static_shapes", {"shapes": first.shapes}), _FOLD],
+            limit=limit,
+            covers=lambda sample, shapes=first.shapes: sample.shapes == shapes,  # type: ignore[misc]
+            fits_the_repro=False,
+        )
+
+
+def _inputs_that_steer(it: Situation) -> set[str]:
+    """The model's inputs that the failing ops' later operands, or the conditions of its Ifs, follow from."""
+    graph, ops = it.model.graph, {node.op_type for node in suspects(it)}
+    nodes = list(onnx_files.all_nodes(graph.node))
+    makers = {name: node for node in nodes for name in node.output}
+    queue = [name for node in nodes if node.op_type in ops for name in node.input[len(node.input) > 1 :]]
+    queue += [node.input[0] for node in nodes if node.op_type in ("If", "Loop")]
+    seen = set(queue)
+    for name in queue:
+        if name in makers and makers[name].op_type not in ("Shape", "Size"):
+            new = set(onnx_graphs.reads(makers[name])) - seen
+            seen |= new
+            queue += new
+    return seen
+
+
+def constant_inputs(it: Situation) -> Iterator[Change]:
+    """Only at values that the user gave, and never so that no input is left to compute with."""
+    if not _may_help(it) or not (given := [sample for sample in it.samples()[:1] if not sample.is_made_up]):
+        return
+    names = [value.name for value in onnx_graphs.real_inputs(it.model.graph)]
+    arrays, steering = dict(zip(names, map(tensors.load, given[0].inputs), strict=False)), _inputs_that_steer(it)
+    small = {name: a for name, a in arrays.items() if name in steering and a.ndim < 2 and a.dtype.kind in "iubf"}
+    integers = {name: a for name, a in small.items() if a.dtype.kind != "f" and a.size <= SMALL_INTEGERS}
+    floats = {name: a for name, a in small.items() if a.dtype.kind == "f" and a.size <= SMALL_FLOATS}
+    for chosen in [integers, integers | floats] if floats else [integers]:
+        if not chosen or len(chosen) == len(arrays):
+            continue
+
+        def covers(sample: Sample, chosen: dict[str, tensors.Array] = chosen) -> bool:
+            values = dict(zip(names, sample.inputs, strict=False))
+            return all(np.array_equal(tensors.load(values[name]), array) for name, array in chosen.items())
+
+        values = {name: array.tolist() for name, array in chosen.items()}
+        spelt = " and ".join(f"{name} = {value}" for name, value in values.items())
+        yield Change(
+            f"{' and '.join(chosen)} made constant",
+            [Rewrite("constant_inputs", {"values": values}), _FOLD],
+            limit=f"It is only for {spelt}. The module still takes {'these' if len(chosen) > 1 else 'that'}, unread.",
+            covers=covers,
+            fits_the_repro=False,
+        )

@@ -1,0 +1,42 @@
+"""Lines that get an op through an export. The export runs them, and the user is shown the same text."""
+
+from collections.abc import Sequence
+
+_SHIFT = """\
+def {name}(g, x, count):
+    wide, count = (g.op("Cast", each, to_i=7) for each in (x, count))  # int64
+    factor = g.op("Pow", g.op("Constant", value_t=torch.tensor(2)), count)
+    result = {result}
+    return g.op("CastLike", result, x)
+"""
+_BITWISE = """\
+def {name}(g, x, y):
+    if x.type().scalarType() == "Bool":
+        return g.op("{logical}", x, y)
+    return g.op("Bitwise{logical}", x, g.op("CastLike", y, x))
+"""
+_FLOOR_DIVISION = 'g.op("Div", g.op("Sub", wide, g.op("Mod", wide, factor)), factor)'
+SYMBOLICS = {
+    "bitwise_right_shift": _SHIFT.format(name="bitwise_right_shift", result=_FLOOR_DIVISION),
+    "bitwise_left_shift": _SHIFT.format(name="bitwise_left_shift", result='g.op("Mul", wide, factor)'),
+    **{
+        f"bitwise_{op.lower()}": _BITWISE.format(name=f"bitwise_{op.lower()}", logical=op)
+        for op in ("And", "Or", "Xor")
+    },
+}
+"""For the TorchScript exporter, by the name of the aten op."""
+SYMBOLICS_OPSET = 18
+
+
+def symbolic_lines(ops: Sequence[str]) -> str:
+    register = 'torch.onnx.register_custom_op_symbolic("aten::{0}", {0}, {1})\n'
+    return "".join(SYMBOLICS[op] + register.format(op, SYMBOLICS_OPSET) for op in ops)
+
+
+def decomposition_lines(ops: Sequence[str]) -> str:
+    """They turn `program`, which torch.export.export gave, into one without these aten ops."""
+    return (
+        "known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions().materialize()}\n"
+        f"wanted = {[f'aten::{op}' for op in ops]!r}\n"
+        "program = program.run_decompositions({op: known[op] for op in known if op.name().split('.')[0] in wanted})\n"
+    )

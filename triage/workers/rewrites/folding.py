@@ -1,0 +1,34 @@
+"""Constant folding, by onnxscript's optimizer. An If whose condition becomes constant gives way to its branch."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+from onnxscript import optimizer
+
+_MOST_ROUNDS = 8
+
+
+def _by_default(node: ir.Node) -> bool | None:
+    # Shapes and paddings often start as a ConstantOfShape. A large result is still left alone.
+    return True if node.op_type == "ConstantOfShape" else None
+
+
+def fold(model: ir.Model, should_fold: Callable[[ir.Node], bool | None] = _by_default) -> bool:
+    changed = False
+    for _ in range(_MOST_ROUNDS):
+        common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+        if not optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=should_fold).modified:
+            break
+        common.RemoveUnusedNodesPass()(model)
+        common.NameFixPass()(model)
+        changed = True
+    return changed
+
+
+def rewrite(model: ir.Model) -> bool:
+    inlined = bool(model.functions) and common.InlinePass()(model).modified
+    # The importer takes an input that has a stored default for a constant too.
+    common.RemoveInitializersFromInputsPass()(model)
+    model.ir_version = max(model.ir_version, 4)
+    return fold(model) or inlined

@@ -1,0 +1,17 @@
+"""Another opset, by ONNX's version converter."""
+
+import onnx
+import onnx_ir as ir
+from onnxscript import version_converter
+
+
+def rewrite(model: ir.Model, version: int) -> bool:
+    if model.opset_imports.get("", version) == version:
+        return False
+    # onnxscript converts from opset 18 upward itself, and hands the rest to onnx without the weights.
+    version_converter.convert_version(model, version, fallback=True)
+    if model.opset_imports[""] != version:
+        raise ValueError(f"ONNX's version converter cannot take this model to opset {version}")
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
+    model.ir_version = max(model.ir_version, needed)
+    return True
