@@ -159,10 +159,18 @@ class Explained(NamedTuple):
 
 
 def explain_case(
-    case: Case, toolchain: Toolchain, run: Run, failure: Failure, *, jobs: int, seconds: float, folder: Path
+    case: Case,
+    toolchain: Toolchain,
+    run: Run,
+    failure: Failure,
+    *,
+    jobs: int,
+    seconds: float,
+    folder: Path,
+    journal: Journal | None = None,
 ) -> Explained:
     """Cut the failing ops out into `folder`, and find the reason. The journal keeps these tests for a reduction."""
-    examiner = Examiner(failure, Match.REDUCED, journal=Journal(run.folder / "reduce.journal"))
+    examiner = Examiner(failure, Match.REDUCED, journal=journal or Journal(run.folder / "reduce.journal"))
     with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
         for language in _languages(case, toolchain, run, failure, Path(scratch)):
             reduction = Reduction(

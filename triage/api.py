@@ -30,8 +30,8 @@ from triage.toolchains import ToolchainSpec
 __all__ = [
     "Advice", "BadInput", "Bisection", "Export", "Failure", "Fix", "Given", "Model", "NoAnswer", "Options", "Outcome",
     "Question", "Reason", "Report", "Repro", "Result", "Selection", "Settings", "Suite", "SuiteSettings",
-    "ToolMissing", "ToolchainSpec", "TriageError", "Verdict", "bisect", "check", "classify", "fix", "merge", "models",
-    "reduce", "report", "run",
+    "ToolMissing", "ToolchainSpec", "TriageError", "Verdict", "bisect", "check", "classify", "fix", "fix_all",
+    "merge", "models", "reduce", "report", "run",
 ]  # fmt: skip
 
 Name = str | PathLike[str]
@@ -61,6 +61,16 @@ def fix(model: Name | None = None, *, given: Given | None = None, settings: Sett
     from triage.jobs import fixing
 
     return fixing.fix(*_opened(model, given, settings))
+
+
+def fix_all(
+    *models: Name, given: Given | None = None, settings: Settings | None = None, selection: Selection | None = None
+) -> list[Fix]:
+    """`fix` for each model that `run` would take. A cause that several have gets one issue."""
+    from triage.jobs import many_fixes
+
+    texts = [fspath(model) for model in models]
+    return many_fixes.fix_models(texts, given or Given(), settings or Settings(), selection or Selection())
 
 
 def classify(*sources: Name, rules: Sequence[Path] = ()) -> list[Failure]:

@@ -24,6 +24,7 @@ from triage.reducers.mlir.imported import write_tidied
 from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, vary, weights
 from triage.reducers.onnx.divergence import first_divergence
 from triage.reducers.onnx.program import Program
+from triage.reducers.onnx.vary_shapes import is_shapeless
 from triage.toolchains import Toolchain
 
 PASSES = (
@@ -175,7 +176,10 @@ class OnnxLanguage(Language[Program]):
         return replace(program, hints=replace(program.hints, op=op))
 
     def is_lowered_by_torch_mlir(self, program: Program, op: str) -> bool:
-        return not any(onnx_files.subgraphs(node) for node in program.graph.node if op_name(node) == op)
+        nodes = [node for node in program.graph.node if op_name(node) == op]
+        # An operand without a shape keeps its producers in the program, and they rule out most variants.
+        is_tied = any(is_shapeless(program, name) for node in nodes for name in node.input if name in program.producers)
+        return not is_tied and not any(map(onnx_files.subgraphs, nodes))
 
     def write_as_text(self, program: Program, stem: Path) -> Path | None:
         if self.size(program).bytes > _TEXT_UP_TO:

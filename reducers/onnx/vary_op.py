@@ -12,7 +12,7 @@ import onnx
 from onnx import NodeProto, helper
 from onnx.defs import OpSchema
 
-from triage.programs import onnx_files, tensors
+from triage.programs import tensors
 from triage.programs.onnx_graphs import opset_of
 from triage.programs.tensors import Array
 from triage.reducers.contrast import Change
@@ -155,9 +155,9 @@ def _with_attribute(program: Program, op_type: str, name: str, value: Any) -> Pr
         refill(node.attribute, [attribute for attribute in node.attribute if attribute.name != name])
         if value is not None:
             node.attribute.append(helper.make_attribute(name, value))
-    if (changed := refitted(program, onnx_files.copied(model))) or not listed or value is not None:
-        return changed
-    # A list such as `axes` says which dimensions other operands speak of. Without it they speak of all.
+    if name != "axes" or value is not None:
+        return refitted(program, model)
+    # `axes` says which dimensions the other operands speak of. Without it they speak of all.
     for node in nodes_of(program.model, op_type):
         rank = len(program.dims(node.input[0]) or ())
         for operand in node.input[1:]:

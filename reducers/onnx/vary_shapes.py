@@ -23,7 +23,7 @@ _TRIAL_SIZES = ((2, 3), (64, 96), (1, 1), (1024, 1536))
 _TRIAL_UP_TO = 1 << 24
 
 
-def _is_shapeless(program: Program, name: str) -> bool:
+def is_shapeless(program: Program, name: str) -> bool:
     kind = program.types[name].type.WhichOneof("value") if name in program.types else None
     return kind in (None, "tensor_type") and program.dims(name) is None
 
@@ -45,7 +45,7 @@ def _results_with(model: ModelProto, size: int) -> list[Array] | None:
 
 def with_result_types(program: Program) -> Program | None:
     """Declare what inference cannot tell, as the reference computes it. A size that differs in two runs is dynamic."""
-    names = [name for name in program.producers if _is_shapeless(program, name)]
+    names = [name for name in program.producers if is_shapeless(program, name)]
     probe = program.copy()
     refill(probe.graph.output, [ValueInfoProto(name=name) for name in names])
     for sizes in _TRIAL_SIZES if names else ():
@@ -66,7 +66,7 @@ def with_result_types(program: Program) -> Program | None:
 def unknown_shapes(program: Program) -> Iterator[Change[Program]]:
     for node in suspects(program):
         for side, names in (("its result", node.output), ("an operand", node.input)):
-            if unknown := [name for name in names if name in program.producers and _is_shapeless(program, name)]:
+            if unknown := [name for name in names if name in program.producers and is_shapeless(program, name)]:
                 has_type = unknown[0] in program.types and program.types[unknown[0]].type.tensor_type.elem_type
                 lacks = "shape" if has_type else "type"
                 before, after = f"when {side} has no {lacks}", f"once that {lacks} is declared"

@@ -53,7 +53,9 @@ def _retyped(program: Program, old: int, new: int) -> Program | None:
             tensor_type.elem_type = new
     for tensor in (tensor for tensor in onnx_files.all_tensors(model) if tensor.data_type == old):
         values = np.ones(tuple(tensor.dims)) if old == _T.STRING else onnx_files.to_array(tensor).real
-        tensor.CopyFrom(numpy_helper.from_array(values.astype(helper.tensor_dtype_to_np_dtype(new)), tensor.name))
+        with np.errstate(all="ignore"):
+            values = values.astype(helper.tensor_dtype_to_np_dtype(new))
+        tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
     for node in onnx_files.all_nodes(model.graph.node):
         for attribute in node.attribute:
             if attribute.name in TYPE_ATTRIBUTES and attribute.i == old:

@@ -1,9 +1,13 @@
 """The course of `triage fix`: each failure and change as it comes, the outcome, and then the issues."""
 
+from collections.abc import Sequence
+
 from triage.cli.output import fact, say, show_error, table
 from triage.failures import Failure
 from triage.files import shown
 from triage.reports.fixes import FOLDER, Fix
+
+_ALL_ROWS_UP_TO = 60
 
 
 def _named(failure: Failure) -> str:
@@ -13,6 +17,11 @@ def _named(failure: Failure) -> str:
 def _reason(failure: Failure) -> str:
     reason = failure.reason
     return (reason.condition or reason.kind).replace("`", "") if reason else "-"
+
+
+def _row(fix: Fix) -> list[str]:
+    now = "runs" if fix.runs else "fails" if fix.remaining else "not compared"
+    return [fix.name, now, "; ".join(fix.changes)[:90] or "-", _named(fix.remaining) if fix.remaining else "-"]
 
 
 class FixStory:
@@ -38,17 +47,9 @@ class FixStory:
             )
 
     def _show_outcome(self, fix: Fix) -> None:
-        needed = sum(step.is_needed for step in fix.steps)
-        changes = f"after {needed} change{'s' if needed > 1 else ''}" if needed else "as it is"
         say(err=self.err)
-        if fix.runs:
-            say(f"{fix.name} runs {changes}", fg="green", bold=True, err=self.err)
-        elif fix.remaining:
-            say(f"{fix.name} still fails {changes}", fg="red", bold=True, err=self.err)
-        else:
-            say(
-                f"{fix.name} passes {fix.reached} {changes}, but was not compared", fg="yellow", bold=True, err=self.err
-            )
+        colour = "green" if fix.runs else "red" if fix.remaining else "yellow"
+        say(f"{fix.name} {fix.outcome}", fg=colour, bold=True, err=self.err)
         rows = [
             [_named(step.failure), _reason(step.failure), f"{step.change}{'' if step.is_needed else ' (taken back)'}"]
             for step in fix.steps
@@ -64,7 +65,24 @@ class FixStory:
         for label, path in (("model", fix.model), ("module", fix.module), ("build", fix.script)):
             self._once(label, shown(path) if path else None)
 
+    def _show_all(self, fixes: Sequence[Fix]) -> None:
+        listed = [fix for fix in fixes if len(fixes) <= _ALL_ROWS_UP_TO or fix.steps or fix.remaining]
+        table(["model", "now", "changes", "what remains"], map(_row, listed), err=self.err)
+        running = [fix for fix in fixes if fix.runs]
+        changed = [fix for fix in running if fix.changes]
+        say(err=self.err)
+        say(f"{len(running)} of {len(fixes)} models run, {len(changed)} of them after changes", bold=True, err=self.err)
+        limited = sum(bool(fix.limits) for fix in changed)
+        self._once("limits", f"{limited} of the fixes have limits; see each fix.json" if limited else None)
+        self._once("results", f"{shown(fixes[0].dir.parent)}/MODEL/{FOLDER}" if fixes else None)
+
+    def show_issues(self, fixes: Sequence[Fix]) -> None:
+        issues = (path for fix in fixes for path in (*(step.issue for step in fix.steps), fix.remaining_issue))
+        self._once("issue", *dict.fromkeys(shown(path) for path in issues if path))
+
     def go_on(self, found: object) -> None:
+        if isinstance(found, list):
+            self._show_all(found)
         if not isinstance(found, Fix):
             return
         self.fix = fix = found
@@ -74,8 +92,7 @@ class FixStory:
         if "outcome" not in self._told:
             self._told.add("outcome")
             self._show_outcome(fix)
-        issues = [*(step.issue for step in fix.steps), fix.remaining_issue]
-        self._once("issue", *dict.fromkeys(shown(path) for path in issues if path))
+        self.show_issues([fix])
         self._once("note", *(note.replace("`", "") for note in fix.notes))
 
     def break_off(self) -> None:

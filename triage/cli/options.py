@@ -12,6 +12,7 @@ from triage.stages import STAGES
 
 if TYPE_CHECKING:
     from triage.jobs.given import Given
+    from triage.jobs.selection import Selection
     from triage.jobs.settings import Settings
     from triage.toolchains import ToolchainSpec
 
@@ -165,6 +166,23 @@ export_options = _all(
     click.option("--layers", type=click.IntRange(min=1), help="Keep only so many layers."),
     click.option("--trust-remote-code", is_flag=True, help="Run the code that a hub model brings."),
 )
+
+
+def _shard(text: str) -> tuple[int, ...]:
+    index, count = numbers(text)
+    if index > count:
+        raise click.BadParameter("I must be from 1 to N.")
+    return index, count
+
+
+selection_options = _all(
+    click.option("--testsfile", type=FILE, help="A list of models, one on a line."),
+    click.option("--skip", multiple=True, metavar="GLOB", help="Leave these models out."),
+    click.option("--skiptestsfile", "skip_file", type=FILE, help="A list of models to leave out."),
+    click.option(
+        "--shard", metavar="I/N", callback=parsed(r"[1-9]\d*/[1-9]\d*", "2/4", _shard), help="Run the Ith of N parts."
+    ),
+)
 trust_option = click.option(
     "--trust", is_flag=True, help="Let a case from elsewhere run its own script, command or flags."
 )
@@ -243,6 +261,13 @@ def given_of(values: dict[str, Any]) -> "Given":
     typed = [name for name in ("backend", "timeout", "mode", "todtype") if source(name) is ParameterSource.COMMANDLINE]
     explicit = tuple("dtype" if name == "todtype" else name for name in typed)
     return Given(toolchain_of(values), options, values["inputs"], values["expected"], explicit=explicit, **own)
+
+
+def selection_of(values: dict[str, Any]) -> "Selection":
+    from triage.jobs.selection import Selection
+
+    names = ("testsfile", "skip", "skip_file", "expected_failures", "shard")
+    return Selection(**{name: values[name] for name in names if name in values})
 
 
 def settings_of(values: dict[str, Any]) -> "Settings":

@@ -17,6 +17,8 @@ _COLOURS = {
     "passes": "green",
     "failed": "red",
     "same": "red",
+    "runs": "green",
+    "fails": "red",
     "mismatch": "yellow",
     "different": "yellow",
 }

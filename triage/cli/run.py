@@ -17,16 +17,8 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @options.max_time_option
 @options.diagnosis_time_option
 @click.option("--bisect", is_flag=True, help="Go on to bisect each cause; with --baseline, each new one.")
-@click.option("--testsfile", type=FILE, help="A list of models, one on a line.")
-@click.option("--skip", multiple=True, metavar="GLOB", help="Leave these models out.")
-@click.option("--skiptestsfile", "skip_file", type=FILE, help="A list of models to leave out.")
+@options.selection_options
 @click.option("--expected-failures", type=FILE, help="A list of models whose failure does not fail the run.")
-@click.option(
-    "--shard",
-    metavar="I/N",
-    callback=options.parsed(r"[1-9]\d*/[1-9]\d*", "2/4", options.numbers),
-    help="Run the Ith of N parts.",
-)
 @click.option("--baseline", type=FOLDER, help="An earlier output folder to compare with.")
 @click.option("--fail-on", type=click.Choice(["any", "new"]), default="any", help="Which failures give exit status 1.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
@@ -38,8 +30,6 @@ def run(models: tuple[str, ...], **values: Any) -> int:
     MODEL is a catalogue name, a Hugging Face id or folder, a .py, .pt2, .onnx, .mlir or .mlirbc file, an ONNX
     test folder, or a folder or glob of these.
     """
-    if values["shard"] and values["shard"][0] > values["shard"][1]:
-        raise click.BadParameter("I must be from 1 to N.", param_hint="--shard")
     if values["fail_on"] == "new" and not values["baseline"]:
         raise click.UsageError("--fail-on new needs --baseline.")
     if list(STAGE.choices).index(values["first"]) > list(STAGE.choices).index(values["last"]):
@@ -49,9 +39,6 @@ def run(models: tuple[str, ...], **values: Any) -> int:
     from triage.cli.display import progress_shown
     from triage.cli.story import Story
 
-    selection = api.Selection(
-        *(values[name] for name in ("testsfile", "skip", "skip_file", "expected_failures", "shard"))
-    )
     extra = api.SuiteSettings(*(values[name] for name in ("baseline", "bisect", "scheduler", "reports")))
     story = Story(err=values["as_json"])
     with progress_shown(story):
@@ -59,7 +46,7 @@ def run(models: tuple[str, ...], **values: Any) -> int:
             *models,
             given=options.given_of(values),
             settings=options.settings_of(values),
-            selection=selection,
+            selection=options.selection_of(values),
             suite=extra,
         )
     if values["as_json"]:

@@ -13,7 +13,7 @@ from triage.files import fingerprint, read_json, safe_name, shown
 from triage.jobs.given import Given
 from triage.jobs.trust import risk_of_case, risk_of_toolchain, was_made_here
 from triage.models import open_model
-from triage.models.inputs import SUFFIXES
+from triage.models.inputs import SUFFIXES, expand
 from triage.pipeline import Case
 from triage.pipeline.flag_file import case_of
 from triage.reports.manifest import MANIFEST, read_manifest, unpack
@@ -138,6 +138,12 @@ def open_case(text: str | None, out: Path, given: Given) -> Opened:
     if path.suffix.lower() == ".zip":
         raise BadInput(f"{text} does not exist.")
     return Opened(case_of(open_model(text)), _as_typed(given), given)
+
+
+def names_one_case(text: str) -> bool:
+    """False for a glob and for a folder of models."""
+    is_stored = any(Path(text, name).exists() for name in (RESULT_FILE, MANIFEST))
+    return is_stored or expand(text) == [text]
 
 
 def is_at_hand(case: Case) -> bool:

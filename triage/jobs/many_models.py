@@ -24,7 +24,7 @@ from triage.pipeline import Case
 from triage.pipeline.flag_file import case_of
 from triage.pipeline.stages import stages_of
 from triage.progress import activity, log
-from triage.reports.results import load_result
+from triage.reports.results import Result, load_result
 from triage.reports.suite import Row, Suite, rows_in
 from triage.toolchains import Toolchain
 
@@ -82,13 +82,13 @@ def _examples(rows: dict[str, Row], tasks: dict[str, Task], executor: Executor) 
             )
 
 
-def _unreadable(path: str, why: str, taken: Sequence[str], toolchain: Toolchain, out: Path) -> Row:
+def unreadable_result(path: str, why: str, taken: Sequence[str], toolchain: Toolchain, out: Path) -> Result:
     file = Path(path).absolute()
     name = safe_name(file.parent.name if file.stem == "model" else file.stem)
     name = safe_name(f"{file.parent.name}-{file.name}") if name in taken else name
     case = Case(Model(name, SUFFIXES.get(file.suffix.lower(), "onnx"), file))
     with folder_for(case, out) as (folder, _):
-        return Row.of(not_run(case, toolchain.spec, folder, "invalid-model", why))
+        return not_run(case, toolchain.spec, folder, "invalid-model", why)
 
 
 def _bisect_causes(suite: Suite, settings: Settings) -> None:
@@ -105,12 +105,12 @@ def _bisect_causes(suite: Suite, settings: Settings) -> None:
             suite.rows[suite.rows.index(example)] = Row.of(result)
 
 
-def run_models(
-    texts: Sequence[str], given: Given, settings: Settings, selection: Selection, extra: SuiteSettings
-) -> Suite:
+def chosen_cases(
+    texts: Sequence[str], given: Given, selection: Selection, last: str
+) -> tuple[list[Case], dict[str, str], list[str]]:
+    """The cases with the user's options, the unreadable files with their problems, and the skipped names."""
     models, unreadable, skipped = select(texts, selection)
-    expectations, baseline = read_expectations(selection.expected_failures), _baseline_in(extra.baseline)
-    cases, toolchain = [], Toolchain(given.toolchain)
+    cases = []
     for model in models:
         try:
             case = case_of(model)
@@ -120,7 +120,23 @@ def run_models(
             unreadable[str(model.path)] = str(error)
         else:
             cases.append(given.applied_to(case))
-    warn_of_idle_options(given, cases, settings.last)
+    warn_of_idle_options(given, cases, last)
+    return cases, unreadable, skipped
+
+
+def require_tools(cases: Sequence[Case], toolchain: Toolchain, last: str) -> None:
+    """A tool that cannot be had ends a suite with one message, not with one failure a model."""
+    stages = (stage.depends(case) for case in cases for _, stage in stages_of(case, toolchain.spec, last))
+    for project in {project for needs in stages for project in needs.projects if toolchain.spec.uses(project)}:
+        toolchain.tools(project)
+
+
+def run_models(
+    texts: Sequence[str], given: Given, settings: Settings, selection: Selection, extra: SuiteSettings
+) -> Suite:
+    cases, unreadable, skipped = chosen_cases(texts, given, selection, settings.last)
+    expectations, baseline = read_expectations(selection.expected_failures), _baseline_in(extra.baseline)
+    toolchain = Toolchain(given.toolchain)
     settings = replace(settings, out=settings.out.absolute())
     alone = len(cases) == 1 and not (unreadable or extra.scheduler or selection.shard)
     rows: dict[str, Row] = {}
@@ -133,19 +149,14 @@ def run_models(
 
             executor = ClusterExecutor(extra.scheduler)
         else:
-            # A tool that cannot be had ends the run with one message, not with one failure a model.
-            stages = (
-                stage.depends(case) for case in cases for _, stage in stages_of(case, toolchain.spec, settings.last)
-            )
-            for project in {project for needs in stages for project in needs.projects if toolchain.spec.uses(project)}:
-                toolchain.tools(project)
+            require_tools(cases, toolchain, settings.last)
         tasks = {case.name: Task(case, toolchain.spec, settings) for case in cases}
         _perform(executor, list(tasks.values()), "running the models", rows)
         if settings.reduce:
             _examples(rows, tasks, executor)
     ordered = [rows[case.name] for case in cases]
     for path, why in unreadable.items():
-        ordered.append(_unreadable(path, why, [row.name for row in ordered], toolchain, settings.out))
+        ordered.append(Row.of(unreadable_result(path, why, [row.name for row in ordered], toolchain, settings.out)))
     suite = _suite(ordered, as_expected(ordered, expectations), baseline, skipped)
     if extra.bisect:
         _bisect_causes(suite, settings)

@@ -92,7 +92,8 @@ def run_in(
     elif earlier:
         set_aside(earlier)
     if fresh:
-        (folder / "reduce.journal").unlink(missing_ok=True)
+        for journal in ("reduce.journal", "fix.journal"):
+            (folder / journal).unlink(missing_ok=True)
     result.task = task
     result.save()
     return result

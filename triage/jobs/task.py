@@ -1,8 +1,11 @@
 """One model of a suite, as a unit of work that can run anywhere and never takes the suite down."""
 
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from triage.errors import BadInput, ToolMissing
 from triage.failures import KINDS, failure_of
@@ -20,6 +23,7 @@ from triage.reports.results import Result, load_result
 from triage.stages import STAGES
 from triage.toolchains import Toolchain, ToolchainSpec
 
+T = TypeVar("T")
 _KEEP_UP_TO = 64 << 10
 _ERROR_LOG = "triage-error.log"
 
@@ -76,10 +80,15 @@ def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, 
 
 
 def perform(task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Result:
+    return in_its_folder(task, toolchain, partial(_work, task, toolchain, shortcuts))
+
+
+def in_its_folder(task: Task, toolchain: Toolchain, work: Callable[[Path, Result | None], T]) -> T | Result:
+    """`work` gets the folder and the earlier result in it. If it cannot be done, a result says why."""
     case = task.case
     with shown_on(None), folder_for(case, task.settings.out) as (folder, earlier):
         try:
-            return _work(task, toolchain, shortcuts, folder, earlier)
+            return work(folder, earlier)
         except ToolMissing as error:
             if case.format != "pytorch":
                 raise

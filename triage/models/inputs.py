@@ -132,7 +132,7 @@ def _paths_below(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _expand(text: str) -> list[str]:
+def expand(text: str) -> list[str]:
     path = Path(text).expanduser()
     if path.is_dir() and _folder(path) is None:
         found = [str(below) for below in _paths_below(path)]
@@ -145,7 +145,7 @@ def _expand(text: str) -> list[str]:
         for p in sorted(glob.glob(str(path), recursive=True))
         if os.path.isdir(p) or Path(p).suffix.lower() in SUFFIXES
     ]
-    matches = [each for match in matches for each in _expand(match)]
+    matches = [each for match in matches for each in expand(match)]
     if matches := matches or [name for name in catalogue() if fnmatch.fnmatch(name.lower(), pattern)]:
         return matches
     raise BadInput(f"{text} matches no file and no catalogue name.")
@@ -159,7 +159,7 @@ def find_models(texts: Sequence[str]) -> tuple[list[Model], dict[str, str]]:
     """
     models, unreadable = {}, {}
     for text in texts:
-        for each in _expand(text):
+        for each in expand(text):
             try:
                 model = open_model(each)
                 models[model.name, origin_of(model)] = model

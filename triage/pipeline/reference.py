@@ -3,7 +3,8 @@
 import json
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -102,10 +103,22 @@ def _run_worker(name: str, args: Sequence[str], folder: Path, options: Options) 
     return last
 
 
-def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, options: Options) -> str:
+@contextmanager
+def _as_files(inputs: Sequence[Data]) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory(prefix="triage-") as feeds:
-        files = [str(data.file) for data in tensors.store(Path(feeds), "input", map(tensors.load, inputs))]
+        yield [str(data.file) for data in tensors.store(Path(feeds), "input", map(tensors.load, inputs))]
+
+
+def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, options: Options) -> str:
+    with _as_files(inputs) as files:
         return _run_worker("reference", [str(model), str(folder), wanted, options.evaluator, *files], folder, options)
+
+
+def own_noise(model: Path, inputs: Sequence[Data], options: Options) -> list[tuple[float, float]]:
+    """For each output, the `distance` by which it moves when the weights change in their last bits."""
+    with _as_files(inputs) as files:
+        found = json.loads(_run_worker("own_noise", [str(model), *files], model.parent, options))
+    return [(largest, norm) for largest, norm in found]
 
 
 def make_up_inputs(model: Path, folder: Path, options: Options) -> str:

@@ -32,7 +32,7 @@ def prepare_to_rewrite() -> None:
 
 
 def rewritten(source: Path, target: Path, rewrites: Sequence[Rewrite], options: Options) -> bool:
-    """Write the changed model. False if the first rewrite finds nothing to change."""
+    """Write the changed model. False if a rewrite finds nothing to change."""
     output = bytearray()
     ended = processes.run(_command(str(source), str(target), json.dumps(rewrites)), output.extend, limits_of(options))
     if not ended.ok:

@@ -16,7 +16,7 @@ from triage.pipeline.compare import compare
 from triage.pipeline.rewriting import CannotRewrite, rewritten
 from triage.pipeline.runner import run_again
 from triage.programs import tensors
-from triage.remedies import samples
+from triage.remedies import noise, samples
 from triage.remedies.change import Change, Situation
 from triage.remedies.samples import Sample
 from triage.stages import STAGES
@@ -174,12 +174,14 @@ class Bench:
             program = found
         return program
 
-    def _compared(self, compiled: Attempt) -> Attempt:
+    def _compared(self, compiled: Attempt, original: Path | None) -> Attempt:
         """Run a module on each sample, up to the first that fails."""
         done: list[Attempt] = []
         for sample in (chosen := self.samples(compiled.changes)):
             case = replace(compiled.case, inputs=sample.inputs, expected=sample.expected)
             run = run_again(case, compiled.toolchain, compiled.run, self._folder() / "run")
+            if original:
+                run = noise.excused(run, original, case.options)
             done.append(replace(compiled, case=case, run=run, notes=run.stages["inference"].notes))
             if not run.stages["inference"].compared_with or run.failure:
                 return done[-1]
@@ -201,7 +203,7 @@ class Bench:
             run = self.first
         compiled = Attempt(changes, case, toolchain, run)
         is_built = run.stages["iree-compile"].status == "passed"
-        return self._compared(compiled) if is_built and self.last == "inference" else compiled
+        return self._compared(compiled, exported.onnx) if is_built and self.last == "inference" else compiled
 
     def attempt(self, changes: Changes) -> Attempt:
         """The whole model with these changes. Raises Rejected."""

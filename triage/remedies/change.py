@@ -7,6 +7,7 @@ from functools import cached_property
 from onnx import ModelProto
 
 from triage.failures import Failure
+from triage.files import digest
 from triage.pipeline import Case, Run
 from triage.pipeline.rewriting import Rewrite
 from triage.programs import onnx_files
@@ -38,6 +39,11 @@ class Change:
     """Whether the changed model is still meant for these inputs."""
     fits_the_repro: bool = True
     """False if it needs the whole model's inputs or context, so that the repro can say nothing about it."""
+
+    @property
+    def name(self) -> str:
+        """Tells it from the other changes that one failure is offered, in any run."""
+        return digest(self.text, self.limit, [rewrite.arguments.get("nodes") for rewrite in self.rewrites])
 
 
 @dataclass(frozen=True)

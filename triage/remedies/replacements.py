@@ -1,8 +1,8 @@
 """Remedies that replace the failing nodes: by their function body, in another type, or by an equivalent form."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 
 import onnx
 from onnx import TensorProto
@@ -10,23 +10,9 @@ from onnx import TensorProto
 from triage.pipeline.rewriting import Rewrite
 from triage.programs import onnx_graphs
 from triage.remedies.change import Change, Situation
+from triage.remedies.forms import FORMS
 from triage.remedies.nodes import like, suspects
 from triage.workers.node_choice import NodeChoice
-
-
-@dataclass(frozen=True)
-class Form:
-    ops: tuple[str, ...]
-    function: str
-    """In `workers/rewrites/forms`."""
-    text: str
-    """Completes "Pad ...", as in "as a Gather"."""
-
-
-FORMS = (
-    Form(("Pad",), "pad.as_gather", "as a Gather"),
-    Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
-)
 
 _T = TensorProto
 _WIDER = {
@@ -84,3 +70,15 @@ def equivalent_form(it: Situation) -> Iterator[Change]:
             for nodes in like(node, it):
                 rewrite = Rewrite("equivalent", {"nodes": nodes, "form": form.function})
                 yield Change(f"{node.op_type} {form.text}", [rewrite])
+
+
+def after(narrowing: Callable[[Situation], Iterator[Change]]) -> Callable[[Situation], Iterator[Change]]:
+    """For a replacement that needs the sizes or the values that `narrowing` fixes."""
+
+    def propose(it: Situation) -> Iterator[Change]:
+        for then in (*equivalent_form(it), *function_body(it)):
+            # Narrowing changes the shapes that a narrower choice of nodes goes by.
+            for first in narrowing(it) if "dims" not in then.rewrites[0].arguments["nodes"] else ():
+                yield replace(first, text=f"{first.text}, and {then.text}", rewrites=[*first.rewrites, *then.rewrites])
+
+    return propose

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from triage.failures import Failure
+from triage.files import Journal, digest
 from triage.pipeline import Case, Examiner, OverBudget
 from triage.progress import activity
 from triage.remedies.bench import Attempt, Bench, NothingToChange, Rejected
@@ -58,6 +59,10 @@ class Search:
     """A change that may not be used is offered, if nothing else helps."""
     tell: Callable[[Failure, Change | None], None]
     """Called when a failure is explained, and again when a change gets past it."""
+    journal: Journal
+    """The changes that led nowhere, which a resumed search passes over."""
+    identity: str
+    """Of the unchanged model, its options and its tools."""
     offers: list[str] = field(default_factory=list)
     rejected: list[str] = field(default_factory=list)
     ran_out_of_time: bool = False
@@ -92,6 +97,9 @@ class Search:
 
     def _past(self, it: Situation, done: Attempt, change: Change, cures_the_repro: bool) -> Attempt | None:
         """The attempt with one more change, if that gets the model past the failure."""
+        key = digest(self.identity, [each.name for each in (*done.changes, change)])
+        if self.journal.get(key):
+            return None
         try:
             with activity(f"trying: {change.text}"):
                 further = self.bench.attempt((*done.changes, change))
@@ -108,6 +116,7 @@ class Search:
         is_broken = failure and not failure.traits.has_culprit and failure.kind != it.failure.kind
         if is_stuck or is_broken or (failure is None and done.compared and not further.compared):
             self.bench.discard(further)
+            self.journal.add(key, {"change": change.text}, lasts=further.run.lasts)
             return None
         return further
 

@@ -16,7 +16,8 @@ _USUAL_OPSETS = (17, 21)
 _ABOUT_SHAPES = (None, "no-lowering", "dynamic-shape", "operand-not-constant", "unknown-shape", "size", "rank")
 
 
-def _may_help(it: Situation) -> bool:
+def may_help(it: Situation) -> bool:
+    """Whether more knowledge of shapes and values could be all that the failing op needs."""
     return it.reason in _ABOUT_SHAPES or not it.failure.hides_its_cause
 
 
@@ -51,13 +52,13 @@ def declared_shapes(it: Situation) -> Iterator[Change]:
 
 
 def folding(it: Situation) -> Iterator[Change]:
-    if _may_help(it) and onnx_graphs.count_ops(it.model) > 1:
+    if onnx_graphs.count_ops(it.model) > 1:
         yield Change("constant folding", [_FOLD], fits_the_repro=False)
 
 
 def static_shapes(it: Situation) -> Iterator[Change]:
     inputs = onnx_graphs.real_inputs(it.model.graph)
-    if not _may_help(it) or not any(None in (onnx_graphs.dims_of(value) or ()) for value in inputs):
+    if not any(None in (onnx_graphs.dims_of(value) or ()) for value in inputs):
         return
     for first in it.samples()[:1]:
         limit = f"It is only for inputs of {first.spelt_shapes}."
@@ -90,7 +91,7 @@ def _inputs_that_steer(it: Situation) -> set[str]:
 
 def constant_inputs(it: Situation) -> Iterator[Change]:
     """Only at values that the user gave, and never so that no input is left to compute with."""
-    if not _may_help(it) or not (given := [sample for sample in it.samples()[:1] if not sample.is_made_up]):
+    if not (given := [sample for sample in it.samples()[:1] if not sample.is_made_up]):
         return
     names = [value.name for value in onnx_graphs.real_inputs(it.model.graph)]
     arrays, steering = dict(zip(names, map(tensors.load, given[0].inputs), strict=False)), _inputs_that_steer(it)

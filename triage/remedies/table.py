@@ -27,6 +27,10 @@ def _in_onnx(it: Situation) -> bool:
     return _past_the_export(it) and it.run.onnx is not None
 
 
+def _about_shapes(it: Situation) -> bool:
+    return _in_onnx(it) and shapes.may_help(it)
+
+
 def _exported(it: Situation) -> bool:
     return it.case.format == "pytorch" and _past_the_export(it)
 
@@ -46,13 +50,15 @@ REMEDIES = (
     Remedy(exports.a_decomposition, lambda it: it.case.format == "pytorch"),
     Remedy(exports.a_translation, _in_the_export),
     Remedy(shapes.declared_shapes, _in_onnx),
-    Remedy(shapes.folding, _in_onnx),
+    Remedy(shapes.folding, _about_shapes),
     Remedy(replacements.function_body, _in_onnx),
     Remedy(replacements.cast_around, _in_onnx),
     Remedy(replacements.equivalent_form, _in_onnx),
     # The model, for some of its inputs only
-    Remedy(shapes.static_shapes, _in_onnx),
-    Remedy(shapes.constant_inputs, _in_onnx),
+    Remedy(shapes.static_shapes, _about_shapes),
+    Remedy(shapes.constant_inputs, _about_shapes),
+    Remedy(replacements.after(shapes.static_shapes), _in_onnx),
+    Remedy(replacements.after(shapes.constant_inputs), _in_onnx),
     # Last resorts
     Remedy(exports.the_other_exporter, _exported, only_to_fix=True),
     Remedy(releases.the_torch_at_hand, _in_the_export),

@@ -1,12 +1,13 @@
 """What `triage fix` hands back, and its `fix.json`."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from triage.documents import as_json
+from triage.documents import Malformed, as_json, from_json, require_known_format
 from triage.failures import Failure
-from triage.files import FORMAT, write_json
+from triage.files import FORMAT, read_json, write_json
 from triage.own_files import OwnFiles
 
 FOLDER = "fix"
@@ -50,6 +51,25 @@ class Fix:
     notes: list[str] = field(default_factory=list)
     is_built: bool = False
     """The search has ended and its files are written. Only the issues may be missing."""
+    has_issues: bool = False
+    """Each issue that it should have has been drafted."""
+    task: str = ""
+    """What it was made from, and the files that it left. It is reused only while they are unchanged."""
+
+    @property
+    def changes(self) -> list[str]:
+        return [step.change for step in self.steps if step.change and step.is_needed]
+
+    @property
+    def outcome(self) -> str:
+        """Completes "The model ..."."""
+        count = len(self.changes)
+        changes = f"after {count} change{'s' if count > 1 else ''}" if count else "as it is"
+        if self.runs:
+            return f"runs {changes}"
+        if self.remaining:
+            return f"still fails {changes}" if count else "still fails"
+        return f"passes {self.reached} {changes}, but was not compared"
 
     def to_json(self) -> dict[str, Any]:
         """Its paths open from the current folder."""
@@ -59,3 +79,12 @@ class Fix:
     def save(self) -> None:
         with OwnFiles(self.dir).writing(f"{FOLDER}/fix.json"):
             write_json(self.dir / FOLDER / "fix.json", {"format": FORMAT, **as_json(self, self.dir / FOLDER)})
+
+
+def load_fix(folder: Path) -> Fix | None:
+    """`folder` is a result folder."""
+    document = read_json(folder / FOLDER / "fix.json")
+    require_known_format(document, folder / FOLDER / "fix.json")
+    with suppress(Malformed):
+        return replace(from_json(document, Fix, folder / FOLDER), dir=folder)
+    return None

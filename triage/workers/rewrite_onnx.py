@@ -2,8 +2,9 @@
 
 Usage: rewrite_onnx SOURCE TARGET STEPS
 
-STEPS is JSON: a list of pairs of a rewrite's name and its arguments. If the first changes nothing, no file is
-written. The last line printed says why a model could not be changed.
+STEPS is JSON: a list of pairs of a rewrite's name and its arguments. If one changes nothing, no file is
+written; only a folding that follows another rewrite may be idle. The last line printed says why a model could not be
+changed.
 """
 
 import json
@@ -21,7 +22,7 @@ _EMBED_UP_TO = 1 << 30
 def apply(model: ir.Model, steps: list[tuple[str, dict[str, object]]]) -> bool:
     for number, (name, arguments) in enumerate(steps):
         changed = import_module(f".rewrites.{name}", __package__).rewrite(model, **arguments)
-        if number == 0 and not changed:
+        if not changed and (number == 0 or name != "folding"):
             return False
     common.RemoveUnusedNodesPass()(model)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)

@@ -33,6 +33,12 @@ def can_store(value: object) -> bool:
     )
 
 
+def distance(one: Array, other: Array) -> tuple[float, float]:
+    """The largest difference in one element, and the norm of the difference."""
+    difference = np.abs(np.asarray(one, complex) - np.asarray(other, complex)).ravel()
+    return float(difference.max(initial=0)), float(np.linalg.norm(difference))
+
+
 def path_for(folder: Path, stem: str, index: int, shape: tuple[int, ...], dtype: str) -> Path:
     if dtype not in RAW_TYPES:
         return folder / f"{stem}.{index}.npy"

@@ -27,7 +27,7 @@ class Declined(Exception):
 class Builder:
     """Makes nodes, as in `op.Add(x, 1)`. A number or an array becomes a constant, and so does a known result.
 
-    A plain number takes the element type of the op's other operands, or else int64.
+    A plain number takes the element type of the op's other operands, or else int64. An index is always int64.
     """
 
     def __init__(self, tape: Any, known: Known) -> None:
@@ -42,8 +42,9 @@ class Builder:
     def _make(self, op_type: str, *operands: Any, **attributes: Any) -> Any:
         typed = [each for each in operands[op_type == "Where" :] if isinstance(each, ir.Value)]
         like = next((each.dtype for each in typed if each.dtype), None)
+        numbers = None if op_type == "Gather" else like
         values = [
-            each if each is None or isinstance(each, ir.Value) else self.constant(each, _type_for(each, like))
+            each if each is None or isinstance(each, ir.Value) else self.constant(each, _type_for(each, numbers))
             for each in operands
         ]
         result = getattr(self.tape, op_type)(*values, **attributes)
@@ -68,9 +69,11 @@ def _type_for(operand: object, like: ir.DataType | None) -> Any:
 def _result_type(op_type: str, like: ir.DataType | None, attributes: dict[str, Any]) -> ir.DataType | None:
     if op_type == "Cast":
         return ir.DataType(attributes["to"])
+    if op_type.endswith("Integer"):
+        return ir.DataType.INT32
     if op_type.startswith(("Less", "Greater", "Equal", "Is")):
         return ir.DataType.BOOL
-    return ir.DataType.INT64 if op_type in ("Shape", "Size", "ArgMax", "ArgMin") else like
+    return ir.DataType.INT64 if op_type in ("Shape", "Size", "NonZero", "ArgMax", "ArgMin") else like
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,12 @@ class Site:
 
     def dtype(self, index: int) -> ir.DataType:
         if (dtype := self.operand(index).dtype) is None:
+            raise Declined
+        return dtype
+
+    @property
+    def result_dtype(self) -> ir.DataType:
+        if (dtype := self.node.outputs[0].dtype) is None:
             raise Declined
         return dtype
 

@@ -1,0 +1,268 @@
+"""Each equivalent form gives what onnxruntime gives for the op itself, over the op's whole family."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+import pytest
+from onnx import TensorProto as T
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from triage.remedies.forms import FORMS
+from triage.workers import rewrite_onnx
+
+SAMPLES = 30
+
+
+@dataclass
+class Example:
+    operands: list
+    """Arrays, or None for one that is left out."""
+    attributes: dict = field(default_factory=dict)
+    fed: tuple = (0,)
+    """The operands that are inputs. The others are constants."""
+    opset: int = 19
+    dynamic: tuple = ()
+    """Axes of the first operand."""
+    results: int = 1
+    domain: str = ""
+
+
+class Draw:
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+
+    def one(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def number(self, low, high):
+        return int(self.random.integers(low, high + 1))
+
+    def numbers(self, low, high, count):
+        return [self.number(low, high) for _ in range(count)]
+
+    def floats(self, *shape, scale=1.0):
+        return np.asarray(self.random.uniform(-scale, scale, shape), np.float32)
+
+    def scales(self, *shape):
+        return np.asarray(self.random.uniform(0.01, 0.1, shape), np.float32)
+
+    def integers(self, dtype, *shape):
+        return np.asarray(self.random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape), dtype)
+
+    def some(self, things):
+        return tuple(thing for thing in things if self.one(False, True))
+
+
+def pad(draw):
+    shape = draw.numbers(3, 6, draw.number(1, 4))
+    axes = draw.one(None, [int(axis) - len(shape) for axis in draw.random.permutation(len(shape))[:2]])
+    pads = np.array(draw.numbers(0, 2, 2 * len(axes or shape)))
+    operands = [draw.floats(*shape), pads, None, axes and np.array(axes)]
+    mode = {"mode": draw.one("reflect", "edge", "wrap")}
+    return Example(operands, mode, fed=draw.one((0,), (0, 1)), dynamic=draw.some(range(len(shape))))
+
+
+def conv(draw, integers=False):
+    count, groups = draw.number(1, 3), draw.number(1, 2)
+    kernel, dilations = draw.numbers(1, 3, count), draw.numbers(1, 2, count)
+    sizes = [(k - 1) * d + draw.number(1, 4) for k, d in zip(kernel, dilations, strict=True)]
+    shapes = [2, 2 * groups, *sizes], [groups, 2, *kernel]
+    operands = [draw.integers(np.uint8, *shape) if integers else draw.floats(*shape) for shape in shapes]
+    operands.append(draw.integers(np.uint8) if integers else draw.floats(groups))
+    strides, pads = [draw.number(2, 3), *draw.numbers(1, 3, count - 1)], draw.numbers(0, 1, 2 * count)
+    attributes = {"strides": strides, "dilations": dilations, "pads": pads, "group": groups}
+    return Example(operands, attributes, dynamic=draw.some([0, 2]))
+
+
+def conv_transpose(draw):
+    count, groups = draw.number(1, 3), draw.number(1, 3)
+    kernel, strides, sizes = draw.numbers(3, 4, count), draw.numbers(1, 3, count), draw.numbers(2, 4, count)
+    operands = [draw.floats(2, 2 * groups, *sizes), draw.floats(2 * groups, 3, *kernel), draw.floats(3 * groups)]
+    attributes = {"strides": strides, "group": groups, "dilations": draw.numbers(1, 2, count)}
+    attributes["output_padding"] = [draw.number(0, stride - 1) for stride in strides]
+    shape = [size * stride for size, stride in zip(sizes, strides, strict=True)]
+    padding = draw.one(
+        {"pads": draw.numbers(0, 1, 2 * count)},
+        {"auto_pad": draw.one("SAME_UPPER", "SAME_LOWER", "VALID")},
+        {"output_shape": shape},
+    )
+    dynamic = draw.some([0] if "output_shape" in padding else [0, 2])
+    return Example(operands, attributes | padding, fed=draw.one((0,), (0, 1, 2)), dynamic=dynamic)
+
+
+def resize(draw):
+    shape, mode = [1, 2, *draw.numbers(3, 7, 2)], draw.one("nearest", "linear", "cubic")
+    coordinates = draw.one("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
+    attributes = {"mode": mode, "coordinate_transformation_mode": coordinates, "axes": [2, 3]}
+    if mode == "nearest":
+        attributes["nearest_mode"] = draw.one("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+    elif coordinates == "half_pixel":
+        attributes["antialias"] = draw.one(0, 1)
+    if mode == "cubic":
+        attributes |= {"cubic_coeff_a": draw.one(-0.5, -0.75), "exclude_outside": draw.one(0, 1)}
+    scales = np.array([draw.one(0.8, 1.5, 2, 2.7) for _ in range(2)], np.float32)
+    last = draw.one([scales], [None, np.array(draw.numbers(2, 11, 2))])
+    return Example([draw.floats(*shape), None, *last], attributes, dynamic=draw.some([0]))
+
+
+def grid_sample(draw):
+    count = draw.number(2, 3)
+    mode = draw.one("linear", "nearest", *["cubic"] * (count == 2))
+    padding = draw.one("zeros", "border", "reflection")
+    operands = [draw.floats(2, 2, *draw.numbers(2, 5, count)), draw.floats(2, *draw.numbers(1, 3, count), count)]
+    # Outside the image, onnxruntime's cubic border is not the one that the op defines.
+    operands[1] *= 0.4 if (mode, padding) == ("cubic", "border") else 1.8
+    attributes = {"mode": mode, "padding_mode": padding, "align_corners": draw.one(0, 1)}
+    return Example(operands, attributes, fed=(0, 1), opset=20, dynamic=draw.some([0, 2, 3]))
+
+
+def pool(draw, **more):
+    count = draw.number(1, 3)
+    attributes = {"kernel_shape": draw.numbers(2, 3, count), "strides": draw.numbers(1, 2, count), **more}
+    explicit = {"pads": draw.numbers(0, 1, 2 * count), "dilations": draw.numbers(1, 2, count)}
+    explicit["ceil_mode"] = draw.one(0, 1)
+    attributes |= draw.one(explicit, {"auto_pad": draw.one("SAME_UPPER", "SAME_LOWER", "VALID")})
+    return Example([draw.floats(2, 2, *draw.numbers(5, 8, count))], attributes, opset=22, dynamic=draw.some([0, 1]))
+
+
+def col2im(draw):
+    count = draw.number(1, 3)
+    image, block = np.array(draw.numbers(5, 7, count)), np.array(draw.numbers(1, 3, count))
+    strides, dilations, pads = draw.numbers(1, 2, count), draw.numbers(1, 2, count), draw.numbers(0, 1, 2 * count)
+    blocks = (image + pads[:count] + pads[count:] - dilations * (block - 1) - 1) // strides + 1
+    attributes = {"strides": strides, "dilations": dilations, "pads": pads}
+    return Example([draw.floats(2, 2 * block.prod(), blocks.prod()), image, block], attributes, dynamic=draw.some([0]))
+
+
+def compress(draw):
+    shape = draw.numbers(2, 4, draw.number(1, 3))
+    axis = draw.one({}, {"axis": draw.number(-len(shape), len(shape) - 1)})
+    return Example([draw.floats(*shape), draw.floats(2) > 0], axis, fed=(0, 1), dynamic=draw.some([0]))
+
+
+def dft(draw):
+    shape, opset = [2, *draw.numbers(2, 8, draw.number(1, 3)), draw.number(1, 2)], draw.one(17, 20)
+    axis, length = draw.number(1, len(shape) - 2), draw.one(None, np.array(draw.number(2, 10)))
+    attributes = draw.one({}, {"inverse": 1}, {"onesided": int(shape[-1] == 1)})
+    if opset == 17:
+        return Example([draw.floats(*shape), length], attributes | {"axis": axis}, opset=17, dynamic=draw.some([0]))
+    return Example([draw.floats(*shape), length, np.array(axis - len(shape))], attributes, opset=20)
+
+
+def stft(draw):
+    length, last = draw.one(4, 6, 8, 9), draw.one([], [1])
+    window = draw.one([draw.floats(length)], [None, np.array(length)])
+    operands = [draw.floats(2, draw.number(12, 30), *last), np.array(draw.number(1, 5)), *window]
+    return Example(operands, {"onesided": draw.one(0, 1)}, dynamic=draw.some([0, 1]))
+
+
+def _quantization(draw):
+    """The data's shape, the parameters' shape, and the attributes."""
+    shape = draw.numbers(2, 7, draw.number(1, 3))
+    axis, block = draw.number(-len(shape), len(shape) - 1), draw.number(2, 3)
+    blocked = list(shape)
+    blocked[axis] = -(-shape[axis] // block)
+    each = draw.one(([], {}), ([shape[axis]], {"axis": axis}), (blocked, {"axis": axis, "block_size": block}))
+    return shape, *each, draw.one(np.int8, np.uint8, np.int16, np.uint16)
+
+
+def quantize(draw):
+    shape, each, attributes, dtype = _quantization(draw)
+    operands = [draw.floats(*shape, scale=9), draw.scales(*each), draw.one(None, draw.integers(dtype, *each))]
+    return Example(operands, attributes, fed=draw.one((0,), (0, 1, 2)), opset=21, dynamic=draw.some([0]))
+
+
+def dequantize(draw):
+    shape, each, attributes, dtype = _quantization(draw)
+    operands = [draw.integers(dtype, *shape), draw.scales(*each), draw.one(None, draw.integers(dtype, *each))]
+    return Example(operands, attributes, fed=draw.one((0,), (0, 1, 2)), opset=21, dynamic=draw.some([0]))
+
+
+def quantized_matmul(draw):
+    dtype, (rows, depth, columns) = draw.one(np.int8, np.uint8), draw.numbers(2, 5, 3)
+    each = draw.one([], [1], [columns])
+    a = [draw.integers(dtype, *draw.one([], [2]), rows, depth), draw.scales(), draw.integers(dtype)]
+    b = [draw.integers(dtype, depth, columns), draw.scales(*each), draw.integers(dtype, *each)]
+    return Example([*a, *b, np.asarray(draw.scales() * 9), draw.integers(dtype)], fed=(0, 3), opset=21)
+
+
+def cast(draw):
+    to = draw.one(T.FLOAT8E4M3FN, T.FLOAT8E4M3FNUZ, T.FLOAT8E5M2, T.FLOAT8E5M2FNUZ)
+    values = draw.floats(40, scale=draw.one(1, 300, 60000)).astype(draw.one(np.float32, np.float16))
+    return Example([values], {"to": to, "saturate": draw.one(0, 1)})
+
+
+def cast_like(draw):
+    example = cast(draw)
+    like = np.zeros(1, helper.tensor_dtype_to_np_dtype(example.attributes.pop("to")))
+    return Example([*example.operands, like], example.attributes)
+
+
+FAMILIES = {
+    "Pad": pad,
+    "Conv": conv,
+    "ConvInteger": lambda draw: conv(draw, integers=True),
+    "ConvTranspose": conv_transpose,
+    "Resize": resize,
+    "GridSample": grid_sample,
+    "MaxPool": pool,
+    "AveragePool": lambda draw: pool(draw, count_include_pad=draw.one(0, 1)),
+    "LpPool": lambda draw: pool(draw, p=draw.number(1, 3)),
+    "Col2Im": col2im,
+    "Compress": compress,
+    "DFT": dft,
+    "STFT": stft,
+    "QuantizeLinear": quantize,
+    "DequantizeLinear": dequantize,
+    "QLinearMatMul": quantized_matmul,
+    "Cast": cast,
+    "CastLike": cast_like,
+}
+
+
+def model_of(op, example):
+    """The op with each result cast to float32, which onnxruntime can hand back, and the inputs for it."""
+    names = ["" if array is None else f"x{index}" for index, array in enumerate(example.operands)]
+    arrays = {name: array for name, array in zip(names, example.operands, strict=True) if name}
+    feeds = {name: array for name, array in arrays.items() if int(name[1:]) in example.fed}
+    inputs = []
+    for name, array in feeds.items():
+        dims = [None if name == "x0" and axis in example.dynamic else size for axis, size in enumerate(array.shape)]
+        inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), dims))
+    results = [f"y{index}" for index in range(example.results)]
+    nodes = [helper.make_node(op, names, results, name="chosen", domain=example.domain, **example.attributes)]
+    nodes += [helper.make_node("Cast", [name], [f"{name}_float"], to=T.FLOAT) for name in results]
+    outputs = [helper.make_tensor_value_info(f"{name}_float", T.FLOAT, None) for name in results]
+    stored = [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in feeds]
+    opsets = [helper.make_opsetid("", example.opset), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph(nodes, "g", inputs, outputs, stored)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+
+
+def outputs_of(model, feeds):
+    if model.graph.node[0].op_type == "Col2Im" and list(model.graph.initializer[0].dims) != [2]:
+        # onnxruntime's own Col2Im differs from the op's definition, except on images of two dimensions.
+        return ReferenceEvaluator(model).run(None, feeds)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+@pytest.mark.parametrize(("op", "form"), [(op, form.function) for form in FORMS for op in form.ops])
+def test_a_form_computes_what_its_op_does(op, form):
+    for seed in range(SAMPLES):
+        example = FAMILIES[op](Draw(seed))
+        original, feeds = model_of(op, example)
+        model = ir.from_proto(onnx.ModelProto.FromString(original.SerializeToString()))
+        chosen = model.graph.node("chosen")
+        nodes = {"op": op, "attributes": {"to": repr(example.attributes["to"])} if op == "Cast" else {}}
+        assert rewrite_onnx.apply(model, [("equivalent", {"nodes": nodes, "form": form})]), (seed, example)
+        assert chosen not in list(model.graph)
+        for ours, theirs in zip(outputs_of(ir.to_proto(model), feeds), outputs_of(original, feeds), strict=True):
+            assert ours.shape == theirs.shape, (seed, example.attributes)
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, err_msg=f"{seed} {example.attributes}")

@@ -1,0 +1,30 @@
+"""The ops that have an equivalent form. A new one is a row here, a function, and a family in `tests/test_forms.py`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Form:
+    ops: tuple[str, ...]
+    function: str
+    """In `workers/rewrites/forms`."""
+    text: str
+    """Completes "Pad ...", as in "as a Gather"."""
+
+
+FORMS = (
+    Form(("Pad",), "pad.as_gather", "as a Gather"),
+    Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
+    Form(("ConvTranspose",), "conv_transpose.as_conv", "as a Conv"),
+    Form(("Resize",), "resize.as_gathers", "as weighted Gathers"),
+    Form(("GridSample",), "grid_sample.as_gathers", "as weighted Gathers"),
+    Form(("MaxPool", "AveragePool", "LpPool"), "windows.pool_as_gathers", "as Gathers and reductions"),
+    Form(("Col2Im",), "windows.col2im_as_gather", "as a Gather and a sum"),
+    Form(("Compress",), "compress.as_gather", "as a Gather"),
+    Form(("DFT",), "fourier.dft_as_matmul", "as a MatMul"),
+    Form(("STFT",), "fourier.stft_as_conv", "as a Conv"),
+    Form(("QuantizeLinear",), "quantization.quantize", "as arithmetic"),
+    Form(("DequantizeLinear",), "quantization.dequantize", "as arithmetic"),
+    Form(("QLinearMatMul",), "quantization.matmul", "as arithmetic"),
+    Form(("Cast", "CastLike"), "cast.through_float32", "by way of float32"),
+)

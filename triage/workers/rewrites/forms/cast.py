@@ -1,0 +1,34 @@
+"""Casts from and to the 8-bit floats."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from ..sites import Builder, Declined, Site
+
+_T = ir.DataType
+_FLOAT8 = (_T.FLOAT8E4M3FN, _T.FLOAT8E4M3FNUZ, _T.FLOAT8E5M2, _T.FLOAT8E5M2FNUZ)
+
+
+def to_float8(op: Builder, x: Any, dtype: ir.DataType, saturate: bool) -> ir.Value:
+    """`x` is in float32. The compiler lowers CastLike where it lacks Cast, and never saturates."""
+    if dtype not in _FLOAT8:
+        raise Declined
+    if saturate:
+        largest = float(dtype.max)
+        x = op.Where(op.Greater(x, largest), largest, op.Where(op.Less(x, -largest), -largest, x))
+    result: ir.Value = op.tape.CastLike(x, op.constant([0], dtype.numpy()), saturate=0)
+    return result
+
+
+def through_float32(at: Site) -> ir.Value:
+    op, source, target = at.op, at.dtype(0), at.result_dtype
+    if source not in _FLOAT8 and target not in _FLOAT8:
+        raise Declined
+    x = at.operand(0) if source == _T.FLOAT else op.Cast(at.operand(0), to=_T.FLOAT)
+    if target in _FLOAT8:
+        return to_float8(op, x, target, saturate=at.attribute("saturate", 1))
+    if target == _T.FLOAT:
+        raise Declined
+    result: ir.Value = op.Cast(x, to=target)
+    return result
