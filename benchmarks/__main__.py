@@ -4,9 +4,9 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import answers, peers, suites, targets
+from benchmarks import answers, fixes, peers, suites, targets
 
-PARTS = {"answers": answers.run, "peers": peers.run, "targets": targets.run, "suites": suites.run}
+PARTS = {"answers": answers.run, "peers": peers.run, "targets": targets.run, "suites": suites.run, "fixes": fixes.run}
 
 
 def main() -> None:

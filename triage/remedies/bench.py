@@ -177,17 +177,20 @@ class Bench:
     def _compared(self, compiled: Attempt, original: Path | None) -> Attempt:
         """Run a module on each sample, up to the first that fails."""
         done: list[Attempt] = []
+        excuses: list[noise.Excuse] = []
         for sample in (chosen := self.samples(compiled.changes)):
             case = replace(compiled.case, inputs=sample.inputs, expected=sample.expected)
             run = run_again(case, compiled.toolchain, compiled.run, self._folder() / "run")
             if original:
-                run = noise.excused(run, original, case.options)
+                run, more = noise.excused(run, original, case.options)
+                excuses += more
             done.append(replace(compiled, case=case, run=run, notes=run.stages["inference"].notes))
             if not run.stages["inference"].compared_with or run.failure:
                 return done[-1]
         if not done:
             return replace(compiled, notes=(f"The module was compiled but not run: {self.why_not_compared}.",))
-        return replace(done[0], compared=tuple(chosen), notes=tuple(dict.fromkeys(n for a in done for n in a.notes)))
+        notes = dict.fromkeys(note for attempt in done for note in attempt.notes)
+        return replace(done[0], compared=tuple(chosen), notes=(*notes, *noise.sentences(excuses)))
 
     def _attempt(self, changes: Changes) -> Attempt:
         case, toolchain = with_changes(self.case, self.toolchain, changes)

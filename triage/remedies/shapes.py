@@ -107,9 +107,9 @@ def constant_inputs(it: Situation) -> Iterator[Change]:
             return all(np.array_equal(tensors.load(values[name]), array) for name, array in chosen.items())
 
         values = {name: array.tolist() for name, array in chosen.items()}
-        spelt = " and ".join(f"{name} = {value}" for name, value in values.items())
+        spelt = ", ".join(f"{name} = {value}" for name, value in values.items())
         yield Change(
-            f"{' and '.join(chosen)} made constant",
+            f"{', '.join(chosen)} made constant",
             [Rewrite("constant_inputs", {"values": values}), _FOLD],
             limit=f"It is only for {spelt}. The module still takes {'these' if len(chosen) > 1 else 'that'}, unread.",
             covers=covers,

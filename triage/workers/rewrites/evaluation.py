@@ -18,6 +18,17 @@ def dims_of(value: ir.Value) -> Dims | None:
     return tuple(size if isinstance(size, int) and size >= 0 else None for size in value.shape)
 
 
+def make_constant(value: ir.Value, array: Array, before: ir.Node) -> None:
+    """Let every reader of the value read the array."""
+    node = ir.node("Constant", [], {"value": ir.tensor(array)})
+    constant = node.outputs[0]
+    constant.name, constant.shape = f"{value.name}_fixed", ir.Shape(array.shape)
+    constant.dtype = ir.DataType.from_numpy(array.dtype)
+    assert before.graph
+    before.graph.insert_before(before, node)
+    ir.convenience.replace_all_uses_with(value, constant, replace_graph_outputs=True)
+
+
 class Known:
     def __init__(self, opset: int) -> None:
         self.opset = opset

@@ -6,6 +6,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer
 
+from .evaluation import Known, make_constant
+
 _MOST_ROUNDS = 8
 
 
@@ -14,11 +16,24 @@ def _by_default(node: ir.Node) -> bool | None:
     return True if node.op_type == "ConstantOfShape" else None
 
 
+def _fold_splits(model: ir.Model, should_fold: Callable[[ir.Node], bool | None]) -> bool:
+    """The optimizer passes over each op that has several results, and a shape is often taken apart by a Split."""
+    known, changed = Known(model.opset_imports.get("", 1)), False
+    for node in ir.traversal.RecursiveGraphIterator(model.graph):
+        if node.op_type == "Split" and should_fold(node) is not False:
+            for value in node.outputs:
+                if value.uses() and (array := known(value)) is not None:
+                    make_constant(value, array, before=node)
+                    changed = True
+    return changed
+
+
 def fold(model: ir.Model, should_fold: Callable[[ir.Node], bool | None] = _by_default) -> bool:
     changed = False
     for _ in range(_MOST_ROUNDS):
         common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
-        if not optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=should_fold).modified:
+        folded = optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=should_fold).modified
+        if not (_fold_splits(model, should_fold) or folded):
             break
         common.RemoveUnusedNodesPass()(model)
         common.NameFixPass()(model)

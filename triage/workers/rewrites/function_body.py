@@ -37,6 +37,8 @@ def rewrite(model: ir.Model, nodes: NodeChoice) -> bool:
             body.domain, body.name = _DOMAIN, f"{node.op_type}{number}"
             for entry in body.opset_import:
                 entry.version = model.opset_imports.setdefault(entry.domain, entry.version)
+            # A body lists the op's optional outputs, but may compute only those that the node asks for.
+            del body.output[len(node.outputs) :]
             function = ir.serde.deserialize_function(body)
             model.functions[function.identifier()] = function
             node.domain, node.op_type = body.domain, body.name
