@@ -25,6 +25,8 @@ class Hints:
     """The failing op itself, in the format's own terms."""
     keep_known: bool = False
     """A value that the compiler could work out must not become an input."""
+    constant_operands: frozenset[tuple[str, int]] = frozenset()
+    """By op and position: those that the original has as constants, so that their being inputs is no reason."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import pytest
 
 from tests import builders
 from tests.known_cases import OLD_IREE, iree
+from tests.test_pytorch import UNPACK, exporting, script
 from tests.test_run import run, write_test_folder
 from triage import api
 from triage.toolchains import Toolchain
@@ -37,9 +38,9 @@ def fix(graph, opset=20, given=CURRENT, settings=NO_ISSUES):
     return api.fix(builders.write_onnx("m.onnx", graph, opset), given=given, settings=settings)
 
 
-def with_the_public_tools(script):
+def with_the_public_tools(path_of_script):
     path = os.pathsep.join([*map(str, Toolchain(CURRENT.toolchain).iree.public_dirs), "/usr/bin", "/bin"])
-    subprocess.run([script], env={"PATH": path}, check=True, capture_output=True)
+    subprocess.run([path_of_script], env={"PATH": path}, check=True, capture_output=True)
 
 
 def test_two_bugs_in_a_row_each_get_a_change_and_an_issue(triage):
@@ -49,8 +50,8 @@ def test_two_bugs_in_a_row_each_get_a_change_and_an_issue(triage):
     assert (ended.status, found["runs"], found["remaining"], found["limits"]) == (0, True, None, [])
     assert Path("a földer/m.onnx").read_bytes() == before
     assert [(step["failure"]["op"], step["failure"]["reason"]["subject"]) for step in found["steps"]] == [
-        ("onnx.Pad", "mode"),
         ("onnx.MaxPool", "storage_order"),
+        ("onnx.Pad", "mode"),
     ]
     for step in found["steps"]:
         issue = Path(step["issue"]).read_text()
@@ -78,7 +79,7 @@ def test_a_fix_is_reused_until_the_model_changes_and_an_edited_file_is_kept():
     first.script.write_text("mine")
     second = fix(OLD_SOFTMAX.replace("2,5", "2,6"), 11)
     assert onnx.load(second.model).graph.input[0].type.tensor_type.shape.dim[1].dim_value == 6
-    assert [path.read_text() for path in second.script.parent.glob("build*edited*")] == ["mine"]
+    assert [path.read_text() for path in second.dir.glob("build*edited*")] == ["mine"]
 
 
 def test_an_input_is_made_constant_only_at_a_value_that_the_user_gave():
@@ -122,7 +123,7 @@ def test_a_flag_that_breaks_it_is_dropped_and_the_users_own_file_is_the_model():
 @pytest.mark.parametrize(
     ("graph", "change"),
     [
-        ("g (uint16[4] a, uint16[4] b) => (uint16[4] y) { y = Max(a, b) }", "between casts"),
+        ("g (int64[2,3] a) => (int64[2,3] y) { y = Shrink<lambd = 1.5>(a) }", "between casts"),
         (
             "g (float[2,2,3] t) => (float[2,3,4,2] y) <int64[4] size = {2,1,3,4}> { y = AffineGrid(t, size) }",
             "function body",
@@ -156,9 +157,9 @@ def test_a_folder_goes_on_after_a_kill_and_says_what_runs(triage):
 
 def test_a_spent_budget_leaves_the_failure_and_says_so():
     found = fix(TWO_BUGS, settings=api.Settings(reduce=False, max_time=0.01))
-    assert (found.runs, found.remaining.op) == (False, "onnx.Pad")
+    assert (found.runs, found.remaining.op) == (False, "onnx.MaxPool")
     assert "--max-time" in found.notes[0]
-    assert json.loads((found.dir / "fix/fix.json").read_text())["remaining"]["op"] == "onnx.Pad"
+    assert json.loads((found.dir / "fix/fix.json").read_text())["remaining"]["op"] == "onnx.MaxPool"
 
 
 def test_opset_and_import_flags_apply_to_an_onnx_file_and_idle_options_are_named(triage):
@@ -168,3 +169,17 @@ def test_opset_and_import_flags_apply_to_an_onnx_file_and_idle_options_are_named
     assert "--no-data-prop" in Path("triage-out/m/commands.log").read_text()
     assert [line.split()[1] for line in ended.err.splitlines() if "no effect" in line] == ["--exporter", "--layers"]
     assert run("m.onnx").failure.op == "onnx.Softmax"
+
+
+@pytest.mark.parametrize(
+    ("body", "export", "line"),
+    [
+        (UNPACK, {"exporter": "torchscript", "opset": 17}, "torch.onnx.export(model, args"),
+        pytest.param("return x.diff()", {"mode": "direct"}, "aten.diff", marks=pytest.mark.whole),
+    ],
+    ids=["export", "decomposition"],
+)
+def test_a_pytorch_model_gets_the_lines_to_change(body, export, line):
+    found = api.fix(script(body), given=exporting(**export), settings=NO_ISSUES)
+    assert (found.runs, len(found.changes), found.compared.startswith("PyTorch")) == (True, 1, True)
+    assert line in found.export_lines

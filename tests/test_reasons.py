@@ -100,6 +100,21 @@ def test_a_result_without_a_shape_does_not_become_one_without_a_type():
     assert re.search(r'"onnx.STFT".*-> !torch.vtensor<\[\],f32>', result.repro.path.with_suffix(".mlir").read_text())
 
 
+def test_weights_that_the_reduction_made_inputs_are_not_the_reason():
+    graph = """g (float[N,1,2] x) => (float[N,1,1] y) <float[1,1,3] w = {1,2,3}> {
+        y = Conv<pads = [1,1], strides = [2]>(x, w) }"""
+    result = api.reduce(
+        builders.write_onnx("m.onnx", graph, 17), given=CURRENT, settings=api.Settings(diagnosis_time=0)
+    )
+    assert reason_of(result.failure) == ("attribute", "strides")
+
+
+def test_an_attribute_that_sizes_the_other_operands_can_be_the_reason():
+    graph = """g (float[1,1,2,2] x) => (float[1,1,4,6] y) <float[2] scales = {2,3}> {
+        y = Resize<axes = [2,3], mode = "nearest">(x, , scales) }"""
+    assert reason_of(run(builders.write_onnx("m.onnx", graph, 19), CURRENT, NO_REPRO).failure) == ("attribute", "axes")
+
+
 def torch_op(arguments, body, result="!torch.vtensor<[2,3],f32>"):
     head = f"func.func @f(%x: !torch.vtensor<[2,3],f32>{arguments}) -> {result}"
     return f"{head} {{\n{body} -> {result}\nreturn %y : {result}\n}}"

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -21,7 +22,7 @@ from triage.reducers.engine import all_at_once
 from triage.reducers.feeds import Feeds, content_of
 from triage.reducers.language import Hints, Language, Size, Step
 from triage.reducers.mlir.imported import write_tidied
-from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, vary, weights
+from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, vary, vary_op, weights
 from triage.reducers.onnx.divergence import first_divergence
 from triage.reducers.onnx.program import Program
 from triage.reducers.onnx.vary_shapes import is_shapeless
@@ -172,8 +173,12 @@ class OnnxLanguage(Language[Program]):
     def variations(self, program: Program) -> Sequence[Variation[Program]]:
         return vary.KEEPING_THE_DATA if program.feeds else vary.VARIATIONS
 
+    @cached_property
+    def _constant_operands(self) -> frozenset[tuple[str, int]]:
+        return vary_op.always_constant(self.start.model)
+
     def about(self, program: Program, op: str | None) -> Program:
-        return replace(program, hints=replace(program.hints, op=op))
+        return replace(program, hints=replace(program.hints, op=op, constant_operands=self._constant_operands))
 
     def is_lowered_by_torch_mlir(self, program: Program, op: str) -> bool:
         nodes = [node for node in program.graph.node if op_name(node) == op]

@@ -12,7 +12,7 @@ import onnx
 from onnx import NodeProto, helper
 from onnx.defs import OpSchema
 
-from triage.programs import tensors
+from triage.programs import onnx_files, tensors
 from triage.programs.onnx_graphs import opset_of
 from triage.programs.tensors import Array
 from triage.reducers.contrast import Change
@@ -71,7 +71,9 @@ def _plausible(program: Program, node: NodeProto, dims: tuple[int, ...]) -> Iter
     """Values that an operand may have: axes, a shape, scales, padding, or just a number."""
     count, empty = math.prod(dims), ()
     source, result = ([size or 1 for size in program.dims(name) or empty] for name in (node.input[0], node.output[0]))
-    vectors: list[Any] = [np.ones(count), result, np.full(count, 2)]
+    # The compiler simplifies an op whose weights are all alike, which would pass for the effect of a constant.
+    vectors: list[Any] = [np.arange(count) % 3 + 1] if len(dims) > 1 else []
+    vectors += [np.ones(count), result, np.full(count, 2)]
     if len(source) == len(result):
         grown = np.subtract(result, source)
         changed = np.flatnonzero(grown)
@@ -125,6 +127,14 @@ def _is_data(program: Program, node: NodeProto, schema: OpSchema | None) -> bool
     return len(node.input) < 2 or any(program.dims(name) != () for name in node.input if name)
 
 
+def always_constant(model: onnx.ModelProto) -> frozenset[tuple[str, int]]:
+    """The operands that are stored in the model wherever their op occurs, by op type and position."""
+    stored = {name for graph in onnx_files.all_graphs(model) for name in constants(graph)}
+    nodes = onnx_files.all_nodes(model.graph.node)
+    uses = {(node.op_type, index, name in stored) for node in nodes for index, name in enumerate(node.input) if name}
+    return frozenset((op_type, index) for op_type, index, _ in uses if (op_type, index, False) not in uses)
+
+
 def constant_operands(program: Program) -> Iterator[Change[Program]]:
     for node in suspects(program):
         schema, first = schema_of(program.model, node), 0
@@ -136,7 +146,9 @@ def constant_operands(program: Program) -> Iterator[Change[Program]]:
             element = value.type.tensor_type.elem_type if value else 0
             return bool(element) and tensors.is_float(helper.tensor_dtype_to_np_dtype(element))
 
-        for index in sorted((at for at in range(first, len(node.input)) if node.input[at]), key=is_float):
+        stored = {at for op_type, at in program.hints.constant_operands if op_type == node.op_type}
+        given = [at for at in range(first, len(node.input)) if node.input[at] and at not in stored]
+        for index in sorted(given, key=is_float):
             name = formal_name(schema.inputs if schema else (), index, "operand")
             yield Change(
                 "operand-not-constant",
