@@ -123,7 +123,7 @@ def test_a_flag_that_breaks_it_is_dropped_and_the_users_own_file_is_the_model():
 @pytest.mark.parametrize(
     ("graph", "change"),
     [
-        ("g (int64[2,3] a) => (int64[2,3] y) { y = Shrink<lambd = 1.5>(a) }", "between casts"),
+        ("g (uint16[4] q, float s, uint16 z) => (float[4] y) { y = DequantizeLinear(q, s, z) }", "between casts"),
         (
             "g (float[2,2,3] t) => (float[2,3,4,2] y) <int64[4] size = {2,1,3,4}> { y = AffineGrid(t, size) }",
             "function body",
@@ -132,7 +132,7 @@ def test_a_flag_that_breaks_it_is_dropped_and_the_users_own_file_is_the_model():
     ids=["cast", "function body"],
 )
 def test_a_replaced_op(graph, change):
-    found = fix(graph)
+    found = fix(graph, 21)
     assert found.runs
     assert change in found.changes[0]
 
@@ -175,7 +175,7 @@ def test_opset_and_import_flags_apply_to_an_onnx_file_and_idle_options_are_named
     ("body", "export", "line"),
     [
         (UNPACK, {"exporter": "torchscript", "opset": 17}, "torch.onnx.export(model, args"),
-        pytest.param("return x.diff()", {"mode": "direct"}, "aten.diff", marks=pytest.mark.whole),
+        pytest.param("return x.diff()", {"mode": "direct"}, "aten::diff", marks=pytest.mark.whole),
     ],
     ids=["export", "decomposition"],
 )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -161,21 +162,35 @@ def constant_operands(program: Program) -> Iterator[Change[Program]]:
 
 def _with_attribute(program: Program, op_type: str, name: str, value: Any) -> Program | None:
     """With None, without the attribute."""
-    model, listed = program.copy(), 0
+    model = program.copy()
     for node in nodes_of(model, op_type):
-        listed = next((len(attribute.ints) for attribute in node.attribute if attribute.name == name), 0)
         refill(node.attribute, [attribute for attribute in node.attribute if attribute.name != name])
         if value is not None:
             node.attribute.append(helper.make_attribute(name, value))
     if name != "axes" or value is not None:
         return refitted(program, model)
     # `axes` says which dimensions the other operands speak of. Without it they speak of all.
+    models = [_for_all_axes(program, model, op_type, neutral) for neutral in (1, 0, None)]
+    return next(filter(None, (if_valid(program, each) for each in models)), None) or refitted(program, models[0])
+
+
+def _for_all_axes(program: Program, edited: onnx.ModelProto, op_type: str, neutral: int | None) -> onnx.ModelProto:
+    """Each axis that was not listed gets the `neutral` value, or with None its own size."""
+    model, stored = onnx_files.copied(edited), constants(program.graph)
     for node in nodes_of(program.model, op_type):
-        rank = len(program.dims(node.input[0]) or ())
-        for operand in node.input[1:]:
-            for times in (times for times in (1, 2) if program.dims(operand) == (times * listed,)):
-                resize_vector(model, program, operand, [0] * (times * rank))
-    return refitted(program, model)
+        axes = next((list(attribute.ints) for attribute in node.attribute if attribute.name == "axes"), [])
+        sizes = [size or 1 for size in program.dims(node.input[0]) or ()]
+        for operand, times in product(node.input[1:], (1, 2)):
+            if not axes or program.dims(operand) != (times * len(axes),) or max(map(abs, axes)) > len(sizes):
+                continue
+            if operand in stored and max(axes) < len(sizes):
+                old = onnx_files.to_array(stored[operand])
+                new = np.full((times, len(sizes)), sizes if neutral is None else neutral, old.dtype)
+                new[:, axes] = old.reshape(times, -1)
+                set_constant(model, operand, new.ravel())
+            else:
+                resize_vector(model, program, operand, [0] * (times * len(sizes)))
+    return model
 
 
 def _other_values(formal: OpSchema.Attribute, now: Any) -> list[Any]:
