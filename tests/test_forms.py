@@ -11,6 +11,7 @@ from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from tests import builders
 from triage.remedies.forms import FORMS
 from triage.workers import rewrite_onnx
 
@@ -266,3 +267,12 @@ def test_a_form_computes_what_its_op_does(op, form):
         for ours, theirs in zip(outputs_of(ir.to_proto(model), feeds), outputs_of(original, feeds), strict=True):
             assert ours.shape == theirs.shape, (seed, example.attributes)
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, err_msg=f"{seed} {example.attributes}")
+
+
+def test_a_form_at_the_end_of_a_long_chain():
+    graph = """g (float[1,1,4,4] x) => (float[1,1,1,2] y) {
+        y = AveragePool<kernel_shape = [3,2], strides = [3,2]>(x) }"""
+    model = ir.from_proto(builders.buried_onnx(graph, 1500))
+    steps = [("equivalent", {"nodes": {"op": "AveragePool"}, "form": "windows.pool_as_gathers"})]
+    assert rewrite_onnx.apply(model, steps)
+    assert "AveragePool" not in {node.op_type for node in model.graph}

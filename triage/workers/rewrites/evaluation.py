@@ -29,21 +29,32 @@ def make_constant(value: ir.Value, array: Array, before: ir.Node) -> None:
     ir.convenience.replace_all_uses_with(value, constant, replace_graph_outputs=True)
 
 
+def _is_measured(node: ir.Node, value: ir.Value) -> bool:
+    """Whether the node reads only the value's shape, and that is static."""
+    return node.op_type in ("Shape", "Size") and (dims := dims_of(value)) is not None and None not in dims
+
+
 class Known:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self._seen: dict[ir.Value, Array | None] = {}
 
     def __call__(self, value: ir.Value) -> Array | None:
-        if value not in self._seen:
-            self._seen[value] = self._evaluate(value)
+        # Not by recursion: a model's chain of nodes is longer than Python's stack is deep.
+        waiting = [value]
+        while waiting:
+            node = waiting[-1].producer() if waiting[-1].const_value is None else None
+            needed = [each for each in node.inputs if each is not None and not _is_measured(node, each)] if node else []
+            if unseen := [each for each in needed if each not in self._seen]:
+                waiting += unseen
+            elif (ready := waiting.pop()) not in self._seen:
+                self._seen[ready] = self._evaluate(ready)
         return self._seen[value]
 
     def _operand(self, node: ir.Node, value: ir.Value) -> Array | None:
-        dims = dims_of(value)
-        if node.op_type in ("Shape", "Size") and dims is not None and None not in dims:
-            return np.broadcast_to(0, [size or 0 for size in dims])
-        return self(value)
+        if _is_measured(node, value):
+            return np.broadcast_to(0, [size or 0 for size in dims_of(value) or ()])
+        return self._seen[value]
 
     def _evaluate(self, value: ir.Value) -> Array | None:
         if value.const_value is not None:
