@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 from triage.failures import Failure
 from triage.files import Journal, digest
@@ -41,6 +42,12 @@ class Route:
     def distance(self) -> tuple[int, int]:
         stage = STAGES.index(self.remaining.stage or STAGES[0]) if self.remaining else len(STAGES)
         return stage, sum(met.is_settled for met in self.met)
+
+
+def _without(needless: Change, met: tuple[Met, ...]) -> tuple[Met, ...]:
+    """A failure stays on the list when its change is taken back, unless the next step lists it again."""
+    repeated = [a for a, b in pairwise(met) if a.change is needless and a.failure.cause == b.failure.cause]
+    return tuple(each for each in met if not any(each is other for other in repeated))
 
 
 def _has_moved_on(before: Failure, after: Failure | None) -> bool:
@@ -161,7 +168,7 @@ class Search:
             with suppress(Rejected), activity(f"trying without: {change.text}"):
                 fewer = self.bench.attempt(rest)
                 if fewer.failure is None and len(fewer.compared) >= len(route.attempt.compared):
-                    self._best = route = replace(route, attempt=fewer)
+                    self._best = route = Route(_without(change, route.met), fewer, None)
         return route
 
     def run(self, start: Attempt) -> Route:
