@@ -86,9 +86,7 @@ def export_changes(before: Export, after: Export, is_rewritten: bool) -> str:
         arguments = ", ".join(["program" if after.decompose else "model", "args", '"model.onnx"', *settings])
         parts.append(f"# Keep your other arguments:\ntorch.onnx.export({arguments})\n")
     if is_rewritten:
-        parts.append(
-            "# The other changes were made to the exported ONNX. After a new export, run triage fix on that.\n"
-        )
+        parts.append("# The exported ONNX was rewritten. After a new export, run triage fix on that.\n")
     return "".join(parts)
 
 
