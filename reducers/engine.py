@@ -42,6 +42,17 @@ def all_at_once(step: Pass[T]) -> Pass[T]:
     return replace(step, sites=sites, edit=lambda program, chosen: step.edit(program, chosen[0]))
 
 
+def followed_by(step: Pass[T], then: Pass[T]) -> Pass[T]:
+    """Each edit of the pass, with all of another's on top."""
+
+    def edit(program: T, chosen: Sequence[Any]) -> T | None:
+        edited = step.edit(program, chosen)
+        sites = then.sites(edited) if edited is not None else ()
+        return then.edit(edited, sites) if edited is not None and sites else edited
+
+    return replace(step, edit=edit)
+
+
 @dataclass
 class Search(Generic[T]):
     best: T

@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from triage.pipeline import Case
+from triage.pipeline import Case, parameters
 from triage.reducers.contrast import Change
 from triage.reducers.engine import Pass
-from triage.toolchains.flags import named_targets
+from triage.toolchains.targets import capable_targets
 
 # Without these the command would not be the same job with fewer options, but another job.
-_ESSENTIAL = ("-o", "-c", "-m", "--iree-hal-target-", "--iree-hal-local-target-device-backends", "--device")
-
-
-_CHOOSE_THE_JOB = ("--compile-mode", "--compile-to", "--compile-from")
+_ESSENTIAL = (
+    *("-o", "-c", "-m", "--iree-hal-target-", "--iree-hal-local-target-device-backends", "--device"),
+    *("--compile-mode", "--compile-from", "--pass-pipeline", "-pass-pipeline"),
+)
 
 
 def _is_optional(flag: str, following: str) -> bool:
@@ -27,7 +27,9 @@ def optional_flags(case: Case) -> list[str]:
     if case.test and case.test.command:
         words = case.test.command[1:]
     else:
-        words = case.options.compile_flags + case.options.run_flags
+        # Without its archives, a program runs on splats.
+        archives = (parameters.FLAG,) if case.options.parameters else ()
+        words = case.options.compile_flags + case.options.run_flags + archives
     return [flag for flag, following in zip(words, [*words[1:], ""], strict=False) if _is_optional(flag, following)]
 
 
@@ -37,6 +39,7 @@ def without(case: Case, flags: Sequence[str]) -> Case:
 
     if case.test and case.test.command:
         return replace(case, test=replace(case.test, command=rest(case.test.command)))
+    case = case.with_options(parameters=()) if parameters.FLAG in flags else case
     return case.with_options(compile_flags=rest(case.options.compile_flags), run_flags=rest(case.options.run_flags))
 
 
@@ -48,11 +51,12 @@ def changes_of(case: Case) -> Iterator[Change[Any]]:
     """Without each of the user's flags, and with a GPU named where the compiler's default target was taken."""
     # The flags of an `opt` are its passes. Without one of them it does another job, as it does without these.
     for flag in () if case.has_own_command else optional_flags(case):
-        if flag.startswith(_CHOOSE_THE_JOB):
+        if flag.startswith(("--compile-to", parameters.FLAG)):
             continue
         edit = partial(without, flags=[flag])
         yield Change("flag", flag, f"with `{flag}`", f"without `{flag}`", edit_flags=edit, simplifies=False)
-    for flag in () if case.has_own_command else named_targets(case.options.backend, case.options.compile_flags):
+    options = case.options
+    for flag in () if case.has_own_command else capable_targets(options.backend, options.compile_flags, options.target):
         edit, target = partial(_with_flag, flag=flag), flag.partition("=")[2]
         yield Change("target", target, "on the default target", f"with `{flag}`", edit_flags=edit, simplifies=False)
 

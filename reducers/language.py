@@ -1,7 +1,7 @@
 """What the reduction needs to know about one format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -27,6 +27,8 @@ class Hints:
     """A value that the compiler could work out must not become an input."""
     constant_operands: frozenset[tuple[str, int]] = frozenset()
     """By op and position: those that the original has as constants, so that their being inputs is no reason."""
+    dispatch: frozenset[Hashable] = frozenset()
+    """The ops that the failing dispatch was made of, in the terms of `place`."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Language(ABC, Generic[T]):
 
     start: T
     passes: Sequence[Pass[T]]
+    first_cuts: Sequence[Pass[T]] = ()
+    """Those that go straight to where the hints point, so that the whole program need never be tested."""
 
     @abstractmethod
     def size(self, program: T) -> Size: ...
@@ -89,6 +93,10 @@ class Language(ABC, Generic[T]):
         """The kinds of variant that can be made of this program, in the order in which they are preferred."""
         return ()
 
+    def with_dispatch(self, program: T, lines: Collection[int]) -> T:
+        """The same program, with the ops at these lines of its MLIR as the failing dispatch."""
+        return program
+
     def about(self, program: T, op: str | None) -> T:
         """The same program, with this op as the one to vary."""
         return program
@@ -116,9 +124,11 @@ class Language(ABC, Generic[T]):
         return {}
 
 
-def ancestors(start: Hashable, parents: Callable[[Hashable], Sequence[Hashable]], depth: int) -> set[Hashable]:
+def ancestors(
+    start: Collection[Hashable], parents: Callable[[Hashable], Sequence[Hashable]], depth: int
+) -> set[Hashable]:
     """`start`, and whatever feeds it within so many steps."""
-    found, layer = {start}, {start}
+    found, layer = set(start), set(start)
     while depth and (layer := {parent for child in layer for parent in parents(child)} - found):
         found |= layer
         depth -= 1

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -12,17 +13,20 @@ from triage.errors import NoAnswer
 from triage.failures import Failure
 from triage.files import Journal
 from triage.own_files import OwnFiles
-from triage.pipeline import Budget, Case, Examiner, Match, OverBudget, Run, Shortcuts, Verdict, run_stages
-from triage.pipeline.stages.inference import GIVEN, PYTORCH
+from triage.pipeline import Budget, Case, Examiner, Match, OverBudget, Run, Shortcuts, Verdict, parameters, run_stages
+from triage.pipeline.dispatches import alone
+from triage.pipeline.run_data import GIVEN, PYTORCH
 from triage.progress import activity
+from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Node, Repro
+from triage.reducers.rounding import may_be_rounding
 from triage.toolchains import Toolchain
 
 _REPRO_FILES = (
     *(f"repro/repro.{suffix}" for suffix in ("onnx", "onnx.data", "onnxtxt", "mlir", "py", "sh")),
-    *(f"repro/{stem}.[0-9]*" for stem in ("input", "expected")),
+    *(f"repro/{stem}.[0-9]*" for stem in ("input", "expected", "parameters")),
     "repro/passes.onnxtxt",
     "repro/passes.mlir",
     "confirmed/**/*",
@@ -32,6 +36,7 @@ _LONGEST_HANG = 60.0
 _SPARE_SECONDS = 20.0
 # Rounding that accumulates needs most of the model, so each test is slow and few succeed.
 _SECONDS_FOR_ROUNDING = 120.0
+_SECONDS_FOR_A_DISPATCH = 20.0
 _DRAW_UP_TO = 30
 
 
@@ -40,8 +45,11 @@ def _most_seconds(run: Run) -> float:
     return _SPARE_SECONDS + 4 * run.seconds
 
 
-def _languages(case: Case, toolchain: Toolchain, run: Run, failure: Failure, scratch: Path) -> Iterable[Language[Any]]:
-    """The ways to edit this case, the best first."""
+def _languages(failure: Failure, first: DispatchFirst) -> Iterable[Language[Any]]:
+    """The ways to edit the case, the best first."""
+    case, toolchain, run, scratch = first.case, first.toolchain, first.run, first.scratch
+    # Only wrong numbers need the outputs of each candidate checked.
+    case = case.with_options(finds_reference=False) if failure.kind != "numerics" else case
     if case.format == "pytorch" and failure.stage == "model-run":
         from triage.reducers.pytorch.language import open_pytorch
 
@@ -54,7 +62,7 @@ def _languages(case: Case, toolchain: Toolchain, run: Run, failure: Failure, scr
     from triage.reducers.mlir.opening import open_mlir
 
     assert run.mlir
-    return open_mlir(case.on_file(run.mlir, run.inputs, run.expected), toolchain, failure, scratch)
+    return open_mlir(case.on_file(run.mlir, run.inputs, run.expected), failure, first)
 
 
 def _confirm(reduction: Reduction[Any], sought: Failure) -> tuple[Case, Run, Failure, Size] | None:
@@ -75,6 +83,7 @@ def _confirm(reduction: Reduction[Any], sought: Failure) -> tuple[Case, Run, Fai
     for program in [*history[:-5:-1], *history[1:-4][:1]]:
         for readable in (True, False):
             case, size = reduction.write(program, reduction.folder, readable), reduction.language.size(program)
+            case = parameters.carried(case) if case.options.parameters else case
             if sought.kind == "timeout" and size.ops < 100:
                 case = case.with_options(timeout=min(case.options.timeout, _LONGEST_HANG))
             found = examiner.insist(partial(attempt, case), patience=2)
@@ -91,6 +100,36 @@ def _start_fails(reduction: Reduction[Any]) -> bool:
         return True
     reduction.examiner.learn(studied := reduction.study(start))
     return studied.same
+
+
+def _cut_out(reduction: Reduction[Any], first: DispatchFirst) -> bool:
+    return reduction.cut_out(lambda: first.of_a_compile_failure(reduction.examiner))
+
+
+def _reduce_the_dispatch(first: DispatchFirst, budget: Budget) -> None:
+    """No small cut of the model fails, so its reduction will be slow. A test of the dispatch costs a fraction."""
+    toolchain = first.toolchain.variant("torch-mlir", None)
+    case = alone(first.case, first.run.compile_flags, first.path)
+    run = run_stages(case, toolchain, first.scratch / "dispatch", last="iree-compile")
+    seconds = min(_SECONDS_FOR_A_DISPATCH, budget.left / 2)
+    with suppress(NoAnswer):
+        if run.failure:
+            found = reduce_case(case, toolchain, run, Examiner(run.failure), jobs=first.jobs, max_time=seconds)
+            first.write(found.path.read_text("utf-8"))
+
+
+def _begin(reduction: Reduction[Any], first: DispatchFirst, budget: Budget) -> bool:
+    """Returns whether there is a failing program to go on from."""
+    reduction.examiner.budget = budget
+    try:
+        if _cut_out(reduction, first):
+            return True
+    except OverBudget:
+        return True
+    if first.name and reduction.failure.may_be_in_a_dispatch:
+        _reduce_the_dispatch(first, budget)
+    reduction.examiner.budget = Budget()
+    return _start_fails(reduction)
 
 
 def _search(reduction: Reduction[Any], budget: Budget) -> bool:
@@ -115,7 +154,8 @@ def reduce_case(
     *,
     jobs: int,
     max_time: float | None,
-    on_best: Callable[[], None],
+    on_best: Callable[[], None] = lambda: None,
+    on_dispatch: Callable[[str, Path], None] = lambda name, path: None,
 ) -> Repro:
     """The smallest case with the examiner's failure, in the run's folder. Raises NoAnswer if there is none."""
     failure, own = examiner.failure, OwnFiles(run.folder)
@@ -129,7 +169,8 @@ def reduce_case(
         own.writing(*_REPRO_FILES),
         tempfile.TemporaryDirectory(prefix="triage-") as scratch,
     ):
-        for language in _languages(case, toolchain, run, failure, Path(scratch)):
+        first = DispatchFirst(case, toolchain, run, Path(scratch), jobs, on_dispatch)
+        for language in _languages(failure, first):
             reduction = Reduction(
                 language=language,
                 case=case,
@@ -141,11 +182,12 @@ def reduce_case(
                 seconds=_most_seconds(run),
                 on_best=on_best,
             )
-            if _start_fails(reduction):
+            if _begin(reduction, first, budget):
                 finished = _search(reduction, budget)
                 show("confirming with the plain commands")
                 if confirmed := _confirm(reduction, failure):
-                    return _repro(reduction, *confirmed, finished=finished)
+                    repro = _repro(reduction, *confirmed, finished=finished)
+                    return replace(repro, details=repro.details | {"dispatch": first.name}) if first.name else repro
     own.remove(*_REPRO_FILES)
     raise NoAnswer(_why_not(case, failure))
 
@@ -172,13 +214,14 @@ def explain_case(
     """Cut the failing ops out into `folder`, and find the reason. The journal keeps these tests for a reduction."""
     examiner = Examiner(failure, Match.REDUCED, journal=journal or Journal(run.folder / "reduce.journal"))
     with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        for language in _languages(case, toolchain, run, failure, Path(scratch)):
+        first = DispatchFirst(case, toolchain, replace(run, folder=Path(scratch)), Path(scratch), jobs)
+        for language in _languages(failure, first):
             reduction = Reduction(
                 language, case, toolchain, examiner, folder=folder, jobs=jobs, show=show, seconds=_most_seconds(run)
             )
             examiner.budget, is_finished = Budget(seconds), True
             try:
-                if not _start_fails(reduction):
+                if not (_cut_out(reduction, first) or _start_fails(reduction)):
                     break
                 reduction.explain()
             except OverBudget:
@@ -211,8 +254,9 @@ def _notes(reduction: Reduction[Any], seen: Failure, size: Size, finished: bool)
     if seen.kind == "numerics" and not seen.details.get("gross", True):
         many = f"accumulates over {size.ops} ops" if size.ops > 1 else "is just outside the tolerance"
         yield f"A guess: this is rounding that {many}, not a wrong op. See --tolerance."
-    elif seen.kind == "numerics" and size.ops == 1:
-        yield f"{seen.op} alone gives wrong numbers, too far off to be rounding."
+    elif seen.kind == "numerics":
+        what = f"{seen.op} alone gives" if size.ops == 1 else f"These {size.ops} ops give"
+        yield f"{what} wrong numbers, too far off to be rounding."
 
 
 def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size: Size, *, finished: bool) -> Repro:
@@ -220,6 +264,9 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size:
     original, names = language.original_size(), tuple(dict.fromkeys(language.ops(best)))
     if seen.op is None and failure.kind not in ("bad-flag", "bad-input", "parse-error"):
         seen = replace(seen, op=failure.op or (names[0] if len(names) == 1 and finished else None))
+    if seen.kind == "numerics":
+        seen = seen.with_details(gross=not may_be_rounding(seen, run, size.ops))
+    size = replace(size, weights=size.weights + sum(each.file.stat().st_size for each in case.options.parameters))
     variant = reduction.changed(best) if reduction.changes else None
     is_edited = variant is not None and language.content(variant.program) != language.content(best)
     return Repro(

@@ -1,10 +1,10 @@
 """One reduction from start to end: the search, its guards, and the best case on disk."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from triage.failures import Failure
 from triage.failures.reason import Reason
@@ -23,6 +23,7 @@ _INVALID = Verdict(Outcome.DIFFERENT, why="The candidate is not a valid program.
 _EARLY_PHASES = ("input", "flow")
 _EXPLAIN_UP_TO = 30
 """Ops. In a larger program, a change to all of them says little about one."""
+_FIRST_CUT_UP_TO = 200
 # A variant that legalizes is told in the first phase. Any other costs a whole compilation.
 _MOST_VARIANTS, _MOST_COSTLY_VARIANTS = 80, 12
 _HANG_SECONDS = 3.0
@@ -76,10 +77,8 @@ class Reduction(Generic[T]):
     def write(self, program: T, folder: Path, readable: bool = False, case: Case | None = None) -> Case:
         """The program on disk, under the flags that are left."""
         written, case = self.language.write(program, folder, readable), case or self.case
-        return replace(
-            written.with_options(compile_flags=case.options.compile_flags, run_flags=case.options.run_flags),
-            test=case.test,
-        )
+        left = {name: getattr(case.options, name) for name in ("compile_flags", "run_flags", "parameters")}
+        return replace(written.with_options(**left), test=case.test)
 
     def _recall(self, program: T, case: Case, how: object, examine: Callable[[Case], Verdict]) -> Verdict:
         """The journal's verdict on a program. Only if there is none is the program written and examined."""
@@ -175,6 +174,28 @@ class Reduction(Generic[T]):
 
         search = Search(self.best, size, self._accepts, jobs=self.jobs, on_better=self._on_better, on_try=self._on_try)
         search.run(self.language.passes if passes is None else passes)
+
+    def _cut_first(self) -> bool:
+        limit = min(_FIRST_CUT_UP_TO, self.language.size(self.best).ops // 2)
+
+        def small(step: Pass[T]) -> Pass[T]:
+            def edit(program: T, sites: Sequence[Any]) -> T | None:
+                cut = step.edit(program, sites)
+                return cut if cut is not None and self.language.size(cut).ops <= limit else None
+
+            return replace(step, edit=edit)
+
+        self._search(list(map(small, self.language.first_cuts)))
+        return len(self.history) > 1
+
+    def cut_out(self, lines_of_the_dispatch: Callable[[], Collection[int]]) -> bool:
+        """Try small cuts around the failing op, and then around the failing dispatch. Returns whether one fails."""
+        if not self.language.first_cuts or self.language.size(self.best).ops <= _EXPLAIN_UP_TO:
+            return False
+        if self._cut_first():
+            return True
+        self.history = [self.language.with_dispatch(self.best, lines_of_the_dispatch())]
+        return self._cut_first()
 
     def _drop_flags(self) -> bool:
         def accepts(case: Case, best: Case, step: Pass[Case]) -> bool:

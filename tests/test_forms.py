@@ -191,6 +191,12 @@ def quantized_matmul(draw):
     return Example([*a, *b, np.asarray(draw.scales() * 9), draw.integers(dtype)], fed=(0, 3), opset=21)
 
 
+def mod(draw):
+    dtype = draw.one(np.int8, np.int32, np.int64)
+    dividend, divisor = draw.random.integers(-99, 99, (3, 4)), draw.random.choice([-7, -2, 1, 3, 8], draw.one(1, 4))
+    return Example([dividend.astype(dtype), divisor.astype(dtype)], fed=draw.one((0,), (0, 1)))
+
+
 def cast(draw):
     to = draw.one(T.FLOAT8E4M3FN, T.FLOAT8E4M3FNUZ, T.FLOAT8E5M2, T.FLOAT8E5M2FNUZ)
     values = draw.floats(40, scale=draw.one(1, 300, 60000)).astype(draw.one(np.float32, np.float16))
@@ -220,6 +226,7 @@ FAMILIES = {
     "QuantizeLinear": quantize,
     "DequantizeLinear": dequantize,
     "QLinearMatMul": quantized_matmul,
+    "Mod": mod,
     "Cast": cast,
     "CastLike": cast_like,
 }

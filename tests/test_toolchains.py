@@ -6,7 +6,7 @@ import pytest
 
 from tests.known_cases import CASES, OLD_IREE, iree
 from triage import api
-from triage.toolchains import Toolchain, flags
+from triage.toolchains import Toolchain, targets
 from triage.toolchains.index import releases
 
 PASSING = CASES["runtime-bad-shape"].mlir
@@ -18,7 +18,7 @@ def test_releases_of_both_package_names_are_in_the_order_of_time():
 
 
 def test_each_version_gets_flags_that_it_understands():
-    old, new = (flags.compile_flags(Toolchain(iree(v)).iree, "llvm-cpu", ()) for v in (OLD_IREE, "3.14.0"))
+    old, new = (targets.compile_flags(Toolchain(iree(v)).iree, "llvm-cpu", ()) for v in (OLD_IREE, "3.14.0"))
     assert old[0] == "--iree-hal-target-backends=llvm-cpu"
     assert "--iree-hal-local-target-device-backends=llvm-cpu" in new
 

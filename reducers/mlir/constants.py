@@ -10,15 +10,15 @@ from triage.reducers.engine import Pass
 from triage.reducers.mlir.cut import cut_ops
 from triage.reducers.mlir.program import Program
 
-_ELEMENTS = re.compile(r'(dense_resource<[^>]*>|dense<(?:"0x|\[)[^>]*>) : (tensor<.*>)')
+_ELEMENTS = re.compile(r'(dense_resource<[^>]*>|dense<(?:"0x|\[)[^>]*>) : (tensor<[^<>]*(?:<[^<>]*>[^<>]*)*>)')
 
 
 def weight_bytes(op: Op, module: Module) -> int:
     """The size of the op's constant data, unless it is a splat or small enough to be a shape."""
     total = 0
-    for _, text in op.properties + op.attributes:
-        if (found := _ELEMENTS.fullmatch(text)) and (shape := Shaped.of(found[2])) and not mlir_cuts.is_small(shape):
-            blobs = mlir_files.used_resources(text, module.resources).values()
+    for found in (found for _, text in op.properties + op.attributes for found in _ELEMENTS.finditer(text)):
+        if (shape := Shaped.of(found[2])) and not mlir_cuts.is_small(shape):
+            blobs = mlir_files.used_resources(found[1], module.resources).values()
             total += len(found[1]) + sum(blob.length if isinstance(blob, Blob) else len(blob) for blob in blobs)
     return total
 
@@ -41,11 +41,13 @@ def _any_tensor(program: Program) -> list[int]:
 def _with_elements(program: Program, sites: Sequence[int], literal: Callable[[str, Shaped], str | None]) -> Program:
     chosen = set(sites)
 
+    def replaced(found: re.Match[str]) -> str:
+        new = literal(found[1], shape) if (shape := Shaped.of(found[2])) else None
+        return f"{new} : {found[2]}" if new else found[0]
+
     def change(op: Op) -> list[Op]:
         for key, text in op.properties + op.attributes if op.id in chosen else ():
-            found = _ELEMENTS.fullmatch(text)
-            if found and (shape := Shaped.of(found[2])) and (new := literal(found[1], shape)):
-                op = op.with_(key, f"{new} : {found[2]}")
+            op = op.with_(key, _ELEMENTS.sub(replaced, text))
         return [op]
 
     return replace(program, module=program.module.rewritten(change))

@@ -1,6 +1,7 @@
 """Drop ops, results and arguments. What a dropped op fed becomes an argument."""
 
 from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
 
 from triage.programs import mlir_cuts
 from triage.programs.mlir import Op, rewrite
@@ -39,15 +40,33 @@ def _guesses(program: Program) -> list[tuple[int, int]]:
     return [(suspect, depth) for depth in DEPTHS[:2] for suspect in suspects[:_MOST_SUSPECTS]]
 
 
-def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+def with_ancestors(program: Program, start: Collection[Hashable], depth: int) -> set[Hashable]:
     outer: dict[Hashable, Op] = {op.id: op for f in program.entry_points for op in f.blocks[0].ops}
     producers = {value.id: op.id for op in outer.values() for value in op.results}
 
     def parents(op: Hashable) -> list[int]:
         return [producers[value.id] for value in outer[op].reads() if value.id in producers]
 
-    kept = ancestors(sites[0][0], parents, sites[0][1])
-    return without_unused(cut_ops(program, {op for op in _outer_ops(program) if op not in kept}))
+    return ancestors([op for op in start if op in outer], parents, depth)
+
+
+def _only(program: Program, kept: Collection[Hashable]) -> Program | None:
+    return without_unused(cut_ops(program, {op for op in _outer_ops(program) if op not in kept})) if kept else None
+
+
+def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
+    return _only(program, with_ancestors(program, [sites[0][0]], sites[0][1]))
+
+
+def _the_dispatch(program: Program, depths: Sequence[int]) -> Program | None:
+    return _only(program, with_ancestors(program, program.hints.dispatch, depths[0]))
+
+
+def at_lines(program: Program, lines: Collection[int]) -> Program:
+    """The program with the ops at these lines as its failing dispatch."""
+    outer = (op for function in program.entry_points for op in function.blocks[0].ops if op.counts)
+    ids = frozenset(op.id for op in outer if any(inner.line in lines for inner in op.walk()))
+    return replace(program, hints=replace(program.hints, dispatch=ids))
 
 
 def _results(program: Program) -> list[tuple[int, int]]:
@@ -83,6 +102,12 @@ def _drop_unused(program: Program, sites: Sequence[int]) -> Program:
 
 
 AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
+THE_DISPATCH: Pass[Program] = Pass(
+    "cut out the ops of the failing dispatch",
+    lambda program: DEPTHS if program.hints.dispatch else (),
+    _the_dispatch,
+    together=False,
+)
 DROP_OPS: Pass[Program] = Pass("drop ops", _outer_ops, lambda program, sites: cut_ops(program, set(sites)))
 DROP_INNER_OPS: Pass[Program] = Pass(
     "drop ops in regions", _inner_ops, lambda program, sites: cut_ops(program, set(sites))

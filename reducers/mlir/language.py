@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,17 +12,19 @@ from triage.pipeline.mlir_tool import MlirTool, entry_function
 from triage.programs import mlir_cuts, mlir_files, tensors
 from triage.programs.mlir import Blob, Shaped, Value
 from triage.reducers.contrast import Variation
-from triage.reducers.engine import all_at_once
+from triage.reducers.engine import all_at_once, followed_by
 from triage.reducers.feeds import content_of
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.mlir import attributes, bypass, constants, cut, regions, shapes, symbols, vary
 from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.references import reading_garbage
 from triage.toolchains import Toolchain
 
 PASSES = (
     all_at_once(constants.WEIGHTS_TO_ARGUMENTS),
     all_at_once(constants.SPLAT_WEIGHTS),
     cut.AROUND_THE_FAILING_OP,
+    cut.THE_DISPATCH,
     symbols.DROP_SYMBOLS,
     symbols.ENTER_CALLEES,
     cut.DROP_OPS,
@@ -41,6 +43,9 @@ PASSES = (
     shapes.SHRINK_DIMENSIONS,
     constants.CONSTANTS_TO_ARGUMENTS,
     attributes.SHORT_NAMES,
+)
+FIRST_CUTS = tuple(
+    followed_by(step, constants.WEIGHTS_TO_ARGUMENTS) for step in (cut.THE_DISPATCH, cut.AROUND_THE_FAILING_OP)
 )
 KEEPING_VALUES = (
     symbols.DROP_SYMBOLS,
@@ -66,7 +71,8 @@ class MlirLanguage(Language[Program]):
     ) -> None:
         self.toolchain, self.scratch = toolchain, scratch
         self.case, self.tool, self.start, self.verified = case, tool, start, verified
-        self.passes = KEEPING_VALUES if fixed_outputs else PASSES
+        self.passes, self.first_cuts = (KEEPING_VALUES, ()) if fixed_outputs else (PASSES, FIRST_CUTS)
+        self.garbage = reading_garbage(start.module) if case.options.compares_compilations else None
         entry = entry_function(start.module, start.function)
         results = mlir_cuts.returned(entry) if entry and fixed_outputs else ()
         self.expected = {value.id: data for value, data in zip(results, case.expected, strict=False)}
@@ -111,6 +117,8 @@ class MlirLanguage(Language[Program]):
 
     def is_valid(self, program: Program) -> bool:
         if any(array is None for array in program.inputs.values()):
+            return False
+        if self.garbage is not None and not reading_garbage(program.module) <= self.garbage:
             return False
         return not self.onnx_was_valid or self._is_valid_onnx(program)
 
@@ -163,6 +171,9 @@ class MlirLanguage(Language[Program]):
         if as_onnx(program) and self._is_valid_onnx(program):
             return through.variations
         return (through.true_ranks, *vary.VARIATIONS)
+
+    def with_dispatch(self, program: Program, lines: Collection[int]) -> Program:
+        return cut.at_lines(program, lines)
 
     def about(self, program: Program, op: str | None) -> Program:
         return replace(program, hints=replace(program.hints, op=op))

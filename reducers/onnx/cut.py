@@ -63,13 +63,25 @@ def _guesses(program: Program) -> list[tuple[int, int]]:
     return [(index, depth) for depth in DEPTHS[:2] for index in suspects[:_MOST_SUSPECTS]]
 
 
-def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+def _with_ancestors(program: Program, start: Collection[int], depth: int) -> Program:
     def parents(index: Hashable) -> list[int]:
         assert isinstance(index, int)
         return [program.producers[name] for name in reads(program.graph.node[index]) if name in program.producers]
 
+    return keep(program, ancestors(start, parents, depth))
+
+
+def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
     index, depth = sites[0]
-    return keep(program, ancestors(index, parents, depth))
+    return _with_ancestors(program, [index], depth)
+
+
+def _of_the_dispatch(program: Program) -> set[int]:
+    return {index for name, index in program.producers.items() if name in program.hints.dispatch}
+
+
+def _the_dispatch(program: Program, depths: Sequence[int]) -> Program:
+    return _with_ancestors(program, _of_the_dispatch(program), depths[0])
 
 
 def _with_users(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
@@ -85,7 +97,7 @@ def _with_users(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
         return [user for name in nodes[index].output for user in users.get(name, ())]
 
     index, depth = sites[0]
-    return keep(program, ancestors(index, children, depth))
+    return keep(program, ancestors([index], children, depth))
 
 
 def _first_steps(program: Program) -> list[tuple[int, int]]:
@@ -103,5 +115,11 @@ def _drop_outputs(program: Program, sites: Sequence[int]) -> Program | None:
 
 AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
 WITH_ITS_USERS = Pass("cut out the failing op and its users", _first_steps, _with_users, together=False)
+THE_DISPATCH: Pass[Program] = Pass(
+    "cut out the ops of the failing dispatch",
+    lambda program: DEPTHS if _of_the_dispatch(program) else (),
+    _the_dispatch,
+    together=False,
+)
 DROP_NODES = Pass("drop nodes", _working_nodes, _drop)
 DROP_OUTPUTS: Pass[Program] = Pass("drop outputs", lambda program: range(len(program.graph.output)), _drop_outputs)

@@ -4,7 +4,7 @@ import hashlib
 import math
 import shutil
 import tempfile
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from triage.pipeline.mlir_tool import MlirTool
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.onnx_graphs import op_name
 from triage.reducers.contrast import Variation
-from triage.reducers.engine import all_at_once
+from triage.reducers.engine import all_at_once, followed_by
 from triage.reducers.feeds import Feeds, content_of
 from triage.reducers.language import Hints, Language, Size, Step
 from triage.reducers.mlir.imported import write_tidied
@@ -34,6 +34,7 @@ PASSES = (
     cut.AROUND_THE_FAILING_OP,
     all_at_once(fold.FOLD),
     cut.WITH_ITS_USERS,
+    cut.THE_DISPATCH,
     cut.DROP_NODES,
     cut.DROP_OUTPUTS,
     weights.WEIGHTS_TO_INPUTS,
@@ -52,6 +53,10 @@ PASSES = (
     weights.CONSTANTS_TO_INPUTS,
     weights.WEIGHTS_TO_ONES,
     weights.MADE_UP_WEIGHTS,
+)
+FIRST_CUTS = tuple(
+    followed_by(step, weights.WEIGHTS_TO_INPUTS)
+    for step in (cut.THE_DISPATCH, cut.AROUND_THE_FAILING_OP, cut.WITH_ITS_USERS)
 )
 _RUN_UP_TO = 16 << 20
 _TEXT_UP_TO = 1 << 20
@@ -78,12 +83,12 @@ def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options:
 
 
 class OnnxLanguage(Language[Program]):
-    passes = PASSES
+    passes, first_cuts = PASSES, FIRST_CUTS
 
     def __init__(
         self, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path, mlir: Path | None = None
     ) -> None:
-        self.case, self.toolchain, self.failure = case, toolchain, failure
+        self.case, self.toolchain, self.failure, self.mlir = case, toolchain, failure, mlir
         program = Program(onnx_files.load(case.path), Hints(failure.op, keep_known=failure.hides_its_cause))
         self.was_valid = onnx_graphs.why_invalid(program.model) is None
         # Ops inside bodies and functions have no view yet, so they may come out as they are.
@@ -176,6 +181,10 @@ class OnnxLanguage(Language[Program]):
     @cached_property
     def _constant_operands(self) -> frozenset[tuple[str, int]]:
         return vary_op.always_constant(self.start.model)
+
+    def with_dispatch(self, program: Program, lines: Collection[int]) -> Program:
+        nodes = onnx_graphs.nodes_at(program.graph, self.mlir, lines) if self.mlir else []
+        return replace(program, hints=replace(program.hints, dispatch=frozenset(node.output[0] for node in nodes)))
 
     def about(self, program: Program, op: str | None) -> Program:
         return replace(program, hints=replace(program.hints, op=op, constant_operands=self._constant_operands))

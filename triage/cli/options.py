@@ -95,9 +95,11 @@ toolchain_options = _all(
 case_options = _all(
     toolchain_options,
     click.option("--backend", default="llvm-cpu", show_default=True, help="Or vmvx, cuda, rocm, vulkan, metal."),
+    click.option("--target", metavar="NAME", help="A GPU architecture or a CPU, such as gfx942, sm_80 or host."),
     click.option("--import-flag", "import_flags", multiple=True, metavar="FLAG", help="A flag for the ONNX importer."),
     click.option("--compile-flag", "compile_flags", multiple=True, metavar="FLAG", help="A flag for iree-compile."),
     click.option("--run-flag", "run_flags", multiple=True, metavar="FLAG", help="A flag for iree-run-module."),
+    click.option("--parameters", multiple=True, metavar="[SCOPE=]FILE", help="An .irpa, .safetensors or .gguf."),
     click.option("--function", help="The function to run."),
     click.option(
         "--input", "inputs", multiple=True, metavar="DATA", help="An input: x.npy, or as iree-run-module spells it."
@@ -230,7 +232,7 @@ def toolchain_of(values: dict[str, Any]) -> "ToolchainSpec":
 def given_of(values: dict[str, Any]) -> "Given":
     from triage.jobs.given import Given
     from triage.pipeline import Export, Options
-    from triage.toolchains.flags import backend_name
+    from triage.toolchains.targets import backend_name
 
     export = Export()
     if "mode" in values:
@@ -244,6 +246,7 @@ def given_of(values: dict[str, Any]) -> "Given":
         "compile_flags",
         "run_flags",
         "function",
+        "target",
         "input_shapes",
         "tolerance",
         "reference_iree",
@@ -256,7 +259,7 @@ def given_of(values: dict[str, Any]) -> "Given":
         export=export,
         **{name: values[name] for name in names},
     )
-    own = {name: values[name] for name in ("command", "match", "test", "trust") if name in values}
+    own = {name: values[name] for name in ("command", "match", "test", "trust", "parameters") if name in values}
     source = click.get_current_context().get_parameter_source
     typed = [name for name in ("backend", "timeout", "mode", "todtype") if source(name) is ParameterSource.COMMANDLINE]
     explicit = tuple("dtype" if name == "todtype" else name for name in typed)

@@ -16,6 +16,9 @@ def _findings(result: Result) -> Iterator[Fact]:
     """What may be known before the end. None of it changes afterwards."""
     failure, found = result.failure, result.diagnosis
     assert failure
+    if found.dispatch:
+        what = "is the first with wrong outputs" if failure.kind == "numerics" else "fails alone"
+        yield "dispatch", [found.dispatch_name and f"{found.dispatch_name} {what}", shown(found.dispatch)]
     if repro := result.repro:
         before = counted(repro.original_ops, "op")
         if repro.path.suffix != ".py":
@@ -33,7 +36,6 @@ def _findings(result: Result) -> Iterator[Fact]:
     if found.ir_before:
         command = shlex.join(word.replace("{}", shown(found.ir_before)) for word in found.one_pass)
         yield "one pass", [command or f"its input is {shown(found.ir_before)}"]
-    yield "dispatch", [shown(found.dispatch) if found.dispatch else None]
     yield "in model", [" at ".join(filter(None, [found.module, found.source]))]
     if found.has_all_blockers or "all blockers" in found.unfinished:
         others = ", ".join(op for op in failure.blockers if op != failure.op)
@@ -84,6 +86,7 @@ class Story:
         records, known = result.run.stages, result.run.versions
         versions = ", ".join(f"{NAMES[name]} {known[name]}" for name in NAMES if name in known)
         say(f"{result.name} ({versions})" if versions else result.name, bold=True, err=self.err)
+        fact("target", result.target, err=self.err)
         times = {s: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else "" for s, r in records.items()}
         table(["stage", "status", "time"], ([s, records[s].status, times[s]] for s in STAGES), err=self.err)
         say(err=self.err)

@@ -11,7 +11,6 @@ from triage.processes import until
 from triage.progress import activity
 
 _COMPILERS = ("torch-mlir", "iree-compile")
-_CODEGEN_PHASES = ("executable-configurations", "executable-targets", "hal")
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,12 @@ def _has_a_lowering(it: Inquiry) -> bool:
     return is_about_the_op and it.failure.hides_its_cause and op.startswith(("onnx.", "torch."))
 
 
+def _may_have_a_dispatch(it: Inquiry) -> bool:
+    """The repro's dispatch is smaller than the model's, and so takes its place."""
+    is_known = it.found.dispatch is not None and it.repro is None
+    return it.failure.may_be_in_a_dispatch and it.found.phase in (None, *passes.CODEGEN_PHASES) and not is_known
+
+
 def _has_blockers(it: Inquiry) -> bool:
     return _has_culprit(it) and it.failure.stage in ("model-run", *_COMPILERS) and it.failure.kind != "timeout"
 
@@ -67,12 +72,14 @@ ALL_BLOCKERS = Experiment("all blockers", blockers.find_blockers, _has_blockers)
 
 THE_LINE = Experiment("the line in torch-mlir", lowering_source.find_the_line, _has_a_lowering)
 
+THE_DISPATCH = Experiment("the dispatch", passes.find_dispatch, _may_have_a_dispatch)
+
 AFTER_THE_REDUCTION = (
     THE_LINE,
     Experiment("the op's origin", origin.find_origin, lambda it: it.failure.op and it.run.onnx and _is_open(it)),
     Experiment("the failing phase", passes.find_phase, lambda it: _in_a_compiler(it) and it.run.compile_flags),
     Experiment("the failing pass", passes.find_pass, _in_a_compiler),
-    Experiment("the dispatch", passes.find_dispatch, lambda it: it.found.phase in _CODEGEN_PHASES),
+    THE_DISPATCH,
     Experiment("the owner", owner.from_the_pass, _in_a_compiler),
     Experiment("the owner", owner.from_the_target, lambda it: it.failure.reason and it.failure.reason.kind == "target"),
     Experiment("the owner", owner.from_another_backend, lambda it: it.failure.kind == "numerics" and _is_open(it)),

@@ -34,6 +34,9 @@ class Diagnosis:
     torch_mlir_version: str | None = None
     """Set if that torch-mlir-opt was seen to fail the same way with the pipeline."""
     dispatch: Path | None = None
+    """The one that fails alone, or for wrong numbers the first whose outputs are wrong."""
+    dispatch_name: str | None = None
+    """In the whole model."""
     module: str | None = None
     source: str | None = None
     workarounds: list[Workaround] = field(default_factory=list)

@@ -3,9 +3,11 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from triage.diagnosis.inquiry import Inquiry
+from triage.diagnosis.passes import CODEGEN_PHASES
 from triage.errors import ToolMissing
 from triage.pipeline import Match
 from triage.pipeline.mlir_tool import MlirTool
@@ -45,6 +47,10 @@ def from_the_pass(it: Inquiry) -> Iterator[Inquiry]:
         else:
             why = f"it fails while torch-mlir's code lowers the input{where}"
             yield it.blaming("torch-mlir", why, verified=found.failing_pass is not None)
+    elif failure.kind == "linalg-shape-mismatch" and found.phase in CODEGEN_PHASES:
+        # A canonicalization may only bring to light the sizes that an op was wrong for all along.
+        is_shown = found.failing_pass is not None and "Canonicaliz" not in found.failing_pass
+        yield it.blaming("iree", f"the op is valid until IREE's code generation changes it{where}", verified=is_shown)
     elif failure.kind == "linalg-shape-mismatch" and _is_about_torch(it):
         why = f"torch-mlir made the op, which turns out invalid in the {found.phase} phase"
         yield it.blaming("torch-mlir", why, verified=False)
@@ -65,7 +71,12 @@ def from_another_backend(it: Inquiry) -> Iterator[Inquiry]:
     case, backend = it.smallest[0], it.case.options.backend
     if backend in (None, "vmvx") or any("hal-target" in flag for flag in case.options.compile_flags):
         return
-    other = it.examining().ask(case.with_options(backend="vmvx"), it.toolchain)
+    if "reference_flags" in it.failure.details:
+        yield it.blaming("iree", "two of its compilations of one program disagree", verified=True)
+        return
+    run = it.smallest[1]
+    on_vmvx = replace(case, expected=run.expected) if case.options.compares_compilations else case
+    other = it.examining().ask(on_vmvx.with_options(backend="vmvx"), it.toolchain)
     if other.passes:
         # Two correct back ends may round differently.
         why = f"the numbers are right with the vmvx back end, and wrong with {backend}"

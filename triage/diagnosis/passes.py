@@ -1,7 +1,6 @@
 """Where in the compiler a failure is: the phase, the pass, the IR before it, and the dispatch."""
 
 import re
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -13,16 +12,16 @@ from triage.diagnosis.inquiry import Inquiry
 from triage.files import write_text
 from triage.own_files import OwnFiles
 from triage.pipeline import Case, Match, OverBudget, UserTest
+from triage.pipeline.compiler_files import EXECUTABLE_MODE
+from triage.pipeline.dispatches import DISPATCH_FILE, failing_dispatch
 from triage.pipeline.execute import limits_of
 from triage.pipeline.mlir_tool import MlirTool, iree_opt
 from triage.processes import Command
+from triage.programs.ir_dumps import FAILURE, HEADER
 from triage.toolchains import flags
 
-_HEADER = re.compile(
-    r"// -----// IR Dump Before (?P<name>.+?)(?: \((?P<old>[\w-]+)\)|: (?P<new>[\w-]+)(?P<options>\{.*\})?)?"
-    r"(?: \('(?P<anchor>[\w.]+)' operation.*)? //----- //"
-)
-_END = re.compile(r"(?:^|: )error: |^Please report issues|^Stack dump|^PLEASE submit|^LLVM ERROR")
+CODEGEN_PHASES = ("executable-configurations", "executable-targets", "hal")
+_FROM_SOURCES = "--compile-from=executable-sources"
 _KEEP_IR_UP_TO = 64 << 20
 _HANG_SECONDS = 5.0
 _QUIET = ("--mlir-disable-threading", "--mlir-elide-elementsattrs-if-larger=64")
@@ -44,11 +43,11 @@ class _Dumps:
         *lines, rest = (self._rest + block).split(b"\n")
         self._rest = rest[: 1 << 20]
         for line in (line.decode(errors="replace") for line in lines if not self._ended):
-            if line.startswith("// -----//") and (header := _HEADER.match(line)):
+            if line.startswith("// -----//") and (header := HEADER.match(line)):
                 self.header, self.lines, self._size = header, [], 0
                 self.counts[header["name"]] += 1
                 self.first_seen.setdefault(header["name"], header)
-            elif _END.search(line[:400]) and not line.startswith(" "):
+            elif FAILURE.search(line[:400]) and not line.startswith(" "):
                 self._ended = True
             elif re.search(r": (warning|remark): ", line[:400]) and not line.startswith(" "):
                 self._size = _KEEP_IR_UP_TO
@@ -82,8 +81,12 @@ def _watch(it: Inquiry, *more: str) -> _Dumps:
 def find_phase(it: Inquiry) -> Iterator[Inquiry]:
     run, examiner = it.smallest[1], it.examining(Match.LOWERED)
     assert run.compile_input
-    probe = _probe(it).on_file(run.compile_input).with_options(backend=None, compile_flags=run.compile_flags)
+    # An executable has come as far as code generation. The mode that compiles it alone cannot stop after a phase.
+    chosen = [_FROM_SOURCES if flag == EXECUTABLE_MODE else flag for flag in run.compile_flags]
+    probe = _probe(it).on_file(run.compile_input).with_options(backend=None, compile_flags=tuple(chosen))
     phases = flags.phases(it.toolchain.iree)
+    for done in (flag.partition("=")[2] for flag in chosen if flag.startswith("--compile-from=")):
+        phases = phases[phases.index(done) + 1 :] if done in phases else phases
     low, high = -1, len(phases) - 1
     while high - low > 1:
         # Most failures are in the first phase, which is also the cheapest to try.
@@ -129,15 +132,9 @@ def _find_one_pass_command(it: Inquiry, header: re.Match[str]) -> Iterator[Inqui
 
 
 def find_dispatch(it: Inquiry) -> Iterator[Inquiry]:
-    (case, run), examiner = it.smallest, it.examining(Match.LOWERED)
-    case = case.with_options(backend=None, compile_flags=(*run.compile_flags, "--compile-mode=hal-executable"))
-    mentioned = re.findall(r"dispatch_\d+(?!\d)", (run.failure or it.failure).excerpt)
-    with tempfile.TemporaryDirectory(prefix="triage-") as name:
-        _watch(it, f"--iree-hal-dump-executable-sources-to={name}", "--compile-to=executable-configurations")
-        sources = sorted(Path(name).glob("*.mlir"))
-        for source in sorted(sources, key=lambda path: not path.stem.endswith(tuple(mentioned))):
-            if examiner.ask(case.on_file(source), it.toolchain.variant("torch-mlir", None)).same:
-                with OwnFiles(it.run.folder).writing("dispatch.mlir"):
-                    shutil.copyfile(source, it.run.folder / "dispatch.mlir")
-                yield it.finding(dispatch=it.run.folder / "dispatch.mlir")
-                return
+    case, run = it.smallest
+    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+        if found := failing_dispatch(case, it.toolchain, run, it.examining(), Path(scratch)):
+            with OwnFiles(it.run.folder).writing(DISPATCH_FILE):
+                write_text(it.run.folder / DISPATCH_FILE, found.text)
+            yield it.finding(dispatch=it.run.folder / DISPATCH_FILE)

@@ -12,14 +12,13 @@ from triage.diagnosis.inquiry import Inquiry
 from triage.pipeline import reference
 from triage.pipeline.compare import compare
 from triage.pipeline.mlir_tool import MlirTool, entry_function
-from triage.pipeline.stages.inference import GIVEN, PYTORCH
-from triage.programs import mlir_files, onnx_files, onnx_graphs, tensors
+from triage.pipeline.run_data import GIVEN, PYTORCH
+from triage.programs import missing_weights, mlir_files, onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
 from triage.programs.mlir import Module
 from triage.programs.mlir_to_onnx import to_onnx
 
 _READ_UP_TO = 64 << 20
-_RESOURCE_AND_TYPE = re.compile(rf"{mlir_files.RESOURCE.pattern}(?= : tensor<(?:[\d?]+x)*(\w+))")
 
 
 def applies(it: Inquiry) -> bool:
@@ -66,13 +65,8 @@ def check_model(it: Inquiry) -> Iterator[Inquiry]:
 def _needs_its_weights(it: Inquiry, module: Module, scratch: Path) -> bool:
     """Whether the program names resources that it does not hold, and fails this way only for that."""
 
-    def made_up(found: re.Match[str]) -> str:
-        if found[1] in module.resources:
-            return found[0]
-        return "dense<1.0>" if found[2].startswith(("f", "bf")) else "dense<1>"
-
     text = mlir_files.generic_text(module)
-    if (filled := _RESOURCE_AND_TYPE.sub(made_up, text)) == text:
+    if (filled := missing_weights.filled(text, module.resources)) == text:
         return False
     mlir_files.write(filled, module.resources, scratch / "filled.mlir")
     case = it.case.on_file(scratch / "filled.mlir", it.case.inputs, it.case.expected)

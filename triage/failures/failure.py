@@ -37,7 +37,11 @@ class Details(TypedDict, total=False):
     onnx_checker: str
     # Wrong numbers
     reference: str
+    reference_flags: list[str]
     gross: bool
+    relative: float
+    share: float
+    within_a_step: bool
     error: float | None
     evaluator: str
     agrees_with: str
@@ -104,6 +108,12 @@ class Failure:
     @property
     def hides_its_cause(self) -> bool:
         return self.traits.hides_its_cause
+
+    @property
+    def may_be_in_a_dispatch(self) -> bool:
+        traits = self.traits
+        is_compiler_bug = traits.has_culprit and traits.lasts and self.kind != "unsupported-op"
+        return self.stage == "iree-compile" and is_compiler_bug
 
     @property
     def cause(self) -> str:

@@ -9,6 +9,7 @@ from triage.diagnosis.diagnose import (
     AFTER_THE_REDUCTION,
     ALL_BLOCKERS,
     BEFORE_THE_REDUCTION,
+    THE_DISPATCH,
     THE_LINE,
     Experiment,
     diagnose,
@@ -20,6 +21,7 @@ from triage.failures import Failure
 from triage.files import digest
 from triage.jobs.settings import Settings
 from triage.pipeline import Budget, Examiner
+from triage.pipeline.dispatches import DISPATCH_FILE
 from triage.progress import announce
 from triage.reducers.reduce import explain_case, reduce_case
 from triage.reports.results import Result
@@ -37,6 +39,12 @@ def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats:
     result.repro = None
     result.save()
     examiner = Examiner(result.failure, repeats=repeats)
+
+    def on_dispatch(name: str, path: Path) -> None:
+        result.diagnosis.dispatch_name, result.diagnosis.dispatch = name, path
+        result.save()
+        announce(result)
+
     repro = reduce_case(
         result.case,
         toolchain,
@@ -45,6 +53,7 @@ def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats:
         jobs=settings.jobs,
         max_time=settings.max_time,
         on_best=lambda: announce(result),
+        on_dispatch=on_dispatch,
     )
     result.repro = repro
     _learn_from_the_repro(result)
@@ -56,6 +65,10 @@ def _learn_from_the_repro(result: Result) -> None:
     assert failure and repro
     if len(repro.failure.signatures) > 1:
         failure = failure.also_seen_as(repro.failure.signatures)
+    if failure.kind == "numerics":
+        failure = failure.with_details(gross=repro.failure.details.get("gross", True))
+    if (name := repro.details.get("dispatch")) and (path := result.dir / DISPATCH_FILE).exists():
+        result.diagnosis.dispatch_name, result.diagnosis.dispatch = name, path
     result.failure = replace(failure, op=failure.op or repro.failure.op, reason=repro.failure.reason or failure.reason)
     result.diagnosis.module = repro.details.get("module") or result.diagnosis.module
     result.diagnosis.source = repro.details.get("source") or result.diagnosis.source
@@ -170,8 +183,9 @@ def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> 
     result.save()
 
 
-def find_the_line(result: Result, toolchain: Toolchain, settings: Settings) -> None:
-    _Analysis(result, toolchain, settings).diagnose(THE_LINE)
+def find_the_place(result: Result, toolchain: Toolchain, settings: Settings) -> None:
+    """The two cheap experiments that go with a repro."""
+    _Analysis(result, toolchain, settings).diagnose(THE_LINE, THE_DISPATCH)
 
 
 def _settings_of_analysis(settings: Settings) -> str:

@@ -6,10 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from triage.errors import BadInput
+from triage.files import shown
+from triage.jobs.trust import risk_of_case
 from triage.pipeline import Case, Export, Options
+from triage.pipeline.compiler_files import as_the_file_says
 from triage.pipeline.own_command import with_absolute_paths, with_command
+from triage.pipeline.parameters import archive_from, out_of_the_run_flags
 from triage.programs.data import Data
 from triage.toolchains import ToolchainSpec
+from triage.toolchains.targets import backend_of_target
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Given:
     trust: bool = False
     explicit: Collection[str] = ()
     """The names of options that replace a stored case's own even at their defaults."""
+    parameters: Sequence[str] = ()
+    """Each is `[SCOPE=]FILE`."""
 
     def _chosen(self, given: Options | Export) -> dict[str, Any]:
         defaults = vars(type(given)())
@@ -40,6 +47,19 @@ class Given:
         chosen["export"] = replace(case.options.export, **self._chosen(self.options.export))
         if case.format == "onnx" and self.options.export.opset:
             chosen["onnx_opset"] = self.options.export.opset
+        if self.parameters:
+            chosen["parameters"] = tuple(map(archive_from, self.parameters))
+        if self.options.target and "backend" not in chosen and case.options.backend == Options().backend:
+            chosen["backend"] = backend_of_target(self.options.target)
         inputs, expected = (tuple(map(Data.parse, texts)) for texts in (self.inputs, self.expected))
         case = replace(case.with_options(**chosen), inputs=inputs or case.inputs, expected=expected or case.expected)
-        return with_command(case, self.command, self.match, self.test)
+        case = out_of_the_run_flags(with_command(case, self.command, self.match, self.test))
+        return self._as_the_file_says(case)
+
+    def _as_the_file_says(self, case: Case) -> Case:
+        """A reproducer or a dump may be a stranger's, and so may the passes that it names."""
+        said = as_the_file_says(case)
+        is_its_own = said.test != case.test and not case.has_own_command
+        if is_its_own and not self.trust and (risk := risk_of_case(replace(said, options=Options()))):
+            raise BadInput(f"{shown(case.path)} would run {risk}. Read it, then pass --trust.")
+        return said

@@ -6,6 +6,7 @@ from triage.jobs.given import Given
 from triage.pipeline import Case, Export, Options
 from triage.progress import log
 from triage.stages import STAGES
+from triage.toolchains import targets
 
 Why = Callable[[Case, str], str | None]
 """Given the case and the last stage, why an option has no effect. None if it has one."""
@@ -47,6 +48,12 @@ def _has_expected(case: Case, last: str) -> str | None:
     return "the expected outputs are given" if case.expected else None
 
 
+def _has_no_targets(case: Case, last: str) -> str | None:
+    backend = targets.backend_in(case.options.compile_flags) or case.options.backend
+    known = targets.BACKENDS.get(backend or "")
+    return f"{backend} has no targets to choose from" if known and not known.target_flags else None
+
+
 _NOT_RUN = _skips("inference")
 _TABLE: dict[str, tuple[str, Sequence[Why]]] = {
     "mode": ("--mode", [_not_pytorch]),
@@ -61,6 +68,8 @@ _TABLE: dict[str, tuple[str, Sequence[Why]]] = {
     "requirements": ("--with", [_not_pytorch]),
     "import_flags": ("--import-flag", [_no_onnx, _skips("onnx-import")]),
     "backend": ("--backend", [_skips("iree-compile")]),
+    "target": ("--target", [_skips("iree-compile"), _has_no_targets]),
+    "parameters": ("--parameters", [_NOT_RUN]),
     "compile_flags": ("--compile-flag", [_skips("iree-compile")]),
     "run_flags": ("--run-flag", [_NOT_RUN]),
     "function": ("--function", [_NOT_RUN]),
@@ -76,7 +85,12 @@ _TABLE: dict[str, tuple[str, Sequence[Why]]] = {
 def _chosen(given: Given) -> Iterator[str]:
     for values, defaults in ((given.options, Options()), (given.options.export, Export())):
         yield from (name for name, value in vars(values).items() if value != getattr(defaults, name))
-    others = {"inputs": given.inputs, "expected": given.expected, **vars(given.toolchain)}
+    others = {
+        "inputs": given.inputs,
+        "expected": given.expected,
+        "parameters": given.parameters,
+        **vars(given.toolchain),
+    }
     yield from (name for name, value in others.items() if value)
 
 

@@ -79,7 +79,7 @@ def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolc
 
 def reduce(opened: Opened, settings: Settings) -> Result:
     with _failing(opened, settings) as (result, toolchain, repeats):
-        from triage.jobs.analysis import find_the_line, reduce_in
+        from triage.jobs.analysis import find_the_place, reduce_in
         from triage.reports.write import write_script
 
         assert result.failure
@@ -88,7 +88,7 @@ def reduce(opened: Opened, settings: Settings) -> Result:
         result.analysed = ""
         reduce_in(result, toolchain, settings, repeats)
         write_script(result)
-        find_the_line(result, toolchain, settings)
+        find_the_place(result, toolchain, settings)
         return result
 
 

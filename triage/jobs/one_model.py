@@ -14,7 +14,9 @@ from triage.pipeline.own_command import versions_of_command
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.progress import announce
 from triage.reports.results import Result
-from triage.toolchains import Toolchain
+from triage.toolchains import Toolchain, targets
+
+_STUDY_UP_TO = 1 << 20
 
 
 def task_of(case: Case, toolchain: Toolchain, settings: Settings) -> str:
@@ -33,11 +35,18 @@ def _note_other_crash_sites(case: Case, toolchain: Toolchain, run: Run) -> None:
     if not (failure and failure.kind == "crash" and failure.stage and run.mlir and run.compile_input):
         return
     record = run.stages[failure.stage]
-    if not record.reused and record.seconds < STUDY_SECONDS and failure.stage != "inference":
+    # A large model is left to its reduction, which studies the repro.
+    is_cheap = record.seconds < STUDY_SECONDS and run.compile_input.stat().st_size < _STUDY_UP_TO
+    if not record.reused and is_cheap and failure.stage != "inference":
         examiner = Examiner(failure)
         compiled = case.on_file(run.mlir).with_options(backend=None, compile_flags=run.compile_flags)
         examiner.learn(examiner.study(compiled, toolchain, fails=True))
         run.stages[failure.stage] = replace(record, failures=(examiner.failure or failure, *record.failures[1:]))
+
+
+def _target(case: Case, toolchain: Toolchain, run: Run) -> str | None:
+    is_default = not (case.options.target or targets.names_a_target(case.options.compile_flags))
+    return targets.describe(toolchain.iree, run.compile_flags, is_default) if run.compile_flags else None
 
 
 def _still_applies(earlier: Result, case: Case, run: Run) -> bool:
@@ -81,14 +90,15 @@ def run_in(
     kept = Kept(earlier.run if earlier else Run(folder), first=settings.first, fresh=fresh, on_stage=on_stage)
     run = run_stages(case, toolchain, folder, last=settings.last, shortcuts=shortcuts, kept=kept)
     OwnFiles(folder).remove(*(run.log(stage).name for stage, record in run.stages.items() if not record.argv))
-    result.run, result.failure = run, run.failure
+    target = _target(case, toolchain, run)
+    result.run, result.failure, result.target = run, run.failure, target
     if run.failure:
         announce(result)
     _note_other_crash_sites(case, toolchain, run)
     run.versions |= versions_of_command(case, toolchain)
     result.failure = run.failure
     if earlier and not fresh and _still_applies(earlier, case, run):
-        result = replace(earlier, case=case, run=run, toolchain=toolchain.spec, seal=result.seal)
+        result = replace(earlier, case=case, run=run, toolchain=toolchain.spec, seal=result.seal, target=target)
     elif earlier:
         set_aside(earlier)
     if fresh:

@@ -32,6 +32,19 @@ class Export:
 
 
 @dataclass(frozen=True)
+class Archive:
+    """A file of named parameters."""
+
+    scope: str | None
+    """None is whichever the program asks for."""
+    file: Path
+
+    def flag(self, name: str) -> str:
+        """For iree-run-module, with the file under this name."""
+        return f"--parameters={self.scope}={name}" if self.scope else f"--parameters={name}"
+
+
+@dataclass(frozen=True)
 class Options:
     backend: str | None = "llvm-cpu"
     """None adds no flags of triage's own."""
@@ -52,6 +65,11 @@ class Options:
     import_flags: tuple[str, ...] = ()
     onnx_opset: int | None = None
     """The opset that an ONNX input is converted to before its import."""
+    target: str | None = None
+    """A GPU architecture or a CPU."""
+    parameters: tuple[Archive, ...] = ()
+    finds_reference: bool = True
+    """MLIR that has no expected outputs is compared with another compilation, unasked."""
 
     @property
     def compares_compilations(self) -> bool:
@@ -101,7 +119,8 @@ class Case:
         """All that the case names on disk."""
         script = self.test.script if self.test else None
         data = (each.file for each in self.inputs + self.expected)
-        return [path for path in (self.model.path, self.model.test_data, script, *data) if path]
+        archives = (each.file for each in self.options.parameters)
+        return [path for path in (self.model.path, self.model.test_data, script, *data, *archives) if path]
 
     def with_options(self, **changes: Any) -> "Case":
         return replace(self, options=replace(self.options, **changes))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from triage.failures.failure import Details
 from triage.programs.tensors import Array, is_float
 
 TOLERANCES = {"float64": (1e-4, 1e-4), "float32": (1e-4, 1e-4), "float16": (1e-3, 1e-2), "bfloat16": (1e-2, 1e-1)}
@@ -23,11 +24,36 @@ class Mismatch:
     """The largest finite expected magnitude."""
     in_values: bool = True
     """False if the shapes or types differ."""
+    share: float = 1.0
+    """Of the elements, how many differ."""
+    within_a_step: bool = False
+    """The expected values lie on a grid, as quantized ones do, and no result is further off than one step of it."""
 
     @property
     def is_gross(self) -> bool:
         """Too large to be put down to rounding."""
         return not self.error <= _GROSS * self.scale
+
+    @property
+    def details(self) -> Details:
+        found = Details(gross=self.is_gross, error=None, share=self.share, within_a_step=self.within_a_step)
+        if np.isfinite(self.error):
+            found["error"] = self.error
+        if not self.is_gross:
+            found["relative"] = self.error / self.scale
+        return found
+
+
+def precision_of(dtype: str) -> float:
+    """How far off the rounding of a few ops can leave a result of this type, beside the largest expected value."""
+    return 10 * TOLERANCES.get(dtype, _NARROW)[1]
+
+
+def _is_within_a_step(actual: Array, expected: Array) -> bool:
+    with np.errstate(all="ignore"):
+        ours, theirs = (np.real(array).astype(np.float64) for array in (actual, expected))
+        step = np.diff(np.unique(theirs)).min(initial=np.inf) if is_float(expected.dtype) else 1
+        return bool(np.isfinite(step) and np.abs(ours - theirs).max() <= 1.01 * step)
 
 
 def _describe(array: Array) -> str:
@@ -61,4 +87,5 @@ def compare(actual: Array, expected: Array, tolerance: tuple[float, float] | Non
     )
     text = f"element at index {first} ({found}) does not match the expected ({wanted})"
     worst = f", by up to {error:.3g}" if np.isfinite(error) else ""
-    return Mismatch(f"{text}; {int(wrong.sum())} of {wrong.size} differ{worst}", error, scale)
+    text += f"; {int(wrong.sum())} of {wrong.size} differ{worst}"
+    return Mismatch(text, error, scale, share=float(wrong.mean()), within_a_step=_is_within_a_step(actual, expected))

@@ -14,7 +14,7 @@ from triage.pipeline.case import Case, UserTest
 from triage.processes import Command, capture
 from triage.programs.data import Data
 from triage.stages import TOOL_STAGES
-from triage.toolchains import Toolchain, ToolchainSpec, flags
+from triage.toolchains import Toolchain, ToolchainSpec, targets
 from triage.toolchains.toolchain import home_of
 
 PLACEHOLDER = "{}"
@@ -83,7 +83,7 @@ def with_command(case: Case, command: Sequence[str], match: str | None, script: 
         pairs = zip(["", *args], args, strict=False)
         own = [a for before, a in pairs if a != PLACEHOLDER and "-o" not in (before, a.partition("=")[0])]
         if all(flag.startswith("-") for flag in own):
-            backend, rest = flags.split_backend(own)
+            backend, rest = targets.split_backend(own)
             return replace(case.with_options(backend=backend, compile_flags=rest), test=test)
     return replace(case, test=UserTest((tool, *args), match))
 

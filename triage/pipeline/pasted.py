@@ -1,4 +1,4 @@
-"""MLIR as editors and web pages leave it."""
+"""MLIR as editors, web pages and the compiler's own dumps leave it."""
 
 import codecs
 import re
@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triage.files import read_text
+from triage.pipeline.case import Case
+from triage.programs import ir_dumps, missing_weights
 from triage.programs.mlir_files import BYTECODE
 
 CLEANED = "input.cleaned.mlir"
 _UP_TO = 64 << 20
+_NO_WEIGHTS = "The input has no weights, so made-up ones were used."
 _FENCED = re.compile(r"^ {0,3}(`{3,}|~{3,})[^\n]*\n(.*?)(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
 _SPLIT = re.compile(r"^// -----+ *$", re.MULTILINE)
 _ALIAS = re.compile(r"^[#!][\w$.-]+(?= =)", re.MULTILINE)
@@ -17,8 +20,7 @@ _ALIAS = re.compile(r"^[#!][\w$.-]+(?= =)", re.MULTILINE)
 
 class Cleaned(NamedTuple):
     text: str
-    what: str
-    """What was taken out."""
+    note: str
 
 
 def _as_modules(parts: list[str]) -> str:
@@ -33,7 +35,7 @@ def _as_modules(parts: list[str]) -> str:
     return "//".join(parts)
 
 
-def cleaned(source: Path) -> Cleaned | None:
+def _cleaned(source: Path) -> Cleaned | None:
     """The program without what MLIR would refuse. None if there is nothing of the kind."""
     if not source.is_file() or source.stat().st_size > _UP_TO:
         return None
@@ -54,4 +56,26 @@ def cleaned(source: Path) -> Cleaned | None:
     if len(parts := _SPLIT.split(text)) > 1 and (joined := _as_modules(list(parts))) != "//".join(parts):
         text = joined
         found.append("names that repeat after `// -----`")
-    return Cleaned(text, " and ".join(found)) if found else None
+    return Cleaned(text, f"A copy of the input was used, without its {' and '.join(found)}.") if found else None
+
+
+def _with_weights(source: Path, so_far: Cleaned | None) -> Cleaned | None:
+    if so_far is None and (not source.is_file() or source.stat().st_size > _UP_TO):
+        return None
+    text = so_far.text if so_far else source.read_bytes().decode(errors="replace")
+    if "dense_resource<" not in text or (whole := missing_weights.filled(text)) == text:
+        return so_far
+    return Cleaned(whole, f"{so_far.note} {_NO_WEIGHTS}" if so_far else _NO_WEIGHTS)
+
+
+def prepared(case: Case) -> Cleaned | None:
+    """What is compiled in place of the user's MLIR. None if that is fit as it is."""
+    if ir_dumps.is_dump(case.path):
+        text = ir_dumps.before_the_failure(case.path).text
+        found: Cleaned | None = Cleaned(text, "The dump's last IR before the failure was used.")
+    elif case.has_own_command:
+        return None
+    else:
+        found = _cleaned(case.path)
+    # Outputs that were computed with the real weights say nothing about made-up ones.
+    return found if case.expected else _with_weights(case.path, found)

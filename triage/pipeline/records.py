@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from triage.failures import Failure
+from triage.pipeline.case import Archive
 from triage.processes import Command
 from triage.programs.data import Data
 from triage.stages import STAGES
@@ -68,6 +69,8 @@ class Run:
     compile_flags: tuple[str, ...] = ()
     inputs: tuple[Data, ...] = ()
     expected: tuple[Data, ...] = ()
+    parameters: tuple[Archive, ...] = ()
+    """The archives that the module was run with, made-up ones too."""
 
     def __post_init__(self) -> None:
         self.stages = {stage: StageRecord() for stage in STAGES} | self.stages

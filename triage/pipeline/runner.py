@@ -11,7 +11,7 @@ from triage.pipeline import identity
 from triage.pipeline.case import Case
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Job
-from triage.pipeline.pasted import CLEANED, cleaned
+from triage.pipeline.pasted import CLEANED, prepared
 from triage.pipeline.records import Run, StageRecord
 from triage.pipeline.stages import StageModule, stages_of
 from triage.progress import activity
@@ -62,17 +62,17 @@ def _run_or_reuse(job: Job, name: str, stage: StageModule, kept: Kept, upstream:
 
 
 def _start(case: Case, folder: Path) -> Run:
-    """The run before its first stage. MLIR that an editor or a paste has spoilt starts from a clean copy."""
+    """The run before its first stage. MLIR that cannot be compiled as it is starts from a copy that can."""
     run = Run(folder)
     if case.format == "onnx":
         run.onnx = case.path
     elif case.format == "mlir":
         run.mlir = case.path
-    if run.mlir and not case.has_own_command and (found := cleaned(run.mlir)):
+    if run.mlir and (found := prepared(case)):
         run.mlir = folder / CLEANED
         with OwnFiles(folder).writing(CLEANED):
             run.mlir.write_text(found.text, "utf-8")
-        run.stages["onnx-import"] = StageRecord(notes=(f"A copy of the input was used, without its {found.what}.",))
+        run.stages["onnx-import"] = StageRecord(notes=(found.note,))
     return run
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from triage.failures import Failure
 from triage.failures.failure import without_op
+from triage.pipeline.compare import precision_of
 
 _COLUMN = re.compile(r":\d+:(\d+): error")
 
@@ -77,4 +78,6 @@ def _is_forged(sought: Failure, seen: Failure) -> bool:
 
     if sought.kind == "parse-error":
         return spot(sought) != spot(seen)
-    return sought.details.get("gross", False) and not seen.details.get("gross", True)
+    if sought.details.get("gross", False):
+        return not seen.details.get("gross", True)
+    return seen.details.get("relative", 1) <= precision_of("float32") < sought.details.get("relative", 0)

@@ -22,7 +22,8 @@ _KEY = re.compile(rf"{_STRING}|[\w$.-]+")
 _VALUE = re.compile(r"%[\w$.-]+(?:#\d+)?")
 _RESULT = re.compile(r"(%[\w$.-]+)(?::(\d+))?")
 _LABEL = re.compile(r"\^[\w$.-]+")
-_ALIAS = re.compile(r"^([#!][\w$.-]+) = (.*)$", re.MULTILINE)
+# A printer indents the further lines of an alias, such as a #util.composite, and closes its list on the last.
+_ALIAS = re.compile(r"^([#!][\w$.-]+) = (.*(?:\n[ \]].*)*)$", re.MULTILINE)
 _LINE = re.compile(r'":(\d+):\d+')
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 

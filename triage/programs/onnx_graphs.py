@@ -1,7 +1,8 @@
 """Questions about an ONNX graph."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from triage.programs.onnx_files import all_nodes, subgraphs
 Dims = tuple[int | None, ...]
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_OPERATOR = re.compile(rb'"(onnx\.\w+)"')
 _ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError, IndexError)
 
 
@@ -95,14 +97,27 @@ def random_values(nodes: Sequence[NodeProto]) -> set[str]:
     return tainted
 
 
-def failing_node(graph: GraphProto, op: str | None, mlir: Path | None, line: int | None) -> NodeProto | None:
-    """The top-level node that a diagnostic is about, if that can be told.
+def nodes_at(graph: GraphProto, mlir: Path, lines: Collection[int]) -> list[NodeProto]:
+    """The top-level nodes that these lines of the imported file are in.
 
-    The importer keeps the nodes' order, so the line in the imported file says which node of its type it is.
+    The importer keeps the nodes' order, so a line says which node of its type it is.
     """
+    owners: dict[bytes, list[NodeProto]] = {}
+    for node in graph.node:
+        for inner in all_nodes([node]):
+            owners.setdefault(op_name(inner).encode(), []).append(node)
+    found, counts = [], Counter[bytes]()
+    with mlir.open("rb") as stream:
+        for number, text in enumerate(islice(stream, max(lines, default=0)), 1):
+            if (op := _OPERATOR.search(text, 0, 2000)) and op[1] != b"onnx.Constant":
+                found += owners.get(op[1], [])[counts[op[1]] :][:1] if number in lines else []
+                counts[op[1]] += 1
+    return found
+
+
+def failing_node(graph: GraphProto, op: str | None, mlir: Path | None, line: int | None) -> NodeProto | None:
+    """The top-level node that a diagnostic is about, if that can be told."""
     owners = [node for node in graph.node for inner in all_nodes([node]) if op_name(inner) == op]
     if len(owners) < 2 or not (mlir and mlir.exists() and line):
         return owners[0] if len(owners) == 1 else None
-    with mlir.open("rb") as stream:
-        earlier = sum(f'"{op}"'.encode() in text for text in islice(stream, line - 1))
-    return owners[earlier] if earlier < len(owners) else None
+    return next((node for node in nodes_at(graph, mlir, [line]) if node in owners), None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from triage.files import read_json
 from triage.pipeline import Case
 from triage.remedies.change import Change, Situation
-from triage.workers.export_lines import SYMBOLICS, SYMBOLICS_OPSET
+from triage.workers.export_lines import BITWISE_OPSET, SYMBOLICS, SYMBOLICS_OPSET
 
 _OPSETS = (18, 20)
 _ATEN_OP = re.compile(r"(?:torch\.)?aten(?:::|\.)(\w+)")
@@ -57,6 +57,9 @@ def a_translation(it: Situation) -> Iterator[Change]:
     """For the TorchScript exporter, which cannot take a decomposed program."""
     export = it.case.options.export
     if (op := _aten_op(it)) in SYMBOLICS and op not in export.symbolics and _exporter(it) == "torchscript":
-        opset = max(export.opset or 0, SYMBOLICS_OPSET)
-        edit = _with_export(symbolics=(*export.symbolics, op), opset=opset)
-        yield Change(f"a translation of aten::{op}, at opset {opset}", edit=edit)
+        now = it.failure.details.get("opset") or export.opset or 0
+        # Old releases of torch write some invalid ops at opset 18, so the model's own is tried first.
+        least = BITWISE_OPSET if op in ("bitwise_or", "bitwise_xor") else SYMBOLICS_OPSET
+        for opset in dict.fromkeys([max(now, least), max(now, BITWISE_OPSET)]):
+            edit = _with_export(symbolics=(*export.symbolics, op), opset=opset)
+            yield Change(f"a translation of aten::{op}, at opset {opset}", edit=edit)

@@ -6,7 +6,7 @@ from functools import partial
 
 from triage.pipeline import Case
 from triage.remedies.change import Change, Situation
-from triage.toolchains import flags
+from triage.toolchains import flags, targets
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,9 @@ def without_a_flag(it: Situation) -> Iterator[Change]:
 
 def a_named_target(it: Situation) -> Iterator[Change]:
     options = it.case.options
-    for flag in flags.named_targets(options.backend, options.compile_flags) if it.reason == "target" else ():
+    for flag in (
+        targets.capable_targets(options.backend, options.compile_flags, options.target) if it.reason == "target" else ()
+    ):
         limit = f"It is compiled for the GPU {flag.partition('=')[2]}. Name your own in its place."
         yield Change(flag, edit=partial(_with, flag=flag), limit=limit)
 

@@ -26,5 +26,6 @@ FORMS = (
     Form(("QuantizeLinear",), "quantization.quantize", "as arithmetic"),
     Form(("DequantizeLinear",), "quantization.dequantize", "as arithmetic"),
     Form(("QLinearMatMul",), "quantization.matmul", "as arithmetic"),
+    Form(("Mod",), "mod.from_fmod", "by way of fmod"),
     Form(("Cast", "CastLike"), "cast.through_float32", "by way of float32"),
 )

@@ -11,7 +11,7 @@ from triage import processes
 from triage.files import read_json, write_json
 from triage.pipeline import Case, Run, reference
 from triage.pipeline.execute import limits_of
-from triage.pipeline.stages.inference import GIVEN, PYTORCH
+from triage.pipeline.run_data import GIVEN, PYTORCH
 from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
 from triage.programs import tensors
 from triage.programs.data import Data

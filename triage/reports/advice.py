@@ -52,7 +52,7 @@ def _a_setting(found: Findings) -> Iterator[Advice]:
     if reason and reason.kind == "target":
         yield Advice(
             "change-settings",
-            f"Name your GPU as the target, since the default lacks a feature. It compiles {reason.change}.",
+            f"Name your GPU with `--target`, since the default lacks a feature. It compiles {reason.change}.",
         )
     elif reason and reason.kind == "flag":
         yield Advice("change-settings", f"Leave out `{reason.subject}`. The failure needs that flag.")

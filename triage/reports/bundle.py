@@ -155,8 +155,9 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
         data = {name: Data(d.text, Path(name)) if d.file else d for name, d in script.data_files(repro).items()}
         torch = repro.case.model.torch and replace(repro.case.model.torch, source=repro.path.name, cwd="")
         test = repro.case.test
+        archives = tuple(replace(each, file=Path(name)) for name, each in script.archives(repro).items())
         case = replace(
-            repro.case.with_options(memory=None),
+            repro.case.with_options(memory=None, parameters=archives),
             model=replace(repro.case.model, path=Path(repro.path.name), torch=torch),
             inputs=tuple(d for name, d in data.items() if name.startswith("input")),
             expected=tuple(d for name, d in data.items() if name.startswith("expected")),
@@ -186,6 +187,8 @@ def assemble(result: Result, scrubber: Scrubber) -> Bundle:
         why = _add_repro(bundle, result, result.repro, scrubber)
         bundle.has_repro = why is None
         bundle.notes += [f"The repro is not in the zip: {why}."] if why else []
+    if not bundle.has_repro and (dispatch := result.diagnosis.dispatch) and dispatch.exists():
+        bundle.files[dispatch.name] = scrubber.text(dispatch.read_text("utf-8")).encode()
     bundle.files[MANIFEST] = _manifest(bundle, result, spec, scrubber)
     return bundle
 

@@ -3,6 +3,7 @@
 import platform
 import shlex
 from dataclasses import dataclass, replace
+from itertools import islice
 from urllib.parse import quote, urlencode
 
 from triage import __version__
@@ -10,6 +11,8 @@ from triage.failures import Failure
 from triage.failures.reason import NO_LOWERING
 from triage.failures.wording import essence
 from triage.files import human_size
+from triage.pipeline.compiler_files import EXECUTABLE_MODE
+from triage.pipeline.run_data import OTHER_COMPILATION
 from triage.reports import script
 from triage.reports.bundle import Bundle
 from triage.reports.markdown import block, code, folded, mermaid, prose, side_by_side, title_of
@@ -116,11 +119,34 @@ def _title(result: Result, failure: Failure) -> str:
     return title_of(" ".join(filter(None, parts)))
 
 
-def _cut(text: str, lines: int, characters: int, where: str) -> str:
-    kept = "\n".join(
-        line if len(line) <= 400 else line[:400] + " [...]" for line in text.strip("\n").splitlines()[:lines]
-    )[:characters]
+def _cut(text: str, lines: int, characters: int, where: str, width: int | None = None) -> str:
+    """A program's lines are kept whole, since it would not parse otherwise."""
+    shown = (
+        line if len(line) <= (width or len(line)) else f"{line[:width]} [...]" for line in text.strip("\n").splitlines()
+    )
+    kept = "\n".join(islice(shown, lines))[:characters]
     return kept if kept == text.strip("\n") else f"{kept}\n[cut here; the whole is {where} in the zip]"
+
+
+def _reference(result: Result, seen: Failure) -> str:
+    options = (result.repro.case if result.repro else result.case).options
+    if seen.details["reference"] != OTHER_COMPILATION:
+        return seen.details["reference"]
+    flags = f"with {code(' '.join(options.reference_flags))}" if options.reference_flags else None
+    release = options.reference_iree and f"by IREE {code(options.reference_iree)}"
+    return " ".join(filter(None, ["the same program, compiled", release, flags]))
+
+
+def _the_dispatch(result: Result, bundle: Bundle, room: int) -> str:
+    path = result.diagnosis.dispatch
+    if path is None or path.name not in bundle.files:
+        return ""
+    listing = block(_cut(bundle.text(path.name), 200, room // 2, path.name), "mlir")
+    if result.failure and result.failure.kind == "numerics":
+        return folded("The model's first wrong dispatch", listing)
+    flags = (result.repro.run if result.repro else result.run).compile_flags
+    command = shlex.join(["iree-compile", path.name, *flags, EXECUTABLE_MODE, "-o", "/dev/null"])
+    return folded("The one dispatch that fails", f"{listing}\n\n{block(command, 'sh')}")
 
 
 def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
@@ -135,7 +161,7 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
     lines.append(block("\n  ".join(line[:400] for line in shown)) + "\n")
     lines.append(f"- **Expected:** {stage_named(failure.stage).expected}")
     signal = f", by {seen.details['signal']}" if "signal" in seen.details else ""
-    against = f" The reference is {seen.details['reference']}." if "reference" in seen.details else ""
+    against = f" The reference is {_reference(result, seen)}." if "reference" in seen.details else ""
     lines.append(f"- **Actual:** {code(failure.kind)}{signal}.{against}")
     if reason := failure.reason:
         lines.append(f"- **Reason:** {prose(reason.text)}")
@@ -159,7 +185,8 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
     repro, found = result.repro, result.diagnosis
     if repro is None or not bundle.has_repro:
         why = prose(" ".join(bundle.notes))
-        return f"There is no reduced repro. The attached zip has the log and the versions. {why}\n\n{_settings(result)}"
+        missing = f"There is no reduced repro. The attached zip has the log and the versions. {why}"
+        return "\n\n".join(filter(None, [missing, _the_dispatch(result, bundle, room), _settings(result)]))
     name = next(name for name in ("repro.py", "repro.mlir", "repro.onnxtxt", repro.path.name) if name in bundle.files)
     parts = []
     if not name.endswith(".onnx"):
@@ -174,9 +201,10 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         parts.append(f"It fails the same way on torch-mlir {code(found.torch_mlir_version)}:\n\n{alone}")
     if repro.variant and repro.variant.name in bundle.files:
         failing, passing = (bundle.text(stem + repro.variant.suffix) for stem in ("repro", "passes"))
-        both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name), "diff")
+        both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name, width=400), "diff")
         parts.append(f"The failing form (`-`) beside the nearest that gets past the failure (`+`):\n\n{both}")
-    if any(data.file for data in repro.run.inputs):
+    parts.append(_the_dispatch(result, bundle, room))
+    if repro.run.parameters or any(data.file for data in repro.run.inputs):
         parts.append("The data files are in the attached zip.")
     if repro.has_weights:
         parts.append("**The repro holds some of the model's weights**, since the failure needs their values.")
@@ -217,6 +245,7 @@ def _versions(result: Result) -> str:
     names = [name for name in sorted(versions) if not name.endswith("-compiler")]
     lines = [f"{name[7:]} (export)" if name.startswith("export-") else name for name in names]
     lines = [f"{line}: {versions[name]}" for line, name in zip(lines, names, strict=True)]
+    lines += [f"Target: {result.target}"] if result.target else []
     return block(
         "\n".join([*lines, f"Python: {platform.python_version()}", f"OS: {platform.system()} {platform.machine()}"])
     )
@@ -241,8 +270,9 @@ def _findings(result: Result, failure: Failure) -> list[str]:
         lines.append(
             "One pass shows it: " + code(shlex.join(word.replace("{}", "before-pass.mlir") for word in found.one_pass))
         )
-    if found.dispatch and repro:
-        lines.append("The one dispatch that fails is `dispatch.mlir`, with `--compile-mode=hal-executable`.")
+    if found.dispatch_name:
+        what = "first wrong" if failure.kind == "numerics" else "failing"
+        lines.append(f"The {what} dispatch of the whole model is {code(found.dispatch_name)}.")
     if repro:
         lines.append(
             f"Reduced from {repro.original_ops} ops and {human_size(repro.original_bytes)} "
@@ -262,7 +292,7 @@ def _more(result: Result, failure: Failure, bundle: Bundle, replayed: bool, room
         parts.append(folded("Diagnosis", "\n".join(findings)))
     if result.repro and result.repro.graph and bundle.has_repro:
         parts.append(folded("Graph of the repro", mermaid(result.repro.graph, failure.op)))
-    parts.append(folded("Log", block(_cut(bundle.text("failure.log"), 400, room, "failure.log"))))
+    parts.append(folded("Log", block(_cut(bundle.text("failure.log"), 400, room, "failure.log", width=400))))
     checked = (
         "The zip was unpacked in an empty folder, and its `repro.sh` showed this failure."
         if replayed

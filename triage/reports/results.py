@@ -54,6 +54,8 @@ class Result:
     """A digest of the failing run and the settings, set once diagnosis and reduction have ended."""
     seal: str | None = None
     """The `seal_of` its folder, if it was made there. triage 0.1.0 stored none."""
+    target: str | None = None
+    """The back end and architecture that it was compiled for."""
 
     @property
     def dir(self) -> Path:
@@ -82,6 +84,7 @@ class Result:
             "bisect": self.bisection and as_json(self.bisection),
             "report": self.report and self.report.to_json(),
             "versions": self.run.versions,
+            "target": self.target,
             "seconds": {stage: round(record.seconds, 3) for stage, record in self.run.stages.items()},
             "reused": [stage for stage, record in self.run.stages.items() if record.reused],
             "notes": self.run.notes + self.notes,

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from triage.pipeline.case import Archive
 from triage.pipeline.own_command import PLACEHOLDER
 from triage.pipeline.stages.onnx_import import as_typed
 from triage.programs.data import Data
@@ -25,6 +26,11 @@ def data_files(repro: Repro) -> dict[str, Data]:
                 f"{stem}.{index}.{'npy' if not data.text else data.text + '.bin'}" if data.file else f"{stem}.{index}"
             ] = data
     return found
+
+
+def archives(repro: Repro) -> dict[str, Archive]:
+    """The repro's parameters, by the names that the files have in a bundle."""
+    return {f"parameters.{index}{each.file.suffix}": each for index, each in enumerate(repro.run.parameters)}
 
 
 def _by_bytes(repro: Repro) -> list[str]:
@@ -83,6 +89,9 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
             lines.append(["iree-compile", source, *repro.run.compile_flags, "-o", "repro.vmfb"])
         if stages["inference"].argv:
             kept = [a for a in stages["inference"].argv[2:] if not a.startswith(("--input=", "--output"))]
+            if repro.run.parameters:
+                kept = [flag for flag in kept if not flag.startswith("--parameters=")]
+                kept += [archive.flag(name) for name, archive in archives(repro).items()]
             lines.append(["iree-run-module", "--module=repro.vmfb", *kept, *_data_flags(repro), *_thresholds(repro)])
     if repro.failure.kind == "timeout":
         lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
@@ -111,5 +120,6 @@ def repro_sh(repro: Repro) -> str:
 def needed_files(repro: Repro) -> dict[str, Path]:
     """What repro.sh reads beside the program, by the names that it uses."""
     files = {name: data.file for name, data in data_files(repro).items() if data.file}
+    files |= {name: archive.file for name, archive in archives(repro).items()}
     test = repro.case.test
     return files | ({TEST_SCRIPT: test.script} if test and test.script else {})

@@ -23,6 +23,7 @@ _BESIDE_THE_REPRO = (
     script.TEST_SCRIPT,
     "input.",
     "expected.",
+    "parameters.",
 )
 _LEARN_FROM = 200_000
 

@@ -13,19 +13,28 @@ _BITWISE = """\
 def {name}(g, x, y):
     if x.type().scalarType() == "Bool":
         return g.op("{logical}", x, y)
-    return g.op("Bitwise{logical}", x, g.op("CastLike", y, x))
+{masks}    return g.op("Bitwise{logical}", x, g.op("CastLike", y, x))
+"""
+_LOW_BITS = """\
+    mask = y.node().t("value") if y.node().kind() == "onnx::Constant" else torch.tensor(-1)
+    if mask.dim() == 0 and 0 <= mask < 2**62 and mask & (mask + 1) == 0:  # the low bits, at any opset
+        low = g.op("Mod", g.op("Cast", x, to_i=7), g.op("Constant", value_t=mask.long() + 1))
+        return g.op("CastLike", low, x)
 """
 _FLOOR_DIVISION = 'g.op("Div", g.op("Sub", wide, g.op("Mod", wide, factor)), factor)'
 SYMBOLICS = {
     "bitwise_right_shift": _SHIFT.format(name="bitwise_right_shift", result=_FLOOR_DIVISION),
     "bitwise_left_shift": _SHIFT.format(name="bitwise_left_shift", result='g.op("Mul", wide, factor)'),
     **{
-        f"bitwise_{op.lower()}": _BITWISE.format(name=f"bitwise_{op.lower()}", logical=op)
+        f"bitwise_{op.lower()}": _BITWISE.format(
+            name=f"bitwise_{op.lower()}", logical=op, masks=_LOW_BITS if op == "And" else ""
+        )
         for op in ("And", "Or", "Xor")
     },
 }
 """For the TorchScript exporter, by the name of the aten op."""
-SYMBOLICS_OPSET = 18
+SYMBOLICS_OPSET, BITWISE_OPSET = 15, 18
+"""The first that has CastLike, and the first that has ONNX's own bitwise ops."""
 
 
 def symbolic_lines(ops: Sequence[str]) -> str:

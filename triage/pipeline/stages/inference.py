@@ -1,42 +1,33 @@
 """The inference stage: run the module, and compare it with the reference."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from triage.errors import BadInput
-from triage.failures import classify_file
+from triage.failures import Failure, classify_file
 from triage.pipeline.case import Case
 from triage.pipeline.compare import Mismatch, compare
-from triage.pipeline.execute import Shortcuts
+from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import Run, StageRecord
+from triage.pipeline.run_data import CannotRun, settle_data, settle_parameters, unasked_reference
 from triage.processes import Command
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir_files import head_of
-from triage.toolchains import Toolchain, ToolchainSpec, flags
+from triage.toolchains import ToolchainSpec, targets
 from triage.workers import tensor_files
 
-GIVES = ("inputs", "expected")
-
-GIVEN, PYTORCH, OTHER_COMPILATION = "the given outputs", "PyTorch", "the reference compilation"
-"""Where expected outputs may come from, beside ONNX's two implementations."""
+GIVES = ("inputs", "expected", "parameters")
 
 _PUBLIC_FUNCTION = re.compile(rb'^\s*(?:func|util)\.func (?:public )?@("[^"\\]*"|[\w$.]+)', re.MULTILINE)
 _RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n((?:\d+x)*[\w<>]+)=)?", re.MULTILINE)
 
 
-class _CannotRun(Exception):
-    def __init__(self, why: str, by_machine: bool = False) -> None:
-        super().__init__(why)
-        self.by_machine = by_machine
-
-
 def applies(case: Case, spec: ToolchainSpec) -> bool:
-    return True
+    return EXECUTABLE_MODE not in case.options.compile_flags
 
 
 def depends(case: Case) -> Depends:
@@ -51,10 +42,16 @@ def depends(case: Case) -> Depends:
                 options.tolerance,
                 options.evaluator,
                 options.reference_flags,
+                options.finds_reference,
+                [archive.scope for archive in options.parameters],
             ],
             [[each.text for each in given] for given in (case.inputs, case.expected)],
         ),
-        files=[*(each.file for each in data if each.file), *filter(None, [case.model.test_data])],
+        files=[
+            *(each.file for each in data if each.file),
+            *filter(None, [case.model.test_data]),
+            *(archive.file for archive in options.parameters),
+        ],
         # The compile flags choose the device, and a reference compilation may use them too.
         words=(*options.run_flags, *options.compile_flags, *(options.reference_flags or ())),
         reference_iree=options.reference_iree,
@@ -64,94 +61,26 @@ def depends(case: Case) -> Depends:
 def writes(case: Case) -> tuple[str, ...]:
     # An export writes the inputs itself, and the expected outputs where it can.
     made_up = () if case.format == "pytorch" else ("data/input.*", "data/expected.*")
-    return (*made_up, "data/reference/*", "data/actual.*", "data/signless.*", "reference/**/*")
+    return (*made_up, "data/reference/*", "data/actual.*", "data/signless.*", "data/splats.*", "reference/**/*")
 
 
 def module_arguments(case: Case, run: Run) -> list[str]:
     """iree-run-module's flags, without the data."""
     own = case.options.run_flags
-    device = (
-        [] if any(flag.startswith("--device=") for flag in own) else [f"--device={flags.device_for(run.compile_flags)}"]
-    )
+    chosen = any(flag.startswith("--device=") for flag in own)
+    device = [] if chosen else [f"--device={name}" for name in targets.devices_for(run.compile_flags)]
     public = _PUBLIC_FUNCTION.search(head_of(run.mlir)) if run.mlir else None
     function = case.options.function or (public and public[1].strip(b'"').decode(errors="replace"))
     return [*device, *([f"--function={function}"] if function else []), *own]
 
 
-def _onnx_data(job: Job, model: Path) -> str | None:
-    """Fill in what the case does not give. Returns the reference's name, if it computed the expected outputs."""
-    from triage.pipeline import reference
-
-    case, run, folder = job.case, job.run, job.run.folder / "data"
-    try:
-        if case.model.test_data and not run.inputs:
-            inputs, outputs = reference.test_data(model, case.model.test_data)
-            run.inputs = tensors.store(folder, "input", inputs)
-            run.expected = run.expected or tensors.store(folder, "expected", outputs)
-        elif not run.inputs:
-            run.inputs = tensors.store(folder, "input", reference.example_inputs(model, case.options.input_shapes))
-        if run.expected or case.options.compares_compilations:
-            return None
-        place = folder / "reference" if case.format == "pytorch" else folder
-        run.expected, source = reference.outputs_of(model, run.inputs, place, case.options)
-        return source
-    except reference.NoReference as error:
-        stopped = isinstance(error, reference.ReferenceStopped)
-        # Given inputs are worth running anyway. Made-up ones may be what the reference refused.
-        if stopped or not case.inputs:
-            raise _CannotRun(f"there is no reference ({error})", by_machine=stopped) from None
-        return None
-
-
-def _data(job: Job) -> str | None:
-    """Settle the run's inputs and expected outputs. Returns what the latter come from."""
-    case, run, folder = job.case, job.run, job.run.folder / "data"
-    run.inputs, run.expected, source = case.inputs, case.expected, GIVEN
-    if case.format == "pytorch":
-        run.inputs = tensors.stored(folder, "input")
-        if not case.expected and (folder / "from-pytorch").exists():
-            run.expected, source = tensors.stored(folder, "expected"), PYTORCH
-    if run.onnx:
-        # A model that was converted to another opset is held to the outputs of the user's own.
-        source = _onnx_data(job, case.path if case.format == "onnx" else run.onnx) or source
-    elif not run.inputs and not run.expected and case.options.function is None:
-        if not case.options.compares_compilations:
-            raise _CannotRun("MLIR brings no inputs and no reference. Give --input and --expected-output")
-        run.inputs = _example_inputs(job)
-    if case.options.compares_compilations and not case.expected:
-        run.expected, source = _other_compilation(job), OTHER_COMPILATION
-    return source if run.expected else None
-
-
-def _example_inputs(job: Job) -> tuple[Data, ...]:
-    from triage.pipeline.mlir_tool import example_inputs
-
-    assert job.run.mlir
-    arrays = example_inputs(job.run.mlir, job.case, job.toolchain)
-    if arrays is None:
-        raise _CannotRun("no inputs can be made up for this function. Give --input")
-    return tensors.store(job.run.folder / "data", "input", arrays)
-
-
-def reference_setup(case: Case, toolchain: Toolchain) -> tuple[Case, Toolchain]:
-    """The case and toolchain that the user named as the reference."""
-    options = case.options
-    chosen = options.compile_flags if options.reference_flags is None else options.reference_flags
-    case = case.with_options(compile_flags=chosen, reference_iree=None, reference_flags=None)
-    return case, toolchain.variant("iree", options.reference_iree) if options.reference_iree else toolchain
-
-
-def _other_compilation(job: Job) -> tuple[Data, ...]:
-    from triage.pipeline.runner import run_stages
-
-    assert job.run.mlir
-    case, toolchain = reference_setup(job.case.on_file(job.run.mlir, job.run.inputs), job.toolchain)
-    case = case.with_options(function=case.options.function or "")
-    other = run_stages(case, toolchain, job.run.folder / "reference", shortcuts=Shortcuts(warm=True))
-    if other.failure:
-        why = f"the reference compilation fails too ({other.failure.message[:200]})"
-        raise _CannotRun(why, by_machine=not other.failure.traits.lasts)
-    return tensors.stored(other.folder / "data", "actual")
+def module_command(job: Job) -> Command:
+    """For a run whose inputs and parameters are settled."""
+    run = job.run
+    args = ["--module=model.vmfb", *module_arguments(job.case, run)]
+    args += [archive.flag(job.local(archive.file)) for archive in run.parameters]
+    args += [f"--input={data.argument(run.folder)}" for data in run.inputs]
+    return job.command(job.toolchain.iree, "iree-run-module", *args)
 
 
 def _signless(expected: Sequence[Data], types: Sequence[str], folder: Path) -> Iterator[Data]:
@@ -185,7 +114,7 @@ def _first_mismatch(job: Job, actual: Sequence[Path], notes: list[str]) -> tuple
             try:
                 array = tensors.load(Data.stored(path))
             except BadInput as error:
-                raise _CannotRun(str(error).rstrip(".")) from None
+                raise CannotRun(str(error).rstrip(".")) from None
             found[index] = compare(array, tensors.load(expected), job.case.options.tolerance)
     wrong = {index: mismatch for index, mismatch in found.items() if mismatch}
     if wrong and run.onnx:
@@ -203,9 +132,7 @@ def _run_module(job: Job) -> tuple[StageRecord, list[Path]]:
     """Run the module so that its results are in files."""
     run, folder, tools = job.run, job.run.folder / "data", job.toolchain.iree
     folder.mkdir(exist_ok=True)
-    args = ["--module=model.vmfb", *module_arguments(job.case, run)]
-    args += [f"--input={data.argument(run.folder)}" for data in run.inputs]
-    base = job.command(tools, "iree-run-module", *args)
+    base = module_command(job)
 
     def attempt(*more: str) -> StageRecord:
         return job.execute("inference", "iree-run-module", Command((*base.argv, *more), run.folder), tools)
@@ -229,28 +156,41 @@ def _run_module(job: Job) -> tuple[StageRecord, list[Path]]:
     return writing(_outputs(types, folder))
 
 
-def perform(job: Job) -> StageRecord:
-    try:
-        source = _data(job)
-    except _CannotRun as why:
-        return StageRecord(notes=(f"The module was compiled but not run: {why}.",), undecided=why.by_machine)
-    record, actual = _run_module(job)
-    if record.failures or record.notes:
-        return record
-    if source is None:
+def _as_a_failure(job: Job, place: str, mismatch: Mismatch, source: str) -> Failure:
+    with (log := job.run.log("inference")).open("a", encoding="utf-8") as stream:
+        stream.write(f"[FAILED] {place}{mismatch.text}\n")
+    failure = next(failure for failure in classify_file(log, "inference") if failure.kind == "numerics")
+    return failure.with_details(**mismatch.details).with_details(reference=source)
+
+
+def _compared(job: Job, record: StageRecord, actual: Sequence[Path], source: str | None) -> StageRecord:
+    unasked = None if source else unasked_reference(job, record.seconds)
+    if not (source := unasked.name if unasked else source):
         return replace(record, notes=("The module ran, but there is no reference to compare it with.",))
     notes: list[str] = []
     try:
         found = _first_mismatch(job, actual, notes)
-    except _CannotRun as why:
+    except CannotRun as why:
         return replace(record, notes=(f"The module ran, but was not compared. {why}.",))
     record = replace(record, compared_with=source, notes=tuple(notes))
     if found is None:
         return record
-    (place, mismatch), log = found, job.run.log("inference")
-    with log.open("a", encoding="utf-8") as stream:
-        stream.write(f"[FAILED] {place}{mismatch.text}\n")
-    failure = next(failure for failure in classify_file(log, "inference") if failure.kind == "numerics")
-    largest = mismatch.error if math.isfinite(mismatch.error) else None
-    failure = failure.with_details(reference=source, gross=mismatch.is_gross, error=largest)
+    if unasked and not found[1].is_gross and job.case.options.tolerance is None:
+        return replace(record, notes=(f"It differs by up to {found[1].error:.3g}, which may be rounding.",))
+    failure = _as_a_failure(job, *found, source)
+    if unasked:
+        failure = failure.with_details(reference_flags=list(unasked.flags or ()))
+        record = replace(record, notes=("Two compilations disagree. That yours is the wrong one is a guess.",))
     return replace(record, status="mismatch", failures=(failure,))
+
+
+def perform(job: Job) -> StageRecord:
+    try:
+        source = settle_data(job)
+    except CannotRun as why:
+        return StageRecord(notes=(f"The module was compiled but not run: {why}.",), undecided=why.by_machine)
+    made_up = settle_parameters(job)
+    record, actual = _run_module(job)
+    if not (record.failures or record.notes):
+        record = _compared(job, record, actual, source)
+    return replace(record, notes=(*made_up, *record.notes))

@@ -8,7 +8,7 @@ from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import StageRecord
 from triage.programs.data import Data
 from triage.programs.mlir_files import head_of
-from triage.toolchains import ToolchainSpec, flags
+from triage.toolchains import ToolchainSpec, targets
 
 GIVES = ("compile_input", "compile_flags")
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
@@ -20,7 +20,9 @@ def applies(case: Case, spec: ToolchainSpec) -> bool:
 
 def depends(case: Case) -> Depends:
     options = case.options
-    return Depends(projects=("iree",), settings=(options.backend, _has_f64_data(case)), words=options.compile_flags)
+    return Depends(
+        projects=("iree",), settings=(options.backend, options.target, _has_f64_data(case)), words=options.compile_flags
+    )
 
 
 def writes(case: Case) -> tuple[str, ...]:
@@ -48,7 +50,7 @@ def perform(job: Job) -> StageRecord:
     run, tools, options = job.run, job.toolchain.iree, job.case.options
     run.compile_input = source = run.compile_input or run.mlir
     assert source
-    chosen = flags.compile_flags(tools, options.backend, options.compile_flags)
+    chosen = targets.compile_flags(tools, options.backend, options.compile_flags, options.target)
     if not any("demote-f64" in flag for flag in chosen) and _passes_f64(job.case, source):
         chosen.append(KEEP_F64)
     run.compile_flags = tuple(chosen)

@@ -64,7 +64,7 @@ def perform(job: Job) -> StageRecord:
     # Scripts for other reducers expect the file in their folder. A copy, so that no tool can change the input.
     for file in _program_files(case) if case.path.parent != folder else ():
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(case.path.parent / file, folder / file)
+        shutil.copyfile(job.run.mlir or case.path.parent / file, folder / file)
     tool, *args = test.command or (str(test.script), PLACEHOLDER)
     program = str(folder / case.path.name) if test.script else case.path.name
     argv = (resolve(tool, job.toolchain), *(arg.replace(PLACEHOLDER, program) for arg in args))

@@ -1,0 +1,52 @@
+"""Put the dispatch that fails into the result folder as soon as it is known."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from triage.files import write_text
+from triage.own_files import OwnFiles
+from triage.pipeline import Case, Examiner, Run
+from triage.pipeline.dispatches import DISPATCH_FILE, Dispatch, failing_dispatch
+from triage.programs import tensors
+from triage.programs.tensors import Array
+from triage.progress import activity
+from triage.toolchains import Toolchain
+
+
+@dataclass
+class DispatchFirst:
+    case: Case
+    toolchain: Toolchain
+    run: Run
+    scratch: Path
+    jobs: int
+    on_found: Callable[[str, Path], None] = lambda name, path: None
+    """Told the dispatch's name and its file."""
+    name: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.run.folder / DISPATCH_FILE
+
+    def write(self, text: str) -> None:
+        with OwnFiles(self.run.folder).writing(DISPATCH_FILE):
+            write_text(self.path, text)
+
+    def found(self, dispatch: Dispatch, inputs: Sequence[Array] = ()) -> set[int]:
+        """Returns the lines of its ops in the MLIR that the program was imported to."""
+        self.name = dispatch.name
+        self.write(dispatch.text)
+        with OwnFiles(self.run.folder).writing("dispatch-input.[0-9]*"):
+            tensors.store(self.run.folder, "dispatch-input", inputs)
+        self.on_found(self.name, self.path)
+        return dispatch.lines_of(self.run.mlir) if self.run.mlir else set()
+
+    def of_a_compile_failure(self, examiner: Examiner) -> set[int]:
+        failure = examiner.failure
+        if self.case.has_own_command or not (failure and failure.may_be_in_a_dispatch):
+            return set()
+        with activity("looking for the dispatch"):
+            folder = self.scratch / "dispatches"
+            dispatch = failing_dispatch(self.case, self.toolchain, self.run, examiner, folder, self.jobs)
+        return self.found(dispatch) if dispatch else set()

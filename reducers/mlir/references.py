@@ -1,0 +1,59 @@
+"""Something to recompute a candidate's outputs with, for MLIR whose numbers are wrong."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from triage.failures import Failure
+from triage.pipeline import Case, Examiner, Run, Shortcuts, run_stages
+from triage.pipeline.other_compilations import Reference, of_other_releases, of_this_release, reference_setup
+from triage.programs import mlir_cuts, mlir_files, tensors
+from triage.programs.data import Data
+from triage.programs.mlir import Module, Op
+from triage.progress import activity
+from triage.toolchains import Toolchain
+
+
+def with_a_reference(case: Case, toolchain: Toolchain, run: Run, failure: Failure) -> Case | None:
+    """The case with another compilation in place of its expected outputs. That one has been seen to give them."""
+    if case.options.compares_compilations:
+        return replace(case, expected=())
+    if flags := failure.details.get("reference_flags"):
+        return replace(Reference("", tuple(flags)).named_in(case), expected=())
+    for reference in chain(of_this_release(toolchain, run.compile_flags), of_other_releases(toolchain)):
+        with activity(f"trying as the reference: {reference.name}"):
+            if Examiner(failure).ask(*reference_setup(reference.named_in(case), toolchain)).passes:
+                return replace(reference.named_in(case), expected=())
+    return None
+
+
+def inner_values(
+    module: Module, function: Op, near: Collection[Hashable], case: Case, toolchain: Toolchain, scratch: Path
+) -> dict[Hashable, Data]:
+    """What the tensors really are, from one run of the reference compilation that returns them all.
+
+    If some ops are `near` the failure, only their operands are returned.
+    """
+    ops = function.blocks[0].ops
+    read = {value.id for op in ops if op.id in near for value in op.reads()}
+    made = (value for op in ops if op.name != "tensor.empty" for value in op.results if mlir_cuts.is_tensor(value))
+    values = [value for value in made if value.id in read or not near]
+    module = mlir_cuts.with_function(module, mlir_cuts.with_signature(function, function.blocks[0].args, values))
+    mlir_files.write(mlir_files.generic_text(module), module.resources, scratch / "every-value.mlir")
+    probe, other = reference_setup(case.on_file(scratch / "every-value.mlir", case.inputs), toolchain)
+    probe = probe.with_options(function=function.symbol)
+    run = run_stages(probe, other, scratch / "every-value", shortcuts=Shortcuts(warm=True))
+    return dict(zip((value.id for value in values), tensors.stored(run.folder / "data", "actual"), strict=False))
+
+
+def reading_garbage(module: Module) -> set[int]:
+    """The ops that read a tensor.empty. Two correct compilations need not agree on what they give."""
+    ops = list(module.root.walk())
+    empty = {value.id for op in ops if op.name == "tensor.empty" for value in op.results}
+
+    def reads(op: Op, index: int) -> bool:
+        args = op.blocks[0].args if op.name.startswith("linalg.") and op.blocks else ()
+        return len(args) != len(op.operands) or args[index] in op.reads()
+
+    return {op.id for op in ops for index, value in enumerate(op.operands) if value.id in empty and reads(op, index)}

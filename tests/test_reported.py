@@ -1,0 +1,35 @@
+"""Inputs of the same kind as public bug reports. Their expected answers in reported/ are model-labelled."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+REPORTED = sorted(Path(__file__).with_name("reported").iterdir())
+
+
+@pytest.mark.parametrize("folder", REPORTED, ids=lambda folder: folder.name)
+def test_a_reported_case_gets_its_answer(triage, folder):
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    case = json.loads(Path("case.json").read_text())
+    (command, *args), expected = case["triage"], case["expected"]
+    ended = triage(command, "--json", *args)
+    if command == "classify":
+        found = {"failure": ended.json["failures"][0]}
+    else:
+        found = ended.json["results"][0] if command == "run" else ended.json
+    if expected["passes"] == "either" and found["failure"] is None:
+        assert any("made up" in note for note in found["notes"])
+        return
+    names = [name for name in ("stage", "kind", "op", "owner") if name in expected]
+    assert {name: found["failure"][name] for name in names} == {name: expected[name] for name in names}
+    assert not [text for text in expected.get("signature_lacks", ()) if text in found["failure"]["signature"]]
+    if "max_ops" in expected:
+        assert found["repro"]["ops"] <= expected["max_ops"]
+    if {"issue_has", "issue_lacks"} & set(expected):
+        report = found.get("report") or triage("report", "--json").json
+        issue = Path(report["issue"]).read_text()
+        assert [text for text in expected.get("issue_has", ()) if text not in issue] == []
+        assert [text for text in expected.get("issue_lacks", ()) if text in issue] == []
+        assert report["replayed"]

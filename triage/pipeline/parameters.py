@@ -1,0 +1,100 @@
+"""The archives that a program with named parameters needs when it runs."""
+
+import math
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from triage.errors import BadInput
+from triage.pipeline.case import Archive, Case
+from triage.processes import Command, capture, worker
+from triage.programs import mlir_files
+from triage.programs.mlir import Shaped
+from triage.toolchains import Tools
+
+FLAG = "--parameters"
+MADE_UP = "Its parameters were made up, as splats. Give the real ones with --parameters."
+_SUFFIXES = (".irpa", ".safetensors", ".gguf")
+_NAMED = re.compile(r'parameter\.named<(?:"([^"]*)"::)?"([^"]*)"[^>]*> : (tensor<[^<>]*(?:<\w+>)?>)')
+_SECONDS = 600
+
+
+class Named(NamedTuple):
+    scope: str
+    key: str
+    type: str
+
+
+def archive_from(text: str) -> Archive:
+    """From `[SCOPE=]FILE`."""
+    scope, equals, name = ("", "", text) if Path(text).is_file() else text.partition("=")
+    file = Path(name if equals else text).expanduser()
+    if not file.is_file():
+        raise BadInput(f"{file} does not exist.")
+    if file.suffix.lower() not in _SUFFIXES:
+        raise BadInput(f"{file} is no parameter archive that IREE reads. Those end in {', '.join(_SUFFIXES)}.")
+    return Archive(scope if equals else None, file.absolute())
+
+
+def out_of_the_run_flags(case: Case) -> Case:
+    """The case with each archive that a run flag names among its parameters, where a repro can carry it."""
+    archives, rest = list(case.options.parameters), []
+    for flag in case.options.run_flags:
+        name, _, value = flag.partition("=")
+        try:
+            archives += [archive_from(value)] if name == FLAG else []
+        except BadInput:
+            name = ""  # the runtime says what is wrong with it
+        rest += [] if name == FLAG else [flag]
+    return case.with_options(parameters=tuple(archives), run_flags=tuple(rest))
+
+
+def named_in(mlir: Path) -> list[Named]:
+    if b"parameter.named" not in mlir_files.head_of(mlir):
+        return []
+    return list(dict.fromkeys(Named(*found) for found in _NAMED.findall(mlir_files.split(mlir, {}))))
+
+
+def scoped(archives: Sequence[Archive], named: Sequence[Named]) -> Iterator[Archive]:
+    """An archive without a scope serves each scope of the program that has none of its own."""
+    open_ = sorted({each.scope for each in named} - {archive.scope for archive in archives})
+    for archive in archives:
+        yield from (replace(archive, scope=scope) for scope in open_) if archive.scope is None and open_ else [archive]
+
+
+def _splat(each: Named) -> str:
+    shape = Shaped.of(each.type)
+    assert shape
+    if shape.element in ("f16", "bf16", "f32", "f64"):
+        return f"--splat={each.key}={shape.elements}x{shape.element}=0.05"
+    bits = int(re.findall(r"\d+", shape.element or "")[0]) if shape.element != "index" else 64
+    bits = 8 if bits == 1 else 2 * bits if "complex" in shape.element else bits
+    unit = bits if bits in (16, 32, 64) else 8
+    return f"--splat={each.key}={math.ceil((shape.elements or 0) * bits / unit)}xi{unit}=1"
+
+
+def splats(named: Sequence[Named], iree: Tools, folder: Path) -> Iterator[Archive]:
+    """For each scope, an archive that stores one value for each parameter."""
+    for index, scope in enumerate(sorted({each.scope for each in named})):
+        file, flags = folder / f"splats.{index}.irpa", [_splat(each) for each in named if each.scope == scope]
+        argv = (iree.require("iree-create-parameters", native=True), *flags, f"--output={file}")
+        if capture(Command(argv), _SECONDS)[0].ok:
+            yield Archive(scope, file)
+
+
+def carried(case: Case) -> Case:
+    """The case with archives of its own beside its program, which hold just the parameters that it still names."""
+    named, archives = named_in(case.path) if case.format == "mlir" else [], []
+    for index, archive in enumerate(scoped(case.options.parameters, named)):
+        keys = [each.key for each in named if each.scope == (archive.scope or "")]
+        file = case.path.with_name(f"parameters.{index}.irpa")
+        if (
+            not keys
+            or not capture(worker(sys.executable, "some_parameters", str(archive.file), str(file), *keys))[0].ok
+        ):
+            return case
+        archives.append(Archive(archive.scope, file))
+    return case.with_options(parameters=tuple(archives))

@@ -1,0 +1,171 @@
+"""Back ends, their targets and their devices, as each version of IREE spells them.
+
+Each table lists spellings from newest to oldest. The compiler's own help decides between them.
+"""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from triage.errors import BadInput, did_you_mean
+from triage.processes import Command, capture
+from triage.toolchains.flags import understands
+from triage.toolchains.tools import Tools
+
+_BY_BACKEND = ("--iree-hal-target-backends={}",)
+_LOCAL = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends={}")
+_CHOOSES_BACKEND = ("--iree-hal-target-backends", "--iree-hal-target-device")
+_CPU = "--iree-llvmcpu-target-cpu"
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: str
+    spellings: tuple[tuple[str, ...], ...] = (_BY_BACKEND,)
+    target_flags: tuple[str, ...] = ()
+    default: str | None = None
+    """The target that triage names. With None, that is left to the compiler."""
+    own_targets: str | None = None
+    """A pattern for the targets that only this back end has."""
+    capable: tuple[str, ...] = ()
+    """Targets to suggest where the compiler's default is the least that any device has."""
+
+
+BACKENDS = {
+    "llvm-cpu": Backend("local-sync", (_LOCAL, _BY_BACKEND), (_CPU,), default="generic"),
+    "vmvx": Backend("local-sync", (_LOCAL, _BY_BACKEND)),
+    "cuda": Backend(
+        "cuda",
+        target_flags=("--iree-cuda-target", "--iree-hal-cuda-llvm-target-arch"),
+        own_targets=r"sm_\d+\w*|[ah]100|rtx\w+|pascal|volta|turing|ampere|ada",
+        capable=("sm_80",),
+    ),
+    "rocm": Backend(
+        "hip",
+        target_flags=("--iree-rocm-target", "--iree-hip-target", "--iree-rocm-target-chip"),
+        default="gfx942",
+        own_targets=r"gfx\w+|mi\d+\w*|cdna\d",
+    ),
+    "vulkan-spirv": Backend(
+        "vulkan",
+        target_flags=("--iree-vulkan-target", "--iree-vulkan-target-triple"),
+        own_targets=r"valhall\d?|adreno\w*|mali-\w+|vp_\w+",
+        capable=("valhall4", "rdna3"),
+    ),
+    "metal-spirv": Backend("metal"),
+}
+_ALIASES = {"cpu": "llvm-cpu", "hip": "rocm", "amdgpu": "rocm", "vulkan": "vulkan-spirv", "metal": "metal-spirv"}
+_OF_SEVERAL_BACKENDS = r"rdna\d|rx\d+\w*|w\d{4}"
+# `cuda`, `cuda[0]`, `name=cuda`, `a=cuda[0],cuda[1]`, or a whole #hal.device.target<"cuda", ...>.
+_DEVICE = re.compile(r'#hal\.device\.(?:target|alias)<"(?P<quoted>[\w-]+)"|(?:^|[=,])(?P<plain>[\w-]+)(?=[\[,]|$)')
+_ANY_PROGRAM = (
+    "func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> { %y = math.absf %x : tensor<4xf32>\nreturn %y : tensor<4xf32> }"
+)
+
+
+def backend_name(backend: str) -> str:
+    backend = _ALIASES.get(backend, backend)
+    if backend not in BACKENDS:
+        raise BadInput(
+            f"Unknown backend {backend}.{did_you_mean(backend, [*BACKENDS, *_ALIASES])} Known: {', '.join(BACKENDS)}."
+        )
+    return backend
+
+
+def backend_of_target(target: str) -> str:
+    """For a user who named a target and no back end."""
+    if re.fullmatch(_OF_SEVERAL_BACKENDS, target):
+        raise BadInput(f"Two back ends can compile for {target}. Add --backend rocm or --backend vulkan.")
+    owners = (name for name, each in BACKENDS.items() if each.own_targets and re.fullmatch(each.own_targets, target))
+    return next(owners, "llvm-cpu")
+
+
+def _values_of(flags: Sequence[str], *names: str) -> list[str]:
+    return [value for name, _, value in (flag.partition("=") for flag in flags) if name in names]
+
+
+def _chosen_by(flags: Sequence[str]) -> Iterator[str]:
+    """The back ends and devices that flags name, in their own words."""
+    for value in _values_of(flags, *_CHOOSES_BACKEND):
+        names = [found["quoted"] or found["plain"] for found in _DEVICE.finditer(value)]
+        yield from names[:1] if "#hal" in value else names
+
+
+def chooses_backend(flags: Sequence[str]) -> bool:
+    return bool(_values_of(flags, *_CHOOSES_BACKEND))
+
+
+def backend_in(flags: Sequence[str]) -> str | None:
+    """The first back end that flags choose."""
+    local = _values_of(flags, _LOCAL[1].partition("=")[0])
+    names = (_ALIASES.get(name, name) for name in (*_chosen_by(flags), *local))
+    return next((name for name in names if name in BACKENDS), None)
+
+
+def compile_flags(iree: Tools, backend: str | None, given: Sequence[str], target: str | None = None) -> list[str]:
+    """The flags for the back end and the target, less those that the user's own replace, and then the user's."""
+    ours: list[str] = []
+    name = backend_in(given)
+    if backend and not chooses_backend(given):
+        name = backend_name(backend)
+        spellings = BACKENDS[name].spellings
+        chosen = next((each for each in spellings if all(understands(iree, flag) for flag in each)), spellings[-1])
+        ours = [flag.format(name) for flag in chosen if not _values_of(given, flag.partition("=")[0])]
+        target = target or BACKENDS[name].default
+    known = BACKENDS[name].target_flags if name else ()
+    if target and known and not _values_of(given, *known):
+        ours += [f"{flag}={target}" for flag in known if understands(iree, flag)][:1]
+    return [*ours, *given]
+
+
+def capable_targets(backend: str | None, given: Sequence[str], target: str | None) -> tuple[str, ...]:
+    """Flags that name a capable GPU, if the user has left that choice to the compiler."""
+    chosen = BACKENDS.get(backend_in(given) or _ALIASES.get(backend or "", backend or ""))
+    if chosen is None or target or _values_of(given, *chosen.target_flags):
+        return ()
+    return tuple(f"{chosen.target_flags[0]}={each}" for each in chosen.capable)
+
+
+def split_backend(flags: Sequence[str]) -> tuple[str | None, tuple[str, ...]]:
+    """Take the flags that only choose a backend out of a command, so that other versions can spell them."""
+    for backend in ("llvm-cpu", "vmvx"):
+        spelt = [flag.format(backend) for flag in _LOCAL]
+        if all(flag in flags for flag in spelt):
+            return backend, tuple(flag for flag in flags if flag not in (*spelt, f"{_CPU}=generic"))
+    return None, tuple(flags)
+
+
+def devices_for(flags: Sequence[str]) -> list[str]:
+    """The runtime's drivers for a module that was compiled with these flags."""
+
+    def driver(name: str) -> str:
+        backend = BACKENDS.get(_ALIASES.get(name, name))
+        return name if name == "amdgpu" else backend.device if backend else "local-sync"
+
+    return list(dict.fromkeys(map(driver, _chosen_by(flags)))) or ["local-sync"]
+
+
+def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:
+    """The architecture that the compiler writes into an executable under these flags."""
+    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+        Path(folder, "any.mlir").write_text(_ANY_PROGRAM)
+        chosen = [flag for flag in flags if "target" in flag.partition("=")[0]]
+        argv = (iree.require("iree-compile", native=True), "any.mlir", *chosen, "--compile-to=executable-sources")
+        found = re.search(r'\b(?:target_arch|arch|cpu) = "([^"]+)"', capture(Command(argv, Path(folder)), 60)[1])
+    return found[1] if found else None
+
+
+def describe(iree: Tools, flags: Sequence[str], is_default: bool) -> str | None:
+    """What a compilation with these flags is for, such as "llvm-cpu, znver3 (host)"."""
+    if (name := backend_in(flags)) is None or not BACKENDS[name].target_flags:
+        return name
+    named = next(iter(_values_of(flags, *BACKENDS[name].target_flags)), None)
+    exact = named if name == "llvm-cpu" and named != "host" else _as_the_compiler_takes_it(iree, flags) or named
+    remark = "the default" if is_default or named is None else named if named != exact else None
+    return f"{name}, {exact or 'generic'}" + (f" ({remark})" if remark else "")
+
+
+def names_a_target(flags: Sequence[str]) -> bool:
+    return any(_values_of(flags, *backend.target_flags) for backend in BACKENDS.values())
