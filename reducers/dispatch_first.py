@@ -33,9 +33,9 @@ class DispatchFirst:
         with OwnFiles(self.run.folder).writing(DISPATCH_FILE):
             write_text(self.path, text)
 
-    def found(self, dispatch: Dispatch, inputs: Sequence[Array] = ()) -> set[int]:
+    def found(self, dispatch: Dispatch, inputs: Sequence[Array] = (), remark: str = "") -> set[int]:
         """Returns the lines of its ops in the MLIR that the program was imported to."""
-        self.name = dispatch.name
+        self.name = dispatch.name + remark
         self.write(dispatch.text)
         with OwnFiles(self.run.folder).writing("dispatch-input.[0-9]*"):
             tensors.store(self.run.folder, "dispatch-input", inputs)

@@ -113,3 +113,39 @@ def write_script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path
+
+
+ROLL = """%empty = tensor.empty() : T
+%rolled = linalg.generic {
+  indexing_maps = [affine_map<(i, j) -> (i, (j + 5) mod 8)>,
+    affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>],
+  iterator_types = ["parallel", "parallel"]} ins(SOURCE, %x : T, T) outs(%empty : T) {
+^bb0(%in: f32, %other: f32, %out: f32):
+  %sum = arith.addf %in, %other : f32
+  linalg.yield %sum : f32
+} -> T
+"""
+"""IREE 3.1.0 miscompiles it for llvm-cpu."""
+
+
+def buried_in_linalg(middle, layers):
+    """Layers of six ops and one dispatch each, before and after `middle`, which reads SOURCE and makes %rolled."""
+
+    def stack(source, prefix):
+        lines = []
+        for name in (f"%{prefix}{index}" for index in range(layers // 2)):
+            lines += [
+                f"{name}e = tensor.empty() : T",
+                f"{name}z = linalg.fill ins(%zero : f32) outs({name}e : T) -> T",
+                f"{name}m = linalg.matmul ins({source}, %w : T, tensor<8x8xf32>) outs({name}z : T) -> T",
+                f"{name}t = math.tanh {name}m : T",
+                f"{name}s = arith.mulf {name}t, %x : T",
+                f"{name} = arith.addf {name}s, {source} : T",
+            ]
+            source = name
+        return "".join(f"{line}\n" for line in lines), source
+
+    before, entry = stack("%x", "a")
+    after, result = stack("%rolled", "b")
+    body = f"%zero = arith.constant 0.0 : f32\n{before}{middle.replace('SOURCE', entry)}{after}return {result} : T\n"
+    return f"func.func @main(%x: T, %w: tensor<8x8xf32>) -> T {{\n{body}}}\n".replace("T", "tensor<2x8xf32>")

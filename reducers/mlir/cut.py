@@ -101,6 +101,18 @@ def _drop_unused(program: Program, sites: Sequence[int]) -> Program:
     return program.edited(edit)
 
 
+def _last_users(program: Program) -> list[int]:
+    """In a function whose signature is fixed, as in a dispatch."""
+    entries, unused = {function.id for function in program.entry_points}, set(_unused(program))
+    ops = (op for function in program.functions if function.id not in entries for op in function.walk())
+    return [op.id for op in ops if op.id in unused and op.operands]
+
+
+def _drop_alone(program: Program, sites: Sequence[int]) -> Program:
+    """What fed the ops stays, though nothing reads it now. An allocation can fail by itself."""
+    return program.with_module(program.module.rewritten(lambda op: [] if op.id in sites else [op]))
+
+
 AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
 THE_DISPATCH: Pass[Program] = Pass(
     "cut out the ops of the failing dispatch",
@@ -114,3 +126,4 @@ DROP_INNER_OPS: Pass[Program] = Pass(
 )
 DROP_RESULTS = Pass("drop results", _results, _drop_results)
 DROP_UNUSED = Pass("drop unused ops and arguments", _unused, _drop_unused)
+DROP_LAST_USERS = Pass("drop the last users of a value", _last_users, _drop_alone)

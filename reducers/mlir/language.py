@@ -38,6 +38,7 @@ PASSES = (
     regions.JOIN_BLOCKS,
     regions.INLINE_REGIONS,
     cut.DROP_INNER_OPS,
+    cut.DROP_LAST_USERS,
     constants.INLINE_RESOURCES,
     attributes.DROP_ATTRIBUTES,
     shapes.SHRINK_DIMENSIONS,

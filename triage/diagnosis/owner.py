@@ -10,6 +10,7 @@ from triage.diagnosis.inquiry import Inquiry
 from triage.diagnosis.passes import CODEGEN_PHASES
 from triage.errors import ToolMissing
 from triage.pipeline import Match
+from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.mlir_tool import MlirTool
 from triage.programs.mlir_files import is_imported_onnx
 from triage.toolchains import cache, flags
@@ -55,7 +56,11 @@ def from_the_pass(it: Inquiry) -> Iterator[Inquiry]:
         why = f"torch-mlir made the op, which turns out invalid in the {found.phase} phase"
         yield it.blaming("torch-mlir", why, verified=False)
     else:
-        past = "" if found.phase == "input" else "the input is lowered without error, and "
+        past = (
+            ""
+            if found.phase == "input" or EXECUTABLE_MODE in it.run.compile_flags
+            else "the input is lowered without error, and "
+        )
         yield it.blaming("iree", f"{past}it fails in IREE's {found.phase} phase{where}", verified=True)
 
 

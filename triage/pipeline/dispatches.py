@@ -17,7 +17,7 @@ from triage.toolchains import Toolchain
 
 DISPATCH_FILE = "dispatch.mlir"
 _LOCATION = re.compile(r' loc\((?:"(?:[^"\\]|\\.)*"|[^()"]|\((?:"(?:[^"\\]|\\.)*"|[^()"]|\([^()]*\))*\))*\)')
-_CONFIGURED = "executable-configurations"
+SOURCES, _CONFIGURED = "executable-sources", "executable-configurations"
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def failing_dispatch(
 
     def fails(dispatch: Dispatch) -> bool:
         # A dispatch that passes costs far less if its code need not be generated.
-        flags = (*run.compile_flags, "--compile-from=executable-sources")
+        flags = (*run.compile_flags, f"--compile-from={SOURCES}")
         early = case.on_file(dispatch.path).with_options(backend=None, compile_flags=flags)
         if fails_early and examiner.ask(early, toolchain, phase=_CONFIGURED).passes:
             return False

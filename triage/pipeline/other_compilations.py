@@ -9,11 +9,12 @@ from triage.pipeline.case import Case
 from triage.toolchains import Toolchain, flags, targets
 from triage.toolchains.index import is_version, release_order, versions_of
 
+NO_DATA_TILING = "--iree-opt-data-tiling=false"
 _WITHOUT_OPTIMIZATION = (
     "--iree-opt-level=O0",
     "--iree-opt-const-eval=false",
     "--iree-opt-const-expr-hoisting=false",
-    "--iree-opt-data-tiling=false",
+    NO_DATA_TILING,
     "--iree-llvmcpu-enable-ukernels=none",
     "--iree-llvmcpu-disable-distribution",
 )
@@ -47,9 +48,10 @@ def reference_setup(case: Case, toolchain: Toolchain) -> tuple[Case, Toolchain]:
 def of_this_release(toolchain: Toolchain, compile_flags: Sequence[str]) -> Iterator[Reference]:
     """Those that share the least with the given compilation come first."""
     kept = [flag for flag in compile_flags if flag.startswith(_SAY_WHAT_IT_MEANS)]
-    if targets.backend_in(compile_flags) != "vmvx":
-        yield Reference("the same program on vmvx", ("--iree-hal-target-backends=vmvx", *kept))
     plain = [flag for flag in _WITHOUT_OPTIMIZATION if flags.understands(toolchain.iree, flag)]
+    if targets.backend_in(compile_flags) != "vmvx":
+        untiled = [flag for flag in plain if flag == NO_DATA_TILING]
+        yield Reference("the same program on vmvx", ("--iree-hal-target-backends=vmvx", *untiled, *kept))
     on_a_cpu = ("--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=generic")
     yield Reference("the same program on llvm-cpu, without optimizations", (*on_a_cpu, *plain, *kept))
 

@@ -10,10 +10,10 @@ from triage import processes
 from triage.errors import BadInput
 from triage.pipeline.case import Case
 from triage.pipeline.compare import compare
-from triage.pipeline.dispatches import Dispatch, dump_flags, dumped_in
+from triage.pipeline.dispatches import SOURCES, Dispatch, dump_flags, dumped_in
 from triage.pipeline.execute import Shortcuts, limits_of
 from triage.pipeline.job import Job
-from triage.pipeline.other_compilations import reference_setup
+from triage.pipeline.other_compilations import NO_DATA_TILING, reference_setup
 from triage.pipeline.run_data import settle_parameters
 from triage.pipeline.runner import run_stages
 from triage.pipeline.stages.inference import module_command
@@ -32,6 +32,8 @@ class WrongDispatch(NamedTuple):
     dispatch: Dispatch
     inputs: list[Array]
     """As the trace prints them, to six digits."""
+    remark: str
+    """What goes after its name, if it is from a compilation with other flags."""
 
 
 class _Call(NamedTuple):
@@ -79,15 +81,36 @@ def _differ(ours: list[str], theirs: list[str]) -> bool:
     return len(ours) != len(theirs) or any(map(differs, ours, theirs))
 
 
-def first_wrong_dispatch(case: Case, toolchain: Toolchain, scratch: Path) -> WrongDispatch | None:
-    """None if the two compilations form other dispatches, or if tracing hides the difference."""
-    ours = _trace(case, toolchain, scratch / "traced", *dump_flags(scratch / "dispatches"))
-    theirs = _trace(*reference_setup(case, toolchain), scratch / "traced-reference")
-    dispatches = {dispatch.name: dispatch for dispatch in dumped_in(scratch / "dispatches")}
+def _first_to_differ(ours: Path, theirs: Path) -> _Call | None:
     with suppress(BadInput):
         for one, other in zip(_calls(ours), _calls(theirs), strict=False):
             if one.name != other.name or _differ(one.inputs, other.inputs):
                 break
-            if _differ(one.outputs, other.outputs) and (dispatch := dispatches.get(one.name.partition("::")[0])):
-                return WrongDispatch(dispatch, [tensors.load(Data(text)) for text in one.inputs])
+            if _differ(one.outputs, other.outputs):
+                return one
     return None
+
+
+def _untiled(case: Case) -> Case:
+    name = NO_DATA_TILING.partition("=")[0]
+    others = (flag for flag in case.options.compile_flags if flag.partition("=")[0] != name)
+    return case.with_options(compile_flags=(*others, NO_DATA_TILING))
+
+
+def first_wrong_dispatch(case: Case, toolchain: Toolchain, scratch: Path) -> WrongDispatch | None:
+    """None if the two compilations form other dispatches, or if tracing hides the difference.
+
+    Data tiling adds dispatches that depend on the target, so both are traced without it.
+    """
+    reference, other = reference_setup(case, toolchain)
+    theirs = _trace(_untiled(reference), other, scratch / "traced-reference")
+    ours = _trace(_untiled(case), toolchain, scratch / "traced", *dump_flags(scratch / "untiled"))
+    call = _first_to_differ(ours, theirs)
+    named = (each for each in dumped_in(scratch / "untiled") if call and each.name == call.name.partition("::")[0])
+    if call is None or (dispatch := next(named, None)) is None:
+        return None
+    dumping = case.with_options(compile_flags=(*case.options.compile_flags, *dump_flags(scratch / "as-given")))
+    run_stages(dumping, toolchain, scratch / "dumped", last="iree-compile", shortcuts=Shortcuts(phase=SOURCES))
+    is_as_given = any(each.text == dispatch.text for each in dumped_in(scratch / "as-given"))
+    inputs = [tensors.load(Data(text)) for text in call.inputs]
+    return WrongDispatch(dispatch, inputs, "" if is_as_given else f" (with {NO_DATA_TILING})")

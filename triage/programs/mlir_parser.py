@@ -24,7 +24,8 @@ _RESULT = re.compile(r"(%[\w$.-]+)(?::(\d+))?")
 _LABEL = re.compile(r"\^[\w$.-]+")
 # A printer indents the further lines of an alias, such as a #util.composite, and closes its list on the last.
 _ALIAS = re.compile(r"^([#!][\w$.-]+) = (.*(?:\n[ \]].*)*)$", re.MULTILINE)
-_LINE = re.compile(r'":(\d+):\d+')
+# An alias stands for a whole `loc(...)`, and is itself written inside one.
+_LINE = re.compile(r'(?:loc\()+"([^"]*)":(\d+):\d+')
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 
@@ -99,8 +100,8 @@ class _Parser:
 
     def location(self) -> int | None:
         text = self.balanced(ends_at_space=True) if self.peek("loc(") else ""
-        found = _LINE.search(text) if text.startswith(f'loc("{self.source}"') else None
-        return int(found[1]) if found else None
+        found = _LINE.match(text)
+        return int(found[2]) if found and found[1] == self.source else None
 
     def define(self, name: str, type_: str) -> Value:
         self.scope[name] = self.used_early.pop(name, 0) or next(self.ids)

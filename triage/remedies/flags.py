@@ -33,6 +33,7 @@ _COMPILE_FLAGS = (
     Flag("--iree-torch-enable-shape-refinement=true", ("unsupported-op", "linalg-shape-mismatch", "verifier-error")),
     Flag("--iree-torch-use-strict-symbolic-shapes=false", ("numerics",)),
 )
+_DEFINE_THE_JOB = ("--iree-hal-", "--compile-", "--device", "--parameters", "--module")
 _NO_DATA_PROPAGATION = "--no-data-prop"
 
 
@@ -56,7 +57,7 @@ def without_a_flag(it: Situation) -> Iterator[Change]:
     for flag in (*options.import_flags, *options.compile_flags, *options.run_flags):
         # A reason has already tried each flag of the compiler and the runtime.
         is_suspect = reason is None or reason.subject == flag or flag in options.import_flags
-        if is_suspect and not flag.startswith(("--iree-hal-", "--device", "--parameters", "--module")):
+        if is_suspect and not flag.startswith(_DEFINE_THE_JOB):
             yield Change(f"without {flag}", edit=partial(_without, flag=flag))
 
 
