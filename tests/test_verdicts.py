@@ -88,13 +88,15 @@ def test_other_errors_at_a_line_of_source_code(line, kind):
     ],
     ids=["elided", "large", "onnx"],
 )
-def test_an_input_without_its_weights_is_the_users(constant):
+def test_an_input_without_its_weights_runs_on_made_up_ones(constant):
     type_, add, opset = constant.rpartition(" ")[2], "arith.addf %x, %w : T", ""
     if "onnx" in constant:
         type_, add = "!torch.vtensor<[4,8],f32>", 'torch.operator "onnx.Add"(%x, %w) : (T, T) -> T'
         opset = "attributes {torch.onnx_meta.opset_version = 17 : si64}"
     text = f"func.func @f(%x: T) -> T {opset} {{\n%w = {constant}\n%y = {add}\nreturn %y : T\n}}".replace("T", type_)
-    failure = run(written(text), settings=DIAGNOSE).failure
+    result = run(written(text))
+    assert (result.failure, "made-up ones were used" in result.run.notes[0]) == (None, True)
+    failure = run(written(text), api.Given(expected=["f32=1"]), DIAGNOSE).failure
     assert (failure.kind, failure.owner, "has no weights" in failure.evidence[0]) == ("invalid-model", "user", True)
 
 

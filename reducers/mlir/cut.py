@@ -64,7 +64,8 @@ def _the_dispatch(program: Program, depths: Sequence[int]) -> Program | None:
 
 def at_lines(program: Program, lines: Collection[int]) -> Program:
     """The program with the ops at these lines as its failing dispatch."""
-    outer = (op for function in program.entry_points for op in function.blocks[0].ops if op.counts)
+    # An op without operands, such as a tensor.empty, has been merged with its like from anywhere in the program.
+    outer = (op for function in program.entry_points for op in function.blocks[0].ops if op.counts and op.operands)
     ids = frozenset(op.id for op in outer if any(inner.line in lines for inner in op.walk()))
     return replace(program, hints=replace(program.hints, dispatch=ids))
 
