@@ -26,7 +26,7 @@ def compiled(*args):
 
 def test_a_miscompile_in_linalg_without_a_reference():
     Path("m.mlir").write_text(builders.buried_in_linalg(builders.ROLL, 6))
-    result = run("m.mlir", api.Given(iree("3.1.0"), api.Options(input_shapes=((2, 8),))), ONLY_REDUCE)
+    result = api.report("m.mlir", given=api.Given(iree("3.1.0")), settings=ONLY_REDUCE)
     assert (result.failure.kind, result.repro.ops, result.report.replayed) == ("numerics", 3, True)
     assert result.diagnosis.dispatch_name.startswith("main_dispatch_3")
     assert "mod 8" in result.diagnosis.dispatch.read_text()

@@ -70,6 +70,8 @@ class Options:
     parameters: tuple[Archive, ...] = ()
     finds_reference: bool = True
     """MLIR that has no expected outputs is compared with another compilation, unasked."""
+    makes_up_inputs: bool = False
+    """MLIR that has no inputs is run all the same."""
 
     @property
     def compares_compilations(self) -> bool:

@@ -61,7 +61,7 @@ def settle_data(job: Job) -> str | None:
         # A model that was converted to another opset is held to the outputs of the user's own.
         source = _onnx_data(job, case.path if case.format == "onnx" else run.onnx) or source
     elif not run.inputs and not run.expected and case.options.function is None:
-        if not (case.options.compares_compilations or case.options.input_shapes):
+        if not (case.options.compares_compilations or case.options.input_shapes or case.options.makes_up_inputs):
             raise CannotRun("MLIR brings no inputs. Give --input, or --input-shape for made-up ones")
         run.inputs = _example_inputs(job)
     if case.options.compares_compilations and not case.expected:

@@ -101,7 +101,9 @@ def _put_together(dumps: Iterable[_Dump]) -> list[str]:
         if places and not dump.is_whole:
             _, first, last = places[-1]
             indent = whole[first][: len(whole[first]) - len(whole[first].lstrip())]
-            whole[first : last + 1] = [indent + line for line in dump.lines if line]
+            # Inside an executable, `module` is not understood without its dialect.
+            lines = (f"builtin.{line}" if line.startswith("module ") else line for line in dump.lines if line)
+            whole[first : last + 1] = [indent + line for line in lines]
         else:
             whole = list(dump.lines)
     return whole

@@ -43,6 +43,7 @@ def depends(case: Case) -> Depends:
                 options.evaluator,
                 options.reference_flags,
                 options.finds_reference,
+                options.makes_up_inputs,
                 [archive.scope for archive in options.parameters],
             ],
             [[each.text for each in given] for given in (case.inputs, case.expected)],
