@@ -4,9 +4,16 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import answers, fixes, peers, suites, targets
+from benchmarks import answers, dispatches, fixes, peers, suites, targets
 
-PARTS = {"answers": answers.run, "peers": peers.run, "targets": targets.run, "suites": suites.run, "fixes": fixes.run}
+PARTS = {
+    "answers": answers.run,
+    "dispatches": dispatches.run,
+    "peers": peers.run,
+    "targets": targets.run,
+    "suites": suites.run,
+    "fixes": fixes.run,
+}
 
 
 def main() -> None:
@@ -14,6 +21,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps the corpus and the peers")
     parser.add_argument("--cap", type=float, default=30, help="seconds that a peer gets for one case")
+    parser.add_argument("--runs", type=int, default=3, help="how many runs a median is taken of")
     parser.add_argument("--only", default="", help="a regular expression that selects cases")
     parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args()

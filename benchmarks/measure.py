@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -54,6 +55,12 @@ def measure(argv: Sequence[object], folder: Path, cap: float = 3600) -> Measured
             with suppress(psutil.Error):
                 each.kill()
     return Measured(seconds, peak, own, capped, (folder / "stdout.txt").read_text())
+
+
+def spread(seconds: Sequence[float]) -> str:
+    """The median, with the least and the most."""
+    ends = f" ({min(seconds):.1f} to {max(seconds):.1f})" if len(seconds) > 1 else ""
+    return f"{statistics.median(seconds):.1f} s{ends}"
 
 
 def row(*cells: object) -> None:
