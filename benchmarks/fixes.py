@@ -13,6 +13,7 @@ import onnx
 
 from benchmarks.measure import TRIAGE, empty, head, measure, row
 from benchmarks.suites import node_tests
+from triage.reports.results import load_result
 from triage.toolchains import Toolchain
 
 _RANDOM_OPS = {"Bernoulli", "RandomUniformLike", "Dropout"}
@@ -60,7 +61,8 @@ def _obstacle(model: onnx.ModelProto, fix: dict) -> str:
     return f"no remedy: {(fix['remaining'] or {}).get('op') or 'no op is named'}"
 
 
-def _outcome(test: Path, fix: dict, scratch: Path) -> str:
+def _outcome(fix: dict, scratch: Path) -> str:
+    test = load_result(scratch / fix["dir"]).case.path.parent
     model = onnx.load(test / "model.onnx")
     if not fix["runs"]:
         return f"fails; {_obstacle(model, fix)}"
@@ -69,16 +71,16 @@ def _outcome(test: Path, fix: dict, scratch: Path) -> str:
         return (
             "runs; its outputs are random, and it says so" if is_random else f"**runs with wrong numbers: {test.name}**"
         )
-    is_narrowed = any(limit.startswith("It is only for") for limit in fix["limits"])
+    is_narrowed = any("only for" in limit for limit in fix["limits"])
     return f"runs with the right numbers, for {'the stated values or shapes only' if is_narrowed else 'any input'}"
 
 
 def run(args: Namespace) -> None:
-    tests, folder = {test.name: test for test in node_tests(args.work)}, empty(args.work / "fixes")
-    (folder / "list.txt").write_text("".join(f"{test}\n" for name, test in tests.items() if re.search(args.only, name)))
+    tests, folder = node_tests(args.work), empty(args.work / "fixes")
+    (folder / "list.txt").write_text("".join(f"{test}\n" for test in tests if re.search(args.only, test.name)))
     command = [TRIAGE, "fix", "--testsfile=list.txt", "--no-reduce", "--json", "-j", args.jobs]
     measured = measure(command, folder, cap=7200)
     failing = [fix for fix in json.loads(measured.output)["fixes"] if fix["steps"] or fix["remaining"]]
     head(f"of {len(failing)} failing tests, in {measured.seconds / 60:.0f} minutes", "count")
-    for outcome, count in Counter(_outcome(tests[fix["name"]], fix, folder) for fix in failing).most_common():
+    for outcome, count in Counter(_outcome(fix, folder) for fix in failing).most_common():
         row(outcome, count)

@@ -14,7 +14,7 @@ from triage.failures import Failure
 from triage.files import Journal
 from triage.own_files import OwnFiles
 from triage.pipeline import Budget, Case, Examiner, Match, OverBudget, Run, Shortcuts, Verdict, parameters, run_stages
-from triage.pipeline.dispatches import alone
+from triage.pipeline.dispatches import alone, phase_in_the_log
 from triage.pipeline.run_data import GIVEN, PYTORCH
 from triage.progress import activity
 from triage.reducers.dispatch_first import DispatchFirst
@@ -181,6 +181,7 @@ def reduce_case(
                 show=show,
                 seconds=_most_seconds(run),
                 on_best=on_best,
+                phase=phase_in_the_log(run),
             )
             if _begin(reduction, first, budget):
                 finished = _search(reduction, budget)
@@ -217,7 +218,15 @@ def explain_case(
         first = DispatchFirst(case, toolchain, replace(run, folder=Path(scratch)), Path(scratch), jobs)
         for language in _languages(failure, first):
             reduction = Reduction(
-                language, case, toolchain, examiner, folder=folder, jobs=jobs, show=show, seconds=_most_seconds(run)
+                language,
+                case,
+                toolchain,
+                examiner,
+                folder=folder,
+                jobs=jobs,
+                show=show,
+                seconds=_most_seconds(run),
+                phase=phase_in_the_log(run),
             )
             examiner.budget, is_finished = Budget(seconds), True
             try:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -20,14 +21,20 @@ from triage.toolchains import Toolchain
 T = TypeVar("T")
 
 _INVALID = Verdict(Outcome.DIFFERENT, why="The candidate is not a valid program.")
-_EARLY_PHASES = ("input", "flow")
+_EARLY_PHASES = ("input", "flow", "executable-configurations", "executable-targets")
+"""A candidate that passes then costs no LLVM, which is most of its compilation."""
 _EXPLAIN_UP_TO = 30
 """Ops. In a larger program, a change to all of them says little about one."""
-_FIRST_CUT_UP_TO = 200
+_BLIND_CUT_UP_TO, _DISPATCH_CUT_UP_TO = 24, 200
+"""Ops. A larger cut costs about as much as finding the dispatch, or as a test of half the model."""
 # A variant that legalizes is told in the first phase. Any other costs a whole compilation.
 _MOST_VARIANTS, _MOST_COSTLY_VARIANTS = 80, 12
 _HANG_SECONDS = 3.0
 _HANG_SECONDS_PER_OP = 0.05
+
+
+class _Found(Exception):
+    """Ends a search at its first success."""
 
 
 @dataclass
@@ -52,6 +59,8 @@ class Reduction(Generic[T]):
     """The changes with which the result was seen to pass its stage."""
     disturbed: bool = False
     """Some candidate got no verdict, for lack of memory or disk space or the like."""
+    phase: str | None = None
+    """The compiler is stopped after it. At first it is what the log says, and then the earliest that is seen to do."""
 
     def __post_init__(self) -> None:
         language, failure, test = self.language, self.failure, self.case.test
@@ -61,7 +70,6 @@ class Reduction(Generic[T]):
         # A diagnosed culprit is not in the signature, so nothing else would hold on to it.
         self._culprit = failure.op if self._by_signature and failure.op in language.ops(language.start) else None
         self._identity = identity.of_case(self.case, self.toolchain, self.examiner.last_stage(self.toolchain))
-        self._phase: str | None = None
         self._knows_phase = False
         self._runs: dict[str, bool] = {}
 
@@ -100,7 +108,7 @@ class Reduction(Generic[T]):
 
     def ask(self, program: T, whole: bool = False, case: Case | None = None) -> Verdict:
         """With `whole`, the compiler is not stopped after the failing phase."""
-        language, case, phase = self.language, case or self.case, None if whole else self._phase
+        language, case, phase = self.language, case or self.case, None if whole else self.phase
         # A compiler turns an invalid program down at once, so there only a success needs the verifier.
         if not language.is_valid(program) or (case.has_own_command and not language.verifies(program)):
             return _INVALID
@@ -163,20 +171,25 @@ class Reduction(Generic[T]):
         known, self._knows_phase = self._knows_phase, True
         if known or self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.kind == "timeout":
             return
-        for self._phase in _EARLY_PHASES:
+        for self.phase in [self.phase] if self.phase else _EARLY_PHASES:
             if self.ask(self.best).same:
                 return
-        self._phase = None
+        self.phase = None
 
-    def _search(self, passes: Sequence[Pass[T]] | None = None) -> None:
+    def _search(self, passes: Sequence[Pass[T]] | None = None, once: bool = False) -> None:
         def size(program: T) -> tuple[int, ...]:
             return self.language.size(program).order()
 
-        search = Search(self.best, size, self._accepts, jobs=self.jobs, on_better=self._on_better, on_try=self._on_try)
+        def on_better(program: T) -> None:
+            self._on_better(program)
+            if once:
+                raise _Found
+
+        search = Search(self.best, size, self._accepts, jobs=self.jobs, on_better=on_better, on_try=self._on_try)
         search.run(self.language.passes if passes is None else passes)
 
-    def _cut_first(self) -> bool:
-        limit = min(_FIRST_CUT_UP_TO, self.language.size(self.best).ops // 2)
+    def _cut_first(self, most_ops: int) -> bool:
+        limit = min(most_ops, self.language.size(self.best).ops // 2)
 
         def small(step: Pass[T]) -> Pass[T]:
             def edit(program: T, sites: Sequence[Any]) -> T | None:
@@ -185,17 +198,19 @@ class Reduction(Generic[T]):
 
             return replace(step, edit=edit)
 
-        self._search(list(map(small, self.language.first_cuts)))
+        # Once one of them fails, the other passes do better than further guesses.
+        with suppress(_Found):
+            self._search(list(map(small, self.language.first_cuts)), once=True)
         return len(self.history) > 1
 
     def cut_out(self, lines_of_the_dispatch: Callable[[], Collection[int]]) -> bool:
         """Try small cuts around the failing op, and then around the failing dispatch. Returns whether one fails."""
         if not self.language.first_cuts or self.language.size(self.best).ops <= _EXPLAIN_UP_TO:
             return False
-        if self._cut_first():
+        if self._cut_first(_BLIND_CUT_UP_TO):
             return True
         self.history = [self.language.with_dispatch(self.best, lines_of_the_dispatch())]
-        return self._cut_first()
+        return self._cut_first(_DISPATCH_CUT_UP_TO)
 
     def _drop_flags(self) -> bool:
         def accepts(case: Case, best: Case, step: Pass[Case]) -> bool:
@@ -222,7 +237,7 @@ class Reduction(Generic[T]):
             Variant(language.about(self.best, op), self.case),
             [lambda _: flags.changes_of(self.case), *language.variations(self.best)],
             self._passes,
-            most=_MOST_VARIANTS if self.guard or self._phase == "input" else _MOST_COSTLY_VARIANTS,
+            most=_MOST_VARIANTS if self.guard or self.phase == "input" else _MOST_COSTLY_VARIANTS,
             jobs=self.jobs,
         )
         self.changes = search.run(combine=self.guard is not None)

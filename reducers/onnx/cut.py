@@ -8,6 +8,7 @@ from triage.reducers.language import DEPTHS, ancestors
 from triage.reducers.onnx.program import Program, refill, sweep
 
 _MOST_SUSPECTS = 8
+_DISPATCH_DEPTHS, _WITH_USERS_FROM = (0, 1, 2, 4, 8, 16, 32), 4
 
 
 def keep(program: Program, wanted: Collection[Hashable]) -> Program:
@@ -63,17 +64,17 @@ def _guesses(program: Program) -> list[tuple[int, int]]:
     return [(index, depth) for depth in DEPTHS[:2] for index in suspects[:_MOST_SUSPECTS]]
 
 
-def _with_ancestors(program: Program, start: Collection[int], depth: int) -> Program:
+def _ancestors(program: Program, start: Collection[int], depth: int) -> set[Hashable]:
     def parents(index: Hashable) -> list[int]:
         assert isinstance(index, int)
         return [program.producers[name] for name in reads(program.graph.node[index]) if name in program.producers]
 
-    return keep(program, ancestors(start, parents, depth))
+    return ancestors(start, parents, depth)
 
 
 def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
     index, depth = sites[0]
-    return _with_ancestors(program, [index], depth)
+    return keep(program, _ancestors(program, [index], depth))
 
 
 def _of_the_dispatch(program: Program) -> set[int]:
@@ -81,7 +82,14 @@ def _of_the_dispatch(program: Program) -> set[int]:
 
 
 def _the_dispatch(program: Program, depths: Sequence[int]) -> Program:
-    return _with_ancestors(program, _of_the_dispatch(program), depths[0])
+    """Further out, their other users come too: those decide what is fused, and what is known of dynamic sizes."""
+    kept, nodes = _ancestors(program, _of_the_dispatch(program), depths[0]), program.graph.node
+    if depths[0] >= _WITH_USERS_FROM:
+        made = {
+            name for name, index in program.producers.items() if index in kept and nodes[index].op_type != "Constant"
+        }
+        kept |= {index for index, node in enumerate(nodes) if made.intersection(reads(node))}
+    return keep(program, kept)
 
 
 def _with_users(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
@@ -117,7 +125,7 @@ AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, tog
 WITH_ITS_USERS = Pass("cut out the failing op and its users", _first_steps, _with_users, together=False)
 THE_DISPATCH: Pass[Program] = Pass(
     "cut out the ops of the failing dispatch",
-    lambda program: DEPTHS if _of_the_dispatch(program) else (),
+    lambda program: _DISPATCH_DEPTHS if _of_the_dispatch(program) else (),
     _the_dispatch,
     together=False,
 )

@@ -34,7 +34,6 @@ PASSES = (
     cut.AROUND_THE_FAILING_OP,
     all_at_once(fold.FOLD),
     cut.WITH_ITS_USERS,
-    cut.THE_DISPATCH,
     cut.DROP_NODES,
     cut.DROP_OUTPUTS,
     weights.WEIGHTS_TO_INPUTS,

@@ -18,6 +18,10 @@ from triage.toolchains import Toolchain
 DISPATCH_FILE = "dispatch.mlir"
 _LOCATION = re.compile(r' loc\((?:"(?:[^"\\]|\\.)*"|[^()"]|\((?:"(?:[^"\\]|\\.)*"|[^()"]|\([^()]*\))*\))*\)')
 SOURCES, _CONFIGURED = "executable-sources", "executable-configurations"
+_PHASES = {
+    "executable-targets": "failed to run translation of source executable|TranslateTargetExecutableVariants",
+    _CONFIGURED: "failed to run configuration of source executable|ConfigureTargetExecutableVariants",
+}
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,8 @@ class Dispatch:
 
     @cached_property
     def name(self) -> str:
-        found = re.search(r"hal\.executable (?:\w+ )?@([\w$.]+)", self.path.read_text("utf-8"))
-        return found[1] if found else self.path.stem
+        found = re.search(r'hal\.executable (?:\w+ )?@("[^"]*"|[\w$.]+)', self.path.read_text("utf-8"))
+        return found[1].strip('"') if found else self.path.stem
 
     @property
     def number(self) -> int:
@@ -46,6 +50,13 @@ class Dispatch:
             line for line in self.path.read_text("utf-8").splitlines() if "constant" not in line.partition(" loc")[0]
         )
         return {int(number) for line in ops for number in place.findall(line)}
+
+
+def phase_in_the_log(run: Run) -> str | None:
+    """The phase of code generation that a failing compilation's own message or stack names."""
+    log = run.log("iree-compile")
+    text = log.read_text("utf-8", "replace") if run.stages["iree-compile"].failures and log.exists() else ""
+    return next((phase for phase, words in _PHASES.items() if re.search(words, text)), None)
 
 
 def dump_flags(folder: Path) -> tuple[str, ...]:
@@ -69,7 +80,8 @@ def failing_dispatch(
         return None
     failure, examiner = run.failure or examiner.failure, replace(examiner, match=Match.LOWERED)
     whole = case.on_file(source).with_options(backend=None, compile_flags=(*run.compile_flags, *dump_flags(scratch)))
-    fails_early = examiner.ask(whole, toolchain, phase=_CONFIGURED).same
+    phase = phase_in_the_log(run)
+    fails_early = examiner.ask(whole, toolchain, phase=SOURCES if phase else _CONFIGURED).same or phase == _CONFIGURED
     mentioned = {int(number) for number in re.findall(r"dispatch_(\d+)", failure.excerpt)}
 
     def likelihood(dispatch: Dispatch) -> tuple[bool, bool]:

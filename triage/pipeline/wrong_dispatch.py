@@ -23,7 +23,7 @@ from triage.programs.tensors import Array
 from triage.toolchains import Toolchain
 
 _TRACE = "--iree-flow-trace-dispatch-tensors"
-_HEADING = re.compile(r"=== (\S+) (inputs|outputs) ===")
+_HEADING = re.compile(r"=== (.+) (inputs|outputs) ===")
 _TENSOR = re.compile(r"(?:\d+x)*\w+=")
 _TRACE_UP_TO = 256 << 20
 
