@@ -10,10 +10,9 @@ Invariants:
 - A pass lists sites and edits them. It never tests, and never changes the program that it is given.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from triage.processes import thread_pool
@@ -62,7 +61,9 @@ class Search(Generic[T]):
     jobs: int = 1
     on_better: Callable[[T], None] = lambda program: None
     on_try: Callable[[str], None] = lambda name: None
-    """Told the pass's name before each batch. May raise to end the search early."""
+    """Told the pass's name before each test. May raise to end the search early."""
+    content: Callable[[T], Hashable] | None = None
+    """Equal for candidates of which only the first need be tested."""
 
     def run(self, passes: Sequence[Pass[T]]) -> T:
         """Run the passes in a ring until none of them has anything left to offer.
@@ -79,21 +80,30 @@ class Search(Generic[T]):
         return self.best
 
     def _candidates(self, step: Pass[T], sites: Sequence[Any], start: int, width: int) -> Iterator[tuple[int, T]]:
-        limit = self.size(self.best)
+        limit, seen = self.size(self.best), set()
         for at in range(start, len(sites), width):
             candidate = step.edit(self.best, sites[at : at + width])
-            if candidate is not None and self.size(candidate) < limit:
+            if candidate is None or not self.size(candidate) < limit:
+                continue
+            if (key := self.content(candidate) if self.content else at) not in seen:
+                seen.add(key)
                 yield at, candidate
 
     def _first_accepted(
         self, step: Pass[T], candidates: Iterator[tuple[int, T]], pool: Executor
     ) -> tuple[int, T] | None:
-        while batch := list(islice(candidates, self.jobs)):
+        """A new test starts whenever one ends, until one is accepted. Many end at once, from the journal."""
+        started: list[tuple[tuple[int, T], Future[bool]]] = []
+        running: set[Future[bool]] = set()
+        for item in candidates:
             self.on_try(step.name)
-            answers = list(pool.map(lambda item: self.accepts(item[1], self.best, step), batch))
-            if any(answers):
-                return batch[answers.index(True)]
-        return None
+            started.append((item, test := pool.submit(self.accepts, item[1], self.best, step)))
+            running.add(test)
+            ended, running = wait(running, None if len(running) >= self.jobs else 0, FIRST_COMPLETED)
+            if any(each.result() for each in ended):
+                break
+        wait(running)
+        return next((item for item, test in started if test.result()), None)
 
     def _run_pass(self, step: Pass[T], pool: Executor) -> bool:
         sites = step.sites(self.best)

@@ -25,8 +25,7 @@ _EARLY_PHASES = ("input", "flow", "executable-configurations", "executable-targe
 """A candidate that passes then costs no LLVM, which is most of its compilation."""
 _EXPLAIN_UP_TO = 30
 """Ops. In a larger program, a change to all of them says little about one."""
-_BLIND_CUT_UP_TO, _DISPATCH_CUT_UP_TO = 24, 200
-"""Ops. A larger cut costs about as much as finding the dispatch, or as a test of half the model."""
+_FIRST_CUT_UP_TO, _BLIND_CUT_UP_TO = 200, 24
 # A variant that legalizes is told in the first phase. Any other costs a whole compilation.
 _MOST_VARIANTS, _MOST_COSTLY_VARIANTS = 80, 12
 _HANG_SECONDS = 3.0
@@ -171,7 +170,8 @@ class Reduction(Generic[T]):
         known, self._knows_phase = self._knows_phase, True
         if known or self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.kind == "timeout":
             return
-        for self.phase in [self.phase] if self.phase else _EARLY_PHASES:
+        phases = [self.phase] if self.phase else _EARLY_PHASES
+        for self.phase in phases:
             if self.ask(self.best).same:
                 return
         self.phase = None
@@ -185,11 +185,19 @@ class Reduction(Generic[T]):
             if once:
                 raise _Found
 
-        search = Search(self.best, size, self._accepts, jobs=self.jobs, on_better=on_better, on_try=self._on_try)
+        search = Search(
+            self.best,
+            size,
+            self._accepts,
+            jobs=self.jobs,
+            on_better=on_better,
+            on_try=self._on_try,
+            content=self.language.content,
+        )
         search.run(self.language.passes if passes is None else passes)
 
     def _cut_first(self, most_ops: int) -> bool:
-        limit = min(most_ops, self.language.size(self.best).ops // 2)
+        limit = min(most_ops, _FIRST_CUT_UP_TO, self.language.size(self.best).ops // 2)
 
         def small(step: Pass[T]) -> Pass[T]:
             def edit(program: T, sites: Sequence[Any]) -> T | None:
@@ -207,10 +215,11 @@ class Reduction(Generic[T]):
         """Try small cuts around the failing op, and then around the failing dispatch. Returns whether one fails."""
         if not self.language.first_cuts or self.language.size(self.best).ops <= _EXPLAIN_UP_TO:
             return False
-        if self._cut_first(_BLIND_CUT_UP_TO):
+        # Finding the dispatch costs most of a compilation, which a few cuts of a sixteenth stay well below.
+        if self._cut_first(max(_BLIND_CUT_UP_TO, self.language.size(self.best).ops // 16)):
             return True
         self.history = [self.language.with_dispatch(self.best, lines_of_the_dispatch())]
-        return self._cut_first(_DISPATCH_CUT_UP_TO)
+        return self._cut_first(_FIRST_CUT_UP_TO)
 
     def _drop_flags(self) -> bool:
         def accepts(case: Case, best: Case, step: Pass[Case]) -> bool:

@@ -7,7 +7,7 @@ from triage.reducers.engine import Pass
 from triage.reducers.language import DEPTHS, ancestors
 from triage.reducers.onnx.program import Program, refill, sweep
 
-_MOST_SUSPECTS = 8
+_MOST_SUSPECTS, _FEW_NODES = 8, 8
 _DISPATCH_DEPTHS, _WITH_USERS_FROM = (0, 1, 2, 4, 8, 16, 32), 4
 
 
@@ -109,6 +109,8 @@ def _with_users(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
 
 
 def _first_steps(program: Program) -> list[tuple[int, int]]:
+    if len(_working_nodes(program)) <= _FEW_NODES:
+        return []  # dropping nodes finds these cuts as soon
     return [(index, depth) for depth in DEPTHS[1:4] for index, up in _guesses(program) if up == 0][:_MOST_SUSPECTS]
 
 
