@@ -127,7 +127,7 @@ def test_two_runs_share_an_output_folder(triage):
     [
         (["run", "m.mlir"], "replayed in an empty folder"),
         (["reduce", "m.mlir"], "-> 1 op"),
-        (["toolchains", "install", "iree", "3.1.0"], "iree 3.1.0: "),
+        pytest.param(["toolchains", "install", "iree", "3.1.0"], "iree 3.1.0: ", marks=pytest.mark.whole),
     ],
     ids=["run", "reduce", "install"],
 )

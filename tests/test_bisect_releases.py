@@ -31,6 +31,7 @@ def test_a_fix_is_found_with_no_ends_given_and_reaches_the_issue(triage):
 @pytest.mark.parametrize(
     ("good", "bad", "why"), [("20240724.964", OLD_IREE, "two ends agree"), (OLD_IREE, "3.14.0", "does not fail on")]
 )
+@pytest.mark.whole
 def test_both_ends_are_verified(triage, good, bad, why):
     ended = triage("bisect", ONE_HOT.mlir, "--good", good, "--bad", bad)
     assert (ended.status, why in ended.out) == (1, True)

@@ -16,6 +16,7 @@ from tests.test_reuse import CHAIN, ONLY_STAGES, build_tree
 from triage import api
 
 
+@pytest.mark.whole
 def test_a_lost_workers_models_run_again_and_bundles_come_back():
     for number in range(8):
         builders.write_onnx(f"models/{number}.onnx", builders.RELU if number else builders.ANTIALIAS)
@@ -39,6 +40,7 @@ def test_a_lost_workers_models_run_again_and_bundles_come_back():
     assert api.check(failed.dir, given=api.Given(iree("3.14.0"))).outcome is api.Outcome.SAME
 
 
+@pytest.mark.whole
 def test_a_worker_notices_its_own_rebuilt_tools_and_a_lost_scheduler_is_one_message(tmp_path):
     for name in "ab":
         Path(f"{name}.mlir").write_text(CHAIN)

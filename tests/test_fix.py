@@ -59,7 +59,8 @@ def test_two_bugs_in_a_row_each_get_a_change_and_an_issue(triage):
         assert step["change"] in issue
     assert ended.err.index("runs after 2 changes") < ended.err.index("drafting the issue")
     # Only the Pad that failed was replaced.
-    assert [node.op_type for node in onnx.load(found["model"]).graph.node].count("Pad") == 1
+    makers = {node.output[0]: node.op_type for node in onnx.load(found["model"]).graph.node}
+    assert (makers["p"], makers["q"]) == ("Gather", "Pad")
 
     folder = Path(found["script"]).parent.rename("elsewhere").absolute()
     (folder / "model.vmfb").unlink()

@@ -132,6 +132,15 @@ WITH_RESOURCES = """func.func @f(%x: tensor<600xf32>) -> (tensor<600xf32>, tenso
   %y = arith.addf %x, %large : tensor<600xf32>
   return %y, %small : tensor<600xf32>, tensor<2xf32>
 }"""
+WITH_A_STORE = """func.func private @callee(%x: f32) {
+  %m = memref.alloca() : memref<f32>
+  memref.store %x, %m[] : memref<f32>
+  return
+}
+func.func @main(%x: f32) {
+  func.call @callee(%x) : (f32) -> ()
+  return
+}"""
 STRAIGHT = "func.func @f(%x: f32) -> f32 {\n  cf.br ^a(%x : f32)\n^a(%v: f32):\n  return %v : f32\n}"
 TEXTS = [BRANCHES, STRAIGHT] + [
     builders.buried_mlir(case.mlir.read_text(), 6) for case in CASES.values() if "parse" not in case.name
@@ -148,7 +157,12 @@ def parsed(text):
 def mlir_programs():
     resources = {"small": "0x040000000000803F00000040", "large": "0x04000000" + "0000803F" * 600}
     modules = [*map(parsed, TEXTS), replace(parsed(WITH_RESOURCES), resources=resources)]
-    return [MlirProgram(module, Hints("math.tanh")) for module in modules]
+    modules.append(parsed(WITH_A_STORE))
+
+    def hints(module):
+        return Hints("math.tanh", dispatch=frozenset(op.id for op in module.root.walk() if op.name == "math.tanh"))
+
+    return [MlirProgram(module, hints(module)) for module in modules]
 
 
 def is_well_formed(text):

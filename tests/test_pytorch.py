@@ -75,6 +75,7 @@ def test_scripts_pass_through_inference(ending, export):
     assert not Path("mine.onnx").exists()
 
 
+@pytest.mark.whole
 def test_a_pt2():
     subprocess.run(
         [sys.executable, script(ending="torch.export.save(torch.export.export(model, (x,)), 'net.pt2')")], check=True
@@ -82,6 +83,7 @@ def test_a_pt2():
     assert in_a_suite("net.pt2", api.Given()).stages["inference"] == "passed"
 
 
+@pytest.mark.whole
 def test_a_hugging_face_folder_with_random_weights():
     config = {"model_type": "t5", "architectures": ["T5ForConditionalGeneration"], "d_model": 16, "d_ff": 16,
               "d_kv": 8, "num_heads": 2, "num_layers": 6, "vocab_size": 50}  # fmt: skip
@@ -123,6 +125,7 @@ def fails_under_plain_python(result, python=sys.executable):
     return ended.returncode != 0 and result.failure.is_repeated_by(api.classify("plain.log")[0])
 
 
+@pytest.mark.whole
 def test_an_unsupported_op_its_place_the_next_blocker_and_the_way_out():
     result = run(script(UNPACK), exporting(exporter="torchscript", opset=17), api.Settings())
     assert result.failure.kind == "unsupported-export-op"

@@ -61,6 +61,7 @@ def test_each_known_reason_and_the_causes_of_a_suite():
     assert changes["failing_differently"] == ["gridsample-rank"]
 
 
+@pytest.mark.whole
 def test_two_reasons_at_once_are_both_named():
     grid = model_in("gridsample-reflection")
     grid.opset_import[0].version = 16
@@ -100,6 +101,7 @@ def test_a_result_without_a_shape_does_not_become_one_without_a_type():
     assert re.search(r'"onnx.STFT".*-> !torch.vtensor<\[\],f32>', result.repro.path.with_suffix(".mlir").read_text())
 
 
+@pytest.mark.whole
 def test_weights_that_the_reduction_made_inputs_are_not_the_reason():
     graph = """g (float[N,1,2] x) => (float[N,1,1] y) <float[1,1,3] w = {1,2,3}> {
         y = Conv<pads = [1,1], strides = [2]>(x, w) }"""
@@ -125,7 +127,7 @@ def torch_op(arguments, body, result="!torch.vtensor<[2,3],f32>"):
     [
         (CASES["legalize-aten-digamma"].mlir.read_text(), ("no-lowering", None)),
         (CASES["legalize-onnx-resize-antialias"].mlir.read_text(), ("attribute", "antialias")),
-        (CASES["crash-onnx-matmul-zero-k"].mlir.read_text(), ("size", "0")),
+        pytest.param(CASES["crash-onnx-matmul-zero-k"].mlir.read_text(), ("size", "0"), marks=pytest.mark.whole),
         (CASES["input-illegal-ops-chlo"].mlir.read_text(), ("dynamic-shape", None)),
         (
             torch_op(
@@ -143,6 +145,7 @@ def test_reasons_in_mlir(text, reason):
     assert reason_of(api.reduce("m.mlir", given=CURRENT).failure) == reason
 
 
+@pytest.mark.whole
 def test_the_default_vulkan_target_is_the_users_setting(triage):
     builders.write_onnx("m.onnx", "g (float16[64,128] x, float16[128,64] w) => (float16[64,64] y) { y = MatMul(x, w) }")
     ended = triage("run", "m.onnx", "--backend=vulkan", "--runupto=iree-compile")

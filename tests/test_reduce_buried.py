@@ -18,8 +18,7 @@ COMPILE_FAILURES = [
     for name, case in CASES.items()
     if case.label["stage"] == "iree-compile" and case.label["kind"] not in ("parse-error", "bad-flag")
 ]
-QUICK = ("crash-onnx-unique", "input-illegal-ops-chlo", "legalize-aten-digamma", "legalize-misleading-constant",
-         "legalize-old-onnx-det", "type-tosa-i48")  # fmt: skip
+QUICK = ("input-illegal-ops-chlo", "legalize-aten-digamma", "legalize-old-onnx-det", "type-tosa-i48")
 CURRENT = api.Given(iree("3.14.0"))
 
 
@@ -48,7 +47,7 @@ def test_a_buried_mlir_case(name):
     [
         (builders.UNIQUE, "Unique", None),
         (builders.ANTIALIAS, "Resize", "antialias"),
-        (builders.WRAP_PAD, "Pad", "mode"),
+        pytest.param(builders.WRAP_PAD, "Pad", "mode", marks=pytest.mark.whole),
     ],
     ids=["crash", "attribute", "misleading"],
 )

@@ -47,6 +47,7 @@ def meaningful(text):
     return " ".join(f"{t.type}:{t.content}" for t in tokens if t.type not in ("fence", "code_inline"))
 
 
+@pytest.mark.whole
 def test_a_compile_failure_for_torch_mlir(triage):
     builders.write_onnx("det.onnx", "g (float[5,5] x) => (float y) { r = Relu(x) y = Det(r) }", 17)
     report = triage("report", "det.onnx", "--iree", OLD_IREE, "--json").json
@@ -88,6 +89,7 @@ def test_a_crash_for_iree_gives_the_same_bytes_twice():
     assert (fields["template"], "onnx.MatMul" in fields["reproducing"][0]) == (["bug_report.yml"], True)
 
 
+@pytest.mark.whole
 def test_wrong_numbers_replay_with_their_data():
     case = CASES["numerics-dynamic-broadcast"]
     ended = replay(api.report(case.mlir, given=case.given(), settings=QUICK).report.zip, "3.14.0")

@@ -6,10 +6,14 @@ from pathlib import Path
 
 import pytest
 
-REPORTED = sorted(Path(__file__).with_name("reported").iterdir())
+LONG = ("numerics-qdq-conv-bias", "numerics-linalg-mod-map", "onnx-qlinearadd-untyped")
+REPORTED = [
+    pytest.param(folder, id=folder.name, marks=[pytest.mark.whole] if folder.name in LONG else [])
+    for folder in sorted(Path(__file__).with_name("reported").iterdir())
+]
 
 
-@pytest.mark.parametrize("folder", REPORTED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", REPORTED)
 def test_a_reported_case_gets_its_answer(triage, folder):
     shutil.copytree(folder, ".", dirs_exist_ok=True)
     case = json.loads(Path("case.json").read_text())

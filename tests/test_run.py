@@ -165,6 +165,7 @@ def test_bf16_that_test_data_holds_as_integers():
     assert result.failure is None
 
 
+@pytest.mark.whole
 def test_the_python_example_in_the_docs(capsys):
     root = Path(__file__).parent.parent
     Path("tests").symlink_to(root / "tests")

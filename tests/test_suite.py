@@ -58,6 +58,7 @@ def test_a_crash_and_a_hang_cost_only_their_own_results():
     assert [row.failure.get("kind") for row in suite.rows] == ["crash", "timeout", None]
 
 
+@pytest.mark.whole
 def test_lists_skips_and_expected_failures(triage, models):
     Path("list.txt").write_text("# nightly\r\nmodels/re*.onnx\r\n\r\nmodels/pad.onnx  # old\r\n", encoding="utf-16")
     Path("known.txt").write_text("resize unsupported-op\nrelu\n")
@@ -71,6 +72,7 @@ def test_lists_skips_and_expected_failures(triage, models):
     )
 
 
+@pytest.mark.whole
 def test_against_a_baseline_with_a_bisection_of_the_new_cause(triage):
     det = "g (float[5,5] x) => (float y) { y = Det(x) }"
     for name, graph in {
@@ -90,6 +92,7 @@ def test_against_a_baseline_with_a_bisection_of_the_new_cause(triage):
     assert (ended.status, triage(*args, "--skip=a").status) == (1, 0)
 
 
+@pytest.mark.whole
 def test_shards_merge_into_the_whole(models):
     for index in (1, 2):
         settings = api.Settings(Path(f"shard{index}"), reduce=False)
@@ -114,6 +117,7 @@ def finished():
     return {file: file.stat().st_mtime_ns for file in files if json.loads(file.read_text())["record"]["task"]}
 
 
+@pytest.mark.whole
 def test_a_killed_run_resumes(triage):
     for number in range(10):
         builders.write_onnx(f"models/{number}.onnx", builders.RELU)

@@ -45,6 +45,7 @@ def test_as_of_takes_the_release_of_that_day():
     assert Toolchain(api.ToolchainSpec(as_of="2024-07-01")).iree.version == OLD_IREE
 
 
+@pytest.mark.whole
 def test_two_runs_share_one_install_which_is_listed_and_removed(triage, tmp_path):
     env = {"TRIAGE_CACHE_DIR": str(tmp_path / "cache")}
     both = [triage.start("run", PASSING, "--iree", "3.7.1", "--out", out, env=env) for out in "ab"]

@@ -175,7 +175,7 @@ def test_a_rewritten_model_is_held_to_the_originals_outputs(offset):
         analyse=True,
     )
     ways = [way.text for way in perform(task, Toolchain(), Shortcuts(warm=True)).diagnosis.workarounds]
-    assert ways == ([] if offset else ["opset 17, by onnx.version_converter"])
+    assert ways == ([] if offset else ["opset 17, by ONNX's version converter"])
 
 
 def test_a_workaround_whose_outputs_were_not_compared_does_not_pass_inference():

@@ -90,7 +90,7 @@ def run_stages(
     folder.mkdir(parents=True, exist_ok=True)
     run = _start(case, folder)
     job = Job(case, toolchain, run, shortcuts or Shortcuts())
-    upstream: list[Path] = []
+    upstream = [run.mlir] if run.mlir and run.mlir != case.path else []
     for name, stage in stages_of(case, toolchain.spec, last):
         record = _run_or_reuse(job, name, stage, kept, upstream) if kept else stage.perform(job)
         run.stages[name] = record

@@ -4,7 +4,9 @@ import ast
 import os
 import re
 import sys
+import time
 import tomllib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -12,9 +14,11 @@ from packaging.version import InvalidVersion, Version
 from platformdirs import user_config_path
 
 from triage.errors import ToolMissing
+from triage.files import cache_dir, digest, read_json, write_json
 from triage.processes import Command, capture
 
 _OLD_IREE_NAME_FROM = 20_000_000
+_KEEP_SECONDS = 900
 _UNREACHABLE = re.compile(r"Retrying \(Retry|ConnectionError|ProxyError|Could not fetch URL.*connection error")
 
 
@@ -77,7 +81,20 @@ def uv_settings() -> dict[str, str]:
 
 @cache
 def versions_of(package: str, find_links: tuple[str, ...] = (), nightlies: bool = False) -> tuple[str, ...]:
-    """Every version that has a wheel for this machine, in no particular order."""
+    """Every version that has a wheel for this machine, in no particular order. Asking pip takes seconds."""
+    if find_links:
+        return _listed_by_pip(package, find_links, nightlies)
+    settings = sorted((name, value) for name, value in os.environ.items() if name.startswith(("PIP_", "UV_")))
+    file = cache_dir() / "index" / f"{digest(package, nightlies, settings, _uv_index(), sys.executable)}.json"
+    if (kept := read_json(file)) and 0 <= time.time() - kept.get("time", 0) < _KEEP_SECONDS:
+        return tuple(kept["versions"])
+    if found := _listed_by_pip(package, find_links, nightlies):
+        with suppress(OSError):
+            write_json(file, {"time": time.time(), "versions": found})
+    return found
+
+
+def _listed_by_pip(package: str, find_links: tuple[str, ...], nightlies: bool) -> tuple[str, ...]:
     args = ["index", "versions", package, "--only-binary=:all:", "--retries=1", "--timeout=20"]
     args += [f"--find-links={link}" for link in find_links]
     args += ["--pre"] if nightlies else []
