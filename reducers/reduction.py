@@ -141,9 +141,12 @@ class Reduction(Generic[T]):
         guard = self.guard
         if self._culprit and self._culprit not in self.language.ops(candidate):
             return False
-        if (guard and not guard.may_test(candidate)) or not self.ask(candidate).same:
+        if guard and not guard.may_test(candidate):
             return False
-        if step.changes_meaning and not self._still_runs(candidate, best):
+        # The reference is asked first, since it costs less than a compilation.
+        if step.changes_meaning and not (self.language.is_valid(candidate) and self._still_runs(candidate, best)):
+            return False
+        if not self.ask(candidate).same:
             return False
         return guard is None or guard.keeps_reason(candidate)
 
