@@ -16,6 +16,11 @@ def _with_export(**changes: object) -> Callable[[Case], Case]:
     return lambda case: case.with_export(**changes)
 
 
+def _with_one_more(field: str, op: str, **changes: object) -> Callable[[Case], Case]:
+    """It adds to what the case has then, so that an earlier change can be taken back without it."""
+    return lambda case: case.with_export(**{field: (*getattr(case.options.export, field), op)}, **changes)
+
+
 def _exporter(it: Situation) -> str | None:
     return it.failure.details.get("exporter") or read_json(it.run.folder / "exported.json").get("exporter")
 
@@ -49,7 +54,7 @@ def a_decomposition(it: Situation) -> Iterator[Change]:
     export = it.case.options.export
     if (op := _aten_op(it)) and op not in export.decompose:
         exporter = None if export.mode == "direct" else "dynamo"
-        edit = _with_export(decompose=(*export.decompose, op), exporter=exporter)
+        edit = _with_one_more("decompose", op, exporter=exporter)
         yield Change(f"aten::{op} as torch decomposes it", edit=edit, fits_the_repro=False)
 
 
@@ -61,5 +66,5 @@ def a_translation(it: Situation) -> Iterator[Change]:
         # Old releases of torch write some invalid ops at opset 18, so the model's own is tried first.
         least = BITWISE_OPSET if op in ("bitwise_or", "bitwise_xor") else SYMBOLICS_OPSET
         for opset in dict.fromkeys([max(now, least), max(now, BITWISE_OPSET)]):
-            edit = _with_export(symbolics=(*export.symbolics, op), opset=opset)
+            edit = _with_one_more("symbolics", op, opset=opset)
             yield Change(f"a translation of aten::{op}, at opset {opset}", edit=edit)
