@@ -69,14 +69,17 @@ class Search(Generic[T]):
         """Run the passes in a ring until none of them has anything left to offer.
 
         A pass that lowers the first measure of size may have opened the way for the coarser ones before it, which
-        are worth more, so the ring then starts again.
+        are worth more, so they come next. The pass itself has just tried all its sites, and comes last.
         """
-        idle = turn = 0
+        waiting = list(passes)
         with thread_pool(self.jobs) as pool:
-            while idle < len(passes):
-                before = self.size(self.best)[0]
-                idle = 0 if self._run_pass(passes[turn % len(passes)], pool) else idle + 1
-                turn = 0 if self.size(self.best)[0] < before else turn + 1
+            while waiting:
+                step, before = waiting.pop(0), self.size(self.best)[0]
+                if self._run_pass(step, pool):
+                    at = passes.index(step)
+                    coarser, finer = passes[:at], passes[at + 1 :]
+                    waiting = [*coarser, *finer] if self.size(self.best)[0] < before else [*finer, *coarser]
+                    waiting.append(step)
         return self.best
 
     def _candidates(self, step: Pass[T], sites: Sequence[Any], start: int, width: int) -> Iterator[tuple[int, T]]:
