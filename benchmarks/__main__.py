@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import answers, dispatches, fixes, peers, suites, targets
+from benchmarks import answers, dispatches, fixes, peers, suites, suspects, targets
 
 PARTS = {
     "answers": answers.run,
@@ -13,6 +13,7 @@ PARTS = {
     "targets": targets.run,
     "suites": suites.run,
     "fixes": fixes.run,
+    "suspects": suspects.run,
 }
 
 
@@ -23,6 +24,7 @@ def main() -> None:
     parser.add_argument("--cap", type=float, default=30, help="seconds that a peer gets for one case")
     parser.add_argument("--runs", type=int, default=3, help="how many runs a median is taken of")
     parser.add_argument("--only", default="", help="a regular expression that selects cases")
+    parser.add_argument("--checkout", type=Path, action="append", default=[], help="a clone of IREE or torch-mlir")
     parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):

@@ -46,7 +46,7 @@ class _ReproMisleads(Exception):
 def _source(question: Question) -> Path | None:
     if question.build_dir is None or question.build:
         return None
-    if (source := source_of(question.build_dir, question.repo)) is None:
+    if (source := source_of(question.build_dir)) is None:
         raise BadInput(f"{question.build_dir} is not a configured CMake tree: it has no CMakeCache.txt.")
     return source
 

@@ -50,7 +50,7 @@ def _pinned(it: Inquiry, repositories: Sequence[Path]) -> str | None:
 
 def _repositories(it: Inquiry) -> list[Path]:
     tools = filter(None, [it.toolchain.iree, it.toolchain.torch_mlir])
-    own = [*it.checkouts, *filter(None, (source_of(each.root, each.project) for each in tools if each.build_tree))]
+    own = [*it.checkouts, *filter(None, (source_of(each.root) for each in tools if each.build_tree))]
     inner = [path / _SUBMODULE for path in own if (path / _SUBMODULE / ".git").exists()]
     cached = [cache_dir() / "git" / f"{project}.git" for project in ("iree", "torch-mlir")]
     return [path for path in (*own, *inner, *cached) if path.is_dir()]

@@ -5,12 +5,19 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import distributions
 from pathlib import Path
 from threading import Lock
 from typing import IO
+
+from packaging.requirements import Requirement
+from packaging.tags import sys_tags
+from packaging.utils import parse_wheel_filename
 
 from triage.errors import BadInput, ToolMissing
 from triage.files import cache_dir, digest, folder_size, locked, read_json, safe_name, write_json
@@ -31,6 +38,10 @@ class Unresolvable(ToolMissing):
     """The index has no set of packages that meets the requirements."""
 
 
+class NoPython(ToolMissing):
+    """The packages were built for a version of Python that cannot be had."""
+
+
 @dataclass(frozen=True)
 class Request:
     project: str
@@ -40,6 +51,10 @@ class Request:
     find_links: tuple[str, ...] = ()
     on_top_of: str | None = None
     """An interpreter. The packages are then an overlay for it, and bring no torch of their own."""
+    python: str | None = None
+    """The versions of Python that will do, if triage's own will not. uv finds one, or downloads it."""
+    download: Callable[[Path], Sequence[Path]] | None = None
+    """Puts wheels that no index has into a folder. Called only if the environment is not there yet."""
 
     @property
     def folder(self) -> Path:
@@ -80,8 +95,8 @@ def ensure(request: Request) -> Path:
                 fcntl.flock(_held[folder], fcntl.LOCK_SH)
             _holders[folder] += 1
             if not read_json(marker):
-                with activity(f"installing {request.project} {request.version}"):
-                    _install(request)
+                with activity(f"installing {request.project} {request.version}"), _with_wheels(request) as whole:
+                    _install(whole, folder)
                 trim()
             marker.touch()
     except OSError as error:
@@ -99,10 +114,41 @@ def release(folder: Path) -> None:
         _held.pop(folder).close()
 
 
-def _install(request: Request) -> None:
+def python_of(wheels: Sequence[Path]) -> str | None:
+    """The versions of Python that wheels were built for, as uv takes them. None if this one will do."""
+    ours = {(tag.interpreter, tag.abi) for tag in sys_tags()}
+    wanted = []
+    for tags in (parse_wheel_filename(wheel.name)[3] for wheel in wheels):
+        if not any((tag.interpreter, tag.abi) in ours for tag in tags):
+            tag = min(tags, key=str)
+            version = f"{tag.interpreter[2:3]}.{tag.interpreter[3:]}"
+            wanted.append(f">={version}" if tag.abi == "abi3" else f"=={version}.*")
+    return ",".join(dict.fromkeys(wanted)) or None
+
+
+@contextmanager
+def _with_wheels(request: Request) -> Iterator[Request]:
+    if request.download is None:
+        yield request
+        return
+    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+        wheels = request.download(Path(folder))
+        yield replace(request, requirements=(*map(str, wheels), *request.requirements), python=python_of(wheels))
+
+
+def _require_as_pinned(request: Request, folder: Path) -> None:
+    """uv's settings can override a requirement, and the environment would then be kept under a wrong name."""
+    sites = [str(path) for path in (folder, *folder.glob("lib/*/site-packages"))]
+    for wanted in (Requirement(text) for text in request.requirements if not text.endswith(".whl")):
+        for found in distributions(name=wanted.name, path=sites) if not wanted.marker else ():
+            if not wanted.specifier.contains(found.version, prereleases=True):
+                raise ToolMissing(f"uv installed {wanted.name} {found.version} for {wanted}. Check its overrides.")
+
+
+def _install(request: Request, folder: Path) -> None:
     from uv import find_uv_bin
 
-    folder, uv = request.folder, find_uv_bin()
+    uv = find_uv_bin()
     shutil.rmtree(folder, ignore_errors=True)
     env = uv_settings() | {"UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
     # Only torch's environments have much in common. For the others a download cache would keep a second
@@ -118,9 +164,10 @@ def _install(request: Request) -> None:
             install += ["--python", request.on_top_of, "--target", str(folder)]
             install += ["--excludes", str(folder / "excluded.txt")]
         else:
-            _uv(request, [uv, "venv", "--python", sys.executable, str(folder)], env)
+            _uv(request, [uv, "venv", "--python", request.python or sys.executable, str(folder)], env)
             install += ["--python", str(folder / "bin/python")]
         _uv(request, [*install, "--", *request.requirements], env)
+        _require_as_pinned(request, folder)
         details = {"project": request.project, "version": request.version, "bytes": folder_size(folder)}
         write_json(folder / _MARKER, details | {"requirements": request.requirements})
     except BaseException:
@@ -129,10 +176,13 @@ def _install(request: Request) -> None:
 
 
 def _uv(request: Request, argv: Sequence[str], env: dict[str, str]) -> None:
-    ended, text = capture(Command(tuple(argv), env=env))
+    # uv reads the settings of any project around its folder, so it runs where there is none.
+    ended, text = capture(Command(tuple(argv), Path("/"), env))
     if ended.ok:
         return
     what = f"Cannot install {request.project} {request.version}"
+    if request.python and argv[1] == "venv":
+        raise NoPython(f"{what}: it needs Python {request.python}, which uv can neither find nor download.")
     if _OFFLINE.search(text):
         raise ToolMissing(f"{what}: the package index cannot be reached. Check the network and pip's settings.")
     lines = [line for line in text.splitlines() if not line.startswith(("Using ", "warning", "Download"))]

@@ -7,6 +7,7 @@ import sys
 import time
 import tomllib
 from contextlib import suppress
+from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -35,16 +36,24 @@ def has_old_iree_name(version: str) -> bool:
     return Version(version).major >= _OLD_IREE_NAME_FROM
 
 
+def day_in(version: str) -> date | None:
+    """The date in a nightly's version, as in 3.1.0rc20250107 or 20240724.964."""
+    found = re.search(r"(?:^|rc|dev)(20\d{6})(?!\d)", version)
+    with suppress(ValueError):
+        return date.fromisoformat(found[1]) if found else None
+    return None
+
+
 def release_order(project: str, version: str) -> tuple[bool, Version]:
     """Oldest first. PEP 440 alone would sort IREE's dated releases above the later ones."""
     return project != "iree" or not has_old_iree_name(version), Version(version)
 
 
 def _uv_index() -> str | None:
-    """The default index that the user gave uv, if any."""
+    """The default index that the user gave uv, if any. The current folder's project has no say."""
     if url := os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
         return url
-    for path in (Path("uv.toml"), user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")):
+    for path in (user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")):
         try:
             settings = tomllib.loads(path.read_text("utf-8"))
         except (OSError, ValueError):

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,12 +13,11 @@ from packaging.version import Version
 
 from triage.errors import BadInput, ToolMissing, did_you_mean
 from triage.toolchains import cache
-from triage.toolchains.index import has_old_iree_name, is_version, releases
+from triage.toolchains.index import is_version, releases
+from triage.toolchains.requirements import LATEST, date_of_companions, python_for, requirements_of
 from triage.toolchains.tools import MAIN_TOOL, PACKAGES, Tools, in_build_tree, in_environment
 
 CURRENT = "current"
-LATEST = "latest"
-_IREE_RENAMED = "2024-11-15"
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,13 @@ class Toolchain:
         self._cached.append(request.folder)
         return cache.ensure(request)
 
+    def _ensure_with_companions(self, request: cache.Request) -> Path:
+        """An old torch gets the packages of its own time, unless the user's choices or their index rule that out."""
+        if request.project == "torch" and not request.as_of and (day := date_of_companions(request.version)):
+            with suppress(cache.Unresolvable):
+                return self._ensure(replace(request, as_of=day))
+        return self._ensure(request)
+
     def _find(self, project: str) -> Tools:
         source = self.spec.source(project) or (LATEST if self.spec.as_of else CURRENT)
         if names_release(source):
@@ -147,6 +154,8 @@ class Toolchain:
         overlay = None
         if project == "torch" and self.spec.requirements:
             spec = self.spec
+            if python == sys.executable and (needed := python_for(spec.requirements)):
+                raise ToolMissing(f"auto-gptq needs Python {needed}. Pass --torch VERSION, which gets one of its own.")
             overlay = self._ensure(
                 cache.Request("torch", "extras", spec.requirements, spec.as_of, spec.find_links, python)
             )
@@ -161,9 +170,10 @@ class Toolchain:
         # A version that the user named outranks the date, which still holds for torch's companions.
         as_of = spec.as_of if version == LATEST or project == "torch" else None
         label = f"as-of-{spec.as_of}" if version == LATEST else version
+        packages = requirements_of(project, version, as_of=spec.as_of, for_export=spec.requirements)
         try:
-            request = cache.Request(project, label, _requirements(project, version, spec), as_of, spec.find_links)
-            folder = self._ensure(request)
+            request = cache.Request(project, label, packages, as_of, spec.find_links, python=python_for(packages))
+            folder = self._ensure_with_companions(request)
         except cache.Unresolvable as error:
             known = releases(project, spec.find_links, nightlies=True)
             if version == LATEST or not known or Version(Version(version).public) in map(Version, known):
@@ -174,20 +184,6 @@ class Toolchain:
         if found is None:
             raise ToolMissing(f"{folder} is damaged. Run: triage toolchains remove {project} {label}")
         return found
-
-
-def _requirements(project: str, version: str, spec: ToolchainSpec) -> tuple[str, ...]:
-    pin = "" if version == LATEST else f"=={version}"
-    if project == "torch":
-        # onnxscript serves the dynamo exporter, which torch.onnx.export has had since 2.5.
-        dynamo = version == LATEST or Version(version) >= Version("2.5")
-        return (f"torch{pin}", "transformers", "onnx", "numpy", *(["onnxscript"] if dynamo else []), *spec.requirements)
-    if project == "torch-mlir":
-        return (f"torch-mlir{pin}", "onnx")
-    old = (spec.as_of or "") < _IREE_RENAMED if version == LATEST else has_old_iree_name(version)
-    prefix = "iree" if old else "iree-base"
-    # Not every compiler has a runtime of its number: 3.7.1 goes with 3.7.0.
-    return (f"{prefix}-compiler{pin}", f"{prefix}-runtime{pin.replace('==', '<=')}", "onnx", "sympy")
 
 
 def home_of(executable: str) -> Path:

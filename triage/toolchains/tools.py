@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
@@ -16,6 +17,7 @@ from packaging.utils import canonicalize_name
 from triage.errors import ToolMissing
 from triage.files import digest, stamp
 from triage.processes import Command, capture
+from triage.toolchains.index import day_in
 
 PACKAGES = {
     "iree": ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "onnx", "numpy"),
@@ -53,6 +55,8 @@ class Tools:
     build_tree: bool = False
     site: Path | None = None
     """Where an environment keeps the project's package."""
+    built: date | None = None
+    """The day of an IREE wheel's build. A release is one of the nightlies under another number."""
 
     def find(self, tool: str, native: bool = False) -> str | None:
         folders = (*self.native_dirs, *self.public_dirs) if native else (*self.public_dirs, *self.native_dirs)
@@ -114,9 +118,8 @@ def in_environment(project: str, python: str, overlay: Path | None = None) -> To
         return None
     version, site = installed[own]
     stamped = site / "iree/compiler/version.py"
-    commit = (
-        re.search(r"\b[0-9a-f]{40}\b", stamped.read_text("utf-8")) if project == "iree" and stamped.exists() else None
-    )
+    about = stamped.read_text("utf-8") if project == "iree" and stamped.exists() else ""
+    commit, full_version = re.search(r"\b[0-9a-f]{40}\b", about), re.search(r'VERSION = "(.*)"', about)
     return Tools(
         project,
         Path(python).parent.parent,
@@ -128,6 +131,7 @@ def in_environment(project: str, python: str, overlay: Path | None = None) -> To
         _existing(site, _NATIVE_IN_WHEEL),
         {"PYTHONPATH": str(overlay)} if overlay else {},
         site=site,
+        built=day_in(full_version[1] if full_version else version),
     )
 
 
@@ -150,10 +154,11 @@ def cmake_setting(build: Path, name: str) -> str | None:
     return found[1] if found else None
 
 
-def source_of(build: Path, project: str) -> Path | None:
+def source_of(build: Path) -> Path | None:
     """The checkout that a CMake tree builds. torch-mlir is often built as a part of LLVM."""
-    inside_llvm = cmake_setting(build, "LLVM_EXTERNAL_TORCH_MLIR_SOURCE_DIR") if project == "torch-mlir" else None
-    source = inside_llvm or cmake_setting(build, "CMAKE_HOME_DIRECTORY")
+    source = cmake_setting(build, "CMAKE_HOME_DIRECTORY")
+    if source and Path(source).name == "llvm":
+        source = cmake_setting(build, "LLVM_EXTERNAL_TORCH_MLIR_SOURCE_DIR") or source
     return Path(source) if source else None
 
 
@@ -162,7 +167,7 @@ def in_build_tree(project: str, root: Path) -> Tools | None:
     if project not in MAIN_TOOL or not shutil.which(MAIN_TOOL[project], path=os.pathsep.join(map(str, folders))):
         return None
     commit = None
-    if (source := source_of(root, project)) and shutil.which("git"):
+    if (source := source_of(root)) and shutil.which("git"):
         ended, text = capture(Command(("git", "-C", str(source), "rev-parse", "HEAD")), 60)
         commit = text.strip() if ended.ok else None
     bindings = _existing(root, _PYTHON_IN_BUILD)

@@ -6,12 +6,14 @@ Writes model.onnx (in direct mode model.mlir), data/input.* and data/expected.* 
 keeps exported.json up to date with how far it got.
 """
 
+import importlib.util
 import inspect
 import json
 import os
 import re
 import sys
 import sysconfig
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -52,7 +54,10 @@ def exporter_settings(loaded: Loaded, job: dict[str, Any]) -> tuple[str, dict[st
 
 def _dynamic_shapes(job: dict[str, Any], count: int) -> tuple[Any, ...]:
     axes = [{axis for index, axis in job["dynamic"] if index == i} for i in range(count)]
-    return tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes)
+    if hasattr(torch.export.Dim, "AUTO"):
+        return tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes)
+    # Before torch 2.5, each dynamic axis needs a name.
+    return tuple({axis: torch.export.Dim(f"input_{i}_{axis}") for axis in each} for i, each in enumerate(axes))
 
 
 def _decomposed(program: Any, job: dict[str, Any]) -> Any:
@@ -99,11 +104,17 @@ def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: li
     return [names.index(name) for name in kept]
 
 
-def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> list[int]:
-    import importlib
+def _importer(job: dict[str, Any]) -> Any:
+    """Only the importer's own package is taken from its environment, whose other packages may not suit this torch."""
+    name = job["importer"].partition(".")[0]
+    package = importlib.import_module(name) if importlib.util.find_spec(name) else types.ModuleType(name)
+    package.__path__ = [*getattr(package, "__path__", ()), *(os.path.join(at, name) for at in job["importer_paths"])]
+    sys.modules[name] = package
+    return importlib.import_module(job["importer"]).FxImporter()
 
-    sys.path.extend(job["importer_paths"])
-    importer = importlib.import_module(job["importer"]).FxImporter()
+
+def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> list[int]:
+    importer = _importer(job)
     shapes = (_dynamic_shapes(job, len(inputs)),) if job["dynamic"] else None
     program = torch.export.export(Flat(loaded), tuple(inputs), dynamic_shapes=shapes)
     importer.import_frozen_program(_decomposed(program, job) if job["decompose"] else program.run_decompositions({}))
