@@ -12,17 +12,15 @@ from git import Repo
 
 from benchmarks.measure import head, row
 from triage import api
+from triage.bisect.changes import changes_of
 from triage.bisect.ranges import torch_mlir_range
 from triage.bisect.releases import OLDEST
 from triage.bisect.repositories import Repositories, commit_of, first_parents
 from triage.toolchains import Toolchain
 from triage.toolchains.index import releases
 
-_TESTS = {
-    "torch-mlir": ("test/Conversion/TorchOnnxToTorch", "test/Conversion/TorchToLinalg"),
-    "iree": ("tests/e2e/linalg", "tests/e2e/regression", "tests/e2e/stablehlo_ops", "tests/e2e/tosa_ops"),
-}
-_CHANGES_PER_RELEASE, _TESTS_PER_CHANGE = 4, 2
+_TESTS = {"torch-mlir": ("test/Conversion/TorchOnnxToTorch", "test/Conversion/TorchToLinalg"), "iree": ("tests/e2e",)}
+_CHANGES_PER_RELEASE, _TESTS_PER_CHANGE = 6, 2
 _FUNCTION = re.compile(r"^func\.func @([\w$.]+)\(.*?^}", re.MULTILINE | re.DOTALL)
 
 
@@ -51,8 +49,8 @@ def _compiles(file: Path, toolchain: Toolchain) -> bool:
 
 
 def _changes_among(project: str, repo: Repo, commits: list[str], ends: list[Toolchain], work: Path) -> Iterator[Change]:
-    """Those with a new test that fails on the release before, and passes on the one after. In order of their hashes."""
-    for commit in sorted(commits):
+    """Those that change sources, with a new test that fails on the release before and passes on the one after."""
+    for commit in sorted(change.sha for change in changes_of(repo, commits) if change.paths):
         file = work / f"{commit[:10]}.mlir"
         for text in islice(_new_tests(repo, commit, _TESTS[project]), _TESTS_PER_CHANGE):
             file.write_text(text)
@@ -81,11 +79,14 @@ def run(args: Namespace) -> None:
     if len(args.checkout) < 2:
         print("\nThe suspects are measured only with --checkout IREE --checkout TORCH_MLIR.")
         return
-    settings, ranks = api.Settings(out=args.work / "suspects", diagnosis_time=10), []
+    settings, ranks = api.Settings(out=args.work / "suspects", diagnosis_time=10, max_time=20), []
     head("project", "commit", "commits in the range", "failure", "rank")
     for change in changes(args.checkout, args.work / "changes"):
         given = api.Given(api.ToolchainSpec(iree=change.before))
-        result = api.reduce(change.test, given=given, settings=settings)
+        try:
+            result = api.reduce(change.test, given=given, settings=settings)
+        except api.NoAnswer:
+            continue  # the test needs something that triage supplies, such as weights
         question = api.Question(
             change.project, change.after, change.before, tuple(args.checkout), nightlies=False, clone=False
         )

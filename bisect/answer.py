@@ -1,5 +1,6 @@
 """What a bisection is asked, and what it found."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,15 +19,24 @@ class Question:
     nightlies: bool = True
     clone: bool = True
     fresh: bool = False
+    ci_wheels: bool = True
+    """Use the wheels of IREE's CI, if there is a GitHub token."""
+    slower: str | None = None
+    """compile or run: look for where that got slower, and not for a failure."""
 
 
 @dataclass(frozen=True)
 class Suspect:
-    """A guess from words, which no build has confirmed."""
+    """A guess from what a commit changed, which no build has confirmed."""
 
     sha: str
     subject: str
     why: str
+    project: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.project or 'commit'} {self.sha[:10]}"
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,33 @@ class Bisection:
     """Whether the original case changes at the same two points. None if that was not tried."""
     notes: list[str] = field(default_factory=list)
     log: Path | None = None
+    pull_request: str | None = None
+    """The address of the one that `commit` came from."""
+    probed_with: str = "releases"
+    """releases, CI wheels or builds: what showed the two sides of the change."""
+    builds: int = 0
+    is_a_guess: bool = False
+    """Some crash was matched without its signature."""
+    slower: str | None = None
+    slowdown: float | None = None
+    """How many times as long the slower side of the change takes."""
+
+    def name_commit(self, commit: str | None, subject: str = "") -> None:
+        self.commit, self.subject = commit, subject if commit else None
+        number = re.search(r"^Merge pull request #(\d+)|\(#(\d+)\)\s*$", self.subject or "")
+        address = f"https://github.com/{REPOSITORIES[self.project]}/pull"
+        self.pull_request = f"{address}/{number[1] or number[2]}" if number else None
+
+    @property
+    def certainty(self) -> str | None:
+        """How sure the answer is, in a sentence or two."""
+        if self.change is None:
+            return None
+        what = "this commit and its parent" if self.commit else "the two ends of this range"
+        if self.is_a_guess:
+            return f"A guess: {self.probed_with} of {what} differ, but the crash may be another one."
+        original = {True: " So does the original case.", False: " The original case could not confirm it.", None: ""}
+        return f"Verified: the case changes between {what}, seen with {self.probed_with}.{original[self.confirmed]}"
 
     @property
     def remarks(self) -> list[str]:
@@ -70,10 +107,14 @@ class Bisection:
     def summary(self) -> str:
         if self.change is None:
             return self.notes[0] if self.notes else "No answer."
+        change = self.change
+        if self.slowdown:
+            pace = "slower" if change == "broke" else "faster"
+            change = f"{self.slower} time made {self.slowdown:g} times {pace}"
         if self.commit:
-            return f"{self.change} by {self.project} commit {self.commit[:10]}: {self.subject}"
+            return f"{change} by {self.project} commit {self.commit[:10]}: {self.subject}"
         before, after = (text[:10] if len(text) == 40 else text for text in (self.before or "", self.after or ""))
-        return f"{self.change} after {before}, by {after} ({NAMES[self.project]})"
+        return f"{change} after {before}, by {after} ({NAMES[self.project]})"
 
 
 NAMES = {"iree": "IREE", "torch-mlir": "torch-mlir", "torch": "torch"}

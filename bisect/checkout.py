@@ -1,4 +1,4 @@
-"""Moving a source tree from commit to commit, without ever costing the user anything."""
+"""Borrow the user's own checkout for a bisection, and put it back as it was."""
 
 import shutil
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 from git import GitCommandError, Repo
 
-from triage.bisect.prober import Unbuildable
-from triage.bisect.repositories import commit_of, pins
+from triage.bisect.repositories import commit_of, open_repository
+from triage.bisect.tree import Tree, family
 from triage.errors import BadInput
 from triage.files import FORMAT, read_json, write_json
 from triage.progress import log
@@ -26,15 +26,6 @@ _UNDER_WAY = {
 }
 
 
-def _checked_out(repo: Repo, commit: str = "HEAD") -> dict[str, str]:
-    """The pins of the submodules that the user has. Those that they never fetched stay that way."""
-    return {path: pin for path, pin in pins(repo, commit).items() if Path(repo.working_dir, path, ".git").exists()}
-
-
-def _family(repo: Repo) -> list[Repo]:
-    return [repo, *(each for path in _checked_out(repo) for each in _family(Repo(Path(repo.working_dir, path))))]
-
-
 def _has_edits(repo: Repo) -> bool:
     return bool(repo.git.status("--porcelain", "--untracked-files=no", "--ignore-submodules=all"))
 
@@ -43,59 +34,54 @@ def _said(error: GitCommandError) -> str:
     return " ".join(str(error.stderr).split())
 
 
-class Tree:
-    def __init__(self, repo: Repo) -> None:
-        self.repo = repo
-        self.path = Path(repo.working_dir)
-
-    def _moving(self, repo: Repo, commit: str) -> None:
-        """Called before each move."""
-
-    def _move(self, repo: Repo, commit: str) -> None:
-        if commit_of(repo, commit) is None:
-            repo.git.fetch("origin", commit, with_exceptions=False, env={"GIT_TERMINAL_PROMPT": "0"})
-        if commit_of(repo, "HEAD") != commit:
-            self._moving(repo, commit)
-            # An ignored file of the user's, where an older commit tracks that name, is theirs all the same.
-            repo.git.checkout("--quiet", "--detach", "--no-overwrite-ignore", "--no-recurse-submodules", commit)
-        for path, pin in _checked_out(repo).items():
-            self._move(Repo(Path(repo.working_dir, path)), pin)
-
-    def move(self, commit: str, submodule: tuple[str, str] | None = None) -> None:
-        """Check out a commit with its submodules in step, and then one of them at another commit."""
-        try:
-            self._move(self.repo, commit)
-            if submodule:
-                self._move(Repo(self.path / submodule[0]), submodule[1])
-        except GitCommandError as error:
-            raise Unbuildable(f"cannot be checked out: {_said(error)[:200]}") from None
-
-
 class _Borrowed(Tree):
     """Writes down where it was, and each place it goes, so that even a killed run can be undone."""
 
     def __init__(self, repo: Repo) -> None:
-        super().__init__(repo)
-        self.file = Path(repo.git_dir, _RESTORE)
-        self.places: dict[str, Any] = {
-            str(each.working_dir): {
-                "branch": None if each.head.is_detached else each.active_branch.name,
-                "commit": each.head.commit.hexsha,
-                "visited": [],
-            }
-            for each in _family(repo)
-        }
+        super().__init__(repo, repo)
+        self.places = {str(each.working_dir): _place_of(each) for each in family(repo)}
+        self.lent: dict[str, dict[str, Any]] = {}
+
+    def _save(self) -> None:
+        write_json(Path(self.repo.git_dir, _RESTORE), {"format": FORMAT, "places": self.places, "lent": self.lent})
 
     def _moving(self, repo: Repo, commit: str) -> None:
-        start: dict[str, Any] = {"branch": None, "commit": repo.head.commit.hexsha, "visited": []}
-        self.places.setdefault(str(repo.working_dir), start)["visited"].append(commit)
-        write_json(self.file, {"format": FORMAT, "places": self.places})
+        if (folder := str(repo.working_dir)) not in self.lent and commit_of(repo, "HEAD") != commit:
+            self.places.setdefault(folder, _place_of(repo))["visited"].append(commit)
+            self._save()
+
+    def _lending(self, repo: Repo, folder: Path, name: str) -> None:
+        was_known = bool(repo.git.config("--local", f"submodule.{name}.url", with_exceptions=False))
+        self.lent[str(folder)] = {"in": str(repo.working_dir), "section": None if was_known else f"submodule.{name}"}
+        self._save()
+
+    def _drop(self, folder: Path) -> None:
+        if loan := self.lent.pop(str(folder), None):
+            _take_back(folder, loan)
+            self._save()
+
+
+def _place_of(repo: Repo) -> dict[str, Any]:
+    branch = None if repo.head.is_detached else repo.active_branch.name
+    return {"branch": branch, "commit": repo.head.commit.hexsha, "visited": []}
+
+
+def _take_back(folder: Path, loan: dict[str, Any]) -> None:
+    if (folder / ".git").is_dir():
+        if (lent := open_repository(folder)).git.status("--porcelain", "--ignore-submodules=all") or lent.heads:
+            log.warning(f"{folder} was checked out for a bisection, and stays because it has changes.")
+            return
+        shutil.rmtree(folder)
+    if loan["section"] and Path(loan["in"], ".git").exists():
+        Repo(loan["in"]).git.config("--remove-section", loan["section"], with_exceptions=False)
 
 
 def _restore(repo: Repo) -> bool:
     """Undo a bisection's moves. A repository that the user has since moved stays where they put it."""
     file = Path(repo.git_dir, _RESTORE)
     places = read_json(file).get("places", {})
+    for folder, loan in reversed(read_json(file).get("lent", {}).items()):
+        _take_back(Path(folder), loan)
     for path, place in places.items():
         if (
             Path(path, ".git").exists()
@@ -112,7 +98,7 @@ def _restore(repo: Repo) -> bool:
 
 
 def _require_safe(repo: Repo) -> None:
-    for each in _family(repo):
+    for each in family(repo):
         if doing := next((what for name, what in _UNDER_WAY.items() if Path(each.git_dir, name).exists()), None):
             raise BadInput(f"{each.working_dir} is in the middle of {doing}. Finish it first, or use --build.")
         if _has_edits(each):
@@ -146,27 +132,3 @@ def borrowed(repo: Repo) -> Iterator[Tree]:
             yield _Borrowed(repo)
         finally:
             _restore(repo)
-
-
-def _share(source: Repo, folder: Path) -> Repo:
-    if not (folder / ".git").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        Repo.clone_from(source.git_dir, folder, shared=True, no_checkout=True)
-    repo = Repo(folder)
-    repo.git.checkout("--quiet", "--force", "--detach", source.head.commit.hexsha)
-    for path in _checked_out(source) if not source.bare else ():
-        _share(Repo(Path(source.working_dir, path)), folder / path)
-    return repo
-
-
-class _Scratch(Tree):
-    def _moving(self, repo: Repo, commit: str) -> None:
-        # The user's command may have patched the sources.
-        repo.git.reset("--quiet", "--hard")
-
-
-@contextmanager
-def separate(source: Repo, folder: Path) -> Iterator[Tree]:
-    """A work tree that borrows the checkout's objects and writes nothing to it. An interrupted run keeps it."""
-    yield _Scratch(_share(source, folder))
-    shutil.rmtree(folder, ignore_errors=True)

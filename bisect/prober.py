@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from triage.bisect.answer import Seen
 from triage.errors import ToolMissing
 from triage.pipeline import Case, Examiner, Outcome, Verdict, identity
+from triage.pipeline.examiner import FLAKY_REPEATS
 from triage.toolchains import Toolchain
 
 
@@ -37,6 +39,11 @@ class Point:
     source: Source
     host: str | None = None
     """For a torch-mlir commit, the IREE commit that it is built into."""
+    set_aside: Callable[[Case, Toolchain, Path], tuple[Case, Toolchain]] = lambda case, tools, folder: (case, tools)
+    """Copies what `provide` gave into a folder, if the next point would overwrite it."""
+
+    def __str__(self) -> str:
+        return f"{self.project} {self.name[:10] if len(self.name) == 40 else self.name}"
 
 
 @dataclass
@@ -45,7 +52,37 @@ class Prober:
     examiner: Examiner
     last: str
     """How far to run while the failure is not known."""
+    original: "Prober | None" = None
+    """For the case that this one was reduced from."""
+    is_studied: bool = False
+    """It is known already whether the failure is flaky."""
     verdicts: dict[tuple[str, str], Verdict] = field(default_factory=dict)
+
+    compares_with_the_good_end: ClassVar[bool] = False
+
+    @property
+    def knows_the_failure(self) -> bool:
+        """Otherwise the bad end has to show what is sought."""
+        return self.examiner.failure is not None
+
+    @property
+    def has_a_standard(self) -> bool:
+        """Whether any point can be judged now."""
+        return self.knows_the_failure
+
+    def begin(self, good: Point) -> None:
+        """Called with the good end before a history is searched."""
+
+    def require_a_step(self, passing: Point, failing: Point) -> None:
+        """Raises NoAnswer if the verdicts on two neighbours do not set them apart."""
+
+    def slowdown(self, passing: Point, failing: Point) -> float | None:
+        return None
+
+    def why_not_bad(self, point: Point, outcome: Outcome) -> str:
+        if outcome is Outcome.PASSES:
+            return f"The case does not fail on {point}. Name a failing version with --bad."
+        return f"{point} does not show this failure: {self.seen_at(point).why}"
 
     def seen_at(self, point: Point) -> Seen:
         return self.seen[point.project, point.name]
@@ -54,15 +91,19 @@ class Prober:
     def seen(self) -> dict[tuple[str, str], Seen]:
         return {at: Seen(*at, found.outcome.value, found.why[:300]) for at, found in self.verdicts.items()}
 
-    def probe(self, point: Point, is_bad_end: bool = False) -> Outcome:
-        """How the failure looks at the bad end is what the other points are held to."""
+    def probe(self, point: Point, *, is_bad_end: bool = False, is_likely_an_end: bool = False) -> Outcome:
+        """How the failure looks at the bad end is what the other points are held to.
+
+        Until some point has shown the failure, it is not known whether it is flaky here, so each is studied.
+        """
         examiner, source = self.examiner, point.source
         last = None if examiner.failure else self.last
+        studies = is_bad_end or not (self.is_studied or any(verdict.same for verdict in self.verdicts.values()))
 
         def answer() -> Verdict:
             try:
                 with point.provide(self.case) as (case, toolchain):
-                    return examiner.study(case, toolchain, last) if is_bad_end else examiner.ask(case, toolchain, last)
+                    return examiner.study(case, toolchain, last) if studies else examiner.ask(case, toolchain, last)
             except ToolMissing as error:
                 return Verdict(Outcome.DIFFERENT, why=str(error))
 
@@ -74,8 +115,13 @@ class Prober:
             moved=source.moved,
             more_words=[source.build] if source.build else (),
         )
-        question = (case, source.moved, point.project, point.name, point.host, is_bad_end)
+        question = (case, source.moved, point.project, point.name, point.host, studies)
         found = self.verdicts[point.project, point.name] = examiner.recall(question, answer, at=point.name)
-        if is_bad_end:
+        if is_bad_end or (studies and not found.guessed):
             examiner.learn(found)
+        elif found.flaky:
+            examiner.repeats = FLAKY_REPEATS
+        if is_likely_an_end and self.original and found.outcome is not Outcome.DIFFERENT:
+            # While the tools are there, so that confirming the answer needs no further build.
+            self.original.probe(point)
         return found.outcome

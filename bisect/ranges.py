@@ -1,10 +1,11 @@
-"""From two IREE commits to the torch-mlir commits between them."""
+"""The commits between two ends, and the torch-mlir commits between two of IREE's."""
 
 from dataclasses import dataclass
 
 from git import Repo
 
 from triage.bisect.repositories import TORCH_MLIR_IN_IREE, commit_of, first_parents, is_ancestor, on_upstream, pins
+from triage.errors import BadInput, NoAnswer
 
 _LOOK_AROUND = 12
 
@@ -19,6 +20,25 @@ class Range:
     def commits(self, repo: Repo) -> list[str]:
         """From the first change to the last. If the pin went backwards, those are the commits undone."""
         return first_parents(repo, self.before, self.after) or first_parents(repo, self.after, self.before)[::-1]
+
+
+@dataclass(frozen=True)
+class History:
+    repo: Repo
+    commits: list[str]
+    """From the older end to the newer, along first parents."""
+    change: str
+
+
+def history_between(repo: Repo, good: str, bad: str) -> History:
+    if good == bad:
+        raise NoAnswer(f"The two ends are the same commit, {good[:10]}.")
+    if not (base := str(repo.git.merge_base(good, bad, with_exceptions=False))):
+        raise BadInput(f"{good[:10]} and {bad[:10]} share no history in {repo.working_dir}.")
+    # If neither contains the other, as on a release branch, the change is on the longer way from the fork.
+    if len(first_parents(repo, base, bad)) >= len(first_parents(repo, base, good)):
+        return History(repo, [good, *first_parents(repo, good, bad)], "broke")
+    return History(repo, [bad, *first_parents(repo, bad, good)], "fixed")
 
 
 def torch_mlir_pin(iree: Repo, commit: str) -> str | None:

@@ -1,27 +1,32 @@
-"""Go down the ladder: releases, ranges, suspects, commits."""
+"""Go down the ladder: releases, nightlies, the wheels of IREE's CI, builds. Suspects steer the last two."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage.bisect import checkout, suspects
-from triage.bisect.answer import Bisection, Question, compare_link
-from triage.bisect.commits import Builder, bisect_commits
+from triage import github_access
+from triage.bisect.answer import Bisection, Question
+from triage.bisect.builder import Builder
+from triage.bisect.ci_wheels import CiWheels
+from triage.bisect.clues import Clues, clues_of, ops_of
+from triage.bisect.commits import CommitSearch
+from triage.bisect.guesses import Guesser
 from triage.bisect.prober import Point, Prober
-from triage.bisect.ranges import torch_mlir_pin, torch_mlir_range
+from triage.bisect.ranges import History, history_between
 from triage.bisect.releases import Releases, whose_releases
-from triage.bisect.repositories import Repositories, commit_of, first_parents, open_repository, project_of
+from triage.bisect.remaining import Remaining
+from triage.bisect.repositories import commit_of, project_of
+from triage.bisect.slower import Timer
+from triage.bisect.sources import Sources
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
 from triage.files import Journal
-from triage.own_files import seal_of
 from triage.pipeline import Case, Examiner, Match, Outcome, Shortcuts
 from triage.progress import activity
 from triage.stages import STAGES
 from triage.toolchains import Toolchain
-from triage.toolchains.index import is_version, release_order
-from triage.toolchains.tools import source_of
+from triage.toolchains.index import is_version
 
 
 @dataclass(frozen=True)
@@ -38,174 +43,168 @@ class Subject:
     failing_pass: str | None = None
     last: str = STAGES[-1]
 
+    @property
+    def is_run(self) -> bool:
+        """Whether a probe needs the runtime."""
+        if self.failure:
+            return self.failure.stage == "inference" or bool(self.case.inputs)
+        return bool(self.case.inputs) or (self.last == "inference" and self.case.format != "mlir")
+
 
 class _ReproMisleads(Exception):
     """The repro changes at another place than the case that it came from. The message says where."""
 
 
-def _source(question: Question) -> Path | None:
-    if question.build_dir is None or question.build:
-        return None
-    if (source := source_of(question.build_dir)) is None:
-        raise BadInput(f"{question.build_dir} is not a configured CMake tree: it has no CMakeCache.txt.")
-    return source
+def _names_a_release(end: str) -> bool:
+    """A commit's hash may be all digits, too."""
+    return is_version(end) and not end.startswith("v") and (len(end) < 7 or "." in end or len(end) == 8)
 
 
 class _Bisector:
     def __init__(self, question: Question, subject: Subject, folder: Path, stack: ExitStack) -> None:
-        self.question, self.subject, self.folder, self.stack = question, subject, folder, stack
+        self.question, self.subject, self.stack = question, subject, stack
         journal = Journal(folder / "bisect.journal", question.fresh)
         # No shortcuts: a warm interpreter would keep the modules of an earlier build.
         self.examiner = Examiner(subject.failure, Match.OTHER_BUILD, journal=journal, shortcuts=Shortcuts())
         self.probers: list[Prober] = []
-        self.answer = Bisection(question.repo)
-        source = _source(question)
-        self.source = open_repository(source) if source else None
-        self.repositories = Repositories([*filter(None, [source]), *question.checkouts], question.repo, question.clone)
+        self.answer = Bisection(question.repo, slower=question.slower)
+        self.sources = Sources(question)
+        self.repositories = self.sources.repositories
+        self.guesser = Guesser(self.repositories, self._clues)
+        self.remaining = Remaining(question, self.answer, self.guesser)
         self.builder: Builder | None = None
-        self.upstream: dict[str, list[str]] = {}
-        if self.source:
-            checkout.recover(self.source)
+        # Before any probe, so that a tree that may not be moved is refused at once.
         if question.build or question.build_dir:
-            self.builder = self._open_builder()
+            project, tree = stack.enter_context(self.sources.tree_to_build(folder, subject.case))
+            runs = subject.is_run or question.slower == "run"
+            self.builder = Builder(
+                project, tree, question=question, toolchain=subject.toolchain, folder=folder, runs=runs
+            )
 
-    def _open_builder(self) -> Builder:
-        """Before any probe, so that a tree that may not be moved is refused at once."""
-        question = self.question
-        if self.source:
-            project = project_of(self.source) or question.repo
-            tree = self.stack.enter_context(checkout.borrowed(self.source))
-        else:
-            project = question.repo if self.repositories.own(question.repo) else "iree"
-            if (repo := self.repositories.own(project)) is None:
-                raise BadInput("--build needs --checkout PATH, a clone of the project to build.")
-            # The name cannot be foreseen, so a work tree of that name is one that triage made here.
-            folder = self.folder / f"worktree-{seal_of(self.folder, create=True)[:8]}"
-            tree = self.stack.enter_context(checkout.separate(repo, folder))
-        failure = self.subject.failure
-        runs = (
-            failure.stage == "inference"
-            if failure
-            else self.subject.last == "inference" and self.subject.case.format != "mlir"
-        )
-        return Builder(
-            project,
-            tree,
-            question=question,
-            toolchain=self.subject.toolchain,
-            folder=self.folder,
-            runs=runs or bool(self.subject.case.inputs),
-        )
-
-    def _prober(self, case: Case) -> Prober:
-        self.probers.append(Prober(case, self.examiner, self.subject.last))
-        return self.probers[-1]
-
-    def _given_commits(self) -> tuple[str, tuple[str, str]] | None:
-        """The two ends, if they name commits and not releases."""
-        ends = [end for end in (self.question.good, self.question.bad) if end]
-        if all(
-            is_version(end) and not end.startswith("v") and (len(end) < 7 or "." in end or len(end) == 8)
-            for end in ends
-        ):
+    def _clues(self) -> Clues | None:
+        subject, failure = self.subject, self.examiner.failure
+        if failure is None:
             return None
-        project = self.builder.project if self.builder else self.question.repo
+        failure = replace(failure, reason=subject.failure.reason) if subject.failure else failure
+        return clues_of(failure, subject.ops or ops_of(subject.case), subject.failing_pass)
+
+    def _prober(self) -> Prober:
+        """Each rung has its own."""
+        subject, examiner = self.subject, self.examiner
+        if self.question.slower:
+            return Timer(subject.case, examiner, subject.last, what=self.question.slower, stack=self.stack)
+        original = Prober(subject.original, examiner, subject.last, is_studied=True) if subject.original else None
+        prober = Prober(subject.case, examiner, subject.last, original, is_studied=self.answer.change is not None)
+        self.probers += filter(None, [prober, original])
+        return prober
+
+    def _given_history(self) -> tuple[str, History] | None:
+        """The project and the commits between the two ends, if those name commits and not releases."""
+        question = self.question
+        ends = [end for end in (question.good, question.bad) if end]
+        if all(map(_names_a_release, ends)):
+            return None
+        project = self.builder.project if self.builder else question.repo
         if (repo := self.repositories.own(project) or self.repositories.having(project, *ends)) is None:
             raise BadInput(f"{ends[0]} is not a version. To bisect commits, give --checkout or --build-dir.")
-        if not self.question.good:
+        if not question.good:
             raise BadInput("To bisect commits, name a passing one with --good. --bad defaults to HEAD.")
-        found = [commit_of(repo, end) for end in (self.question.good, self.question.bad or "HEAD")]
-        for end, commit in zip((self.question.good, self.question.bad), found, strict=True):
-            if commit is None:
-                raise BadInput(f"{end} is not a commit of {repo.working_dir}.")
-        return project, (str(found[0]), str(found[1]))
+        names = (question.good, question.bad or "HEAD")
+        good, bad = (commit_of(repo, name) for name in names)
+        if good is None or bad is None:
+            raise BadInput(f"{names[good is not None]} is not a commit of {repo.working_dir}.")
+        return project, history_between(repo, good, bad)
 
-    def _map_ranges(self, prober: Prober) -> None:
-        answer = self.answer
-        project, (before, after) = answer.project, answer.releases
-        ends = [prober.verdicts[project, version].versions.get(f"{project}-commit") for version in (before, after)]
-        if project == "torch":
-            answer.links["torch"] = compare_link("torch", f"v{before}", f"v{after}")
-        if not (ends[0] and ends[1]):
+    def _confirm(self, prober: Prober, ends: tuple[Point, Point]) -> None:
+        """See whether the original changes at the same place. If it fails or passes on both sides, the repro misled."""
+        if (whole := prober.original) is None:
             return
-        answer.commits[project] = self.upstream[project] = [ends[0], ends[1]]
-        answer.links[project] = compare_link(project, ends[0], ends[1])
-        if (iree := self.repositories.having("iree", ends[0], ends[1])) is None:
-            return
-        answer.reached = "ranges"
-        answer.range_sizes["iree"] = len(first_parents(iree, ends[0], ends[1]))
-        old, new = torch_mlir_pin(iree, ends[0]), torch_mlir_pin(iree, ends[1])
-        if not (old and new):
-            return
-        answer.commits["torch-mlir"] = [old, new]
-        wanted = self.question.repo == "torch-mlir" or self.repositories.own("torch-mlir")
-        if (
-            wanted
-            and (torch_mlir := self.repositories.having("torch-mlir"))
-            and (span := torch_mlir_range(iree, torch_mlir, ends[0], ends[1]))
-        ):
-            old, new = self.upstream["torch-mlir"] = [span.before, span.after]
-            answer.range_sizes["torch-mlir"] = len(span.commits(torch_mlir))
-            answer.notes += span.notes
-        answer.links["torch-mlir"] = compare_link("torch-mlir", old, new)
-
-    def _guess(self, project: str, ends: Sequence[str] | None) -> None:
-        failure = self.examiner.failure
-        if ends and failure and (repo := self.repositories.having(project, *ends)):
-            commits = first_parents(repo, ends[0], ends[1]) or first_parents(repo, ends[1], ends[0])
-            ops = self.subject.ops or suspects.ops_of(self.subject.case)
-            words = suspects.clues(failure, ops, self.subject.failing_pass)
-            with activity("ranking suspects"):
-                self.answer.suspects = suspects.rank(repo, commits, words, self.answer.change or "")
-
-    def _holds_for_original(self, ends: tuple[Point, Point]) -> bool | None:
-        """Whether the original changes at the same place. If it shows the failure on both sides, the repro misled."""
-        if self.subject.original is None:
-            return None
-        whole = self._prober(self.subject.original)
         with activity("confirming on the original case"):
-            failing, passing = whole.probe(ends[1]), whole.probe(ends[0])
-        if (failing, passing) == (Outcome.SAME, Outcome.PASSES):
-            return True
+            # The one that is built goes first.
+            latest = list(prober.verdicts)[-1:]
+            outcomes = {p.name: whole.probe(p) for p in sorted(ends, key=lambda p: (p.project, p.name) not in latest)}
+        passing, failing = (outcomes[point.name] for point in ends)
         if passing is Outcome.SAME or failing is Outcome.PASSES:
             raise _ReproMisleads(self.answer.summary())
-        seen = "; ".join(
-            f"on {s.at[:14]} it {'passes' if s.outcome == 'passes' else 'gives: ' + s.why}" for s in whole.seen.values()
-        )
-        self.answer.notes.append(f"This is the repro's answer. The original case cannot confirm it: {seen}.")
-        return False
-
-    def _by_releases(self, prober: Prober) -> tuple[Point, Point]:
-        question, subject = self.question, self.subject
-        project = whose_releases(question, subject.toolchain)
-        try:
-            ends = Releases(project, subject.toolchain).bisect(
-                question, prober, self.answer, (subject.versions or {}).get(project)
+        self.answer.confirmed = (failing, passing) == (Outcome.SAME, Outcome.PASSES)
+        if not self.answer.confirmed:
+            seen = "; ".join(
+                f"on {s.at[:14]} it {'passes' if s.outcome == 'passes' else 'gives: ' + s.why}"
+                for s in map(whole.seen_at, ends)
             )
+            self.answer.notes.append(f"This is the repro's answer. The original case cannot confirm it: {seen}.")
+
+    def _by_releases(self) -> None:
+        subject, prober = self.subject, self._prober()
+        project = whose_releases(self.question, subject.toolchain)
+        releases = Releases(project, subject.toolchain)
+        try:
+            ends = releases.bisect(self.question, prober, self.answer, (subject.versions or {}).get(project))
         finally:
-            self.answer.probes = sorted(prober.seen.values(), key=lambda seen: release_order(project, seen.at))
-        self._map_ranges(prober)
-        self._guess(question.repo, self.upstream.get(question.repo))
-        return ends
+            seen = {each.at: each for each in prober.seen.values()}
+            self.answer.probes = [seen[version] for version in releases.in_order(seen)]
+        self._confirm(prober, ends)
+        self.remaining.after_releases([releases.origin(version) for version in self.answer.releases])
+
+    def _by_ci_wheels(self) -> None:
+        answer, history = self.answer, self.remaining.histories.get("iree")
+        if not self.question.ci_wheels or (history is None and "iree" not in answer.commits):
+            return
+        if (history and project_of(history.repo) != "iree") or (token := github_access.token()) is None:
+            return
+        wheels, prober = CiWheels(token, self.subject.toolchain), self._prober()
+        try:
+            suspects = self.guesser.among("iree", history) if history else []
+            self._confirm(prober, wheels.bisect(prober, history, suspects, answer))
+            self.remaining.after_commits()
+        except NoAnswer as why:
+            answer.notes.append(f"The wheels of IREE's CI narrow it no further. {wheels.trouble or why}")
+        else:
+            answer.notes += [f"Some wheels of IREE's CI were not tried. {wheels.trouble}"] if wheels.trouble else []
+
+    def _by_builds(self, builder: Builder, history: History) -> None:
+        answer, prober = self.answer, self._prober()
+        search, bump = CommitSearch(builder, prober, self.guesser, answer), answer.commit and answer.summary()
+        try:
+            ends = None
+            if not (answer.commit and builder.project == "iree"):
+                # An IREE wheel has its own IREE too, so it does not show what torch-mlir alone does at its pin.
+                ends = search.over(history, answer.commits.get("iree", ()))
+            if answer.commit and answer.project == "iree":
+                ends = search.inside_the_bump() or ends
+            elif bump:
+                answer.notes.append(f"In IREE, it was {bump}")
+            if ends:
+                self._confirm(prober, ends)
+                self.remaining.after_commits()
+        except NoAnswer as why:
+            if answer.change is None:
+                raise
+            answer.notes.append(f"The builds got no further than the wheels. {why}")
+        finally:
+            answer.probes += prober.seen.values()
+            answer.builds = builder.builds
+            if builder.builds and self.sources.in_build_dir:
+                answer.notes.append(
+                    f"{self.question.build_dir} holds the last probe's tools. Build it again before you use it."
+                )
 
     def run(self) -> None:
-        subject, answer = self.subject, self.answer
-        commits: tuple[str, str] | None = None
-        if given := self._given_commits():
-            project, commits = given
-            if self.builder is None:
-                self._guess(project, commits)
-                raise NoAnswer("Commits cannot be probed without a build. Give --build-dir or --build.")
+        answer, histories = self.answer, self.remaining.histories
+        if given := self._given_history():
+            histories[given[0]] = given[1]
         else:
-            answer.confirmed = self._holds_for_original(self._by_releases(self._prober(subject.case)))
-            if self.builder and (span := self.upstream.get(self.builder.project)):
-                commits = (span[0], span[1]) if answer.change == "broke" else (span[1], span[0])
-            elif self.builder:
-                answer.notes.append("The releases could not be mapped to commits. Add --checkout with IREE's clone.")
-        if self.builder and commits:
-            self._by_commits(self.builder, self._prober(subject.case), commits, given=bool(given))
-        found = [verdict for prober in self.probers for verdict in prober.verdicts.values()]
-        if any(verdict.guessed for verdict in found):
+            self._by_releases()
+        self._by_ci_wheels()
+        if self.builder and self.builder.project in histories:
+            self._by_builds(self.builder, histories[self.builder.project])
+        elif self.builder and not answer.commit:
+            answer.notes.append("The releases could not be mapped to commits. Add --checkout with IREE's clone.")
+        self.remaining.name_suspects()
+        if answer.change is None:
+            raise NoAnswer("Commits cannot be probed without a build. Give --build-dir or --build.")
+        answer.is_a_guess = any(verdict.guessed for prober in self.probers for verdict in prober.verdicts.values())
+        if answer.is_a_guess:
             answer.notes.append(
                 "A guess: some crashes could not be compared by signature, as when they have no symbols, so any with "
                 "the same signal counted as this one. This may be the change of another crash."
@@ -214,24 +213,6 @@ class _Bisector:
             answer.notes.append(
                 f"The failure is flaky, so a version counted as good only after {self.examiner.repeats} passing runs."
             )
-
-    def _by_commits(self, builder: Builder, prober: Prober, ends: tuple[str, str], *, given: bool) -> None:
-        answer = self.answer
-        try:
-            found = bisect_commits(builder, prober, *ends, answer)
-            answer.confirmed = self._holds_for_original(found)
-            if answer.hidden:
-                self._guess(answer.project, answer.commits[answer.project])
-        except NoAnswer as why:
-            if given:
-                raise
-            answer.notes.append(f"The builds got no further than the releases. {why}")
-        finally:
-            answer.probes += prober.seen.values()
-            if builder.built and self.source:
-                answer.notes.append(
-                    f"{self.question.build_dir} holds the last probe's tools. Build it again before you use it."
-                )
 
 
 def bisect(question: Question, subject: Subject, folder: Path) -> Bisection:
@@ -251,5 +232,5 @@ def bisect(question: Question, subject: Subject, folder: Path) -> Bisection:
         answer.notes.append(f"The original case was bisected, since the repro changes elsewhere: {elsewhere}.")
         return answer
     answer = bisector.answer
-    answer.notes += dict.fromkeys(bisector.repositories.problems if answer.reached != "commits" else ())
+    answer.notes += dict.fromkeys(bisector.repositories.problems if not answer.commit else ())
     return answer

@@ -1,125 +1,156 @@
-"""Guess which commits of a range made the change, from the words that they share with the failure."""
+"""Rank the commits of a range by how near their changes are to the failure."""
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from git import GitCommandError, Repo
+from git import Repo
 
-from triage.bisect.answer import Suspect
-from triage.failures import Failure
-from triage.failures.interpret import op_in
-from triage.pipeline import Case
-from triage.programs.mlir_files import head_of
+from triage.bisect.changes import Change, Edit, changes_of
+from triage.bisect.clues import Clue, Clues
+from triage.bisect.repositories import is_blobless
 
-MOST = 5
-_PLACES = {"subject": 5.0, "paths": 2.0, "diff": 1.5}
-_DIFFS_IN_FULL_CLONE, _DIFFS_IN_BLOBLESS_CLONE = 600, 25
-_LARGEST_DIFF = 400_000
-_COMMON = re.compile(
-    "error|failed|operation|marked|illegal|explicitly|legalize|torch|operator|crashed|expected|found|input|output"
-    "|which|there|names|function|runonoperation|without|match|index|element",
-    re.IGNORECASE,
-)
-_FEW_OPS = 8
+_LEAST_SCORE = 0.5
+_OTHER_BACK_ENDS = {"tosa": "TorchToTosa", "stablehlo": "TorchToStablehlo"}
+"""torch-mlir's lowerings that IREE does not use."""
+_LITERAL = re.compile(r'"((?:[^"\\\n]|\\.){16,})"')
+_A_LOWERING = re.compile(r'"\w+", *\d+,|Convert|Decompose|^def |^if \(')
+_REFUSES = re.compile(r"notifyMatchFailure|emit(Op)?Error|return failure")
 
 
-def _squashed(text: str) -> str:
-    """OneHot, one_hot and one-hot are one word."""
-    return re.sub(r"[_-]", "", text.lower())
+@dataclass(frozen=True)
+class Sign:
+    """Something that the true commit is likely to show."""
+
+    worth: float
+    why: str
+    strength: Callable[[Change], float]
+    """From 0 to 1."""
 
 
-def ops_of(case: Case) -> list[str]:
-    """The kinds of op in a case that was not reduced, if they are few enough to say something."""
-    if case.format == "onnx":
-        from triage.programs import onnx_files, onnx_graphs
-
-        names: list[str | None] = [onnx_graphs.op_name(node) for node in onnx_files.load(case.path).graph.node]
-    else:
-        text = head_of(case.path).decode(errors="replace") if case.format == "mlir" else ""
-        names = [op_in(line.strip()) for line in text.splitlines()]
-    ops = [name for name in dict.fromkeys(names) if name and "constant" not in name.lower()]
-    return ops if len(ops) <= _FEW_OPS else []
+@dataclass(frozen=True)
+class Scored:
+    sha: str
+    subject: str
+    score: float
+    why: str
 
 
-def clues(failure: Failure, ops: Sequence[str], failing_pass: str | None) -> dict[str, tuple[float, str]]:
-    """Words to look for, each with a weight and what it is."""
-    found: dict[str, tuple[float, str]] = {}
-    for word in re.findall(r"[A-Za-z_]{5,}", failure.message):
-        if not _COMMON.fullmatch(word):
-            found[word] = (0.3, f"'{word}' from the message")
-    if failure.kind == "linalg-shape-mismatch":
-        found["broadcast"] = (1.0, "broadcasting, the usual cause of this error")
-    for frame in failure.frames[:4] if failure.kind == "crash" else ():
-        for name in frame.split("::")[-2:]:
-            if len(name) > 6 and not _COMMON.fullmatch(name):
-                found[name] = (2.0, f"{name} from the stack")
-    if failing_pass:
-        found[failing_pass.removesuffix("Pass")] = (1.0, f"the failing pass {failing_pass}")
-    for op in ops:
-        found[re.split(r"\.|::", op)[-1]] = (1.5, f"{op} from the repro")
-    if failure.op:
-        parts = re.split(r"\.|::", failure.op)
-        found[parts[2] if parts[0] == "torch" and len(parts) > 2 else parts[-1]] = (3.0, f"the failing op {failure.op}")
-    return found
+def _in_edits(test: Callable[[Edit], float]) -> Callable[[Change], float]:
+    """A commit that changes everything, such as a renaming, says little by changing this too."""
+    return lambda change: max(map(test, change.edits), default=0) / math.sqrt(1 + len(change.edits) / 25)
 
 
-def _mentions(word: str, text: str) -> bool:
-    # Short names such as Add are everyday words, so they count only where they are spelt as an op.
-    if len(word) > 5:
-        return _squashed(word) in _squashed(text)
-    name = re.escape(word)
-    as_an_op = rf'(?:(?i:onnx|aten)[.:_ ]*`?|[a-z]\.){name}(?![a-z])|"{name}"|(?i:`{name}`|(?<=[a-z] ){name} op)'
-    return bool(re.search(as_an_op, text))
+def _signs_of_a_name(clue: Clue) -> Iterator[Sign]:
+    def file_names(change: Change) -> float:
+        return clue.in_code(" ".join(path.rpartition("/")[2] for path in change.paths))
+
+    weight, what = clue.weight, clue.what
+    yield Sign(5 * weight, f"it changes the code of {what}", _in_edits(lambda edit: clue.in_code(edit.start)))
+    yield Sign(4 * weight, f"its subject names {what}", lambda change: clue.in_prose(change.subject))
+    yield Sign(weight, f"its message names {what}", lambda change: clue.in_prose(change.body))
+    yield Sign(2 * weight, f"its paths name {what}", file_names)
+    yield Sign(1.5 * weight, f"its diff names {what}", _in_edits(lambda e: clue.in_code(e.added + e.removed)))
 
 
-def _changed_lines(repo: Repo, commit: str) -> str:
-    try:
-        diff = str(repo.git.show("--first-parent", "--format=", "--unified=0", "--no-renames", commit))
-    except GitCommandError:
-        return ""
-    return diff if len(diff) < _LARGEST_DIFF else ""
+def _joined(code: str) -> str:
+    """With each string that the formatter split over lines in one piece."""
+    return re.sub(r'"\s*"', "", code)
 
 
-def rank(repo: Repo, commits: Sequence[str], words: dict[str, tuple[float, str]], change: str) -> list[Suspect]:
+def _registers(edit: Edit) -> bool:
+    """Other patterns, such as folders, name an op in their first line too."""
+    return edit.start_changed and bool(_A_LOWERING.search(edit.start))
+
+
+def _signs_in_the_lowering(clues: Clues, op: Clue, failing_side: Callable[[Edit], str]) -> Iterator[Sign]:
+    def within(test: Callable[[Edit], object]) -> Callable[[Change], float]:
+        return _in_edits(lambda edit: op.in_code(edit.start) == 1 and bool(test(edit)))
+
+    reason = clues.reason
+    if reason is None or reason.kind in ("opset", "no-lowering"):
+        worth = 40 if reason else 8
+        yield Sign(worth, f"it changes the line that registers {op.what}", within(_registers))
+    yield Sign(5, f"it changes a refusal of {op.what}", within(lambda edit: _REFUSES.search(failing_side(edit))))
+    if reason and reason.quote and reason.kind != "opset":
+        quote = reason.quote
+        yield Sign(
+            60, f"it changes the line that refuses {op.what}", within(lambda e: quote in _joined(failing_side(e)))
+        )
+    if reason and reason.subject and reason.kind != "opset":
+        subject = Clue(reason.subject, 0, "")
+        yield Sign(
+            15,
+            f"it changes how {op.what} handles {reason.subject}",
+            within(lambda edit: subject.in_code(edit.added + edit.removed)),
+        )
+
+
+def _signs(clues: Clues, change: str) -> Iterator[Sign]:
+    def failing_side(edit: Edit) -> str:
+        """The lines that only the failing version has."""
+        return edit.removed if change == "fixed" else edit.added
+
+    def has_the_message(edit: Edit) -> bool:
+        return any(
+            text.strip() in clues.message for text in _LITERAL.findall(_joined(failing_side(edit))) if " " in text
+        )
+
+    for clue in clues.names:
+        yield from _signs_of_a_name(clue)
+    if clues.op:
+        yield from _signs_in_the_lowering(clues, clues.op, failing_side)
+    yield Sign(20, "it changes the line that gives this error", _in_edits(has_the_message))
+
+
+def _sign_of_files(repo: Repo, commit: str, worth: float, why: str, pattern: str) -> Sign:
+    """That a commit changes a source file with this pattern. In a blobless clone, a search would download all."""
+    search = ("-l", "-w", "-E", "-e", pattern, commit, "--", "*.cpp")
+    found = "" if is_blobless(repo) else repo.git.grep(*search, with_exceptions=False)
+    files = {line.partition(":")[2] for line in found.splitlines()}
+    return Sign(
+        worth, why, lambda it: (not files.isdisjoint(it.paths)) / math.sqrt(max(len(files), 1) + len(it.paths) / 10)
+    )
+
+
+def _signs_of_files(repo: Repo, commit: str, clues: Clues) -> Iterator[Sign]:
+    if name := clues.failing_pass:
+        base = re.sub(r"\W", "", name.removesuffix("Pass")) + "(Pass)?Base"
+        yield _sign_of_files(repo, commit, 5, f"it changes the source of the failing pass {name}", base)
+    sentences = re.findall(r"[a-z]+(?: [a-z]+){3,}", clues.message.replace("' op ", "' "))
+    if sentence := max(sentences, key=len, default=None):
+        yield _sign_of_files(repo, commit, 8, "it changes the file that gives this error", sentence)
+
+
+def _on_the_way(change: Change, clues: Clues) -> Change:
+    """Without what it changes for a back end that is not in use. If that is its topic, its words do not count."""
+    unused = [folder for name, folder in _OTHER_BACK_ENDS.items() if name not in clues.context]
+    paths = [path for path in change.paths if not any(folder in path for folder in unused)]
+    if paths == change.paths:
+        return change
+    edits = [edit for edit in change.edits if edit.path in paths]
+    is_elsewhere = not any("/Conversion/" in path for path in paths)
+    return Change(change.sha, "", "", paths, edits) if is_elsewhere else replace(change, paths=paths, edits=edits)
+
+
+def rank(repo: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[Scored]:
+    """The likeliest first. `change` is broke or fixed."""
     if not commits:
         return []
-    texts: dict[str, dict[str, str]] = {}
-    for at in range(0, len(commits), 200):
-        log = repo.git.show(
-            "--first-parent", "--no-renames", "--name-only", "--format=%x00%H %s", *commits[at : at + 200]
+    whole = changes_of(repo, commits)
+    changes = [_on_the_way(each, clues) for each in whole]
+    points: list[list[tuple[float, str]]] = [[] for _ in changes]
+    for sign in (*_signs(clues, change), *_signs_of_files(repo, commits[0 if change == "fixed" else -1], clues)):
+        strengths = list(map(sign.strength, changes))
+        # The more commits show a sign, the less it says.
+        shared = math.sqrt(max(sum(strengths), 1))
+        for own, strength in zip(points, strengths, strict=True):
+            own += [(sign.worth * strength / shared, sign.why)] if strength else []
+    scored = [
+        Scored(
+            each.sha, each.subject, sum(p for p, _ in own), "; ".join(why for _, why in sorted(own, reverse=True)[:2])
         )
-        for entry in log.split("\0")[1:]:
-            title, _, paths = entry.partition("\n")
-            texts[title[:40]] = {"subject": title[41:], "paths": paths}
-
-    def scored() -> dict[str, list[tuple[float, str]]]:
-        reasons = defaultdict(list)
-        for word, (weight, what) in words.items():
-            for place, worth in _PLACES.items():
-                hits = [sha for sha, text in texts.items() if _mentions(word, text.get(place, ""))]
-                for sha in hits:
-                    # The fewer commits share a word, the more it says.
-                    reasons[sha].append(
-                        (weight * worth / math.sqrt(len(hits)), f"its {place} name{'s' * (place != 'paths')} {what}")
-                    )
-        return reasons
-
-    def best_first(reasons: dict[str, list[tuple[float, str]]]) -> list[str]:
-        def score(sha: str) -> float:
-            says_fix = change == "fixed" and re.search(r"(?i)\bfix|\bsupport", texts[sha]["subject"])
-            return sum(points for points, _ in reasons.get(sha, ())) * (1.3 if says_fix else 1)
-
-        return sorted(texts, key=score, reverse=True)
-
-    # In a blobless clone each diff is a download.
-    blobless = repo.git.config("--get", "remote.origin.promisor", with_exceptions=False)
-    for sha in best_first(scored())[: _DIFFS_IN_BLOBLESS_CLONE if blobless else _DIFFS_IN_FULL_CLONE]:
-        texts[sha]["diff"] = _changed_lines(repo, sha)
-    reasons = scored()
-    chosen = [sha for sha in best_first(reasons) if sha in reasons][:MOST]
-    return [
-        Suspect(sha, texts[sha]["subject"], "; ".join(why for _, why in sorted(reasons[sha], reverse=True)[:2]))
-        for sha in chosen
+        for each, own in zip(whole, points, strict=True)
     ]
+    return sorted((each for each in scored if each.score >= _LEAST_SCORE), key=lambda each: -each.score)

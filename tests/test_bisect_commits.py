@@ -10,6 +10,7 @@ from tests import toy_project as toy
 from tests.test_processes import wait_until
 from triage import api
 from triage.bisect import suspects
+from triage.bisect.clues import clues_of
 from triage.bisect.ranges import torch_mlir_range
 from triage.failures import classify_text
 
@@ -99,7 +100,7 @@ def test_a_fork_pin_maps_to_its_merge_base_and_the_suspect_is_first(project):
     span = torch_mlir_range(Repo(project.path), upstream, before, after)
     assert (span.before, span.after, len(span.commits(upstream))) == (base, tip, 6)
     (failure,) = classify_text("a.mlir:1:1: error: failed to legalize operation 'toy.frob'\n%0 = toy.frob %a")
-    first = suspects.rank(upstream, span.commits(upstream), suspects.clues(failure, (), None), "broke")[0]
+    first = suspects.rank(upstream, span.commits(upstream), clues_of(failure), "broke")[0]
     assert (first.sha, "toy.frob" in first.why) == (bug, True)
 
 
@@ -133,9 +134,3 @@ def test_a_stopped_bisection_restores_the_tree_and_resumes(triage, project, how)
     assert (answer["commit"], project.state()) == (bug, before)
     # Only the build that was cut short ran twice.
     assert len(Path("build/builds.txt").read_text().split()) <= len(answer["probes"]) + 1
-
-
-def test_an_everyday_word_is_not_taken_for_an_op(project):
-    commits = [project.commit(subject) for subject in ("[Torch] Add Op for unfold", "Fix the Add op", "Add tests")]
-    ranked = suspects.rank(Repo(project.path), commits, {"Add": (3.0, "the failing op")}, "broke")
-    assert [suspect.subject for suspect in ranked] == ["Fix the Add op"]

@@ -43,7 +43,8 @@ def _at_opset(program: Program, version: int) -> Program | None:
     for entry in model.opset_import:
         if entry.domain in ("", "ai.onnx"):
             entry.version = version
-    model.ir_version = max(model.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", version)]))
+    needed = helper.find_min_ir_version_for([helper.make_opsetid("", version)], ignore_unknown=True)
+    model.ir_version = max(model.ir_version, needed)
     if same := if_valid(program, model):
         return same
     with suppress(RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):

@@ -23,6 +23,12 @@ from triage.cli import options
 @click.option("--build", metavar="COMMAND", help="Your own build command, run in a separate work tree.")
 @click.option("--all", "whole_timeline", is_flag=True, help="Probe every release, and print the timeline.")
 @click.option("--nightlies/--no-nightlies", default=True, help="Narrow further with IREE's public nightlies.")
+@click.option(
+    "--ci-wheels/--no-ci-wheels", default=True, help="With a GitHub token, go on with the wheels of IREE's CI."
+)
+@click.option(
+    "--slower", type=click.Choice(["compile", "run"]), help="Find where that got slower than on --good, not a failure."
+)
 @click.option("--clone/--no-clone", default=True, help="Without a checkout, keep a blobless clone in the cache.")
 @options.export_options
 @options.case_options

@@ -5,6 +5,7 @@ import shlex
 from triage.bisect.answer import NAMES, Bisection
 from triage.cli.output import counted, fact, say, table
 from triage.files import shown
+from triage.github_access import token
 from triage.reports.results import Report
 from triage.reports.suite import Suite
 from triage.stages import STAGES
@@ -70,27 +71,26 @@ def show_bisection(answer: Bisection, timeline: bool) -> None:
         )
         say()
     say(answer.summary(), bold=True)
+    fact("pull", answer.pull_request)
+    fact("how sure", answer.certainty)
     if answer.reached == "commits" and answer.releases:
         fact("releases", " to ".join(answer.releases))
     for project, (before, after) in answer.commits.items():
-        size = (
-            f", {answer.range_sizes[project]} commits"
-            if project in answer.range_sizes and answer.reached != "commits"
-            else ""
-        )
+        size = f", {answer.range_sizes[project]} commits" if answer.range_sizes.get(project, 0) > 1 else ""
         fact(
             NAMES[project],
             f"{before[:10]} to {after[:10]}{size}",
-            answer.links.get(project) if not answer.commit else None,
+            answer.links.get(project) if not (answer.commit and project == answer.project) else None,
         )
     fact("torch", answer.links.get("torch"))
     fact("between", *(f"{seen.at[:14]}: {seen.why[:160]}" for seen in answer.hidden[:12]))
-    fact(
-        "guesses",
-        *(line for s in answer.suspects for line in (f"{s.sha[:10]} {s.subject[:90]}", f"           {s.why}")),
-    )
-    fact("probes", f"{len(answer.probes)}{'; the original case changes at the same place' if answer.confirmed else ''}")
+    fact("guesses", *(line for s in answer.suspects for line in (f"{s.name} {s.subject[:80]}", f"  {s.why}")))
+    fact("probes", f"{len(answer.probes)}{f', with {answer.builds} builds' if answer.builds else ''}")
     fact("replay", f"git bisect replay {shlex.quote(str(answer.log))}" if answer.log else None)
     fact("note", *answer.remarks)
-    if answer.change and answer.reached != "commits" and answer.project != "torch":
-        fact("next", "for the one commit, add --build-dir DIR, or --checkout PATH with --build COMMAND")
+    if answer.change and not answer.commit and not answer.builds and answer.project != "torch":
+        fact(
+            "next",
+            "for the one commit, add --build-dir DIR, or --checkout PATH with --build COMMAND",
+            "with GITHUB_TOKEN set, the wheels of IREE's CI can find it with no build" if not token() else None,
+        )

@@ -119,10 +119,28 @@ def check(opened: Opened, settings: Settings) -> Verdict:
     return examiner.ask(case, Toolchain(spec), None if failure else _last(case, opened.given, settings))
 
 
+def _bisect_a_slowdown(opened: Opened, settings: Settings, question: Question) -> Bisection:
+    """The whole case is timed, and the answer is no part of its stored failure."""
+    from triage.bisect import run as bisection
+
+    if question.slower not in ("compile", "run"):
+        raise BadInput(f"--slower takes compile or run, not {question.slower}.")
+    if not question.good:
+        raise BadInput("--slower needs --good, a release or commit that is fast.")
+    case = _require_at_hand(opened.case if question.repo == "torch" else opened.whole)
+    case = case.with_options(makes_up_inputs=True, finds_reference=False)
+    warn_of_idle_options(opened.given, [opened.case], settings.last)
+    subject = bisection.Subject(case, Toolchain(opened.toolchain), last="iree-compile")
+    with folder_for_bisection(opened.result, case.name, settings.out) as folder:
+        return bisection.bisect(question, subject, folder)
+
+
 def bisect(opened: Opened, settings: Settings, question: Question) -> Bisection:
     from triage.bisect import run as bisection
     from triage.reports.write import write_report
 
+    if question.slower:
+        return _bisect_a_slowdown(opened, settings, question)
     given, result, failure = opened.given, opened.result, opened.failure
     if question.repo == "torch":
         if opened.stored.format != "pytorch":

@@ -105,6 +105,7 @@ def to_onnx(function: Op, resources: Mapping[str, str | Blob], with_weights: boo
         inputs = list(map(_info, function.blocks[0].args))
         graph = helper.make_graph(nodes, function.symbol or "main", inputs, list(map(_info, outputs)), value_info=inner)
         opsets = [helper.make_opsetid("", int(opset.split()[0]))]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=max(helper.find_min_ir_version_for(opsets), 7))
+        needed = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=max(needed, 7))
     except (_Inexpressible, ValueError, TypeError, SyntaxError, IndexError):
         return None

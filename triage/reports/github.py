@@ -1,30 +1,24 @@
 """Search GitHub, and post to it when the user says so."""
 
-import os
 import re
-import shutil
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from typing import TypeVar
 
 from github import Auth, Github, GithubException
 from requests import RequestException
 
+from triage import github_access
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
 from triage.files import digest, read_text
-from triage.processes import Command, capture
-from triage.progress import log
 from triage.reports.privacy import each_text
 from triage.reports.results import Report, Result
 from triage.reports.write import scrubber_for
 
 T = TypeVar("T")
 
-_TRIES = 3
-_LONGEST_WAIT = 120
 _RECENT = 100
 
 
@@ -62,37 +56,17 @@ def check_repository(name: str) -> str:
     return name
 
 
-def _token() -> str | None:
-    if token := os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN"):
-        return token
-    ended, text = capture(Command(("gh", "auth", "token")), 30) if shutil.which("gh") else (None, "")
-    return text.split()[-1] if ended and ended.ok and text.strip() else None
-
-
 def _client(token: str | None) -> Github:
-    url = os.environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
     # The client's own retries would repeat a POST.
     return Github(
         auth=Auth.Token(token) if token else None,
-        base_url=url,
+        base_url=github_access.api_url(),
         retry=None,
         lazy=True,
         per_page=_RECENT,
         seconds_between_requests=0,
         seconds_between_writes=0,
     )
-
-
-def _wait_for(error: GithubException) -> float | None:
-    """Seconds until a rate limit ends. None if this is another error."""
-    headers = {name.lower(): value for name, value in (error.headers or {}).items()}
-    if error.status not in (403, 429):
-        return None
-    if "retry-after" in headers:
-        return float(headers["retry-after"])
-    if headers.get("x-ratelimit-remaining") == "0":
-        return max(float(headers.get("x-ratelimit-reset", 0)) - time.time(), 0) + 1
-    return 60.0 if "rate limit" in str(error.data).lower() else None
 
 
 def _explained(error: GithubException, repository: str) -> BadInput:
@@ -114,18 +88,14 @@ def _explained(error: GithubException, repository: str) -> BadInput:
 
 def _call(request: Callable[[], T], repository: str) -> T:
     """A request that a rate limit refused had no effect, so only that kind is repeated."""
-    for attempt in range(_TRIES):
+    for tries in count(1):
         try:
             return request()
         except GithubException as error:
             if error.status >= 500:
                 raise
-            if (wait := _wait_for(error)) is None:
+            if not github_access.waited_for_rate_limit(error.status, error.headers or {}, str(error.data), tries):
                 raise _explained(error, repository) from None
-            if wait > _LONGEST_WAIT or attempt == _TRIES - 1:
-                raise NoAnswer(f"GitHub's rate limit was reached. Try again in {wait:.0f} s.") from None
-            log.warning(f"GitHub's rate limit was reached. Waiting {wait:.0f} s.")
-            time.sleep(wait)
     raise AssertionError
 
 
@@ -144,7 +114,7 @@ def search(result: Result) -> list[dict[str, object]]:
         ]
     )
     try:
-        found = _call(lambda: list(islice(_client(_token()).search_issues(query), 10)), repository)
+        found = _call(lambda: list(islice(_client(github_access.token()).search_issues(query), 10)), repository)
     except (GithubException, RequestException):
         raise NoAnswer("GitHub cannot be reached, so nothing was searched.") from None
     return [
@@ -154,7 +124,7 @@ def search(result: Result) -> list[dict[str, object]]:
 
 def post(draft: Draft) -> tuple[str, bool]:
     """The post's address, and whether it is new. One that is already there is never sent again."""
-    if (token := _token()) is None:
+    if (token := github_access.token()) is None:
         raise BadInput("Posting needs a token. Set GITHUB_TOKEN, or run `gh auth login`.")
     repo = _client(token).get_repo(draft.repository)
 

@@ -7,6 +7,7 @@ from itertools import islice
 from urllib.parse import quote, urlencode
 
 from triage import __version__
+from triage.bisect.answer import REPOSITORIES, Bisection
 from triage.failures import Failure
 from triage.failures.reason import NO_LOWERING
 from triage.failures.wording import essence
@@ -175,7 +176,7 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
     if result.repro and (others := result.repro.other_neighbours):
         lines.append(f"- **Passes** {'; '.join(map(prose, others[:3]))}")
     if result.bisection:
-        lines.append(f"- **Bisected:** {prose(result.bisection.summary())}")
+        lines.append(f"- **Bisected:** {_bisected(result.bisection)}")
     if found.workarounds:
         lines.append(f"- **Workaround:** {prose(str(found.workarounds[0]))}")
     return "\n".join(lines)
@@ -281,9 +282,15 @@ def _findings(result: Result, failure: Failure) -> list[str]:
         lines += map(prose, repro.notes)
     if bisection:
         lines += [f"{name} range: {link}" for name, link in bisection.links.items()]
-        lines += [f"Suspect, a guess: {code(s.sha[:10])} {code(s.subject)}" for s in bisection.suspects[:3]]
+        lines += [f"Suspect, a guess: {code(s.name)} {code(s.subject)}" for s in bisection.suspects[:3]]
         lines += map(prose, bisection.remarks[:5])
     return [f"- {line[:3000]}" for line in lines]
+
+
+def _bisected(found: Bisection) -> str:
+    commit = found.commit and f"https://github.com/{REPOSITORIES[found.project]}/commit/{found.commit}"
+    links = ", from ".join(filter(None, [commit, found.pull_request]))
+    return " ".join(filter(None, [prose(found.summary()), links and f"({links}).", prose(found.certainty or "")]))
 
 
 def _more(result: Result, failure: Failure, bundle: Bundle, replayed: bool, room: int) -> str:

@@ -12,6 +12,6 @@ def rewrite(model: ir.Model, version: int) -> bool:
     version_converter.convert_version(model, version, fallback=True)
     if model.opset_imports[""] != version:
         raise ValueError(f"ONNX's version converter cannot take this model to opset {version}")
-    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)], ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
     return True
