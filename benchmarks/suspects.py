@@ -1,7 +1,6 @@
 """Where the suspects put the true commit, on real changes of torch-mlir and IREE. Needs clones of both."""
 
 import re
-import subprocess
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from triage.bisect.changes import changes_of
 from triage.bisect.ranges import torch_mlir_range
 from triage.bisect.releases import OLDEST
 from triage.bisect.repositories import Repositories, commit_of, first_parents
+from triage.processes import Command, capture
 from triage.toolchains import Toolchain
 from triage.toolchains.index import releases
 
@@ -45,7 +45,7 @@ def _new_tests(repo: Repo, commit: str, folders: tuple[str, ...]) -> Iterator[st
 def _compiles(file: Path, toolchain: Toolchain) -> bool:
     argv = [toolchain.iree.require("iree-compile", native=True), str(file), "--iree-hal-target-backends=llvm-cpu"]
     quiet = {"LLVM_DISABLE_SYMBOLIZATION": "1"}
-    return subprocess.run(["timeout", "20", *argv, "-o", "/dev/null"], capture_output=True, env=quiet).returncode == 0
+    return capture(Command((*argv, "-o", "/dev/null"), env=quiet), 20)[0].ok
 
 
 def _changes_among(project: str, repo: Repo, commits: list[str], ends: list[Toolchain], work: Path) -> Iterator[Change]:

@@ -64,7 +64,9 @@ class Rung:
 
     def _verify_good(self, good: int, bad: int) -> None:
         point = self.points[good]
-        if (outcome := self._probe(good)) is Outcome.SAME:
+        if (outcome := self._probe(good)) is not Outcome.PASSES:
+            self.prober.doubt_the_repro(point)
+        if outcome is Outcome.SAME:
             raise NoAnswer(f"The two ends agree: it fails the same way on {point} and {self.points[bad]}.")
         if outcome is Outcome.DIFFERENT:
             raise NoAnswer(f"The good end, {point}, does not pass: {self.prober.seen_at(point).why}")
@@ -79,7 +81,7 @@ class Rung:
     def _other_end(self, bad: int) -> Boundary:
         if known := find_other_end(bad, len(self.points), self._probe, self._ahead):
             return known
-        newest = self.points[-1]
+        self.prober.doubt_the_repro(newest := self.points[-1])
         still = "still fails" if self._probe(len(self.points) - 1) is Outcome.SAME else "fails in another way"
         raise NoAnswer(f"It {still} on the newest, {newest}, and passes on none of the {len(self.points)} releases.")
 

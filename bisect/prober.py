@@ -17,6 +17,10 @@ class Unbuildable(ToolMissing):
     """A point of the history has no tools."""
 
 
+class ReproMisleads(Exception):
+    """The repro has another history than the case that it came from. The message completes "the repro ..."."""
+
+
 @dataclass(frozen=True)
 class Source:
     """Where the points of a history get their tools."""
@@ -83,6 +87,11 @@ class Prober:
         if outcome is Outcome.PASSES:
             return f"The case does not fail on {point}. Name a failing version with --bad."
         return f"{point} does not show this failure: {self.seen_at(point).why}"
+
+    def doubt_the_repro(self, point: Point) -> None:
+        """Where the repro does not pass, the original may: a reduction can leave a program that has a second fault."""
+        if self.original and self.original.probe(point) is Outcome.PASSES:
+            raise ReproMisleads(f"does not pass on {point}")
 
     def seen_at(self, point: Point) -> Seen:
         return self.seen[point.project, point.name]

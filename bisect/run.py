@@ -12,7 +12,7 @@ from triage.bisect.ci_wheels import CiWheels
 from triage.bisect.clues import Clues, clues_of, ops_of
 from triage.bisect.commits import CommitSearch
 from triage.bisect.guesses import Guesser
-from triage.bisect.prober import Point, Prober
+from triage.bisect.prober import Point, Prober, ReproMisleads
 from triage.bisect.ranges import History, history_between
 from triage.bisect.releases import Releases, whose_releases
 from triage.bisect.remaining import Remaining
@@ -49,10 +49,6 @@ class Subject:
         if self.failure:
             return self.failure.stage == "inference" or bool(self.case.inputs)
         return bool(self.case.inputs) or (self.last == "inference" and self.case.format != "mlir")
-
-
-class _ReproMisleads(Exception):
-    """The repro changes at another place than the case that it came from. The message says where."""
 
 
 def _names_a_release(end: str) -> bool:
@@ -125,7 +121,7 @@ class _Bisector:
             outcomes = {p.name: whole.probe(p) for p in sorted(ends, key=lambda p: (p.project, p.name) not in latest)}
         passing, failing = (outcomes[point.name] for point in ends)
         if passing is Outcome.SAME or failing is Outcome.PASSES:
-            raise _ReproMisleads(self.answer.summary())
+            raise ReproMisleads(f"changes elsewhere: {self.answer.summary()}")
         self.answer.confirmed = (failing, passing) == (Outcome.SAME, Outcome.PASSES)
         if not self.answer.confirmed:
             seen = "; ".join(
@@ -225,11 +221,11 @@ def bisect(question: Question, subject: Subject, folder: Path) -> Bisection:
                 bisector.run()
             except NoAnswer as why:
                 bisector.answer.notes.insert(0, str(why))
-    except _ReproMisleads as elsewhere:
+    except ReproMisleads as why:
         assert subject.original
         whole = replace(subject, case=subject.original, original=None)
         answer = bisect(replace(question, fresh=False), whole, folder)
-        answer.notes.append(f"The original case was bisected, since the repro changes elsewhere: {elsewhere}.")
+        answer.notes.append(f"The original case was bisected, since the repro {why}.")
         return answer
     answer = bisector.answer
     answer.notes += dict.fromkeys(bisector.repositories.problems if not answer.commit else ())

@@ -1,6 +1,9 @@
 """Commits, submodule pins and suspects, on git repositories made on the spot."""
 
+import re
+import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -66,8 +69,7 @@ def test_a_fix_with_the_users_own_build_leaves_a_dirty_tree_alone(project):
     fix = project.commit("The fix", main=toy.WORKS)
     good = project.idle(2)
     (project.path / "main.sh").write_text("my work")
-    build = f"mkdir -p build && cd build && sh ../link.sh ../main.sh ../{toy.SUBMODULE}/lower.sh"
-    answer = bisect(project, good, bad, checkouts=(project.path,), build=build)
+    answer = bisect(project, good, bad, checkouts=(project.path,), build=toy.BUILD)
     assert (answer.change, answer.commit) == ("fixed", fix)
     assert (project.path / "main.sh").read_text() == "my work"
 
@@ -134,3 +136,52 @@ def test_a_stopped_bisection_restores_the_tree_and_resumes(triage, project, how)
     assert (answer["commit"], project.state()) == (bug, before)
     # Only the build that was cut short ran twice.
     assert len(Path("build/builds.txt").read_text().split()) <= len(answer["probes"]) + 1
+
+
+def stored_failure(project):
+    """The result folder of a failure with the tool of the project's HEAD."""
+    subprocess.run(["sh", "-c", toy.BUILD], cwd=project.path, check=True)
+    tool = Path("toy-opt").absolute()
+    (project.path / "build/bin/toy-opt").rename(tool)
+    shutil.rmtree(project.path / "build")
+    Path("case.mlir").write_text("module {\n  func.func private @unused()\n}\n")
+    given = api.Given(command=(str(tool), "case.mlir"))
+    return api.report("case.mlir", given=given, settings=api.Settings(diagnosis_time=0)).dir
+
+
+def test_a_right_suspect_takes_two_builds_and_reaches_the_issue_with_its_pull_request(triage, project):
+    project.idle(9)
+    bug = project.commit("Rework frob (#41)", main=toy.FAILS)
+    project.idle(9)
+    folder = stored_failure(project)
+    ended = triage("bisect", folder, "--good", project.first, "--build-dir", project.build, "--json")
+    assert (ended.json["commit"], ended.json["confirmed"], ended.json["builds"]) == (bug, True, 2)
+    assert len(Path("build/builds.txt").read_text().split()) == 2
+    assert re.search(r"19 commits of IREE: about \d builds \(2 if the first suspect is right", ended.err)
+    issue = (folder / "repro/issue.md").read_text()
+    assert all(text in issue for text in (f"/commit/{bug}", "iree-org/iree/pull/41", "Verified: the case changes"))
+
+
+def test_an_end_is_built_if_the_answer_rests_on_it(project):
+    good = project.commit("The bug", main=toy.FAILS)
+    project.commit("Rework frob")
+    project.idle(2)
+    answer = api.bisect(api.Question("iree", good, build_dir=project.build), stored_failure(project))
+    assert (answer.change, "two ends agree" in answer.summary()) == (None, True)
+
+
+def test_a_build_that_never_works_is_given_up_soon(project):
+    project.commit("The bug", main=toy.FAILS)
+    project.idle(20)
+    question = api.Question("iree", project.first, checkouts=(project.path,), build="false")
+    answer = api.bisect(question, stored_failure(project))
+    assert (answer.change, answer.builds, "does not build" in answer.summary()) == (None, 3, True)
+
+
+def test_a_repro_with_a_second_fault_gives_way_to_the_original(project):
+    picky = toy.WORKS + f'grep -q unused "$1" && exit 0\n{toy.FAILS_OTHERWISE}'
+    good = project.commit("Refuse an empty module", main=picky)
+    project.idle(3)
+    bug = project.commit("The bug", main=toy.FAILS)
+    answer = api.bisect(api.Question("iree", good, build_dir=project.build), stored_failure(project))
+    assert (answer.commit, "since the repro does not pass" in answer.notes[-1]) == (bug, True)

@@ -23,6 +23,7 @@ FAILS = WORKS + """echo "$1:1:1: error: failed to legalize operation 'toy.frob'"
 FAILS_OTHERWISE = WORKS + """echo "$1:1:1: error: use of undeclared SSA value name"; exit 1\n"""
 DOES_NOT_BUILD = WORKS + "if then\n"
 SUBMODULE = "third_party/torch-mlir"
+BUILD = f"mkdir -p build && cd build && sh ../link.sh ../main.sh ../{SUBMODULE}/lower.sh"
 
 
 class Repository:

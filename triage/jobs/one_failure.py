@@ -151,6 +151,9 @@ def bisect(opened: Opened, settings: Settings, question: Question) -> Bisection:
         )
     elif failure and failure.stage == "model-run":
         raise BadInput(f"This failure is in the export, which {question.repo} has no part in. Use --repo torch.")
+    elif failure and failure.kind == "parse-error" and is_at_hand(opened.whole):
+        # Its repro is only the lines up to the error, which no release accepts.
+        case = original = opened.whole
     else:
         case, original = opened.smallest, opened.whole
     warn_of_idle_options(given, [opened.case], settings.last)
