@@ -184,3 +184,9 @@ def test_the_importer_is_told_of_a_model_over_2_gb(size, flagged, tmp_path):
     with Path("weights").open("wb") as sparse:
         sparse.truncate(size)
     assert ("--large-model" in import_command(Toolchain().iree, tmp_path / "m.onnx", tmp_path).argv) == flagged
+
+
+def test_a_crash_of_torch_mlir_opt_is_a_result():
+    given, settings = api.Given(api.ToolchainSpec(torch_mlir="latest")), api.Settings(reduce=False, diagnosis_time=0)
+    (row,) = api.run(CASES["crash-onnx-unique"].mlir, given=given, settings=settings).rows
+    assert (row.failure["stage"], row.failure["kind"]) == ("torch-mlir", "crash")

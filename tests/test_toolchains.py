@@ -6,8 +6,9 @@ import pytest
 
 from tests.known_cases import CASES, OLD_IREE, iree
 from triage import api
-from triage.toolchains import Toolchain, targets
+from triage.toolchains import Toolchain, cache, targets
 from triage.toolchains.index import releases
+from triage.toolchains.requirements import date_of_companions, requirements_of
 
 PASSING = CASES["runtime-bad-shape"].mlir
 
@@ -87,3 +88,20 @@ def test_no_network_is_one_message(triage, tmp_path):
 def test_a_cache_that_cannot_be_written_is_one_message(triage):
     ended = triage("run", PASSING, "--iree", "3.1.0", env={"TRIAGE_CACHE_DIR": f"{sys.executable}/cache"})
     assert (ended.status, "TRIAGE_CACHE_DIR" in ended.err) == (3, True)
+
+
+def test_an_old_torch_gets_the_companions_of_its_time_unless_the_user_chose():
+    assert [date_of_companions(version) for version in ("2.3.1", "2.4", "2.13.0")] == ["2024-07-05", "2024-08-23", None]
+    assert "numpy<2" in requirements_of("torch", "2.3.1", as_of=None, for_export=())
+    assert "numpy<2" not in requirements_of("torch", "2.3.1", as_of=None, for_export=("NumPy==2.0.0",))
+
+
+def test_uv_is_not_steered_by_the_current_folder_and_its_overrides_are_noticed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRIAGE_CACHE_DIR", str(tmp_path / "cache"))
+    Path("pyproject.toml").write_text('[tool.uv]\noverride-dependencies = ["six==1.15.0"]\n')
+    assert list(cache.ensure(cache.Request("six", "1.16.0", ("six==1.16.0",))).rglob("six-1.16.0.dist-info"))
+    Path("overrides.txt").write_text("six==1.15.0\n")
+    monkeypatch.setenv("UV_OVERRIDE", str(tmp_path / "overrides.txt"))
+    with pytest.raises(api.ToolMissing, match=r"installed six 1\.15\.0"):
+        cache.ensure(cache.Request("six", "1.14.0", ("six==1.14.0",)))
+    assert [entry.version for entry in cache.installed()] == ["1.16.0"]

@@ -79,7 +79,7 @@ def show_bisection(answer: Bisection, timeline: bool) -> None:
         size = f", {answer.range_sizes[project]} commits" if answer.range_sizes.get(project, 0) > 1 else ""
         fact(
             NAMES[project],
-            f"{before[:10]} to {after[:10]}{size}",
+            f"{before[:10]} to {after[:10]}{size}" if before != after else f"stays at {before[:10]}",
             answer.links.get(project) if not (answer.commit and project == answer.project) else None,
         )
     fact("torch", answer.links.get("torch"))

@@ -13,7 +13,7 @@ from triage.jobs.given import Given
 from triage.jobs.idle_options import warn_of_idle_options
 from triage.jobs.one_model import run_in
 from triage.jobs.settings import Settings
-from triage.pipeline import Case, Examiner, Shortcuts, Verdict
+from triage.pipeline import Case, Examiner, Match, Shortcuts, Verdict
 from triage.pipeline.examiner import FLAKY_REPEATS, STUDY_SECONDS
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.reports.results import Result, load_result
@@ -116,7 +116,11 @@ def check(opened: Opened, settings: Settings) -> Verdict:
     warn_of_idle_options(opened.given, [case], settings.last)
     flaky = opened.result and opened.result.repro and opened.result.repro.flaky
     examiner = Examiner(failure, repeats=FLAKY_REPEATS if flaky else 1, shortcuts=Shortcuts())
-    return examiner.ask(case, Toolchain(spec), None if failure else _last(case, opened.given, settings))
+    found = examiner.ask(case, Toolchain(spec), None if failure else _last(case, opened.given, settings))
+    if failure and found.seen and not found.same and Match.OTHER_BUILD.may_hold(failure, found.seen):
+        advice = "It cannot be compared with the stored crash, which is from another build. Run the case with this one."
+        return replace(found, why=f"{found.why[:100]}. {advice}")
+    return found
 
 
 def _bisect_a_slowdown(opened: Opened, settings: Settings, question: Question) -> Bisection:

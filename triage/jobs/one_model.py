@@ -36,7 +36,7 @@ def _note_other_crash_sites(case: Case, toolchain: Toolchain, run: Run) -> None:
         return
     record = run.stages[failure.stage]
     # A large model is left to its reduction, which studies the repro.
-    is_cheap = record.seconds < STUDY_SECONDS and run.compile_input.stat().st_size < _STUDY_UP_TO
+    is_cheap = record.seconds < STUDY_SECONDS and run.mlir.stat().st_size < _STUDY_UP_TO
     if not record.reused and is_cheap and failure.stage != "inference":
         examiner = Examiner(failure)
         compiled = case.on_file(run.mlir).with_options(backend=None, compile_flags=run.compile_flags)

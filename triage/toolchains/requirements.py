@@ -31,6 +31,8 @@ def _names(requirements: Sequence[str]) -> set[str]:
 
 def date_of_companions(torch: str) -> str | None:
     """The day whose transformers, onnx and numpy go with an old release of torch."""
+    if torch == LATEST:
+        return None
     days = (day for known, day in _TORCH_RELEASED.items() if Version(known) == Version(Version(torch).base_version))
     return next((str(date.fromisoformat(day) + _TIME_TO_CATCH_UP) for day in days), None)
 

@@ -110,7 +110,12 @@ def _importer(job: dict[str, Any]) -> Any:
     package = importlib.import_module(name) if importlib.util.find_spec(name) else types.ModuleType(name)
     package.__path__ = [*getattr(package, "__path__", ()), *(os.path.join(at, name) for at in job["importer_paths"])]
     sys.modules[name] = package
-    return importlib.import_module(job["importer"]).FxImporter()
+    try:
+        return importlib.import_module(job["importer"]).FxImporter()
+    except (AttributeError, ImportError) as error:
+        raise ImportError(
+            f"{job['importer']} does not load with torch {torch.__version__} ({error}); choose tools of the same time"
+        ) from None
 
 
 def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> list[int]:
