@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from triage.failures.lines import clean_line
+from triage.failures.stacks import SANITIZER
+from triage.failures.statuses import BREAK, readings, unwrapped
 
 _KEEP = 60
 _KEEP_FRAMES = 400
@@ -21,29 +23,27 @@ _SOUNDS_LIKE_MLIR = re.compile(r"'\w+\.[\w.]+' op |failed to legalize |see curre
 _MODULE = re.compile(r'"?(?:builtin\.)?module\b')
 _TRACEBACK = "Traceback (most recent call last)"
 _PYTHON_FRAME = re.compile(r'File "?(.+?)"?, line (\d+)|(\S+\.py):(\d+): (?:in \S+|\w*)$')
-_CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
+_CHAINED = ("The above exception was the direct cause", "During handling of the above exception", "\u2b06")
+"""The last is the arrow between two exceptions in the ONNX exporter's summary."""
 _EXCEPTION = re.compile(
     r"((?:[A-Za-z_]\w*\.){0,12}(?:[A-Z]\w{0,80})?(?:Error|Exception|Interrupt)"
     r"|(?:torch|onnx\w*|huggingface_hub|transformers)\.(?:\w+\.){0,12}[A-Z]\w+)(?:: ?(.*)|$)"
 )
+_SUMMARIZED = re.compile(r"<class '([\w.]+)'>(?=: )")
 _NATIVE_FRAME = re.compile(r"#\d+ +0x[0-9a-fA-F]+|\d+ +\S+ +0x[0-9a-fA-F]{8,}|0x[0-9A-Fa-f]{16}, ")
+_FRAME_WITHOUT_ADDRESS = re.compile(r"#\d+ [\w(]")
 _CRASH_START = re.compile(
     r"LLVM ERROR: |UNREACHABLE executed|Assertion [`'].*failed|Assertion failed: |terminate called after"
     r"|^Stack dump|include the crash backtrace|^Exception Code: 0x|^Fatal Python error: "
-    r"|ERROR: AddressSanitizer|^(?:free|malloc|realloc|munmap_chunk)\(\): |^double free or corruption"
+    r"|^(?:free|malloc|realloc|munmap_chunk)\(\): |^double free or corruption"
 )
 _CRASH_MORE = re.compile(r"\d+\.\s|what\(\):")
-_STATUS = re.compile(
-    r"(?:^|: )(CANCELLED|UNKNOWN|INVALID_ARGUMENT|DEADLINE_EXCEEDED|NOT_FOUND|ALREADY_EXISTS|PERMISSION_DENIED"
-    r"|RESOURCE_EXHAUSTED|FAILED_PRECONDITION|ABORTED|OUT_OF_RANGE|UNIMPLEMENTED|INTERNAL|UNAVAILABLE|DATA_LOSS"
-    r"|UNAUTHENTICATED|INCOMPATIBLE); "
-)
 
 # A line with none of these, in any case, starts no event.
 _CUES = (
     "error", "warning", "note:", "remark:", "exception", "interrupt", "traceback", "file ", ".py:", "torch._",
     "torch.export", "huggingface_hub", "assert", " 0x", "\n0x", "stack dump", "backtrace", "unreachable",
-    "terminate", "(): ", "corruption", "; ", "```",
+    "terminate", "(): ", "corruption", "; ", BREAK, "```", "sanitizer", "<class '",
 )  # fmt: skip
 
 
@@ -62,6 +62,9 @@ class Event:
     frames: list[str] = field(default_factory=list)
     exceptions: list[str] = field(default_factory=list)
     """A traceback's chain, root cause first."""
+    is_from_a_sanitizer: bool = False
+    readings: list[str] = field(default_factory=list)
+    """What a status may have been before it was wrapped."""
 
     def add(self, line: str) -> None:
         if len(self.lines) < _KEEP:
@@ -105,7 +108,7 @@ class _Reader:
         self.open: Event | None = None
         self.done: list[Event] = []
         self.age = 0
-        self.chained = self.in_frames = self.in_warning = False
+        self.chained = self.in_frames = self.in_warning = self.past_its_stack = False
 
     @property
     def reads_on(self) -> bool:
@@ -116,16 +119,16 @@ class _Reader:
         if self.open:
             self.done.append(self.open)
         self.open, self.age = event, 0
-        self.chained = self.in_frames = self.in_warning = False
+        self.chained = self.in_frames = self.in_warning = self.past_its_stack = False
 
     def feed(self, line: str) -> None:
         if not line:
             return
         self.age += 1
-        if self._python(line) or self._mlir(line) or self._crash(line):
+        if self._sanitizer(line) or self._python(line) or self._mlir(line) or self._crash(line):
             return
-        if status := _STATUS.search(line):
-            self.start(Event("status", line[status.start(1) :], [line]))
+        if ("; " in line or BREAK in line) and (texts := readings(line)):
+            self.start(Event("status", texts[0], [line.replace(BREAK, "\n")], readings=texts))
         elif self.open and self.open.source == "python" and self.age < 12 and not line.startswith("triage: "):
             self._more(line)
         elif self.is_notable(line):
@@ -152,6 +155,8 @@ class _Reader:
         if line.startswith(_CHAINED):
             self.chained = True
             return True
+        if line.startswith("<class '"):
+            line = _SUMMARIZED.sub(r"\1", line, count=1)
         frame = _PYTHON_FRAME.match(line)
         quoting = event is not None and not self.chained and not self.in_frames
         if _TRACEBACK in line or (frame and not quoting):
@@ -172,7 +177,7 @@ class _Reader:
                 event.exceptions.append(line)
             self.chained, self.in_frames, self.age = False, False, 0
             # A wrapper's exception may quote the tool on the same line.
-            if raised[2] and (_STATUS.search(line) or _diagnostic(raised[2])):
+            if raised[2] and (readings(line) or _diagnostic(raised[2])):
                 self.start(None)
                 self.feed(raised[2])
             return True
@@ -192,6 +197,28 @@ class _Reader:
             whole_file = _MODULE.match(self.open.quoted) or (self.open.line is None and not self.open.quoted)
             if whole_file and event.line:
                 self.open.line, self.open.quotes_source_code, self.age = event.line, False, 0
+        return True
+
+    def _sanitizer(self, line: str) -> bool:
+        """Only a report's first stack is the crash's. The others say who allocated or freed, or started a thread."""
+        event = self.open if self.open and self.open.is_from_a_sanitizer else None
+        is_summary = line.startswith("SUMMARY: ")
+        if SANITIZER.search(line) and not (event and is_summary):
+            self.start(Event("crash", "", [line], is_from_a_sanitizer=True))
+            return True
+        if event is None:
+            return False
+        if is_summary:
+            event.lines[1:1] = [line]
+            self.start(None)
+        elif _NATIVE_FRAME.match(line) or _FRAME_WITHOUT_ADDRESS.match(line):
+            self.past_its_stack |= bool(event.frames) and line.startswith("#0 ")
+            if not self.past_its_stack and len(event.frames) < _KEEP_FRAMES:
+                event.frames.append(line)
+                event.add(line)
+            self.age = 0
+        else:
+            return False
         return True
 
     def _crash(self, line: str) -> bool:
@@ -232,7 +259,7 @@ def events(
     Outside an event, only lines with one of `cues` or of our own are read. An empty cue is in every line.
     """
     reader, cues = _Reader(is_notable), {*cues, *_CUES}
-    for block in blocks:
+    for block in map(unwrapped, blocks):
         at = 0
         for start in _cued_lines(block, cues):
             at = max(at, start)

@@ -121,7 +121,7 @@ class Failure:
         # The verifier crashes alike on whatever broken IR a pass left behind.
         vague_site = NO_FRAMES in self.signature or self.signature.startswith("crash: OperationVerifier")
         named_by_site = self.kind == "crash" and not vague_site
-        if self.op is None or _AT in self.signature or named_by_site:
+        if self.op is None or _AT in self.signature or named_by_site or self.kind == "parse-error":
             return self.signatures[0]
         return self.signatures[0] + _AT + self.op
 

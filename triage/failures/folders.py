@@ -1,6 +1,7 @@
 """The failures in a folder of results: ours, e2eshark's or alt_e2eshark's. No pickle is ever opened."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -21,6 +22,13 @@ def _stored(folder: Path) -> list[Failure] | None:
     return [Failure.from_json(result["failure"])] if isinstance(result["failure"], dict) else []
 
 
+def _differs(comparison: Path) -> bool:
+    """alt_e2eshark writes this log for every test that ran, and counts the matching values in its first line."""
+    with comparison.open(encoding="utf-8", errors="replace") as stream:
+        counts = re.search(r"(\d+) of (\d+) = ", stream.readline(1000))
+    return counts is not None and counts[1] != counts[2]
+
+
 def _logged(folder: Path, rules: Sequence[Rule]) -> list[Failure]:
     logs = [path for place in (folder / "detail", folder) for path in sorted(place.glob("*.log*")) if path.is_file()]
     found: dict[str, Failure] = {}
@@ -29,7 +37,7 @@ def _logged(folder: Path, rules: Sequence[Rule]) -> list[Failure]:
         if stem == "commands":
             continue
         failures = classify_file(log, _LOG_STAGES.get(stem), rules)
-        if stem == "failedinference" and log.stat().st_size:
+        if (stem == "failedinference" and log.stat().st_size) or (stem == "inference_comparison" and _differs(log)):
             failures = [_NUMERICS]
         for failure in failures:
             found.setdefault(failure.signature, failure)

@@ -50,9 +50,10 @@ def _match(event: Event, rules: Sequence[Rule]) -> tuple[Rule, re.Match[str] | N
     """The deciding rule, its match, and the text that it matched in."""
     if event.source == "python":
         texts = event.exceptions
+    elif event.source in ("line", "status"):
+        texts = event.readings or [event.message]
     else:
         texts = ["\n".join([event.message, *event.lines[event.source != "crash" : 8]])]
-        texts = [event.message] if event.source in ("line", "status") else texts
     for rule in rules:
         if rule.source not in (event.source, "any"):
             continue
@@ -88,6 +89,8 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
         root = (event.exceptions or [message])[0]
         identity = essence(_NAMED_IN_PYTHON.sub("_", re.sub(r"^(?:\w+\.)+", "", root)))
         excerpt = [text.partition("\n")[0]]
+    elif event.source == "status":
+        message, identity = text, essence(text)
     elif event.source == "crash":
         crash = stacks.describe(event.lines, event.frames)
         frames, message, identity = crash.frames, crash.message, crash.identity
@@ -101,8 +104,7 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
         identity = essence(rule.identity.format(**groups))
     stage = stage_named_in(event.lines) or rule.stage or _DEFAULT_STAGE.get(event.source)
     if stage is None and event.source == "crash":
-        stack = "\n".join(event.lines)
-        stage = "iree-compile" if "iree" in stack.lower() else "torch-mlir" if "torch-mlir" in stack else None
+        stage = stacks.stage_of(event.lines, event.frames)
     details = {k: int(v) if v.isdecimal() else v for k, v in groups.items() if v and k in _DETAILS}
     if operand := re.search(r"\binput ?(\d+) shape", message):
         details["operand"] = int(operand[1])
@@ -110,7 +112,7 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
         stage=stage,
         kind=kind,
         op=op,
-        signature=signature_of(kind, identity, op),
+        signature=signature_of(kind, identity, op if rule.op_in_signature else None),
         message=message[:1000],
         owner=owner,
         blockers=(op,) if op and kind.startswith("unsupported") else (),

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, pairwise
 from typing import IO
 from xml.sax.saxutils import unescape
 
@@ -53,15 +53,13 @@ def text_blocks(stream: IO[bytes]) -> Iterator[str]:
     first = next(blocks, b"")
     decoder = codecs.getincrementaldecoder(encoding_of(first))("replace")
     rest = ""
-    for block in chain([first], blocks):
-        text = rest + decoder.decode(block)
+    for block, following in pairwise(chain([first], blocks, [None])):
+        text = rest + decoder.decode(block or b"") + ("\n" if following is None else "")
         # A final \r may be half of a \r\n.
         end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
         rest = text[end:][:MAX_LINE]
         if end:
             yield re.sub(r"\r+\n?", "\n", text[:end]) if "\r" in text else text[:end]
-    if rest:
-        yield rest.rstrip("\r") + "\n"
 
 
 def clean_line(line: str) -> str:

@@ -34,6 +34,7 @@ class Rule:
     """A template over the pattern's groups. Without one, the message's essence is the identity."""
     op: str | None = None
     """A template for the user's op; empty where the message's op is misleading."""
+    op_in_signature: bool = True
     advice: str = ""
     follows: bool = False
     """The message only restates an error printed before it."""

@@ -11,7 +11,7 @@ from triage.failures.wording import essence
 # How a process dies, and how one function calls another, say nothing about the bug.
 _NOISE = re.compile(
     r"llvm::sys::|SignalHandler|HandleAbort|__restore_rt|_sigtramp|_*(GI_+)?(pthread|raise|abort|gsignal|assert"
-    r"|libc|mem(cpy|move|set|cmp)|str(len|cmp)|malloc|free|cfree|cxa|cxxabi|gnu_cxx|Unwind|int_|asan|sanitizer)"
+    r"|libc|mem(cpy|move|set|cmp)|str(len|cmp)|malloc|free|cfree|cxa|cxxabi|gnu_cxx|Unwind|int_|[amt]san|ubsan|sanitizer|interceptor)"
     r"|llvm::(report_|llvm_unreachable|function_ref|unique_function|detail::|CrashRecovery|StdThreadPool|thread)"
     r"|std::|operator (new|delete)|start_thread|clone3?$|_start$|main$|_?wassert|Rtl|BaseThread"
 )
@@ -25,14 +25,28 @@ _ACCESSOR = re.compile(
 # Below this, the stack depends on threading and on who called the pass manager.
 _PASS_MANAGER = re.compile(r"mlir::(detail::OpToOpPassAdaptor|PassManager)::")
 _SYSTEM_LIBRARY = re.compile(r"lib(c|pthread|stdc\+\+|gcc_s|system_\w+)[.-]|ntdll|kernel32|ucrtbase", re.IGNORECASE)
-_FRAME = re.compile(r"(?:#\d+ +|\d+ +(?P<module>\S+) +)?0x(?P<address>[0-9a-fA-F]+),? ?(?:in )?(?P<rest>.*)")
+_FRAME = re.compile(r"(?:(?:#\d+ +|\d+ +(?P<module>\S+) +)?0x(?P<address>[0-9a-fA-F]+),? ?(?:in )?|#\d+ )(?P<rest>.*)")
+# Without symbols, macOS and Windows print the nearest exported name before the address, however far away that is.
+_PAST_A_NAME = re.compile(r" \+ (\d+|0x[0-9A-Fa-f]+)(?: byte\(s\))?$")
+_EXPORTED = re.compile(r"(iree|mlir|torchMlir|stablehlo)[A-Z]\w*")
+_LONGEST_FUNCTION = 1 << 16
 _MODULE = re.compile(
     r"(?<![^/\\( ])([^/\\( ]{1,200}?)(?:\+0x([0-9a-fA-F]+)\)|\(0x[0-9A-Fa-f]+\) \+ 0x([0-9A-Fa-f]+) byte\(s\),? ?)"
 )
 
+SANITIZER = re.compile(
+    r"(?:ERROR|WARNING|SUMMARY): (?P<tool>\w+Sanitizer): (?P<what>[A-Za-z-]+(?: (?!on |in )[a-z-]+(?=\s|$))*)"
+    r"|(?P<file>[\w.-]{1,100}\.(?:c|cc|cpp|h|inc)):\d+:\d+: runtime error: (?P<undefined>.*)"
+)
+_COMPILER = re.compile(r"IREECompiler|iree-(compile|opt)|iree_compiler|mlir::|llvm::|crash backtrace")
+_RUNTIME = re.compile(r"iree-(run|benchmark|check)-module|iree_(hal|vm|task|elf|dylib)_|runtime/src/iree/")
+
 _OWNERS = (
     (re.compile(r"mlir::torch::|TorchOnnx|TorchTo[A-Z]|ConvertAten|DecomposeAten|torch-mlir-opt"), "torch-mlir"),
-    (re.compile(r"iree_compiler::(?!InputConversion|runIreec)|iree_(hal|vm)_|llvm::SelectionDAG"), "iree"),
+    (
+        re.compile(r"iree_compiler::(?!InputConversion|runIreec)|iree_(hal|vm|task|elf|dylib)_|llvm::SelectionDAG"),
+        "iree",
+    ),
     (re.compile(r"\bonnx::"), "onnx"),
     (re.compile(r"\b(at|c10|torch)::"), "pytorch"),
 )
@@ -75,7 +89,10 @@ def _parse(line: str) -> tuple[str, str]:
         rest = rest[inside.end() :] if inside[3] else rest[: max(rest.rfind("(", 0, inside.start() + 1), 0)]
     if _SYSTEM_LIBRARY.match(module):
         return "", "system"
-    return _function(rest), frame["address"][-3:].lower()
+    function, past = _function(rest), _PAST_A_NAME.search(rest)
+    if past and (_EXPORTED.fullmatch(function) or int(past[1], 16 if "x" in past[1] else 10) > _LONGEST_FUNCTION):
+        function = ""
+    return function, (frame["address"] or "")[-3:].lower()
 
 
 def raw_key(frames: Sequence[str]) -> str:
@@ -83,7 +100,20 @@ def raw_key(frames: Sequence[str]) -> str:
     places = [_parse(line)[1] for line in frames]
     if "system" in places[:6]:
         places = places[places.index("system") :]
-    return " ".join([place for place in places if place != "system"][:5])
+    return " ".join([place for place in places if place not in ("system", "")][:5])
+
+
+def _finding(report: re.Match[str], site: str) -> str:
+    what = f"{report['tool']}: {report['what']}" if report["tool"] else f"undefined behaviour: {report['undefined']}"
+    return f"{what} in {site}" if site else what
+
+
+def stage_of(lines: Sequence[str], frame_lines: Sequence[str]) -> str | None:
+    """Whose stack this is. The compiler has a runtime inside it, so its own frames decide first."""
+    text = "\n".join([*lines, *frame_lines])
+    if _RUNTIME.search(text) and not _COMPILER.search(text):
+        return "inference"
+    return "iree-compile" if "iree" in text.lower() else "torch-mlir" if "torch-mlir" in text else None
 
 
 def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
@@ -97,7 +127,10 @@ def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
     text = "\n".join(lines)
     message = f"crashed in {site}" if site else "crashed, and the log names no function"
     identity = site or (f"{NO_SYMBOLS} {raw_key(frame_lines)}" if raw_key(frame_lines) else NO_FRAMES)
-    if fatal := re.search(r"LLVM ERROR: (.*)", text):
+    if report := SANITIZER.search(text):
+        message = _finding(report, site or report["file"] or ("a generated kernel" if "iree_dylib_" in text else ""))
+        identity = site or essence(message)
+    elif fatal := re.search(r"LLVM ERROR: (.*)", text):
         message, identity = fatal[0], "fatal " + essence(fatal[1].replace("%llvm.", "llvm."))
     elif check := re.search(r"Assertion [`'](.*)' failed|Assertion failed: (.*)", text):
         # Generic assertions (casts, bounds) need the site as well.
@@ -106,7 +139,7 @@ def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
             identity += f" in {site}"
     elif other := re.search(r"UNREACHABLE executed.*|terminate called after.*|Fatal Python error: .*", text):
         message, identity = other[0], site or essence(other[0])
-    search_in = [*in_pass, *(line for line in lines if "Assertion" in line or "LLVM ERROR" in line)]
+    search_in = [*in_pass, *(line for line in lines if re.search("Assertion|LLVM ERROR|iree_dylib_", line))]
     owner = next((owner for name in search_in for pattern, owner in _OWNERS if pattern.search(name)), None)
     said = "" if message.startswith("crashed") else essence(message)
     place = raw_key(frame_lines) and f"{raw_key(frame_lines)} {said}".strip()

@@ -37,7 +37,9 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run) -> Calls:
                 env=tools.env,
             )
             processes.run(command, run.folder / "calls.txt", limits_of(case.options))
-    if not (document := read_json(path)) or not document["calls"]:
+    if not (document := read_json(path)):
+        raise NoAnswer("No repro: the failure comes while the script or model is loaded, before calls are recorded.")
+    if not document["calls"]:
         raise NoAnswer("No repro: the model fails before it makes any torch call.")
     return Calls.from_json(document)
 

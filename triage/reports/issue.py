@@ -290,7 +290,8 @@ def _findings(result: Result, failure: Failure) -> list[str]:
 def _bisected(found: Bisection) -> str:
     commit = found.commit and f"https://github.com/{REPOSITORIES[found.project]}/commit/{found.commit}"
     links = ", from ".join(filter(None, [commit, found.pull_request]))
-    return " ".join(filter(None, [prose(found.summary()), links and f"({links}).", prose(found.certainty or "")]))
+    summary = f"{prose(found.summary())} ({links})" if links else prose(found.summary())
+    return f"{summary}. {prose(found.certainty)}" if found.certainty else summary
 
 
 def _more(result: Result, failure: Failure, bundle: Bundle, replayed: bool, room: int) -> str:

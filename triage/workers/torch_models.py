@@ -115,6 +115,8 @@ def _script(path: str, cwd: str) -> Loaded:
         os.chdir(home)
     forms = [names[name]["input"] for name in _E2ESHARK_NAMES if name in names]
     inputs = forms[0] if forms else names.get("inputs")
+    if forms and not isinstance(names.get("model"), torch.nn.Module):
+        raise ModelError(f"{path} is an e2eshark test with no PyTorch model. Give triage the model.onnx that it makes")
     if not isinstance(names.get("model"), torch.nn.Module) or inputs is None:
         raise ModelError(f"{path} must call torch.onnx.export, or define `model` (a torch.nn.Module) and `inputs`")
     return Loaded(names["model"], *_arguments(inputs))

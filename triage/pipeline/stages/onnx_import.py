@@ -27,6 +27,10 @@ def applies(case: Case, spec: ToolchainSpec) -> bool:
     return case.format == "onnx" or (case.format == "pytorch" and case.options.export.mode != "direct")
 
 
+_SCRATCH_HERE = "--temp-dir=."
+"""Without it, torch-mlir's importer deletes and makes a folder beside the user's model."""
+
+
 def depends(case: Case) -> Depends:
     options = case.options
     return Depends(projects=("iree", "torch-mlir"), settings=options.onnx_opset, words=options.import_flags)
@@ -79,13 +83,15 @@ def as_typed(record: StageRecord) -> tuple[str, tuple[str, ...]]:
     """The public name of the importer that a record ran, and its flags."""
     argv = record.argv[2:] if record.argv[1] == "-m" else record.argv
     is_torch_mlirs = Path(argv[0]).name in _IMPORTERS["torch-mlir"]
-    return _IMPORTERS["torch-mlir" if is_torch_mlirs else "iree"][0], argv[2:-2]
+    typed = tuple(flag for flag in argv[2:-2] if flag != _SCRATCH_HERE)
+    return _IMPORTERS["torch-mlir" if is_torch_mlirs else "iree"][0], typed
 
 
 def import_command(tools: Tools, model: Path, folder: Path, given: Sequence[str] = ()) -> Command:
     tool, module = _IMPORTERS[tools.project]
     source = model.relative_to(folder) if model.is_relative_to(folder) else model
-    args = [str(source), *_flags_for(tools, model, given), "-o", "model.mlir"]
+    scratch = [_SCRATCH_HERE] if tools.project == "torch-mlir" else []
+    args = [str(source), *scratch, *_flags_for(tools, model, given), "-o", "model.mlir"]
     executable = tools.find(tool)
     argv = (executable, *args) if executable else (tools.python, "-m", module, *args)
     return Command(argv, folder, tools.env, replace(_warm(tools), args=tuple(args)))
