@@ -96,6 +96,11 @@ def test_an_old_torch_gets_the_companions_of_its_time_unless_the_user_chose():
     assert "numpy<2" not in requirements_of("torch", "2.3.1", as_of=None, for_export=("NumPy==2.0.0",))
 
 
+@pytest.mark.whole
+def test_a_release_whose_wheel_calls_itself_a_candidate_installs():
+    assert api.check(PASSING, given=api.Given(api.ToolchainSpec(iree="2.9.0"))).outcome is api.Outcome.PASSES
+
+
 def test_uv_is_not_steered_by_the_current_folder_and_its_overrides_are_noticed(tmp_path, monkeypatch):
     monkeypatch.setenv("TRIAGE_CACHE_DIR", str(tmp_path / "cache"))
     Path("pyproject.toml").write_text('[tool.uv]\noverride-dependencies = ["six==1.15.0"]\n')
