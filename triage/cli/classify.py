@@ -14,7 +14,8 @@ from triage.cli import options
 def classify(sources: tuple[str, ...], rules: tuple[Path, ...], as_json: bool) -> int:
     """Say what failed, from text alone. Runs nothing.
 
-    Takes logs, standard input, or a results folder of triage, e2eshark or alt_e2eshark.
+    Takes logs, standard input, the zip of a GitHub Actions run's logs, or a results folder of triage, e2eshark or
+    alt_e2eshark.
     """
     from triage.cli.output import emit_json, fact, say, show_error, show_owner
     from triage.failures.sources import classify_sources

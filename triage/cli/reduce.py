@@ -15,8 +15,9 @@ from triage.cli import options
 def reduce(case: str | None, **values: Any) -> int:
     """Find the smallest input with the same failure.
 
-    FILE is a model, a result folder or a bundle. COMMAND is the failing command as you ran it; without it the
-    pipeline finds the failing stage. The input is never changed, and an interrupted reduction resumes.
+    FILE is a model, an attachment, a bug report's Markdown, a result folder or a bundle. COMMAND is the failing
+    command as you ran it; without it the pipeline finds the failing stage. The input is never changed, and an
+    interrupted reduction resumes.
     """
     from triage import api
     from triage.cli import output

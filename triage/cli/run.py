@@ -18,6 +18,7 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @options.diagnosis_time_option
 @click.option("--bisect", is_flag=True, help="Go on to bisect each cause; with --baseline, each new one.")
 @options.selection_options
+@options.trust_option
 @click.option("--expected-failures", type=FILE, help="A list of models whose failure does not fail the run.")
 @click.option("--baseline", type=FOLDER, help="An earlier output folder to compare with.")
 @click.option("--fail-on", type=click.Choice(["any", "new"]), default="any", help="Which failures give exit status 1.")
@@ -28,7 +29,8 @@ def run(models: tuple[str, ...], **values: Any) -> int:
     """Run the stages; classify, diagnose, reduce and bundle a failure.
 
     MODEL is a catalogue name, a Hugging Face id or folder, a .py, .pt2, .onnx, .mlir or .mlirbc file, an ONNX
-    test folder, or a folder or glob of these.
+    test folder, or a folder or glob of these. It may also be a bug report's Markdown, or an attachment: ONNX text,
+    or a .txt, .gz, .zip or .tar.gz file.
     """
     if values["fail_on"] == "new" and not values["baseline"]:
         raise click.UsageError("--fail-on new needs --baseline.")

@@ -116,6 +116,7 @@ class Story:
     def end(self, result: Result) -> None:
         self.go_on(result)
         if result.failure is None:
+            fact("bisect", result.bisection.summary() if result.bisection else None, err=self.err)
             fact("note", *result.run.notes, *result.notes, err=self.err)
             fact("results", shown(result.dir), err=self.err)
             return

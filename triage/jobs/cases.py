@@ -1,22 +1,25 @@
-"""The one way to open a CASE argument: a file, a result folder, a bundle, or the latest failure."""
+"""The one way to open a CASE argument: a file, an attachment, a result folder, a bundle, or the latest failure."""
 
 import os
 import shutil
 import sys
-import tempfile
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
+from triage.attachments.contents import inner_name
+from triage.attachments.files import SCRATCH, is_attachment, split_choice
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
-from triage.files import fingerprint, read_json, safe_name, shown
+from triage.files import read_json, shown
 from triage.jobs.given import Given
+from triage.jobs.reported import Reported
 from triage.jobs.trust import risk_of_case, risk_of_toolchain, was_made_here
 from triage.models import open_model
 from triage.models.inputs import SUFFIXES, expand
 from triage.pipeline import Case
 from triage.pipeline.flag_file import case_of
-from triage.reports.manifest import MANIFEST, read_manifest, unpack
+from triage.reports.manifest import MANIFEST, read_manifest
 from triage.reports.results import RESULT_FILE, Result, load_result
 from triage.stages import TOOL_STAGES
 from triage.toolchains import ToolchainSpec
@@ -36,6 +39,7 @@ class Opened:
     versions: dict[str, str] = field(default_factory=dict)
     stranger: Path | None = None
     """The file or folder, if it came from elsewhere and the user has not said that they trust it."""
+    reported: Reported | None = None
 
     def _admit(self, risk: str | None) -> None:
         if self.stranger and risk:
@@ -92,24 +96,41 @@ def _as_typed(given: Given) -> ToolchainSpec:
     return spec
 
 
-def _unpacked(bundle: Path, out: Path) -> Path:
-    folder = out.absolute() / ".bundles" / f"{safe_name(bundle.stem)}-{safe_name(fingerprint(bundle))[:10]}"
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            unpack(bundle, Path(scratch, "files"))
-            if not Path(scratch, "files").exists():
-                raise BadInput(f"{bundle} is empty.")
-            Path(scratch, "files").rename(folder)
-    return folder
-
-
-def _open_bundle(path: Path, out: Path, given: Given) -> Opened:
-    manifest, case = read_manifest(_unpacked(path, out) if path.is_file() else path.absolute(), path)
+def _open_bundle(folder: Path, origin: Path, given: Given) -> Opened:
+    manifest, case = read_manifest(folder.absolute(), origin)
     if given.trust and case.test and case.test.script:
         case.test.script.chmod(0o755)
-    stranger = None if given.trust else path
-    return Opened(case, manifest.toolchain, given, manifest.failure, versions=manifest.versions, stranger=stranger)
+    return Opened(
+        case,
+        manifest.toolchain,
+        given,
+        manifest.failure,
+        versions=manifest.versions,
+        stranger=None if given.trust else origin,
+        reported=Reported("The bundle", manifest.failure, manifest.versions.get("iree")),
+    )
+
+
+def _open_attachment(text: str, out: Path, given: Given) -> Opened:
+    from triage.attachments.opening import Opener
+
+    path, choice = split_choice(text)
+    opener = Opener(out.absolute() / SCRATCH, uses_commands=not (given.command or given.test))
+    found = opener.open(path, choice, str(path))
+    if isinstance(found, Path):
+        return _open_bundle(found, path, given)
+
+    def names_it(word: str) -> bool:
+        is_missing_model = Path(word).suffix.lower() in SUFFIXES and not os.path.exists(word)
+        return word in (text, str(path)) or (is_missing_model and not word.startswith("-"))
+
+    # The user's command may name the attachment, or the file as the reporter called it.
+    words = [
+        str(found.case.path) if before != "-o" and names_it(word) else word for before, word in pairwise(given.command)
+    ]
+    given = replace(given, command=[*given.command[:1], *words])
+    reported = Reported("The report", found.report.failure, found.report.version) if found.report else None
+    return Opened(found.case, _as_typed(given), given, stranger=None if given.trust else path, reported=reported)
 
 
 def _open_result(result: Result, path: Path, given: Given) -> Opened:
@@ -125,18 +146,19 @@ def _open_result(result: Result, path: Path, given: Given) -> Opened:
 
 def open_case(text: str | None, out: Path, given: Given) -> Opened:
     if text is None:
-        named = (word for word in given.command[1:] if Path(word).suffix.lower() in SUFFIXES and os.path.isfile(word))
+        files = (word for word in given.command[1:] if os.path.isfile(word))
+        named = (word for word in files if inner_name(Path(word)).suffix.lower() in SUFFIXES)
         text = next(named, None) or str(latest_failure(out))
     path = Path(text)
     folder = path.parent if path.name in (RESULT_FILE, MANIFEST) else path
     if path.name != MANIFEST and (result := load_result(folder)):
         return _open_result(result, folder, given)
-    if (folder / MANIFEST).exists() or (path.is_file() and path.suffix.lower() == ".zip"):
-        return _open_bundle(folder, out, given)
+    if (folder / MANIFEST).exists():
+        return _open_bundle(folder, folder, given)
     if (folder / RESULT_FILE).exists():
         raise BadInput(f"{folder / RESULT_FILE} is damaged, or is not triage's. Run the model again.")
-    if path.suffix.lower() == ".zip":
-        raise BadInput(f"{text} does not exist.")
+    if is_attachment(text):
+        return _open_attachment(text, out, given)
     return Opened(case_of(open_model(text)), _as_typed(given), given)
 
 

@@ -57,7 +57,7 @@ def _share_issues(fixes: Sequence[Fix]) -> None:
 
 
 def fix_models(texts: Sequence[str], given: Given, settings: Settings, selection: Selection) -> list[Fix]:
-    cases, unreadable, _ = chosen_cases(texts, given, selection, settings.last)
+    cases, unreadable, *_ = chosen_cases(texts, given, selection, settings)
     toolchain, out = Toolchain(given.toolchain), settings.out.absolute()
     require_tools(cases, toolchain, settings.last)
     executor, work = LocalExecutor(toolchain, settings.jobs), partial(_perform, {})

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from triage.attachments.files import is_attachment
 from triage.bisect.answer import Question, repo_for
 from triage.errors import BadInput
 from triage.files import safe_name, shown
 from triage.jobs import one_failure
-from triage.jobs.cases import open_case
+from triage.jobs.cases import Opened, open_case
 from triage.jobs.executors import Executor, LocalExecutor
 from triage.jobs.folders import folder_for, receive
 from triage.jobs.given import Given
@@ -18,7 +20,7 @@ from triage.jobs.selection import Selection, as_expected, read_expectations, sel
 from triage.jobs.settings import Settings
 from triage.jobs.task import Task, not_run
 from triage.jobs.trust import was_made_here
-from triage.models import Model
+from triage.models import Model, open_model
 from triage.models.inputs import SUFFIXES
 from triage.pipeline import Case
 from triage.pipeline.flag_file import case_of
@@ -105,13 +107,32 @@ def _bisect_causes(suite: Suite, settings: Settings) -> None:
             suite.rows[suite.rows.index(example)] = Row.of(result)
 
 
-def chosen_cases(
-    texts: Sequence[str], given: Given, selection: Selection, last: str
-) -> tuple[list[Case], dict[str, str], list[str]]:
-    """The cases with the user's options, the unreadable files with their problems, and the skipped names."""
-    models, unreadable, skipped = select(texts, selection)
+class Chosen(NamedTuple):
+    cases: list[Case]
+    """With the user's options."""
+    unreadable: dict[str, str]
+    """Files, with their problems."""
+    skipped: list[str]
+    attachments: dict[str, Opened]
+    """By the names of their cases."""
+
+
+def chosen_cases(texts: Sequence[str], given: Given, selection: Selection, settings: Settings) -> Chosen:
+    opened: dict[Path | None, Opened] = {}
+
+    def model_of(text: str) -> Model:
+        if not is_attachment(text):
+            return open_model(text)
+        attachment = open_case(text, settings.out, given)
+        opened[attachment.stored.path] = attachment
+        return attachment.stored.model
+
+    models, unreadable, skipped = select(texts, selection, model_of)
     cases = []
     for model in models:
+        if model.path in opened:
+            cases.append(replace(opened[model.path].case, model=model))
+            continue
         try:
             case = case_of(model)
         except BadInput as error:
@@ -120,8 +141,18 @@ def chosen_cases(
             unreadable[str(model.path)] = str(error)
         else:
             cases.append(given.applied_to(case))
-    warn_of_idle_options(given, cases, last)
-    return cases, unreadable, skipped
+    warn_of_idle_options(given, cases, settings.last)
+    return Chosen(cases, unreadable, skipped, {m.name: opened[m.path] for m in models if m.path in opened})
+
+
+def _beside_its_report(row: Row, opened: Opened, settings: Settings, *, bisects: bool) -> Row:
+    """Say whether this is the failure that was reported. If that is gone, a bisection looks for its fix."""
+    if opened.reported is None or (result := load_result(row.folder)) is None:
+        return row
+    if bisects and result.failure is None:
+        result.bisection = one_failure.bisect(opened, settings, Question("iree"))
+    opened.reported.note_in(result)
+    return Row.of(result)
 
 
 def require_tools(cases: Sequence[Case], toolchain: Toolchain, last: str) -> None:
@@ -134,7 +165,7 @@ def require_tools(cases: Sequence[Case], toolchain: Toolchain, last: str) -> Non
 def run_models(
     texts: Sequence[str], given: Given, settings: Settings, selection: Selection, extra: SuiteSettings
 ) -> Suite:
-    cases, unreadable, skipped = chosen_cases(texts, given, selection, settings.last)
+    cases, unreadable, skipped, attachments = chosen_cases(texts, given, selection, settings)
     expectations, baseline = read_expectations(selection.expected_failures), _baseline_in(extra.baseline)
     toolchain = Toolchain(given.toolchain)
     settings = replace(settings, out=settings.out.absolute())
@@ -154,6 +185,8 @@ def run_models(
         _perform(executor, list(tasks.values()), "running the models", rows)
         if settings.reduce:
             _examples(rows, tasks, executor)
+    for name, opened in attachments.items():
+        rows[name] = _beside_its_report(rows[name], opened, settings, bisects=extra.bisect)
     ordered = [rows[case.name] for case in cases]
     for path, why in unreadable.items():
         ordered.append(Row.of(unreadable_result(path, why, [row.name for row in ordered], toolchain, settings.out)))

@@ -30,7 +30,7 @@ def _does_not_fail(result: Result) -> NoAnswer:
     if case.test and case.test.script:
         return NoAnswer(f"{case.test.script.name} does not exit with 0 on the input, so there is no failure to keep.")
     tools = "the command" if case.has_own_command else f"IREE {result.run.versions.get('iree', '')}".strip()
-    return NoAnswer(" ".join([f"{case.name} does not fail with {tools}.", *result.run.notes]))
+    return NoAnswer(" ".join([f"{case.name} does not fail with {tools}.", *result.run.notes, *result.notes]))
 
 
 def _require_at_hand(case: Case) -> Case:
@@ -80,6 +80,8 @@ def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolc
         )
         if _has_wrong_numbers(result, with_inputs, toolchain, settings):
             result = run_in(folder, result, case := with_inputs, toolchain, settings)
+        if opened.reported and not opened.failure:
+            opened.reported.note_in(result)
         if result.failure is None:
             raise _does_not_fail(result)
         same = Examiner(opened.failure or result.failure).judge(case, result.run).same
@@ -164,12 +166,16 @@ def bisect(opened: Opened, settings: Settings, question: Question) -> Bisection:
     stored = (
         [] if given.toolchain.as_of else [p for p in ("iree", "torch", "torch-mlir") if not given.toolchain.source(p)]
     )
+    toolchain = Toolchain(opened.toolchain)
+    versions = {name: version for name, version in opened.versions.items() if name in stored}
+    if opened.reported and not failure and "iree" in stored and not question.bad:
+        versions = opened.reported.where_it_fails(case, toolchain)
     subject = bisection.Subject(
         case=_require_at_hand(case),
-        toolchain=Toolchain(opened.toolchain),
+        toolchain=toolchain,
         failure=None if given.command else failure,
         original=original if original != case and is_at_hand(original) else None,
-        versions={name: version for name, version in opened.versions.items() if name in stored},
+        versions=versions,
         ops=result.repro.op_names if result and result.repro else (),
         failing_pass=result.diagnosis.failing_pass if result else None,
         last=_last(case, given, settings),

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +43,9 @@ def _matches(pattern: str, name: str, origin: str = "") -> bool:
     )
 
 
-def select(texts: Sequence[str], selection: Selection) -> tuple[list[Model], dict[str, str], list[str]]:
+def select(
+    texts: Sequence[str], selection: Selection, open_one: Callable[[str], Model]
+) -> tuple[list[Model], dict[str, str], list[str]]:
     """The models to run, the unreadable files with their problems, and the names that were skipped."""
     texts, skips = list(texts), list(selection.skip)
     if file := selection.testsfile:
@@ -56,7 +58,7 @@ def select(texts: Sequence[str], selection: Selection) -> tuple[list[Model], dic
             f"{selection.testsfile} lists no model." if selection.testsfile else "Name a model, or give --testsfile."
         )
     skips += entries(selection.skip_file) if selection.skip_file else []
-    models, unreadable = find_models(texts)
+    models, unreadable = find_models(texts, open_one)
     skipped = [model.name for model in models if any(_matches(skip, model.name, origin_of(model)) for skip in skips)]
     models = [model for model in models if model.name not in set(skipped)]
     unreadable = {

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,9 @@ from triage.own_files import MARK
 
 SUFFIXES: dict[str, Format] = {".py": "pytorch", ".pt2": "pytorch", ".onnx": "onnx", ".mlir": "mlir", ".mlirbc": "mlir"}
 _E2ESHARK_PREFIX = re.compile(r"^(?:pytorch/models/)+")
+_ATTACHED = (".txt", ".gz", ".tgz", ".zip", ".md", ".onnxtxt")
 _FLAG_FILES = ("run_module_io_flags.txt", "test_data_flags.txt")
+ONNX_START = re.compile(rb"\x08[\x01-\x20][\x12\x1a\x3a]")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # The hub still serves its oldest models without an owner.
 _OWNERLESS = (
@@ -30,7 +32,7 @@ _OWNERLESS = (
 _IMPOSTORS = (
     (re.compile(rb"version https://git-lfs"), "a Git LFS pointer, not the model. Run `git lfs pull`"),
     (re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE), "an HTML page, not the model. Download the raw file"),
-    (re.compile(rb"\x1f\x8b"), "compressed with gzip. Unpack it first"),
+    (re.compile(rb"\x1f\x8b"), "compressed with gzip. Rename it to end in .gz"),
 )
 
 
@@ -50,7 +52,9 @@ def _check_content(path: Path) -> None:
         raise BadInput(f"{path} is a zip archive, such as a PyTorch checkpoint, not {form.upper()}.")
     if form == "onnx" and re.match(rb"ML\xefR|\s*(module|func\.func|//)", start):
         raise BadInput(f"{path} is MLIR, not ONNX. Rename it to end in .mlir.")
-    if form == "mlir" and re.match(rb"\x08[\x01-\x20][\x12\x1a\x3a]", start):
+    if form == "onnx" and re.match(rb"\s*<?\s*ir_version:", start):
+        raise BadInput(f"{path} is ONNX text. Rename it to end in .onnxtxt.")
+    if form == "mlir" and ONNX_START.match(start):
         raise BadInput(f"{path} is ONNX, not MLIR. Rename it to end in .onnx.")
 
 
@@ -98,7 +102,11 @@ def open_model(text: str) -> Model:
         return found
     if path.is_dir():
         raise BadInput(f"{text} is a folder, but not one model.")
-    if path.suffix.lower() in SUFFIXES or text.startswith((".", "/", "~")) or ("/" in text and path.parent.is_dir()):
+    if (
+        path.suffix.lower() in (*SUFFIXES, *_ATTACHED)
+        or text.startswith((".", "/", "~"))
+        or ("/" in text and path.parent.is_dir())
+    ):
         siblings = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise BadInput(f"{text} does not exist.{did_you_mean(text, siblings)}")
     owner = next((owner for pattern, owner in _OWNERLESS if pattern.fullmatch(text)), None)
@@ -108,9 +116,8 @@ def open_model(text: str) -> Model:
     raise BadInput(f"{text} is not a file, a catalogue name or a Hugging Face id (owner/name).{hint}")
 
 
-def _is_model_script(path: Path) -> bool:
-    """A folder's other scripts must not be run just for being there."""
-    text = path.read_text("utf-8", "replace")
+def is_model_script(text: str) -> bool:
+    """Other scripts must not be run just for being in a folder or an archive."""
     defines = all(re.search(rf"^{name}\b.*=", text, re.MULTILINE) for name in ("model", "inputs"))
     return defines or "torch.onnx.export" in text or "SHARK_CHECK[" in text
 
@@ -128,7 +135,9 @@ def _paths_below(folder: Path) -> Iterator[Path]:
                 yield path
             elif not path.is_symlink():
                 yield from _paths_below(path)
-        elif path.suffix.lower() in SUFFIXES and (path.suffix.lower() != ".py" or _is_model_script(path)):
+        elif path.suffix.lower() in SUFFIXES and (
+            path.suffix.lower() != ".py" or is_model_script(path.read_text("utf-8", "replace"))
+        ):
             yield path
 
 
@@ -151,7 +160,9 @@ def expand(text: str) -> list[str]:
     raise BadInput(f"{text} matches no file and no catalogue name.")
 
 
-def find_models(texts: Sequence[str]) -> tuple[list[Model], dict[str, str]]:
+def find_models(
+    texts: Sequence[str], open_one: Callable[[str], Model] = open_model
+) -> tuple[list[Model], dict[str, str]]:
     """The models that names, globs and folders stand for, with distinct names.
 
     The second value maps each unreadable file that a folder or glob held to its problem, since it must not
@@ -161,7 +172,7 @@ def find_models(texts: Sequence[str]) -> tuple[list[Model], dict[str, str]]:
     for text in texts:
         for each in expand(text):
             try:
-                model = open_model(each)
+                model = open_one(each)
                 models[model.name, origin_of(model)] = model
             except BadInput as error:
                 if each == text:

@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from triage import processes
+from triage.archives import unpack
 from triage.documents import as_json
 from triage.files import FORMAT, human_size
 from triage.pipeline import Examiner, Outcome, Run, StageRecord, Verdict
@@ -23,7 +24,7 @@ from triage.processes import Command, Limits
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
 from triage.reports import script
-from triage.reports.manifest import MANIFEST, Manifest, unpack
+from triage.reports.manifest import MANIFEST, Manifest
 from triage.reports.markdown import printable
 from triage.reports.privacy import Scrubber, each_text
 from triage.reports.results import Result

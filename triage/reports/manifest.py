@@ -1,10 +1,6 @@
 """A bundle's manifest, and opening a bundle that a stranger made."""
 
 import os
-import re
-import stat
-import zipfile
-import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,7 +12,6 @@ from triage.pipeline import Case
 from triage.toolchains import ToolchainSpec
 
 MANIFEST = "manifest.json"
-_MOST_FILES, _MOST_BYTES = 1000, 1 << 30
 
 
 @dataclass(frozen=True)
@@ -31,21 +26,9 @@ class Manifest:
     """SHA-256 by name."""
 
 
-def unpack(bundle: Path, folder: Path) -> None:
-    """Unpack plain files only, and only inside the folder."""
-    try:
-        with zipfile.ZipFile(bundle) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
-            if len(members) > _MOST_FILES or sum(member.file_size for member in members) > _MOST_BYTES:
-                raise BadInput(f"{bundle} is too large to be a bundle.")
-            for member in members:
-                parts = re.split(r"[/\\]", member.filename)
-                if ".." in parts or not parts[0] or ":" in parts[0] or stat.S_ISLNK(member.external_attr >> 16):
-                    raise BadInput(f"{bundle} holds {member.filename!r}, which could lead outside its folder.")
-            for member in members:
-                archive.extract(member, folder)
-    except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError, EOFError) as error:
-        raise BadInput(f"{bundle} is not a readable zip: {error}.") from None
+def is_manifest(path: Path) -> bool:
+    """A bundle's, also a damaged one, and not another program's file of that name."""
+    return path.name == MANIFEST and ("format" in read_json(path) or path.with_name("failure.log").exists())
 
 
 def read_manifest(folder: Path, origin: Path) -> tuple[Manifest, Case]:

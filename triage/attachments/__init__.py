@@ -1,0 +1,1 @@
+"""What people attach to an issue, and the issue itself, as inputs."""
