@@ -74,7 +74,7 @@ def test_run_and_reduce_name_the_result_after_the_attachment():
     assert {row.name: row.cause for row in suite.rows} == {"net": SIGNATURES["mlir"], "b": SIGNATURES["onnx"]}
     command = ["iree-compile", "net.mlir.txt", "--iree-hal-target-backends=vmvx", "-o", "out.mlir"]
     result = api.reduce(given=api.Given(command=command))
-    assert (result.name, result.repro.ops, result.case.options.backend) == ("net", 1, "vmvx")
+    assert (result.name, result.repro.ops, result.case.options.compile_flags) == ("net", 1, (command[2],))
 
 
 def test_weights_in_the_archive_stay_beside_their_model():

@@ -190,6 +190,11 @@ def test_nothing_heavy_is_imported(args):
     assert not imported & {"torch", "onnx", "iree", "numpy"}
 
 
+def test_the_api_loads_no_library_that_takes_seconds():
+    program = "import sys, triage.api; print(*{'torch', 'onnx', 'ml_dtypes'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
 def test_an_error_at_an_explicit_module_takes_its_op_from_the_note():
     head, rest = LOGS["input-illegal-ops-chlo"].split("\n", 1)
     explicit = f"input.mlir:1:1: error: {head.partition('error: ')[2]}\nmodule {{\n^\n{rest}"

@@ -69,7 +69,8 @@ def content_of(path: Path) -> Content:
         return Content.MLIR_BYTECODE
     if ONNX_START.match(head):
         return Content.ONNX
-    if "\0" in (text := head.decode(encoding_of(head), errors="replace")):
+    text = head.decode(encoding_of(head), errors="replace")
+    if "\0" in text and suffix not in (".md", ".markdown"):
         found = Content(suffix) if suffix in SUFFIXES else Content.UNKNOWN
     else:
         found = _of_text(path, text)

@@ -12,6 +12,7 @@ from triage import __version__
 from triage.cli.bisect import bisect
 from triage.cli.check import check
 from triage.cli.classify import classify
+from triage.cli.completion import completion
 from triage.cli.fix import fix
 from triage.cli.merge import merge
 from triage.cli.models import models
@@ -26,7 +27,7 @@ BROKEN = 70
 
 
 @click.group(
-    commands=[run, fix, classify, reduce, bisect, check, report, merge, models, toolchains],
+    commands=[run, fix, classify, reduce, bisect, check, report, merge, models, toolchains, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="triage")

@@ -3,10 +3,11 @@ from typing import Any
 import click
 
 from triage.cli import options
+from triage.cli.completion import case_names
 
 
 @click.command(cls=options.WithCommand)
-@click.argument("case", required=False)
+@click.argument("case", required=False, shell_complete=case_names)
 @click.option(
     "--repo",
     type=click.Choice(["iree", "torch-mlir", "torch"]),

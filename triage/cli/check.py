@@ -3,13 +3,14 @@ from typing import Any
 import click
 
 from triage.cli import options
+from triage.cli.completion import case_names
 from triage.errors import explained
 
 _OUTCOMES = {"passes": (0, "passes"), "same": (1, "same failure"), "different": (125, "different")}
 
 
 @click.command(cls=options.WithCommand)
-@click.argument("case", required=False)
+@click.argument("case", required=False, shell_complete=case_names)
 @options.export_options
 @options.case_options
 @options.test_options

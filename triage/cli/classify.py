@@ -6,7 +6,9 @@ from triage.cli import options
 
 
 @click.command()
-@click.argument("sources", nargs=-1, required=True, metavar="LOG|DIR|-")
+@click.argument(
+    "sources", nargs=-1, required=True, metavar="LOG|DIR|-", type=click.Path(allow_dash=True, readable=False)
+)
 @click.option(
     "--rules", multiple=True, type=options.FILE, help="A TOML file of rules that come before the built-in ones."
 )

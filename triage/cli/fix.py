@@ -3,10 +3,11 @@ from typing import Any
 import click
 
 from triage.cli import options
+from triage.cli.completion import case_names
 
 
 @click.command()
-@click.argument("models", nargs=-1, metavar="[MODEL]...")
+@click.argument("models", nargs=-1, metavar="[MODEL]...", shell_complete=case_names)
 @options.export_options
 @options.case_options
 @options.checkout_option

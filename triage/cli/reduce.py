@@ -3,10 +3,11 @@ from typing import Any
 import click
 
 from triage.cli import options
+from triage.cli.completion import case_names
 
 
 @click.command(cls=options.WithCommand)
-@click.argument("case", required=False, metavar="FILE")
+@click.argument("case", required=False, metavar="FILE", shell_complete=case_names)
 @options.export_options
 @options.case_options
 @options.checkout_option

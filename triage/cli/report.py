@@ -4,10 +4,11 @@ from typing import Any
 import click
 
 from triage.cli import options
+from triage.cli.completion import case_names
 
 
 @click.command(cls=options.WithCommand)
-@click.argument("case", required=False)
+@click.argument("case", required=False, shell_complete=case_names)
 @click.option("--search", is_flag=True, help="Look for existing issues with the same failure.")
 @click.option("--post", is_flag=True, help="Open the issue, after showing it and asking.")
 @click.option("--comment", type=click.IntRange(min=1), metavar="NUMBER", help="Add it to this issue instead.")

@@ -30,7 +30,8 @@ def _pieces(lines: list[str]) -> list[str]:
             break
         # One word, such as a path, may be longer than the width.
         width = max([_NARROWEST, *(len(piece) for piece in (*pieces, line) if " " in piece)])
-        if len(pieces[-1]) + 1 + len(text.split()[0]) < width:
+        is_only_the_code = re.search(r"[A-Z]; ?$", pieces[-1])
+        if len(pieces[-1]) + 1 + len(text.split()[0]) < width and not is_only_the_code:
             break
         pieces.append(line)
     return pieces

@@ -20,13 +20,14 @@ class _Entry:
     gptq: dict[str, Any] = field(default_factory=dict)
     random_layers: int = 0
     always_random: bool = False
+    untried: bool = False
 
 
 def _entry(file: Path, name: str, table: Any) -> Model:
     if not isinstance(table, dict) or ("hub" in table) == ("script" in table):
         raise BadInput(f"{file}: [{name}] needs either hub or script. A name with a dot must be in quotes.")
     entry = from_toml(table, _Entry, f"{file}: [{name}]")
-    rest = {key: value for key, value in table.items() if key not in ("hub", "script")}
+    rest = {key: value for key, value in table.items() if key not in ("hub", "script", "untried")}
     if entry.hub:
         folder = file.parent / entry.hub
         source = str(folder.resolve()) if (folder / "config.json").exists() else entry.hub
@@ -35,8 +36,17 @@ def _entry(file: Path, name: str, table: Any) -> Model:
     return Model(name, "pytorch", script, TorchSource("script", str(script), str(script.parent), **rest))
 
 
-def catalogue() -> dict[str, Model]:
+def _tables() -> dict[str, tuple[Path, Any]]:
     """A user's entry replaces ours of the same name."""
     named = [Path(name) for name in os.environ.get("TRIAGE_MODELS", "").split(os.pathsep) if name]
     files = [Path(__file__).with_name("catalogue.toml"), *named]
-    return {name: _entry(file, name, entry) for file in files for name, entry in read_toml(file).items()}
+    return {name: (file, table) for file in files for name, table in read_toml(file).items()}
+
+
+def catalogue() -> dict[str, Model]:
+    return {name: _entry(file, name, table) for name, (file, table) in _tables().items()}
+
+
+def untried() -> set[str]:
+    """The entries that nobody has seen load and export."""
+    return {name for name, (_, table) in _tables().items() if table.get("untried")}

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from triage.errors import BadInput
@@ -16,8 +15,8 @@ from triage.workers.tensor_files import Array
 
 __all__ = ["Array", "dtype_of", "example", "is_float", "load", "store", "stored"]
 
+_NOT_IN_NUMPY = {spelt: name for name, spelt in tensor_files.RAW_TYPES.items()}
 _ELEMENTS: dict[str, Any] = {
-    **{spelt: getattr(ml_dtypes, name) for name, spelt in tensor_files.RAW_TYPES.items()},
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{sign}{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for sign in ("i", "si")},
     **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -29,6 +28,10 @@ _ELEMENTS: dict[str, Any] = {
 
 def dtype_of(element: str) -> np.dtype[Any] | None:
     """The NumPy type of an MLIR element type."""
+    if element in _NOT_IN_NUMPY:
+        import ml_dtypes  # which takes over a second
+
+        return np.dtype(getattr(ml_dtypes, _NOT_IN_NUMPY[element]))
     return np.dtype(_ELEMENTS[element]) if element in _ELEMENTS else None
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.errors import BadInput, ToolMissing
+from triage.files import folder_size
 from triage.pipeline.case import Case
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Depends, Job
@@ -17,6 +18,8 @@ from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
 GIVES = ("onnx", "mlir")
 
 _PROTOBUF_LIMIT = 2_000_000_000
+_SCRATCH_HERE = "--temp-dir=."
+"""Without it, torch-mlir's importer deletes and makes a folder beside the user's model."""
 _IMPORTERS = {
     "iree": ("iree-import-onnx", "iree.compiler.tools.import_onnx"),
     "torch-mlir": ("torch-mlir-import-onnx", "torch_mlir.tools.import_onnx"),
@@ -25,10 +28,6 @@ _IMPORTERS = {
 
 def applies(case: Case, spec: ToolchainSpec) -> bool:
     return case.format == "onnx" or (case.format == "pytorch" and case.options.export.mode != "direct")
-
-
-_SCRATCH_HERE = "--temp-dir=."
-"""Without it, torch-mlir's importer deletes and makes a folder beside the user's model."""
 
 
 def depends(case: Case) -> Depends:
@@ -63,20 +62,24 @@ def _warm(tools: Tools) -> Warm:
 
 
 def shortcuts_for(case: Case, toolchain: Toolchain) -> Shortcuts:
-    """For a model's first run. The importer starts to load now, while triage loads onnx and reads the model."""
-    if case.format != "onnx" or case.has_own_command:
+    """For a model's first run. The importer starts to load now, while the model is exported or read."""
+    spec = toolchain.spec
+    # An export that fails should not have waited for another IREE to be installed.
+    must_install = case.format == "pytorch" and (spec.iree or spec.torch_mlir or spec.as_of)
+    if not applies(case, spec) or case.has_own_command or case.is_plain_script or must_install:
         return Shortcuts()
     tools = importer_of(toolchain)
     warm_up(Command((tools.python,), env=tools.env, warm=_warm(tools)))
     return Shortcuts(warm=True)
 
 
-def _flags_for(tools: Tools, model: Path, given: Sequence[str]) -> list[str]:
+def _is_large(model: Path, folder: Path) -> bool:
+    # An export's weights are in its folder, whose size is known without the seconds that loading onnx takes.
+    if model.parent == folder and folder_size(folder) < _PROTOBUF_LIMIT:
+        return False
     from triage.programs.onnx_files import external_files
 
-    weights = sum(file.stat().st_size for file in external_files(model) if file.exists())
-    is_large = weights >= _PROTOBUF_LIMIT and flags.LARGE_MODEL not in given and flags.imports_large_models(tools)
-    return [flags.LARGE_MODEL, *given] if is_large else list(given)
+    return sum(file.stat().st_size for file in external_files(model) if file.exists()) >= _PROTOBUF_LIMIT
 
 
 def as_typed(record: StageRecord) -> tuple[str, tuple[str, ...]]:
@@ -91,7 +94,8 @@ def import_command(tools: Tools, model: Path, folder: Path, given: Sequence[str]
     tool, module = _IMPORTERS[tools.project]
     source = model.relative_to(folder) if model.is_relative_to(folder) else model
     scratch = [_SCRATCH_HERE] if tools.project == "torch-mlir" else []
-    args = [str(source), *scratch, *_flags_for(tools, model, given), "-o", "model.mlir"]
+    needs_flag = flags.LARGE_MODEL not in given and _is_large(model, folder) and flags.imports_large_models(tools)
+    args = [str(source), *scratch, *([flags.LARGE_MODEL] if needs_flag else []), *given, "-o", "model.mlir"]
     executable = tools.find(tool)
     argv = (executable, *args) if executable else (tools.python, "-m", module, *args)
     return Command(argv, folder, tools.env, replace(_warm(tools), args=tuple(args)))
