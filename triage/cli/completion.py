@@ -18,6 +18,12 @@ def case_names(context: click.Context, parameter: click.Parameter, begun: str) -
     return [CompletionItem(begun, type="file")]
 
 
+def backend_names(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    from triage.toolchains.targets import BACKENDS
+
+    return [name for name in BACKENDS if name.startswith(begun)]
+
+
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context

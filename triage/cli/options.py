@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from triage.cli.completion import backend_names
 from triage.stages import STAGES
 
 if TYPE_CHECKING:
@@ -94,7 +95,13 @@ toolchain_options = _all(
 )
 case_options = _all(
     toolchain_options,
-    click.option("--backend", default="llvm-cpu", show_default=True, help="Or vmvx, cuda, rocm, vulkan, metal."),
+    click.option(
+        "--backend",
+        default="llvm-cpu",
+        show_default=True,
+        help="Or vmvx, cuda, rocm, vulkan, metal.",
+        shell_complete=backend_names,
+    ),
     click.option("--target", metavar="NAME", help="A GPU architecture or a CPU, such as gfx942, sm_80 or host."),
     click.option("--import-flag", "import_flags", multiple=True, metavar="FLAG", help="A flag for the ONNX importer."),
     click.option("--compile-flag", "compile_flags", multiple=True, metavar="FLAG", help="A flag for iree-compile."),

@@ -31,7 +31,8 @@ def dtype_of(element: str) -> np.dtype[Any] | None:
     if element in _NOT_IN_NUMPY:
         import ml_dtypes  # which takes over a second
 
-        return np.dtype(getattr(ml_dtypes, _NOT_IN_NUMPY[element]))
+        scalar: type[np.generic] = getattr(ml_dtypes, _NOT_IN_NUMPY[element])
+        return np.dtype(scalar)
     return np.dtype(_ELEMENTS[element]) if element in _ELEMENTS else None
 
 

@@ -1,0 +1,58 @@
+# Runs the models in models/ every night, and fails only on those that passed the night before.
+# Copy it to .github/workflows/, and set the repository variable TRIAGE_SOURCE to what pip should install:
+# a wheel's address, or git+URL@COMMIT.
+name: models
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  suite:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install triage
+        env:
+          TRIAGE_SOURCE: ${{ vars.TRIAGE_SOURCE }}
+        run: python -m pip install "$TRIAGE_SOURCE"
+      - name: Restore the baseline
+        uses: actions/cache/restore@v4
+        with:
+          path: baseline
+          key: triage-baseline-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: triage-baseline-
+      - name: Run the suite
+        run: |
+          if [ -d baseline ]; then
+            triage run models/ --report --baseline baseline --fail-on new
+          else
+            triage run models/ --report || [ $? = 1 ]
+          fi
+      # A run with new failures stops above, so they stay new until they are mended or the cache is deleted.
+      - name: Make this run the baseline
+        run: |
+          rm -rf baseline
+          mkdir baseline
+          cd triage-out
+          cp --parents -- */result.json ../baseline
+      - uses: actions/cache/save@v4
+        with:
+          path: baseline
+          key: triage-baseline-${{ github.run_id }}-${{ github.run_attempt }}
+      # These files are scrubbed. The rest of triage-out is not.
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: triage-report
+          path: |
+            triage-out/report.html
+            triage-out/junit.xml
+            triage-out/*/*-repro.zip
