@@ -21,7 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps the corpus and the peers")
-    parser.add_argument("--cap", type=float, default=30, help="seconds that a peer gets for one case")
+    parser.add_argument("--cap", type=float, help="seconds that a peer gets; by default ten times triage's")
     parser.add_argument("--runs", type=int, default=3, help="how many runs a median is taken of")
     parser.add_argument("--only", default="", help="a regular expression that selects cases")
     parser.add_argument("--checkout", type=Path, action="append", default=[], help="a clone of IREE or torch-mlir")

@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from benchmarks.measure import TRIAGE, empty, head, row
+from benchmarks.measure import TRIAGE, empty, head, row, spread
 from benchmarks.real_models import model, plain_seconds
 
 # What starts the line, and the target in plain failing runs and seconds.
@@ -41,7 +41,8 @@ def run(args: Namespace) -> None:
             ours.append(_moments(path, folder, args.jobs))
         cost, cells = statistics.median(plain), []
         for moment, (_, times, more) in _MOMENTS.items():
-            found, target = statistics.median(each[moment] for each in ours), times * cost + more
-            cells.append(f"{'**missed:** ' if found > target else ''}{found:.1f} of {target:.1f} s")
-        row(name, f"{cost:.1f} s", *cells)
+            found, target = [each[moment] for each in ours], times * cost + more
+            missed = "**missed:** " if statistics.median(found) > target else ""
+            cells.append(f"{missed}{spread(found)} of {target:.1f}")
+        row(name, spread(plain), *cells)
     shutil.rmtree(folder)

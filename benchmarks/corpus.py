@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from benchmarks import real_models
 from tests import builders
 from tests.known_cases import CASES, OLD_IREE, iree
 from triage import api
@@ -70,6 +71,10 @@ def exported(name: str, work: Path) -> Path:
 
 def _whisper(work: Path, path: Path) -> None:
     shutil.copyfile(exported("whisper-base", work) / f"model{path.suffix}", path)
+
+
+def _as_shipped(name: str, work: Path, path: Path) -> None:
+    shutil.copyfile(real_models.model(name, work), path)
 
 
 def _spliced(architecture: str, fault: str, work: Path) -> onnx.ModelProto:
@@ -137,6 +142,7 @@ def _in_linalg(architecture: str, case: str, work: Path, path: Path) -> None:
 CORPUS = [
     Entry("whisper-base.onnx", _whisper, OLD_IREE),
     Entry("whisper-base.mlir", _whisper, OLD_IREE),
+    *(Entry(f"{name}.onnx", partial(_as_shipped, name)) for name in ("MiniLM", "piper", "silero-vad")),
     *(
         Entry(f"{architecture}-{fault}.{form}", partial(_in_onnx, architecture, fault))
         for architecture, fault, form in (

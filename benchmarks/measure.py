@@ -57,10 +57,17 @@ def measure(argv: Sequence[object], folder: Path, cap: float = 3600) -> Measured
     return Measured(seconds, peak, own, capped, (folder / "stdout.txt").read_text())
 
 
-def spread(seconds: Sequence[float]) -> str:
+def spread(seconds: Sequence[float], digits: int = 1) -> str:
     """The median, with the least and the most."""
-    ends = f" ({min(seconds):.1f} to {max(seconds):.1f})" if len(seconds) > 1 else ""
-    return f"{statistics.median(seconds):.1f} s{ends}"
+    middle, low, high = (f"{value:.{digits}f}" for value in (statistics.median(seconds), min(seconds), max(seconds)))
+    return f"{middle} s ({low} to {high})" if len(seconds) > 1 else f"{middle} s"
+
+
+def ratio(ours: Sequence[float], plain: Sequence[float], digits: int = 1) -> str:
+    """Of two things that took turns: the medians, and the median and range of each turn's ratio."""
+    each = [one / other for one, other in zip(ours, plain, strict=True)]
+    middle, low, high = (f"{value:.{digits}f}" for value in (statistics.median(each), min(each), max(each)))
+    return f"{middle} ({low} to {high}); {statistics.median(ours):.1f} s and {statistics.median(plain):.1f} s"
 
 
 def row(*cells: object) -> None:

@@ -4,16 +4,18 @@ import json
 import re
 import shlex
 import shutil
+import statistics
 import subprocess
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from benchmarks.corpus import CORPUS, Entry
-from benchmarks.measure import TRIAGE, Measured, empty, head, measure, row
+from benchmarks.measure import TRIAGE, Measured, empty, head, measure, row, spread
 from tests.builders import write_script
 from tests.known_cases import iree
 from triage import api
@@ -23,6 +25,10 @@ from triage.pipeline import Case, Examiner
 from triage.programs import mlir_files, onnx_files, onnx_graphs
 from triage.toolchains import Toolchain, Tools
 
+Attempt = Callable[[float], tuple[Measured, Path]]
+"""One run of a peer for at most so many seconds: what it cost, and its best file."""
+
+_TIMES_OURS = 10
 _IREE_REDUCE = (
     "import ctypes, sys; argv = [a.encode() for a in sys.argv[1:]]; "
     "sys.exit(ctypes.CDLL(sys.argv[1]).ireeReduceRunMain(len(argv), (ctypes.c_char_p * len(argv))(*argv)))"
@@ -56,48 +62,41 @@ def _test(entry: Entry, tools: Tools, failure: api.Failure, folder: Path) -> str
     return "\n".join([*lines, f"grep -qF {shlex.quote(words)} log.txt{op}"])
 
 
-def _runs(entry: Entry, source: Path, failure: api.Failure, args: Namespace) -> Iterator[tuple[str, Measured, Path]]:
-    """Each peer that can read the case, what it cost, and its best file."""
+def _peers(entry: Entry, source: Path, failure: api.Failure, args: Namespace) -> Iterator[tuple[str, Attempt]]:
+    """Each peer that can read the case."""
     tools, folder = Toolchain(iree(entry.version)).iree, args.work / "scratch"
+    case = folder / f"case{source.suffix}"
 
-    def prepared(line: str) -> Path:
-        write_script(empty(folder) / "test.sh", line.format(_test(entry, tools, failure, folder)))
+    def attempt(script: str, argv: list[object], results: tuple[str, ...], cap: float) -> tuple[Measured, Path]:
+        write_script(empty(folder) / "test.sh", script.format(_test(entry, tools, failure, folder)))
         if source.stat().st_size > 1e8 and source.suffix == ".mlir":
             # No text reducer gets anywhere with the weights in, so they are taken out for free.
             text = mlir_files.split(source, resources := {})
-            mlir_files.write(text, {k: v for k, v in resources.items() if isinstance(v, str)}, folder / "case.mlir")
+            mlir_files.write(text, {k: v for k, v in resources.items() if isinstance(v, str)}, case)
         else:
-            shutil.copyfile(source, folder / f"case{source.suffix}")
-        return folder / f"case{source.suffix}"
+            shutil.copyfile(source, case)
+        cost, found = measure(argv, folder, cap), (*(folder / name for name in results), case)
+        return cost, next(path for path in found if path.exists() and path.stat().st_size)
 
     if source.suffix == ".onnx":
         needs = ("polygraphy", "onnx", "onnx_graphsurgeon", "onnxruntime", "colored")
         if tool := _installed(args.work, "polygraphy", sys.executable, *needs):
             # Its check fails on the failure. Each candidate that does is kept, in case the cap ends the run.
-            keep = "if (\n{}\n); then cp $file best.onnx; exit 1; fi"
-            case = prepared("file=polygraphy_debug.onnx\n" + keep)
+            script = "file=polygraphy_debug.onnx\nif (\n{}\n); then cp $file best.onnx; exit 1; fi"
             argv = [tool, "debug", "reduce", case, "-o", "reduced.onnx", "--check", "./test.sh"]
-            cost = measure(argv, folder, args.cap * (1 + 3 * (source.stat().st_size > 1e8)))
-            yield (
-                "Polygraphy",
-                cost,
-                next(p for p in (folder / "reduced.onnx", folder / "best.onnx", case) if p.exists()),
-            )
+            yield "Polygraphy", partial(attempt, script, argv, ("reduced.onnx", "best.onnx"))
         return
     if tool := _installed(args.work, "shrinkray", shutil.which("python3.12") or "3.12", "shrinkray"):
-        case = prepared("file=$1\n{}")
         options = (f"--parallelism={args.jobs}", "--ui=basic", "--no-llm", "--no-history", "--assume-deterministic")
-        yield "Shrink Ray", measure([tool, *options, folder / "test.sh", case], folder, args.cap), case
+        yield "Shrink Ray", partial(attempt, "file=$1\n{}", [tool, *options, folder / "test.sh", case], ())
     if shutil.which("cvise"):
-        case = prepared("file=case.mlir\n{}")
-        yield "C-Vise", measure(["cvise", "--not-c", "--n", args.jobs, "test.sh", case.name], folder, args.cap), case
+        argv = ["cvise", "--not-c", "--n", args.jobs, "test.sh", case.name]
+        yield "C-Vise", partial(attempt, "file=case.mlir\n{}", argv, ())
     if "linalg" in entry.name:
-        case = prepared(f"file=$1\n(\n{{}}\n) && cp $1 {folder}/best.mlir")
+        script = f"file=$1\n(\n{{}}\n) && cp $1 {folder}/best.mlir"
         library = next(tools.native_dirs[0].glob("libIREECompiler.*"))
         argv = [sys.executable, "-c", _IREE_REDUCE, library, folder / "test.sh", case, "-o", "reduced.mlir"]
-        cost = measure(argv, folder, args.cap)
-        found = (folder / name for name in ("reduced.mlir", "best.mlir", case.name))
-        yield "iree-reduce", cost, next(path for path in found if path.exists() and path.stat().st_size)
+        yield "iree-reduce", partial(attempt, script, argv, ("reduced.mlir", "best.mlir"))
 
 
 def _ops(path: Path) -> int:
@@ -106,11 +105,12 @@ def _ops(path: Path) -> int:
     return len(_STATEMENT.findall(mlir_files.split(path, {})))
 
 
-def _report(entry: Entry, name: str, cost: Measured, tests: int, result: Path, failure: api.Failure) -> None:
+def _report(entry: Entry, name: str, costs: list[Measured], tests: int, result: Path, failure: api.Failure) -> None:
+    """The time is that of all runs. The rest is the last one's."""
     found = Examiner(failure).ask(Case(open_model(str(result))), Toolchain(iree(entry.version)))
-    seconds = f"{cost.seconds:.1f}" + " (cap)" * cost.capped
+    seconds = spread([cost.seconds for cost in costs]) + (", stopped" if costs[-1].capped else "")
     size = human_size(result.stat().st_size)
-    row(entry.name, name, seconds, tests, _ops(result), size, human_size(cost.peak), found.outcome.value)
+    row("", name, seconds, tests, _ops(result), size, human_size(costs[-1].peak), found.outcome.value)
 
 
 def triage_reduce(entry: Entry, args: Namespace) -> tuple[Measured, dict]:
@@ -120,16 +120,25 @@ def triage_reduce(entry: Entry, args: Namespace) -> tuple[Measured, dict]:
     return cost, json.loads(cost.output)
 
 
+def _compare(entry: Entry, source: Path, args: Namespace) -> None:
+    folder = args.work / "scratch"
+    ours, answers = zip(*(triage_reduce(entry, args) for _ in range(args.runs)), strict=True)
+    failure, repro = api.Failure.from_json(answers[-1]["failure"]), answers[-1]["repro"]
+    row(f"**{entry.name}**", "the input", "", "", _ops(source), human_size(source.stat().st_size), "", failure.kind)
+    _report(entry, "triage", list(ours), repro["tests"], folder / repro["path"], failure)
+    cap = args.cap or _TIMES_OURS * statistics.median(cost.seconds for cost in ours)
+    for name, attempt in _peers(entry, source, failure, args):
+        runs = [attempt(cap)]
+        # A peer that is stopped would take the same time again.
+        while len(runs) < args.runs and not runs[0][0].capped:
+            runs.append(attempt(cap))
+        tests = (folder / "tests.txt").stat().st_size if (folder / "tests.txt").exists() else 0
+        _report(entry, name, [cost for cost, _ in runs], tests, runs[-1][1], failure)
+
+
 def run(args: Namespace) -> None:
-    entries = [entry for entry in CORPUS if re.search(args.only, entry.name)]
-    sources = [entry.file(args.work) for entry in entries]
-    head("case", "reducer", "seconds", "tests", "ops", "size", "peak memory", "failure")
-    for entry, source in zip(entries, sources, strict=True):
-        cost, answer = triage_reduce(entry, args)
-        failure, repro = api.Failure.from_json(answer["failure"]), answer["repro"]
-        row(entry.name, "the input", "", "", _ops(source), human_size(source.stat().st_size), "", failure.kind)
-        _report(entry, "triage", cost, repro["tests"], args.work / "scratch" / repro["path"], failure)
-        for name, cost, result in _runs(entry, source, failure, args):
-            counted = args.work / "scratch/tests.txt"
-            _report(entry, name, cost, counted.stat().st_size if counted.exists() else 0, result, failure)
+    sources = {entry: entry.file(args.work) for entry in CORPUS if re.search(args.only, entry.name)}
+    head("case", "reducer", "time", "tests", "ops", "size", "peak memory", "failure")
+    for entry, source in sources.items():
+        _compare(entry, source, args)
     shutil.rmtree(args.work / "scratch")

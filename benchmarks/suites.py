@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from benchmarks.measure import TRIAGE, empty, head, measure, row
+from benchmarks.measure import TRIAGE, empty, head, measure, ratio, row, spread
 from triage.files import human_size
 from triage.toolchains import Toolchain
 
@@ -55,15 +55,18 @@ def run(args: Namespace) -> None:
     sample = tests[::16]
     for test in sample:
         _prepare_plain(test)
-    ours = triage(sample).seconds
-    (folder / "plain.sh").write_text(_PLAIN)
     each = f"BIN={Toolchain().iree.public_dirs[0]} xargs -P {args.jobs} -n 1 sh plain.sh < list.txt"
-    plain = measure(["sh", "-c", each], folder).seconds
-    row(f"{len(sample)} node tests, plain / triage", "at least 2", f"{plain:.0f} s / {ours:.0f} s = {plain / ours:.1f}")
+    ours, plain = [], []
+    for _ in range(args.runs):
+        ours.append(triage(sample).seconds)
+        (folder / "plain.sh").write_text(_PLAIN)
+        plain.append(measure(["sh", "-c", each], folder).seconds)
+    row(f"{len(sample)} node tests, plain / triage", "at least 2", ratio(plain, ours))
 
     # The compiler's cost per model cannot grow with the suite, and would hide triage's own.
     for chosen in (tests[:1000:10], tests[:1000]):
-        cost = triage(chosen, "--runupto=onnx-import")
-        figures = f"{1000 * cost.seconds / len(chosen):.0f} ms a model; own process {human_size(cost.own_peak)}"
+        costs = [triage(chosen, "--runupto=onnx-import") for _ in range(args.runs)]
+        per_model = spread([cost.seconds / len(chosen) for cost in costs], digits=3)
+        figures = f"{per_model} a model; own process {human_size(max(cost.own_peak for cost in costs))}"
         row(f"{len(chosen)} models, imported only", "flat", figures)
     shutil.rmtree(folder)

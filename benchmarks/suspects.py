@@ -21,6 +21,8 @@ from triage.toolchains.index import releases
 
 _TESTS = {"torch-mlir": ("test/Conversion/TorchOnnxToTorch", "test/Conversion/TorchToLinalg"), "iree": ("tests/e2e",)}
 _CHANGES_PER_RELEASE, _TESTS_PER_CHANGE = 6, 2
+_SECONDS = 20
+"""For one compilation. Some changes mend a hang."""
 _FUNCTION = re.compile(r"^func\.func @([\w$.]+)\(.*?^}", re.MULTILINE | re.DOTALL)
 
 
@@ -45,7 +47,7 @@ def _new_tests(repo: Repo, commit: str, folders: tuple[str, ...]) -> Iterator[st
 def _compiles(file: Path, toolchain: Toolchain) -> bool:
     argv = [toolchain.iree.require("iree-compile", native=True), str(file), "--iree-hal-target-backends=llvm-cpu"]
     quiet = {"LLVM_DISABLE_SYMBOLIZATION": "1"}
-    return capture(Command((*argv, "-o", "/dev/null"), env=quiet), 20)[0].ok
+    return capture(Command((*argv, "-o", "/dev/null"), env=quiet), _SECONDS)[0].ok
 
 
 def _changes_among(project: str, repo: Repo, commits: list[str], ends: list[Toolchain], work: Path) -> Iterator[Change]:
@@ -59,12 +61,14 @@ def _changes_among(project: str, repo: Repo, commits: list[str], ends: list[Tool
                 break
 
 
-def changes(checkouts: list[Path], work: Path) -> Iterator[Change]:
+def changes(checkouts: list[Path], only: str, work: Path) -> Iterator[Change]:
     clones = Repositories(checkouts, "iree", clone=False)
     iree, torch_mlir, versions = clones.own("iree"), clones.own("torch-mlir"), releases("iree")
     assert iree and torch_mlir
     work.mkdir(exist_ok=True)
     for pair in pairwise(versions[versions.index(OLDEST["iree"]) :]):
+        if not re.search(only, pair[0]):
+            continue
         ends = [Toolchain(api.ToolchainSpec(iree=version)) for version in pair]
         old, new = (str(end.iree.commit) for end in ends)
         if not commit_of(iree, new):
@@ -81,8 +85,8 @@ def run(args: Namespace) -> None:
         return
     settings, ranks = api.Settings(out=args.work / "suspects", diagnosis_time=10, max_time=20), []
     head("project", "commit", "commits in the range", "failure", "rank")
-    for change in changes(args.checkout, args.work / "changes"):
-        given = api.Given(api.ToolchainSpec(iree=change.before))
+    for change in changes(args.checkout, args.only, args.work / "changes"):
+        given = api.Given(api.ToolchainSpec(iree=change.before), api.Options(timeout=_SECONDS))
         try:
             result = api.reduce(change.test, given=given, settings=settings)
         except api.NoAnswer:

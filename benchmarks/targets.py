@@ -2,14 +2,13 @@
 
 import json
 import shutil
-import statistics
 from argparse import Namespace
 from pathlib import Path
 
 import onnx
 
 from benchmarks.corpus import CORPUS
-from benchmarks.measure import TRIAGE, empty, head, measure, row
+from benchmarks.measure import TRIAGE, Measured, empty, head, measure, ratio, row, spread
 from benchmarks.peers import triage_reduce
 from tests import builders
 from tests.known_cases import CASES, OLD_IREE, iree
@@ -19,16 +18,18 @@ from triage.toolchains import Toolchain
 
 def _whisper(args: Namespace, folder: Path) -> None:
     tools = Toolchain(iree(OLD_IREE)).iree
-    importing = measure([tools.require("iree-import-onnx"), CORPUS[0].file(args.work), "-o", "m.mlir"], empty(folder))
-    compiling = measure([tools.require("iree-compile"), "m.mlir", "--iree-hal-target-backends=llvm-cpu"], folder)
-    for entry, plain, most in (
-        (CORPUS[0], importing.seconds + compiling.seconds, 2),
-        (CORPUS[1], compiling.seconds, 8),
-    ):
-        cost, _ = triage_reduce(entry, args)
-        figures = f"{cost.seconds:.1f} s / {plain:.1f} s = {cost.seconds / plain:.1f}"
-        row(f"reduce {entry.name}, in plain failing runs", most, figures)
-        row(f"reduce {entry.name}, triage's own process", "600 MB", human_size(cost.own_peak))
+    plain: list[list[float]] = [[], []]
+    ours: list[list[Measured]] = [[], []]
+    for _ in range(args.runs):
+        argv = [tools.require("iree-import-onnx"), CORPUS[0].file(args.work), "-o", "m.mlir"]
+        importing = measure(argv, empty(folder)).seconds
+        compiling = measure([tools.require("iree-compile"), "m.mlir", "--iree-hal-target-backends=llvm-cpu"], folder)
+        for index, seconds in enumerate((importing + compiling.seconds, compiling.seconds)):
+            plain[index].append(seconds)
+            ours[index].append(triage_reduce(CORPUS[index], args)[0])
+    for entry, costs, seconds, most in zip(CORPUS, ours, plain, (2, 8), strict=False):
+        row(f"reduce {entry.name}, in plain failing runs", most, ratio([cost.seconds for cost in costs], seconds))
+        row(f"reduce {entry.name}, triage's own process", "600 MB", human_size(max(cost.own_peak for cost in costs)))
 
 
 def _scaling(args: Namespace, folder: Path) -> None:
@@ -54,24 +55,28 @@ def _over_2_gb(args: Namespace, folder: Path) -> None:
         data.truncate(layers * size)
     cost = measure([TRIAGE, "reduce", "m.onnx", "--json"], folder)
     repro = json.loads(cost.output)["repro"]
-    reduced = f"{human_size(repro['original_bytes'])} to {human_size(repro['bytes'])} in {cost.seconds:.0f} s"
+    reduced = f"{human_size(repro['original_bytes'])} to {human_size(repro['bytes'])}"
     row("a model over 2 GB, triage's own process", "1 GB", f"{human_size(cost.own_peak)}; {reduced}")
 
 
 def _passing(args: Namespace, folder: Path) -> None:
     measure([TRIAGE, "run", "whisper-base"], empty(folder))  # so that neither side reads its libraries from disk
-    plain = measure(["sh", "-e", "triage-out/whisper-base/commands.log"], folder).seconds
-    ours = measure([TRIAGE, "run", "whisper-base", "--fresh", "--json"], folder)
-    inside = sum(json.loads(ours.output)["results"][0]["seconds"].values())
+    plain, ours, inside = [], [], []
+    for _ in range(args.runs):
+        for large in (folder / "triage-out/whisper-base").glob("model.*"):
+            large.unlink()
+        plain.append(measure(["sh", "-e", "triage-out/whisper-base/commands.log"], folder).seconds)
+        cost = measure([TRIAGE, "run", "whisper-base", "--json"], empty(folder))
+        ours.append(cost.seconds)
+        inside.append(sum(json.loads(cost.output)["results"][0]["seconds"].values()))
     for name, seconds in (("its commands, run alone", plain), ("its commands, inside that run", inside)):
-        figures = f"{ours.seconds:.1f} s / {seconds:.1f} s = {ours.seconds / seconds:.2f}"
-        row(f"a passing run of whisper-base / {name}", 1.05, figures)
+        row(f"a passing run of whisper-base / {name}", 1.05, ratio(ours, seconds, digits=2))
 
 
 def _start(args: Namespace, folder: Path) -> None:
     for words in (["--help"], ["classify", CASES["crash-onnx-unique"].log]):
-        seconds = statistics.median(measure([TRIAGE, *words], empty(folder)).seconds for _ in range(9))
-        row(f"`triage {words[0]}`", "0.2 s", f"{seconds:.2f} s")
+        seconds = [measure([TRIAGE, *words], empty(folder)).seconds for _ in range(9)]
+        row(f"`triage {words[0]}`", "0.2 s", spread(seconds, digits=2))
 
 
 def run(args: Namespace) -> None:
