@@ -21,6 +21,7 @@ _FEW_OPS = 8
 _AFFIXES = {"onnx", "aten", "torch", "prim", "prims", "convert", "decompose", "op", "ops", "pass", "expander", "iree"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+")
 _IN_EVERY_PROGRAM = {"linalg.generic", "linalg.fill", "tensor.empty", "func.func", "func.return", "memref.alloca"}
+_RARE_TYPE = re.compile(r"(?<![a-wyzA-Z_])(?:f(?P<bits>[468])E\dM\d[A-Z]*|bf16|f80|f128|complex)\b")
 _EVERYDAY = {"add", "and", "or", "not", "if", "where", "less", "size", "shape", "range", "constant", "cast", "mean"}
 
 
@@ -119,6 +120,9 @@ def clues_of(failure: Failure, ops: Sequence[str] = (), failing_pass: str | None
     for depth, frame in enumerate(failure.frames[:5] if failure.kind == "crash" else ()):
         callers = [name for name in re.findall(r"\w{7,}", frame)[-2:] if not _COMMON.fullmatch(name)]
         names += [Clue(name, 2.0 / (1 + depth / 2), f"{name} from the stack") for name in callers]
+    for found in _RARE_TYPE.finditer(f"{failure.message} {failure.excerpt}"):
+        spellings = [found[0], *([f"fp{found['bits']}"] if found["bits"] else [])]
+        names += [Clue(name, 1.5, f"the element type {found[0]}") for name in spellings]
     if failing_pass:
         names.append(Clue(failing_pass, 0.5, f"the failing pass {failing_pass}"))
     for op in ops:

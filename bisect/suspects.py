@@ -12,6 +12,9 @@ from triage.bisect.clues import Clue, Clues
 from triage.bisect.repositories import is_blobless
 
 _LEAST_SCORE = 0.5
+_NO_CHANGE_MEANT = re.compile(r"(?i)\bNFC\b")
+_NO_CHANGE_SHARES = {"fixed": 0.2, "broke": 0.5}
+"""Of its score, for a commit that calls itself "no functional change". Such a one breaks more often than it mends."""
 _OTHER_BACK_ENDS = {"tosa": "TorchToTosa", "stablehlo": "TorchToStablehlo"}
 """torch-mlir's lowerings that IREE does not use."""
 _LITERAL = re.compile(r'"((?:[^"\\\n]|\\.){16,})"')
@@ -147,10 +150,9 @@ def rank(repo: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[
         shared = math.sqrt(max(sum(strengths), 1))
         for own, strength in zip(points, strengths, strict=True):
             own += [(sign.worth * strength / shared, sign.why)] if strength else []
-    scored = [
-        Scored(
-            each.sha, each.subject, sum(p for p, _ in own), "; ".join(why for _, why in sorted(own, reverse=True)[:2])
-        )
-        for each, own in zip(whole, points, strict=True)
-    ]
+    scored = []
+    for each, own in zip(whole, points, strict=True):
+        share = _NO_CHANGE_SHARES[change] if _NO_CHANGE_MEANT.search(each.subject) else 1
+        why = "; ".join(why for _, why in sorted(own, reverse=True)[:2])
+        scored.append(Scored(each.sha, each.subject, share * sum(worth for worth, _ in own), why))
     return sorted((each for each in scored if each.score >= _LEAST_SCORE), key=lambda each: -each.score)

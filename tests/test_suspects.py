@@ -132,3 +132,11 @@ def test_a_blobless_clone_is_kept_and_gets_a_ranges_files_in_one_request(sources
         later = sources.commit("Later")
         assert Repositories([], "torch-mlir", clone=True).having("torch-mlir", later)
     assert Repositories([], "torch-mlir", clone=True).having("torch-mlir", later)
+
+
+def test_a_rare_element_type_is_a_clue_and_a_tidying_commit_is_not_the_fix(sources):
+    sources.edit("Reorder GridSample's checks. NFC.", ONNX, "corners = 1", "corners = 2")
+    fix = sources.edit("Emulate fp8", "lib/Floats.cpp", "", "int emulate() {\n  return 8;\n}\n")
+    failure = failure_of("iree-compile", "codegen-error", "", "failed to legalize: (tensor<4xf8E4M3FN>)")
+    assert sources.suspects(failure)[0].sha == fix
+    assert sources.suspects(FAILURE)[0].subject == "Fix GridSample's corners"

@@ -29,7 +29,7 @@ _ELEMENTS: dict[str, Any] = {
 def dtype_of(element: str) -> np.dtype[Any] | None:
     """The NumPy type of an MLIR element type."""
     if element in _NOT_IN_NUMPY:
-        import ml_dtypes  # which takes over a second
+        import ml_dtypes  # which can take over a second
 
         scalar: type[np.generic] = getattr(ml_dtypes, _NOT_IN_NUMPY[element])
         return np.dtype(scalar)

@@ -26,6 +26,8 @@ from triage.processes import Command, capture
 from triage.progress import activity
 from triage.toolchains.index import uv_settings
 
+_SLOW_TO_IMPORT = "ml_dtypes!=0.7.0"
+"""That version adds over a second to each start of the ONNX importer."""
 _MARKER = "triage-toolchain.json"
 _DEFAULT_LIMIT_GB = 20.0
 _OFFLINE = re.compile(r"error sending request|dns error|Connection refused|Failed to fetch|Request failed")
@@ -169,6 +171,9 @@ def _install(request: Request, folder: Path) -> None:
         else:
             _uv(request, [uv, "venv", "--python", request.python or sys.executable, str(folder)], env)
             install += ["--python", str(folder / "bin/python")]
+            if not shared:
+                (folder / "constraints.txt").write_text(_SLOW_TO_IMPORT)
+                install += ["--constraints", str(folder / "constraints.txt")]
         _uv(request, [*install, "--", *request.requirements], env)
         _require_as_pinned(request, folder)
         details = {"project": request.project, "version": request.version, "bytes": folder_size(folder)}
