@@ -158,6 +158,7 @@ def test_other_export_failures(body, exporter, kind):
 
 
 def test_the_catalogue_and_a_users_entries(triage):
-    assert len(triage("models", "--json").json["models"]) == 29
+    tried = {model["name"]: model["tried"] for model in triage("models", "--json").json["models"]}
+    assert (len(tried), tried["gpt2"], tried["phi-2"]) == (29, True, False)
     Path("mine.toml").write_text(f'[net]\nscript = "{script()}"\n')
     assert re.search(r"^net +/.*net\.py$", triage("models", env={"TRIAGE_MODELS": "mine.toml"}).out, re.MULTILINE)

@@ -20,6 +20,6 @@ def models(as_json: bool) -> int:
     if as_json:
         output.emit_json({"models": rows})
     else:
-        cells = ([str(row["name"]), str(row["source"]), "" if row["tried"] else "untried"] for row in rows)
-        output.table(["name", "source", ""], cells)
+        cells = ([str(row["name"]), f"{row['source']}{'' if row['tried'] else ' (untried)'}"] for row in rows)
+        output.table(["name", "source"], cells)
     return 0
