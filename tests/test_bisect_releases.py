@@ -18,6 +18,7 @@ from triage.toolchains import Toolchain
 ONE_HOT = CASES["crash-old-onnx-onehot-scalar"]
 
 
+@pytest.mark.whole
 def test_a_fix_is_found_with_no_ends_given_and_reaches_the_issue(triage):
     assert triage("run", ONE_HOT.mlir, "--iree", OLD_IREE, "--diagnosis-time=0").status == 1
     answer = triage("bisect", "--repo", "torch-mlir", "--json").json

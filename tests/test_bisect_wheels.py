@@ -26,6 +26,7 @@ def _removes_what_it_installed():
             cache.remove(entry)
 
 
+@pytest.mark.whole
 def test_a_nightly_after_its_release_has_its_own_runtime_and_its_place_in_time(monkeypatch):
     # 3.13.0 was built on 2026-10-16, and passes. In the order of versions it would come between these two.
     bad, fixed, folder = "3.13.0rc20261020", "3.14.0rc20261105", Path("nightlies").absolute()
@@ -87,6 +88,7 @@ def zipped(name, files):
     return name
 
 
+@pytest.mark.whole
 def test_ci_wheels_find_a_bump_with_no_build_and_its_suspects_follow(github):
     project = toy.Project()
     lowering = project.upstream.path / "lib/Onnx.cpp"

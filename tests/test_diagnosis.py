@@ -24,7 +24,9 @@ def diagnosed(name):
     [
         ("legalize-misleading-constant", "onnx.Pad", "torch-mlir", "FinalizingBackendTypeConversion"),
         ("crash-onnx-unique", "onnx.Unique", "torch-mlir", "ConvertTorchOnnxToTorch"),
-        ("crash-onnx-matmul-zero-k", "onnx.MatMul", "iree", "AnnotateDispatchesPass"),
+        pytest.param(
+            "crash-onnx-matmul-zero-k", "onnx.MatMul", "iree", "AnnotateDispatchesPass", marks=pytest.mark.whole
+        ),
     ],
 )
 def test_the_culprit_the_owner_and_one_pass(name, op, owner, failing_pass):
@@ -78,6 +80,7 @@ def test_wrong_expected_outputs_are_not_blamed_on_the_compiler():
     assert (failure.kind, failure.owner, failure.details["agrees_with"]) == ("numerics", "user", "onnxruntime")
 
 
+@pytest.mark.whole
 def test_only_workarounds_that_ran_are_offered():
     builders.write_onnx("det.onnx", "g (float[5,5] x) => (float y) { y = Det(x) }", 17)
     newer = run("det.onnx", api.Given(iree(OLD_IREE)), DIAGNOSE).diagnosis.workarounds

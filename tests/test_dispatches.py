@@ -24,6 +24,7 @@ def compiled(*args):
     return subprocess.run([tool, *ON_A_CPU, *map(str, args)], capture_output=True, text=True)
 
 
+@pytest.mark.whole
 def test_a_miscompile_in_linalg_without_a_reference():
     Path("m.mlir").write_text(builders.buried_in_linalg(builders.ROLL, 6))
     result = api.report("m.mlir", given=api.Given(iree("3.1.0")), settings=ONLY_REDUCE)
@@ -40,6 +41,7 @@ def test_right_numbers_are_compared_unasked():
     assert (result.failure, result.run.notes) == (None, ["Compared with the same program on vmvx."])
 
 
+@pytest.mark.whole
 def test_a_mismatch_that_tiling_makes_is_irees_and_has_its_dispatch_and_its_pass():
     graph = """g (float[1,N] x) => (float[1,M] y) <int64[4] pads = {0,0,0,64}> {
         y = Pad<mode = "reflect">(x, pads) }"""

@@ -43,6 +43,7 @@ def with_the_public_tools(path_of_script):
     subprocess.run([path_of_script], env={"PATH": path}, check=True, capture_output=True)
 
 
+@pytest.mark.whole
 def test_two_bugs_in_a_row_each_get_a_change_and_an_issue(triage):
     before = builders.write_onnx("a földer/m.onnx", TWO_BUGS).read_bytes()
     ended = triage("fix", "a földer/m.onnx", "--iree=3.14.0", "--diagnosis-time=20", "--json")
@@ -138,6 +139,7 @@ def test_a_replaced_op(graph, change):
     assert change in found.changes[0]
 
 
+@pytest.mark.whole
 def test_a_folder_goes_on_after_a_kill_and_says_what_runs(triage):
     builders.write_onnx("models/a.onnx", OLD_SOFTMAX, 11)
     builders.write_onnx("models/b.onnx", builders.RELU)
@@ -176,10 +178,11 @@ def test_opset_and_import_flags_apply_to_an_onnx_file_and_idle_options_are_named
     ("body", "export", "line"),
     [
         (UNPACK, {"exporter": "torchscript", "opset": 17}, "torch.onnx.export(model, args"),
-        pytest.param("return x.diff()", {"mode": "direct"}, "aten::diff", marks=pytest.mark.whole),
+        ("return x.diff()", {"mode": "direct"}, "aten::diff"),
     ],
     ids=["export", "decomposition"],
 )
+@pytest.mark.whole
 def test_a_pytorch_model_gets_the_lines_to_change(body, export, line):
     found = api.fix(script(body), given=exporting(**export), settings=NO_ISSUES)
     assert (found.runs, len(found.changes), found.compared.startswith("PyTorch")) == (True, 1, True)

@@ -17,7 +17,7 @@ from triage.cli import triage as command_line
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES.remove(ROOT / "docs/example-issue.md")  # what triage wrote, not a page of instructions
-QUICK = ("classify", "reduce", "reasons", "suites")
+QUICK = ("classify", "reduce")
 WORKFLOW = ROOT / "examples/suite-workflow.yml"
 
 
@@ -84,6 +84,7 @@ def test_examples_have_real_options_and_links_lead_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
+@pytest.mark.whole
 def test_the_workflow_fails_on_new_failures_alone():
     steps = {
         step.get("name"): step.get("run") for step in yaml.safe_load(WORKFLOW.read_text())["jobs"]["suite"]["steps"]

@@ -54,7 +54,9 @@ def test_without_an_archive_the_values_are_made_up_unless_outputs_are_expected()
         run("p.mlir", api.Given(parameters=["p.mlir"]))
 
 
-@pytest.mark.parametrize(("comparison", "values_matter"), [("ogt", True), ("uno", False)])
+@pytest.mark.parametrize(
+    ("comparison", "values_matter"), [pytest.param("ogt", True, marks=pytest.mark.whole), ("uno", False)]
+)
 def test_a_repro_carries_splats_unless_the_values_matter(comparison, values_matter):
     given = api.Given(CURRENT, inputs=["2xf32=2"], parameters=["w.safetensors"])
     model = program(STOPS_IF_NEGATIVE.replace("ogt", comparison))

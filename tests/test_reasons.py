@@ -194,6 +194,7 @@ LOWERINGS = """void populate(OnnxPatterns &patterns) {
 """
 
 
+@pytest.mark.whole
 def test_the_line_is_that_of_the_toolchains_own_commit():
     project = toy.Project()
     (source := project.upstream.path / "lib/Conversion/TorchOnnxToTorch/Ops.cpp").parent.mkdir(parents=True)

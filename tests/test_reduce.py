@@ -153,6 +153,7 @@ def test_a_loop_that_is_blamed_for_its_body_keeps_only_what_it_needs():
     assert graph.output[0].type == graph.node[0].attribute[0].g.output[1].type
 
 
+@pytest.mark.whole
 def test_external_weights_stay_out_of_the_repro():
     model = builders.model_of("""g (float[11,64] x) => (float[N] y) <int64[1] axes = {1}> {
         m = MatMul(x, w) s = ReduceSum<keepdims = 0>(m, axes) y = Unique(s) }""")

@@ -45,7 +45,7 @@ def test_a_buried_mlir_case(name):
 @pytest.mark.parametrize(
     ("graph", "op", "neighbour"),
     [
-        (builders.UNIQUE, "Unique", None),
+        pytest.param(builders.UNIQUE, "Unique", None, marks=pytest.mark.whole),
         (builders.ANTIALIAS, "Resize", "antialias"),
         pytest.param(builders.WRAP_PAD, "Pad", "mode", marks=pytest.mark.whole),
     ],

@@ -179,6 +179,7 @@ def test_a_strangers_bundle_runs_nothing_unasked(change, message, tmp_path):
     ],
     ids=["signed integers", "8-bit floats"],
 )
+@pytest.mark.whole
 def test_repro_sh_compares_types_that_iree_run_module_would_not(graph):
     given = api.Given(CURRENT.toolchain, api.Options(input_shapes=((3, 4), (1, 4))))
     test = builders.write_onnx("m.onnx", graph)

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
-LONG = ("numerics-qdq-conv-bias", "numerics-linalg-mod-map", "onnx-qlinearadd-untyped", "export-constraint-violated")
+LONG = (
+    "numerics-qdq-conv-bias", "numerics-linalg-mod-map", "onnx-qlinearadd-untyped", "export-constraint-violated",
+    "crash-reproducer", "rocm-dumped-dispatch",
+)  # fmt: skip
 REPORTED = [
     pytest.param(folder, id=folder.name, marks=[pytest.mark.whole] if folder.name in LONG else [])
     for folder in sorted(Path(__file__).with_name("reported").iterdir())

@@ -52,6 +52,7 @@ def test_causes_examples_and_reports(models, monkeypatch):
     assert "5 of 6 models fail, from 3 causes" in Path("step.md").read_text()
 
 
+@pytest.mark.whole
 def test_a_crash_and_a_hang_cost_only_their_own_results():
     files = [CASES[name].mlir for name in ("crash-onnx-unique", "hang-recursive-call", "runtime-bad-shape")]
     suite = api.run(*files, given=api.Given(CURRENT.toolchain, api.Options(timeout=15)), settings=STAGES_ONLY)

@@ -42,6 +42,7 @@ def test_a_version_its_environment_and_a_build_tree_give_the_same_tools(triage):
     assert ended.json["results"][0]["failure"]["op"] == "onnx.Det"
 
 
+@pytest.mark.whole
 def test_as_of_takes_the_release_of_that_day():
     assert Toolchain(api.ToolchainSpec(as_of="2024-07-01")).iree.version == OLD_IREE
 
