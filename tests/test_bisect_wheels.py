@@ -111,6 +111,7 @@ def test_ci_wheels_find_a_bump_with_no_build_and_its_suspects_follow(github):
     assert (len(github.storage.requests), answer.range_sizes["torch-mlir"]) == (2, 3)
 
 
+@pytest.mark.whole
 def test_commits_without_wheels_leave_the_range_and_say_why(github):
     project = toy.Project()
     bad = project.commit("The bug", main=toy.FAILS)

@@ -55,6 +55,7 @@ def test_a_mismatch_that_tiling_makes_is_irees_and_has_its_dispatch_and_its_pass
     assert "Target: llvm-cpu, generic (the default)" in issue
 
 
+@pytest.mark.whole
 def test_a_dump_of_code_generation_is_put_together_for_its_failing_pass():
     Path("dump.mlir").write_text(compiled(STACK, "--mlir-print-ir-after-all", "--mlir-disable-threading").stderr)
     verdict = api.check("dump.mlir", given=CURRENT)

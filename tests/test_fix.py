@@ -72,6 +72,7 @@ def test_two_bugs_in_a_row_each_get_a_change_and_an_issue(triage):
     np.testing.assert_allclose(np.load(folder / "actual.0.npy"), expected, rtol=1e-6)
 
 
+@pytest.mark.whole
 def test_a_fix_is_reused_until_the_model_changes_and_an_edited_file_is_kept():
     first = fix(OLD_SOFTMAX, 11)
     assert (first.runs, [change.partition(",")[0] for change in first.changes]) == (True, ["opset 17"])
@@ -84,6 +85,7 @@ def test_a_fix_is_reused_until_the_model_changes_and_an_edited_file_is_kept():
     assert [path.read_text() for path in second.dir.glob("build*edited*")] == ["mine"]
 
 
+@pytest.mark.whole
 def test_an_input_is_made_constant_only_at_a_value_that_the_user_gave():
     found = fix(RUN_TIME_AXIS)
     assert (found.runs, found.module, found.remaining.reason.kind) == (False, None, "operand-not-constant")
@@ -109,6 +111,7 @@ def test_outputs_that_say_nothing_are_said_to():
     assert "agreement says little" in found.limits[0]
 
 
+@pytest.mark.whole
 def test_a_release_that_the_user_named_is_kept_and_the_newer_one_is_offered():
     found = fix("g (float[3,3] x) => (float y) { y = Det(x) }", 17, api.Given(iree(OLD_IREE)))
     assert (found.runs, found.changes) == (False, [])
@@ -133,6 +136,7 @@ def test_a_flag_that_breaks_it_is_dropped_and_the_users_own_file_is_the_model():
     ],
     ids=["cast", "function body"],
 )
+@pytest.mark.whole
 def test_a_replaced_op(graph, change):
     found = fix(graph, 21)
     assert found.runs

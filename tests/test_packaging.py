@@ -13,7 +13,8 @@ from tests import builders
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.whole)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.whole
 def test_an_install_has_every_file_and_works(source, tmp_path):
     shutil.copytree(
         ROOT,

@@ -99,11 +99,13 @@ def test_an_export_error_that_names_no_op_gets_its_call():
     assert (failure.kind, failure.op) == ("export-error", "torch.bitwise_not")
 
 
+@pytest.mark.whole
 def test_the_catalogues_own_dlrm_exports():
     result = in_a_suite("dlrm", api.Given())
     assert (result.stages["model-run"], result.run.notes[0]) == ("passed", "The weights are random.")
 
 
+@pytest.mark.whole
 def test_a_download_that_fails_suggests_random_weights(monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     failure = run("opt-350m", settings=ONLY_STAGES).failure

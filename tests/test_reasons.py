@@ -37,6 +37,7 @@ def reason_of(failure):
     return failure.reason and (failure.reason.kind, failure.reason.subject)
 
 
+@pytest.mark.whole
 def test_each_known_reason_and_the_causes_of_a_suite():
     for name in REASONS:
         builders.write_onnx(f"models/{name}.onnx", model_in(name))
@@ -71,6 +72,7 @@ def test_two_reasons_at_once_are_both_named():
     assert "padding_mode" in reason.text
 
 
+@pytest.mark.whole
 def test_the_repro_keeps_a_result_without_a_type_and_the_issue_shows_both_forms():
     builders.write_onnx("m.onnx", builders.model_of(UNTYPED, 17, ', "com.microsoft": 1'))
     result = run("m.onnx", CURRENT, api.Settings())
@@ -213,6 +215,7 @@ def test_the_line_is_that_of_the_toolchains_own_commit():
     assert link in result.report.issue.read_text()
 
 
+@pytest.mark.whole
 def test_the_issue_names_the_version_of_the_users_tool_and_report_does_not_reduce_again():
     opt = Toolchain(iree("3.13.0")).iree.require("iree-opt")
     given = api.Given(command=[opt, "--torch-reduce-op-variants", str(CASES["legalize-aten-digamma"].mlir)])
@@ -244,6 +247,7 @@ def test_a_step_ends_at_its_time_limit(tmp_path):
     assert (Path("slow").exists(), repro.complete) == (True, False)
 
 
+@pytest.mark.whole
 def test_a_terminal_shows_the_steps_and_the_findings():
     Path("m.mlir").write_text(builders.buried_mlir(CASES["legalize-aten-digamma"].mlir.read_text(), 30))
     ours, theirs = pty.openpty()

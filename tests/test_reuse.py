@@ -144,7 +144,7 @@ def a_bisection(world):
     return is_redone
 
 
-@pytest.mark.parametrize("work", [a_run, a_suite, a_reduction, a_bisection])
+@pytest.mark.parametrize("work", [a_run, pytest.param(a_suite, marks=pytest.mark.whole), a_reduction, a_bisection])
 def test_any_one_change_redoes_the_work_and_none_reuses_it(work, monkeypatch, on_path):
     world = World(monkeypatch)
     is_redone = work(world)

@@ -45,6 +45,7 @@ def test_points_between_go_to_the_nearer_end_and_a_gradual_slowdown_has_no_step(
     assert not is_a_step(Ratio(0.25, 0.24, 0.26), Ratio(0.3, 0.29, 0.31), whole)
 
 
+@pytest.mark.whole
 def test_a_planted_slowdown_is_found_and_none_is_named_without_one():
     project = toy.Project()
     project.configure()

@@ -18,6 +18,7 @@ def test_releases_of_both_package_names_are_in_the_order_of_time():
     assert known.index("20240410.859") < known.index("20241104.1068") < known.index("2.9.0") < known.index("3.10.0")
 
 
+@pytest.mark.whole
 def test_each_version_gets_flags_that_it_understands():
     old, new = (targets.compile_flags(Toolchain(iree(v)).iree, "llvm-cpu", ()) for v in (OLD_IREE, "3.14.0"))
     assert old[0] == "--iree-hal-target-backends=llvm-cpu"
