@@ -225,7 +225,8 @@ def bisect(question: Question, subject: Subject, folder: Path) -> Bisection:
         assert subject.original
         whole = replace(subject, case=subject.original, original=None)
         answer = bisect(replace(question, fresh=False), whole, folder)
-        answer.notes.append(f"The original case was bisected, since the repro {why}.")
+        # Without an answer, the first note says why there is none.
+        answer.notes.insert(0 if answer.change else 1, f"The original case was bisected, since the repro {why}.")
         return answer
     answer = bisector.answer
     answer.notes += dict.fromkeys(bisector.repositories.problems if not answer.commit else ())

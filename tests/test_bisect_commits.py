@@ -184,4 +184,4 @@ def test_a_repro_with_a_second_fault_gives_way_to_the_original(project):
     project.idle(3)
     bug = project.commit("The bug", main=toy.FAILS)
     answer = api.bisect(api.Question("iree", good, build_dir=project.build), stored_failure(project))
-    assert (answer.commit, "since the repro does not pass" in answer.notes[-1]) == (bug, True)
+    assert (answer.commit, "since the repro does not pass" in answer.notes[0]) == (bug, True)
