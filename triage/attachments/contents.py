@@ -46,6 +46,8 @@ def _of_text(path: Path, text: str) -> Content:
     suffix = inner_name(path).suffix.lower()
     if suffix in (".md", ".markdown"):
         return Content.TEXT
+    if "\0" in text:
+        return Content(suffix) if suffix in SUFFIXES else Content.UNKNOWN
     if ONNX_TEXT_START.match(text) or suffix in (".onnxtxt", ".onnxtext"):
         return Content.ONNX_TEXT
     if _TEXTPROTO_START.match(text):
@@ -60,20 +62,15 @@ def _of_text(path: Path, text: str) -> Content:
 def content_of(path: Path) -> Content:
     with path.open("rb") as stream:
         head = stream.read(1 << 16)
-    suffix = inner_name(path).suffix.lower()
-    if is_zip(path) and path.name.lower().endswith((".pt2", ".pt2.txt")):
-        return Content.PT2
-    if is_zip(path) or head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
+    if is_zip(path):
+        return Content.PT2 if path.name.lower().endswith((".pt2", ".pt2.txt")) else Content.ARCHIVE
+    if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
         return Content.ARCHIVE
     if head.startswith(BYTECODE):
         return Content.MLIR_BYTECODE
     if ONNX_START.match(head):
         return Content.ONNX
-    text = head.decode(encoding_of(head), errors="replace")
-    if "\0" in text and suffix not in (".md", ".markdown"):
-        found = Content(suffix) if suffix in SUFFIXES else Content.UNKNOWN
-    else:
-        found = _of_text(path, text)
+    found = _of_text(path, head.decode(encoding_of(head), errors="replace"))
     # Unpacking a damaged zip says best what is wrong with it.
     is_damaged = path.suffix.lower() == ".zip" and found in (Content.TEXT, Content.UNKNOWN)
     return Content.ARCHIVE if is_damaged else found

@@ -203,7 +203,8 @@ class _Reader:
         """Only a report's first stack is the crash's. The others say who allocated or freed, or started a thread."""
         event = self.open if self.open and self.open.is_from_a_sanitizer else None
         is_summary = line.startswith("SUMMARY: ")
-        if SANITIZER.search(line) and not (event and is_summary):
+        may_start = "Sanitizer" in line or "runtime error" in line  # spares most lines the pattern
+        if may_start and SANITIZER.search(line) and not (event and is_summary):
             self.start(Event("crash", "", [line], is_from_a_sanitizer=True))
             return True
         if event is None:
