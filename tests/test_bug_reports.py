@@ -1,5 +1,6 @@
 """The Markdown of a bug report as an input."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -134,3 +135,19 @@ def test_one_command_says_that_it_is_fixed_and_since_when(triage):
     report(fenced(old.mlir.read_text()), fenced(old.log.read_text()), "### Version information\n\n20240625.935")
     ended = triage("run", "issue.md", "--bisect")
     assert (ended.status, "by 20240828.999" in ended.out, "does not happen here" in ended.out) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("logged", "parts", "last", "end"),
+    [
+        ("legalize-aten-digamma", [], "inference", "That does not happen here."),
+        ("legalize-aten-digamma", [], "onnx-import", "did not get through iree-compile, so it does not tell"),
+        ("runtime-program-assert", [], "inference", "did not get through inference, so it does not tell"),
+        ("runtime-program-assert", ["iree-opt input.mlir --cse"], "inference", "did not get through inference"),
+        ("runtime-program-assert", ["iree-run-module --input=2xf32=1"], "inference", "That does not happen here."),
+    ],
+)
+def test_a_failure_is_called_gone_only_by_a_run_that_came_to_it(logged, parts, last, end):
+    settings = replace(QUICK, last=last)
+    suite = api.run(report(fenced(CASES[logged].log.read_text()), fenced(PASSING), *parts), settings=settings)
+    assert end in suite.result("issue").notes[-1]

@@ -149,7 +149,7 @@ def _beside_its_report(row: Row, opened: Opened, settings: Settings, *, bisects:
     """Say whether this is the failure that was reported. If that is gone, a bisection looks for its fix."""
     if opened.reported is None or (result := load_result(row.folder)) is None:
         return row
-    if bisects and result.failure is None:
+    if bisects and result.failure is None and opened.reported.was_tried_in(result):
         result.bisection = one_failure.bisect(opened, settings, Question("iree"))
     opened.reported.note_in(result)
     return Row.of(result)

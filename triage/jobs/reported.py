@@ -1,12 +1,13 @@
 """What a bug report or a bundle says happened, beside what happens now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from triage.failures import Failure
 from triage.pipeline import Case, Examiner, Match
 from triage.reports.results import Result
+from triage.stages import stage_named
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version, release_order, releases
 
@@ -19,13 +20,28 @@ class Reported:
     version: str | None
     """The IREE that it was seen with."""
 
-    def compared_with(self, seen: Failure | None) -> str:
-        where = f" with IREE {self.version}" if self.version else ""
+    def was_tried_in(self, result: Result) -> bool:
+        """Whether the run came to where the failure was reported, and for wrong numbers, compared them."""
+        if self.failure is None:
+            return True
+        stage = stage_named(self.failure.stage).name
+        if result.case.has_own_command and stage != "inference":
+            return True  # a log does not always tell which tool wrote it
+        examiner = Examiner(replace(self.failure, stage=stage))
+        reached = result.stages[examiner.last_stage(Toolchain(result.toolchain))] != "notrun"
+        return reached and examiner.judge(result.case, result.run).passes
+
+    def compared_with(self, result: Result) -> str:
+        where, seen = f" with IREE {self.version}" if self.version else "", result.failure
         if self.failure is None:
             return f"{self.by} has no log of a known kind, so triage cannot tell whether this is what it describes."
         shows = f"{self.by} shows `{self.failure.signature}`{where}"
-        if seen is None:
+        if seen is None and self.was_tried_in(result):
             return f"{shows}. That does not happen here."
+        if seen is None:
+            stage = stage_named(self.failure.stage).name
+            missing = "compared no numbers" if self.failure.kind == "numerics" else f"did not get through {stage}"
+            return f"{shows}. This run {missing}, so it does not tell whether that still happens."
         if self.failure.is_repeated_by(seen):
             return f"{shows}. This is the same failure."
         if Match.OTHER_BUILD.may_hold(self.failure, seen):
@@ -33,7 +49,7 @@ class Reported:
         return f"{shows}. This is another failure."
 
     def note_in(self, result: Result) -> None:
-        result.notes = list(dict.fromkeys([*result.notes, self.compared_with(result.failure)]))
+        result.notes = list(dict.fromkeys([*result.notes, self.compared_with(result)]))
         result.save()
 
     def where_it_fails(self, case: Case, toolchain: Toolchain) -> dict[str, str]:
