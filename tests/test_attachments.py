@@ -114,6 +114,9 @@ def test_the_logs_of_an_actions_run():
     assert [failure.signature for failure in api.classify("logs_7.zip")] == [SIGNATURES["mlir"]]
     with pytest.raises(api.BadInput, match="triage classify"):
         api.run("logs_7.zip")
+    with zipfile.ZipFile("logs_7.zip") as logs:
+        logs.extractall("logs_7")
+    assert [failure.signature for failure in api.classify("logs_7")] == [SIGNATURES["mlir"]]
 
 
 SCRIPT = "import torch\nopen('/dev/null')\nmodel = torch.nn.ReLU()\ninputs = torch.ones(1)\n"

@@ -15,21 +15,37 @@ from triage.stages import STAGES
 _OTHER_LOGS = (".txt", ".md", ".out", ".err", "")
 
 
-def _in_archive(source: str, rules: Sequence[Rule]) -> list[tuple[str, Failure]]:
+def _in_other_logs(root: Path, suffixes: Sequence[str], rules: Sequence[Rule]) -> list[tuple[Path, Failure]]:
     """A GitHub Actions run has each step's log twice: in the job's folder, and in the whole job's log."""
+    files = files_in(root)
+    results = {file.parent for file in files if file.name == "result.json"}
+    logs = [file for file in files if file.suffix.lower() in suffixes and not results & set(file.parents)]
+    found: dict[str, tuple[Path, Failure]] = {}
+    for file in sorted(logs, key=lambda file: -len(file.parts)):
+        for failure in classify_file(file, None, rules):
+            found.setdefault(failure.signature, (file, failure))
+    return list(found.values())
+
+
+def _known(found: list[tuple[Path, Failure]]) -> list[tuple[Path, Failure]]:
+    return [(place, failure) for place, failure in found if failure.kind != "unknown"]
+
+
+def _in_folder(root: Path, rules: Sequence[Rule]) -> list[tuple[Path, Failure]]:
+    """Some browsers unpack the logs of an Actions run as they download them."""
+    return list(classify_folder(root, rules)) or _known(_in_other_logs(root, (".txt",), rules))
+
+
+def _in_archive(source: str, rules: Sequence[Rule]) -> list[tuple[str, Failure]]:
     with tempfile.TemporaryDirectory(prefix="triage-") as name:
         unpack(Path(source), root := Path(name))
         found = list(classify_folder(root, rules))
-        others = [file for file in files_in(root) if file.suffix.lower() in _OTHER_LOGS]
-        done = {folder for folder, _ in found if (folder / "result.json").exists()}
-        in_steps: dict[str, tuple[Path, Failure]] = {}
-        for file in sorted(others, key=lambda file: -len(file.parts)):
-            for failure in classify_file(file, None, rules) if not done & set(file.parents) else ():
-                in_steps.setdefault(failure.signature, (file, failure))
-    stored = {failure.signature for _, failure in found}
-    found += [each for signature, each in in_steps.items() if signature not in stored]
-    known = [(place, failure) for place, failure in found if failure.kind != "unknown"]
-    return [(source if at == root else f"{source}#{at.relative_to(root)}", failure) for at, failure in known or found]
+        stored = {failure.signature for _, failure in found}
+        found += [each for each in _in_other_logs(root, _OTHER_LOGS, rules) if each[1].signature not in stored]
+    return [
+        (source if at == root else f"{source}#{at.relative_to(root)}", failure)
+        for at, failure in _known(found) or found
+    ]
 
 
 def _is_archive(path: Path) -> bool:
@@ -44,7 +60,7 @@ def classify_sources(sources: Sequence[str], rule_files: Sequence[Path] = ()) ->
         if source == "-":
             yield from ((source, failure) for failure in classify_stream(sys.stdin.buffer, None, rules))
         elif path.is_dir():
-            yield from ((str(folder), failure) for folder, failure in classify_folder(path, rules))
+            yield from ((str(place), failure) for place, failure in _in_folder(path, rules))
         elif _is_archive(path):
             yield from _in_archive(source, rules)
         else:
