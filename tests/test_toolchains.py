@@ -111,4 +111,7 @@ def test_uv_is_not_steered_by_the_current_folder_and_its_overrides_are_noticed(t
     monkeypatch.setenv("UV_OVERRIDE", str(tmp_path / "overrides.txt"))
     with pytest.raises(api.ToolMissing, match=r"installed six 1\.15\.0"):
         cache.ensure(cache.Request("six", "1.14.0", ("six==1.14.0",)))
+    Path("overrides.txt").write_text("typing-extensions==4.12.0rc1\n")
+    with pytest.raises(api.ToolMissing, match=r"installed typing-extensions 4\.12\.0rc1"):
+        cache.ensure(cache.Request("typing-extensions", "4.12.0", ("typing-extensions==4.12.0",)))
     assert [entry.version for entry in cache.installed()] == ["1.16.0"]

@@ -18,7 +18,6 @@ from typing import IO
 from packaging.requirements import Requirement
 from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
-from packaging.version import Version
 
 from triage.errors import BadInput, ToolMissing
 from triage.files import cache_dir, digest, folder_size, locked, read_json, safe_name, write_json
@@ -144,8 +143,9 @@ def _require_as_pinned(request: Request, folder: Path) -> None:
     sites = [str(path) for path in (folder, *folder.glob("lib/*/site-packages"))]
     for wanted in (Requirement(text) for text in request.requirements if not text.endswith(".whl")):
         for found in distributions(name=wanted.name, path=sites) if not wanted.marker else ():
-            # IREE's compiler 2.9.0 still has its release candidate's number inside.
-            names = (found.version, Version(found.version).base_version)
+            # IREE's 2.9.0 still has its release candidate's number inside.
+            is_misnamed = wanted.name.startswith("iree-base-") and found.version.startswith("2.9.0rc")
+            names = (found.version, "2.9.0") if is_misnamed else (found.version,)
             if not any(wanted.specifier.contains(name, prereleases=True) for name in names):
                 raise ToolMissing(f"uv installed {wanted.name} {found.version} for {wanted}. Check its overrides.")
 
