@@ -118,6 +118,14 @@ def test_a_model_that_fails_by_itself_is_the_users():
     assert "not one to file" in result.report.notes[0]
 
 
+@pytest.mark.whole
+def test_an_e2eshark_test_that_makes_onnx_is_told_what_to_give():
+    ending = "from commonutils import E2ESHARK_CHECK_DEF\nE2ESHARK_CHECK = dict(E2ESHARK_CHECK_DEF, input=x)\ndel model"
+    result = in_a_suite(script(ending=ending), exporting(), reduce=False)
+    assert result.failure.kind == "model-error"
+    assert "Give triage the model.onnx" in result.failure.message
+
+
 def fails_under_plain_python(result, python=sys.executable):
     text = result.repro.path.read_text()
     assert re.findall(r"^(?:import|from) (\w+)", text, re.MULTILINE) == ["torch"]

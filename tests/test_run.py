@@ -78,7 +78,11 @@ def test_runupto_and_runfrom():
 
 @pytest.mark.parametrize("spec", [api.ToolchainSpec(OLD_IREE), api.ToolchainSpec(torch_mlir="latest")], ids=str)
 def test_other_toolchains(spec):
-    result = run(builders.write_onnx("m.onnx", builders.RELU, 17), api.Given(spec))
+    Path("in").mkdir()
+    model = builders.write_onnx("in/m.onnx", builders.RELU, 17)
+    before = Path("in").stat().st_mtime_ns
+    result = run(model, api.Given(spec))
+    assert Path("in").stat().st_mtime_ns == before, "an importer made its scratch files beside the model"
     assert result.stages["inference"] == "passed"
     assert result.stages["torch-mlir"] == ("passed" if spec.torch_mlir else "notrun")
 
