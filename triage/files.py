@@ -164,6 +164,11 @@ def folder_size(folder: Path) -> int:
     return sum(sizes.values())
 
 
+def is_inside(path: Path, folder: Path) -> bool:
+    """Also once its links are followed."""
+    return path.resolve().is_relative_to(folder.resolve())
+
+
 def shown(path: Path) -> str:
     """The shortest spelling that opens from the current folder."""
     path = Path(os.path.abspath(path))

@@ -10,7 +10,7 @@ from triage.attachments.contents import Content, content_of
 from triage.attachments.files import as_model_file, chosen, made_once
 from triage.attachments.report_commands import to_run, with_commands
 from triage.errors import BadInput
-from triage.files import fingerprint, human_size, read_text
+from triage.files import fingerprint, human_size, is_inside, read_text
 from triage.models import open_model
 from triage.models.inputs import is_model_script
 from triage.pipeline import Case
@@ -59,7 +59,7 @@ class Opener:
             raise BadInput(str(error).replace(str(file), label)) from None
         case = case_of(replace(model, torch=model.torch and replace(model.torch, cwd=str(file.parent))))
         for data in case.files[1:]:
-            if not data.resolve().is_relative_to(file.parent.resolve()):
+            if not is_inside(data, file.parent):
                 raise BadInput(f"{label} refers to {data.name!r}, which is not inside it.")
         return case
 

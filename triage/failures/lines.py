@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, pairwise
 from typing import IO
-from xml.sax.saxutils import unescape
 
 from triage.files import encoding_of
 
@@ -69,7 +68,9 @@ def clean_line(line: str) -> str:
         line = _ESCAPES.sub("", line)
     if not line.isascii():
         line = line.translate(_TYPOGRAPHY)
-    if "&" in line:
+    if "&" in line and ";" in line:
+        from xml.sax.saxutils import unescape  # loads urllib, which takes longer than most logs
+
         # Not html.unescape, which reads the `&reg` of C++'s `Region &region` as an entity.
         line = unescape(line, {"&quot;": '"', "&#39;": "'", "&#x27;": "'"})
     line = line.strip()

@@ -8,7 +8,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from triage.errors import BadInput
-from triage.files import copy_range, digest, fingerprint, locked, replacing, shown
+from triage.files import copy_range, digest, fingerprint, is_inside, locked, replacing, shown
 from triage.jobs.trust import was_made_here
 from triage.models.inputs import origin_of
 from triage.own_files import LEDGER, MARK, OwnFiles, seal_of
@@ -114,7 +114,7 @@ def set_aside(result: Result) -> None:
 def receive(folder: Path, earlier: Result | None, files: Mapping[str, Path | bytes], *, trusted: bool) -> Result:
     """Fill a folder with the files of a result that was made in another."""
     names = [name for name in files if name not in (RESULT_FILE, LEDGER, MARK)]
-    names = [name for name in names if (folder / name).resolve().is_relative_to(folder.resolve())]
+    names = [name for name in names if is_inside(folder / name, folder)]
     if earlier:
         set_aside(earlier)
     with OwnFiles(folder).writing(*map(escape, names)):

@@ -7,7 +7,7 @@ from pathlib import Path
 from triage.documents import Malformed, from_json, require_known_format
 from triage.errors import BadInput
 from triage.failures import Failure
-from triage.files import read_json, safe_name
+from triage.files import is_inside, read_json, safe_name
 from triage.pipeline import Case
 from triage.toolchains import ToolchainSpec
 
@@ -42,7 +42,7 @@ def read_manifest(folder: Path, origin: Path) -> tuple[Manifest, Case]:
     if (case := manifest.case) is None or case.model.path is None:
         raise BadInput(f"{origin} holds logs, but no repro.")
     for file in case.files:
-        if not file.resolve().is_relative_to(folder.resolve()) or not file.is_file():
+        if not is_inside(file, folder) or not file.is_file():
             raise BadInput(f"{origin} refers to {os.path.basename(file)!r}, which is not inside it.")
     if any("@" in data.text for data in case.inputs + case.expected):
         raise BadInput(f"{origin} refers to data that is not inside it.")

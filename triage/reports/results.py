@@ -8,7 +8,7 @@ from triage.bisect.answer import Bisection
 from triage.diagnosis.findings import Diagnosis
 from triage.documents import Malformed, as_json, from_json, require_known_format
 from triage.failures import Failure
-from triage.files import FORMAT, read_json, shown, write_json
+from triage.files import FORMAT, is_inside, read_json, shown, write_json
 from triage.pipeline import Case, Run
 from triage.reducers.repro import Repro
 from triage.reports.advice import Advice, Findings, advice_on
@@ -112,7 +112,7 @@ def _stays_inside(result: Result, folder: Path) -> bool:
     paths = [found.ir_before, found.dispatch]
     paths += [repro.path, repro.run.folder, *repro.forms, repro.variant] if repro else []
     paths += [report.issue, report.zip] if report else []
-    inside = all(path.resolve().is_relative_to(folder.resolve()) for path in paths if path)
+    inside = all(is_inside(path, folder) for path in paths if path)
     return inside and result.dir == folder and Path(result.case.name).name == result.case.name != ".."
 
 
