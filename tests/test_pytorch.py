@@ -122,7 +122,7 @@ def test_a_model_that_fails_by_itself_is_the_users():
 def test_an_e2eshark_test_that_makes_onnx_is_told_what_to_give():
     ending = "from commonutils import E2ESHARK_CHECK_DEF\nE2ESHARK_CHECK = dict(E2ESHARK_CHECK_DEF, input=x)\ndel model"
     result = in_a_suite(script(ending=ending), exporting(), reduce=False)
-    assert result.failure.kind == "model-error"
+    assert result.failure.kind == "invalid-model"
     assert "Give triage the model.onnx" in result.failure.message
 
 
