@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import answers, dispatches, fixes, peers, suites, suspects, targets
+from benchmarks import answers, dispatches, fixes, outcomes, peers, suites, suspects, targets
 
 PARTS = {
     "answers": answers.run,
@@ -12,6 +12,7 @@ PARTS = {
     "peers": peers.run,
     "targets": targets.run,
     "suites": suites.run,
+    "outcomes": outcomes.run,
     "fixes": fixes.run,
     "suspects": suspects.run,
 }

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 from argparse import Namespace
 from collections import Counter
@@ -11,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from benchmarks.measure import TRIAGE, empty, head, measure, row
+from benchmarks.measure import TRIAGE, head, measure, row
+from benchmarks.outcomes import run_node_tests
 from benchmarks.suites import node_tests
 from triage.reports.results import load_result
 from triage.toolchains import Toolchain
@@ -76,11 +76,13 @@ def _outcome(fix: dict, scratch: Path) -> str:
 
 
 def run(args: Namespace) -> None:
-    tests, folder = node_tests(args.work), empty(args.work / "fixes")
-    (folder / "list.txt").write_text("".join(f"{test}\n" for test in tests if re.search(args.only, test.name)))
-    command = [TRIAGE, "fix", "--testsfile=list.txt", "--no-reduce", "--json", "-j", args.jobs]
+    folder, suite = run_node_tests(args)
+    names = {result["name"] for result in suite["results"] if result["failure"]}
+    (folder / "failing.txt").write_text("".join(f"{test}\n" for test in node_tests(args.work) if test.name in names))
+    command = [TRIAGE, "fix", "--testsfile=failing.txt", "--no-reduce", "--json", "-j", args.jobs]
     measured = measure(command, folder, cap=7200)
-    failing = [fix for fix in json.loads(measured.output)["fixes"] if fix["steps"] or fix["remaining"]]
+    failing = json.loads(measured.output)["fixes"]
+    assert len(failing) == len(names)
     head(f"of {len(failing)} failing tests, in {measured.seconds / 60:.0f} minutes", "count")
     for outcome, count in Counter(_outcome(fix, folder) for fix in failing).most_common():
         row(outcome, count)
