@@ -23,7 +23,9 @@ OF_THE_REPORTS = api.ToolchainSpec(OLD_IREE, torch="2.3.1", requirements=PINS)
 
 
 def run(model, spec=OF_THE_REPORTS, **export):
-    suite = api.run(model, given=api.Given(spec, api.Options(export=api.Export(**export))))
+    # With the default time, a slow machine stops before it has tried a workaround on the whole model.
+    settings = api.Settings(diagnosis_time=1800)
+    suite = api.run(model, given=api.Given(spec, api.Options(export=api.Export(**export))), settings=settings)
     return suite.result(suite.rows[0].name)
 
 
