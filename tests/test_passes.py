@@ -25,6 +25,7 @@ from triage.reducers.mlir import language as mlir
 from triage.reducers.mlir.program import Program as MlirProgram
 from triage.reducers.onnx import language as onnx_language
 from triage.reducers.onnx.program import Program as OnnxProgram
+from triage.reducers.onnx.subgraphs import AROUND_THE_OP_IN_A_BODY
 
 # These edit without knowing each op's rules, and rely on the checker or the verifier to turn candidates down.
 GUESSING = {
@@ -84,7 +85,7 @@ NESTED = [with_hints(builders.model_of(text, more=', "local": 1')) for text in I
 SPECIAL = [with_fed_weights(), with_large_weight(), *NESTED]
 
 
-@pytest.mark.parametrize("step", onnx_language.PASSES, ids=lambda step: step.name)
+@pytest.mark.parametrize("step", [*onnx_language.PASSES, AROUND_THE_OP_IN_A_BODY], ids=lambda step: step.name)
 def test_an_onnx_pass(step):
     offered = []
 
@@ -108,6 +109,23 @@ def checked_onnx_candidates(step, program, data):
             onnx.checker.check_model(candidate.model, full_check=True)
     assert model.SerializeToString() == before
     return found
+
+
+TWICE_NESTED = """g (float[4] x, bool c) => (float[4] y) {
+    a = Abs(x)
+    y = If(c) <else_branch = e () => (float[4] v) { v = Exp(a) }, then_branch = t () => (float[4] u) {
+        n = Neg(a)
+        u = If(c) <else_branch = te () => (float[4] q) { q = Cos(n) },
+                   then_branch = tt () => (float[4] p) { f = Floor(n) r = Relu(f) p = Sin(r) }>
+    }>
+}"""
+
+
+def test_the_first_cuts_reach_an_op_inside_nested_bodies():
+    program = with_hints(builders.model_of(TWICE_NESTED))
+    cuts = [step.edit(program, [site]) for step in onnx_language.FIRST_CUTS for site in step.sites(program)]
+    assert [[node.op_type for node in cut.graph.node] for cut in cuts[:2]] == [["Relu"], ["Floor", "Relu"]]
+    assert [onnx_graphs.why_invalid(cut.model) for cut in cuts] == [None] * len(cuts)
 
 
 BRANCHES = """util.global private @g = dense<[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]> : tensor<9xf32>

@@ -72,7 +72,7 @@ def _ancestors(program: Program, start: Collection[int], depth: int) -> set[Hash
     return ancestors(start, parents, depth)
 
 
-def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+def around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
     index, depth = sites[0]
     return keep(program, _ancestors(program, [index], depth))
 
@@ -123,7 +123,7 @@ def _drop_outputs(program: Program, sites: Sequence[int]) -> Program | None:
     return program.with_model(model)
 
 
-AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
+AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, around, together=False)
 WITH_ITS_USERS = Pass("cut out the failing op and its users", _first_steps, _with_users, together=False)
 THE_DISPATCH: Pass[Program] = Pass(
     "cut out the ops of the failing dispatch",

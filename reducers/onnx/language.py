@@ -55,7 +55,7 @@ PASSES = (
 )
 FIRST_CUTS = tuple(
     followed_by(step, weights.WEIGHTS_TO_INPUTS)
-    for step in (cut.THE_DISPATCH, cut.AROUND_THE_FAILING_OP, cut.WITH_ITS_USERS)
+    for step in (cut.THE_DISPATCH, cut.AROUND_THE_FAILING_OP, subgraphs.AROUND_THE_OP_IN_A_BODY, cut.WITH_ITS_USERS)
 )
 _RUN_UP_TO = 16 << 20
 _TEXT_UP_TO = 1 << 20

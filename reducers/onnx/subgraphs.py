@@ -8,8 +8,11 @@ from onnx import GraphProto, helper
 from triage.programs.onnx_files import all_nodes, subgraphs
 from triage.programs.onnx_graphs import inferred, op_name, outer_reads
 from triage.reducers.engine import Pass
+from triage.reducers.language import DEPTHS
 from triage.reducers.onnx import cut
 from triage.reducers.onnx.program import Program, constants, refill, rename, sweep
+
+_MOST_BODIES = 2
 
 
 def _sites(program: Program) -> list[tuple[int, int]]:
@@ -39,6 +42,23 @@ def _enter(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None
     model = program.copy()
     model.graph.CopyFrom(body)
     return program.with_model(model)
+
+
+def _places_inside(program: Program) -> list[tuple[tuple[int, int], int]]:
+    """Bodies that hold the failing op, with the depths of a cut. Only the failing node's, if that is known."""
+    place = program.producers.get(str(program.hints.place))
+    bodies = [site for site in _holding_the_op(program) if place in (None, site[0])]
+    return [(site, depth) for depth in DEPTHS for site in bodies[:_MOST_BODIES]]
+
+
+def _cut_inside(program: Program, sites: Sequence[tuple[tuple[int, int], int]]) -> Program | None:
+    site, depth = sites[0]
+    if (body := _enter(program, [site])) is None:
+        return None
+    at = next((index for index, node in enumerate(body.graph.node) if op_name(node) == program.hints.op), None)
+    if at is None:
+        return _cut_inside(body, [(_holding_the_op(body)[0], depth)])
+    return cut.around(body, [(at, depth)])
 
 
 def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
@@ -109,6 +129,7 @@ def _into_functions(program: Program, sites: Sequence[int]) -> Program | None:
 
 
 ENTER_THE_FAILING_BODY = Pass("enter the body with the failing op", _holding_the_op, _enter, together=False)
+AROUND_THE_OP_IN_A_BODY = Pass("cut the failing op out of its body", _places_inside, _cut_inside, together=False)
 ENTER_BODIES = Pass("enter a body", _sites, _enter, together=False)
 INLINE_BODIES = Pass("inline a body", _sites, _inline, together=False)
 BYPASS_INSIDE = Pass("bypass nodes in bodies", _inner_nodes, _bypass_inside)
