@@ -119,6 +119,11 @@ def test_the_logs_of_an_actions_run():
     assert [failure.signature for failure in api.classify("logs_7")] == [SIGNATURES["mlir"]]
 
 
+def test_another_tools_result_json_hides_no_log():
+    saved("logs.zip", zipped({"result.json": '{"passed": 3}', "compile.txt": LOG}))
+    assert [failure.signature for failure in api.classify("logs.zip")] == [SIGNATURES["mlir"]]
+
+
 SCRIPT = "import torch\nopen('/dev/null')\nmodel = torch.nn.ReLU()\ninputs = torch.ones(1)\n"
 DEEP = zipped({"a.zip": zipped({"b.zip": zipped({"c.zip": zipped({"d.zip": zipped({"m.mlir": MLIR})})})})})
 

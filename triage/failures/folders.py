@@ -15,7 +15,8 @@ _LOG_STAGES = {name: stage.name for stage in TABLE for name in (stage.name, *sta
 _NUMERICS = failure_of("inference", "numerics", "values", "the outputs differ from the expected ones")
 
 
-def _stored(folder: Path) -> list[Failure] | None:
+def stored_in(folder: Path) -> list[Failure] | None:
+    """The failures of a triage result. None if the folder is not one."""
     result = read_json(folder / "result.json")
     if "format" not in result or "failure" not in result:
         return None
@@ -51,7 +52,7 @@ def classify_folder(root: Path, rules: Sequence[Rule]) -> Iterator[tuple[Path, F
     statuses = read_json(root / "report.json")
     for parent, children, _ in os.walk(root):
         folder = Path(parent)
-        stored = _stored(folder)
+        stored = stored_in(folder)
         children[:] = [] if stored is not None else sorted(set(children) - {"detail", "commands"})
         failures = _logged(folder, rules) if stored is None else stored
         status = statuses.get(folder.name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from triage.archives import files_in, is_zip, unpack
 from triage.failures.classify import classify_file, classify_stream
 from triage.failures.failure import Failure
-from triage.failures.folders import classify_folder
+from triage.failures.folders import classify_folder, stored_in
 from triage.failures.rules import Rule, load_rules
 from triage.stages import STAGES
 
@@ -18,7 +18,7 @@ _OTHER_LOGS = (".txt", ".md", ".out", ".err", "")
 def _in_other_logs(root: Path, suffixes: Sequence[str], rules: Sequence[Rule]) -> list[tuple[Path, Failure]]:
     """A GitHub Actions run has each step's log twice: in the job's folder, and in the whole job's log."""
     files = files_in(root)
-    results = {file.parent for file in files if file.name == "result.json"}
+    results = {folder for folder in {file.parent for file in files} if stored_in(folder) is not None}
     logs = [file for file in files if file.suffix.lower() in suffixes and not results & set(file.parents)]
     found: dict[str, tuple[Path, Failure]] = {}
     for file in sorted(logs, key=lambda file: -len(file.parts)):
