@@ -12,7 +12,6 @@ import onnx
 
 from benchmarks.measure import TRIAGE, head, measure, row
 from benchmarks.outcomes import run_node_tests
-from benchmarks.suites import node_tests
 from triage.reports.results import load_result
 from triage.toolchains import Toolchain
 
@@ -61,8 +60,12 @@ def _obstacle(model: onnx.ModelProto, fix: dict) -> str:
     return f"no remedy: {(fix['remaining'] or {}).get('op') or 'no op is named'}"
 
 
+def _test_of(answer: dict, scratch: Path) -> Path:
+    return load_result(scratch / answer["dir"]).case.path.parent
+
+
 def _outcome(fix: dict, scratch: Path) -> str:
-    test = load_result(scratch / fix["dir"]).case.path.parent
+    test = _test_of(fix, scratch)
     model = onnx.load(test / "model.onnx")
     if not fix["runs"]:
         return f"fails; {_obstacle(model, fix)}"
@@ -77,12 +80,13 @@ def _outcome(fix: dict, scratch: Path) -> str:
 
 def run(args: Namespace) -> None:
     folder, suite = run_node_tests(args)
-    names = {result["name"] for result in suite["results"] if result["failure"]}
-    (folder / "failing.txt").write_text("".join(f"{test}\n" for test in node_tests(args.work) if test.name in names))
+    # A result's name may be shorter than its test's, so each is asked for its path.
+    tests = [_test_of(result, folder) for result in suite["results"] if result["failure"]]
+    (folder / "failing.txt").write_text("".join(f"{test}\n" for test in tests))
     command = [TRIAGE, "fix", "--testsfile=failing.txt", "--no-reduce", "--json", "-j", args.jobs]
     measured = measure(command, folder, cap=7200)
     failing = json.loads(measured.output)["fixes"]
-    assert len(failing) == len(names)
+    assert len(failing) == len(tests)
     head(f"of {len(failing)} failing tests, in {measured.seconds / 60:.0f} minutes", "count")
     for outcome, count in Counter(_outcome(fix, folder) for fix in failing).most_common():
         row(outcome, count)
