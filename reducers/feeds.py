@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.tensors import Array
+from triage.samples.values import example
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Feeds:
     def without_weights(self, keys: Sequence[Hashable]) -> "Feeds":
         """Example values in place of these weights."""
         arrays = {key: array for key in keys if (array := self.get(key)) is not None}
-        examples = {key: tensors.example(str(key), array.shape, array.dtype) for key, array in arrays.items()}
+        examples = {key: example(str(key), array.shape, array.dtype) for key, array in arrays.items()}
         return Feeds({**self.values, **examples}, self.weights - set(keys))
 
     def only(self, arrays: Mapping[Hashable, Array]) -> "Feeds":

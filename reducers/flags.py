@@ -14,6 +14,7 @@ from triage.toolchains.targets import capable_targets
 _ESSENTIAL = (
     *("-o", "-c", "-m", "--iree-hal-target-", "--iree-hal-local-target-device-backends", "--device"),
     *("--compile-mode", "--compile-from", "--pass-pipeline", "-pass-pipeline"),
+    *("--expected_", "--equality_mode"),
 )
 
 

@@ -15,13 +15,13 @@ from triage.files import Journal
 from triage.own_files import OwnFiles
 from triage.pipeline import Budget, Case, Examiner, Match, OverBudget, Run, Shortcuts, Verdict, parameters, run_stages
 from triage.pipeline.dispatches import alone, phase_in_the_log
-from triage.pipeline.run_data import GIVEN, PYTORCH
 from triage.progress import activity
 from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Node, Repro
 from triage.reducers.rounding import may_be_rounding
+from triage.samples.sample import GIVEN, PYTORCH
 from triage.toolchains import Toolchain
 
 _REPRO_FILES = (
@@ -238,7 +238,9 @@ def explain_case(
             has_shrunk = len(reduction.history) > 1 or language.size(reduction.best).bytes <= _CHEAP_BYTES
             cut = reduction.write(reduction.best, folder) if has_shrunk else None
             return Explained(
-                replace(failure, op=failure.op or reduction.culprit, reason=reduction.reason), cut, is_finished
+                replace(failure, op=failure.op or reduction.culprit, reason=reduction.reason or failure.reason),
+                cut,
+                is_finished,
             )
     return Explained(failure)
 
@@ -263,8 +265,8 @@ def _notes(reduction: Reduction[Any], seen: Failure, size: Size, finished: bool)
     if seen.kind == "numerics" and not seen.details.get("gross", True):
         many = f"accumulates over {size.ops} ops" if size.ops > 1 else "is just outside the tolerance"
         yield f"A guess: this is rounding that {many}, not a wrong op. See --tolerance."
-    elif seen.kind == "numerics":
-        what = f"{seen.op} alone gives" if size.ops == 1 else f"These {size.ops} ops give"
+    elif seen.kind == "numerics" and size.ops:
+        what = f"{seen.op or 'One op'} alone gives" if size.ops == 1 else f"These {size.ops} ops give"
         yield f"{what} wrong numbers, too far off to be rounding."
 
 

@@ -11,6 +11,7 @@ from triage.failures import Failure
 from triage.failures.reason import Reason
 from triage.files import human_size
 from triage.pipeline import Case, Examiner, Outcome, OverBudget, Verdict, identity
+from triage.pipeline.data_reason import reason_in_the_data
 from triage.reducers import flags
 from triage.reducers.contrast import Change, ContrastSearch, Variant, no_lowering, reason_from
 from triage.reducers.engine import Pass, Search
@@ -253,6 +254,7 @@ class Reduction(Generic[T]):
             jobs=self.jobs,
         )
         self.changes = search.run(combine=self.guard is not None)
+        self.reason, self.passing = None, []
         if self.changes:
             works = self._passes(self.changed(self.best), whole=True)
             outcome = "gets further" if not works else "passes" if failure.stage == "inference" else "compiles"
@@ -264,12 +266,41 @@ class Reduction(Generic[T]):
                 no_lowering(op, search.tried + 1) if language.is_lowered_by_torch_mlir(self.best, op) else None
             )
 
+    def _find_reason_in_the_data(self) -> Reason | None:
+        if self.failure.stage != "inference" or self.case.has_own_command or not self.failure.traits.has_culprit:
+            return None
+        if self.language.size(self.best).ops > _EXPLAIN_UP_TO or not self.failure.traits.lasts:
+            return None
+        self._on_try("looking for the inputs that it needs")
+        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+            case = self.write(self.best, Path(folder))
+            with self.examiner.trial(case, self.toolchain, "iree-compile") as compiled:
+                return None if compiled.failure else reason_in_the_data(case, self.toolchain, compiled, self.culprit)
+
+    def _prefer(self, in_the_data: Reason | None) -> None:
+        """A flag or an attribute says more than the values do, unless only a search came upon those."""
+        kind = self.reason.kind if self.reason else None
+        is_plain = kind == "attribute" and "edge" not in self.failure.details
+        if in_the_data and kind not in ("flag", "target") and not (is_plain and in_the_data.kind == "values"):
+            self.reason = in_the_data
+            if kind == "attribute":
+                self.changes, self.passing = (), []
+
+    def _cut_as_it_is(self) -> None:
+        self._search([step for step in self.language.passes if not step.changes_meaning])
+
     def explain(self) -> None:
         """Cut the failing op out as the original has it, and find its reason before anything about it is changed."""
-        self._search([step for step in self.language.passes if not step.changes_meaning])
+        self._cut_as_it_is()
         self._find_reason()
+        self._prefer(self._find_reason_in_the_data())
 
     def run(self) -> None:
+        in_the_data = None
+        if self.failure.stage == "inference" and not self.guard:
+            # A reduction fixes sizes and leaves few values, which then say little.
+            self._cut_as_it_is()
+            self.reason = in_the_data = self._find_reason_in_the_data()
         if self.guard:
             self.explain()
             self.guard.control = (lambda program: self._passes(self.changed(program))) if self.changes else None
@@ -282,6 +313,7 @@ class Reduction(Generic[T]):
             self._search()
         if self.guard is None:
             self._find_reason()
+            self._prefer(in_the_data)
         for change in flags.changes_of(self.case):
             is_new = change.kind == "flag" and change.after not in self.passing
             if is_new and self._passes(Variant(self.best, self.case).with_(change), whole=True):

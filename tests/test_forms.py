@@ -1,6 +1,10 @@
-"""Each equivalent form gives what onnxruntime gives for the op itself, over the op's whole family."""
+"""Each equivalent form gives what onnxruntime gives for the op itself: over the op's whole family, at the edges of its
+values, and when IREE compiles it."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,10 +16,13 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from tests import builders
+from tests.test_run import run
 from triage.remedies.forms import FORMS
 from triage.workers import rewrite_onnx
 
 SAMPLES = 30
+FED = ("GridSample", "Pow", "Mod")
+"""Their second operand is data too."""
 
 
 @dataclass
@@ -203,13 +210,59 @@ def cast(draw):
     return Example([values], {"to": to, "saturate": draw.one(0, 1)})
 
 
-def cast_like(draw):
+def cast_to_unsigned(draw):
+    return Example([np.abs(draw.floats(40, scale=255))], {"to": T.UINT8})
+
+
+def cast_like(draw, cast=cast):
     example = cast(draw)
     like = np.zeros(1, helper.tensor_dtype_to_np_dtype(example.attributes.pop("to")))
     return Example([*example.operands, like], example.attributes)
 
 
+def layer_normalization(draw):
+    shape = draw.numbers(3, 6, draw.number(2, 3))
+    axis = draw.number(1 - len(shape), len(shape) - 1)
+    operands = [draw.floats(*shape), draw.floats(*shape[axis:]), draw.one(None, draw.floats(*shape[axis:]))]
+    return Example(operands, {"axis": axis, "epsilon": draw.one(1e-5, 0.1)}, results=draw.number(1, 3))
+
+
+def group_normalization(draw):
+    groups, opset = draw.number(1, 3), draw.one(18, 21)
+    scales = [draw.floats(groups if opset < 21 else 2 * groups) for _ in range(2)]
+    return Example([draw.floats(2, 2 * groups, *draw.numbers(2, 4, 2)), *scales], {"num_groups": groups}, opset=opset)
+
+
+def log_sum_exp(draw):
+    axes = draw.one(None, np.array([-1]), np.array([0, 2]))
+    return Example([draw.floats(2, 3, 4, scale=draw.one(1, 300)), axes], {"keepdims": draw.one(0, 1)})
+
+
+def unary(draw):
+    return Example([draw.floats(3, 8, scale=draw.one(1, 20, 300))], dynamic=draw.some([0]))
+
+
+def power(draw):
+    exponents = draw.random.integers(-3, 5, 4).astype(draw.one(np.int32, np.int64, np.float32))
+    return Example([draw.floats(3, 4, scale=3), draw.one(exponents, draw.floats(4))], fed=(0, 1))
+
+
+def broadcasting(draw, op):
+    arrays = [draw.floats(*shape, scale=3) for shape in ((draw.one(1, 3), draw.one(1, 4)), draw.one((3, 4), (4,)))]
+    if op in ("Pow", "PRelu"):
+        arrays[0] = np.abs(draw.floats(3, 4)) if op == "Pow" else draw.floats(3, 4)
+    arrays = [array > 0 for array in arrays] if op in ("And", "Or", "Xor") else arrays
+    arrays = [arrays[0] > 0, arrays[1], draw.floats(4)] if op == "Where" else arrays
+    return Example(arrays, {"fmod": 1} if op == "Mod" else {}, fed=(0, 1), dynamic=(0, 1))
+
+
 FAMILIES = {
+    "LayerNormalization": layer_normalization,
+    "GroupNormalization": group_normalization,
+    "ReduceLogSumExp": log_sum_exp,
+    "Softplus": unary,
+    "Mish": unary,
+    "Pow": power,
     "Pad": pad,
     "Conv": conv,
     "ConvInteger": lambda draw: conv(draw, integers=True),
@@ -261,19 +314,117 @@ def outputs_of(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
-@pytest.mark.parametrize(("op", "form"), [(op, form.function) for form in FORMS for op in form.ops])
+EACH_FORM = [(op, form.function) for form in FORMS for op in form.ops]
+
+
+def example_of(op, form, seed):
+    if form == "cast.through_int64":
+        return cast_to_unsigned(Draw(seed)) if op == "Cast" else cast_like(Draw(seed), cast_to_unsigned)
+    return broadcasting(Draw(seed), op) if form == "broadcast.explicit" else FAMILIES[op](Draw(seed))
+
+
+def in_its_form(original, op, form, example):
+    model = ir.from_proto(onnx.ModelProto.FromString(original.SerializeToString()))
+    chosen = model.graph.node("chosen")
+    nodes = {"op": op, "attributes": {"to": repr(example.attributes["to"])} if op == "Cast" else {}}
+    assert rewrite_onnx.apply(model, [("equivalent", {"nodes": nodes, "form": form})]), example
+    assert chosen not in list(model.graph)
+    return ir.to_proto(model)
+
+
+def at_the_edges(x):
+    """The first operand with one value far out at a time."""
+    is_float = x.dtype.kind == "f"
+    limits = np.finfo(x.dtype) if is_float else np.iinfo(x.dtype) if x.dtype.kind != "b" else None
+    for value in (
+        (np.inf, -np.inf, limits.max / 4, limits.min / 4) if is_float else (limits and (limits.max, limits.min)) or ()
+    ):
+        for place in {0, x.size // 2}:
+            (changed := x.copy()).flat[place] = value
+            yield changed
+
+
+@pytest.mark.parametrize(("op", "form"), EACH_FORM)
 def test_a_form_computes_what_its_op_does(op, form):
-    for seed in range(SAMPLES):
-        example = FAMILIES[op](Draw(seed))
+    for seed in range(4 if form == "broadcast.explicit" else SAMPLES):
+        example = example_of(op, form, seed)
         original, feeds = model_of(op, example)
-        model = ir.from_proto(onnx.ModelProto.FromString(original.SerializeToString()))
-        chosen = model.graph.node("chosen")
-        nodes = {"op": op, "attributes": {"to": repr(example.attributes["to"])} if op == "Cast" else {}}
-        assert rewrite_onnx.apply(model, [("equivalent", {"nodes": nodes, "form": form})]), (seed, example)
-        assert chosen not in list(model.graph)
-        for ours, theirs in zip(outputs_of(ir.to_proto(model), feeds), outputs_of(original, feeds), strict=True):
+        changed = in_its_form(original, op, form, example)
+        for ours, theirs in zip(outputs_of(changed, feeds), outputs_of(original, feeds), strict=True):
             assert ours.shape == theirs.shape, (seed, example.attributes)
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, err_msg=f"{seed} {example.attributes}")
+
+
+# Each result of the first two sums a whole row, and the last is not defined for such values.
+@pytest.mark.parametrize(("op", "form"), [each for each in EACH_FORM if not re.search("Normal|FT|int64", str(each))])
+def test_an_extreme_value_spreads_no_further_in_a_form_than_in_its_op(op, form):
+    for seed in range(2 if form == "broadcast.explicit" else 6):
+        example = example_of(op, form, seed)
+        original, feeds = model_of(op, example)
+        changed = in_its_form(original, op, form, example)
+        for x in at_the_edges(feeds["x0"]):
+            ((ours,), (theirs,)) = (outputs_of(model, feeds | {"x0": x}) for model in (changed, original))
+            ordinary = np.abs(theirs) < 1e30
+            np.testing.assert_allclose(
+                ours[ordinary], theirs[ordinary], 1e-4, 1e-4, err_msg=f"{seed} {example.attributes}"
+            )
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "GroupNormalization"])
+def test_a_normalization_keeps_its_digits_far_from_zero(op):
+    example = FAMILIES[op](Draw(1))
+    original, feeds = model_of(op, example)
+    changed = in_its_form(original, op, next(form for name, form in EACH_FORM if name == op), example)
+    far = outputs_of(changed, {"x0": feeds["x0"] + 1000})[0]
+    np.testing.assert_allclose(far, outputs_of(original, feeds)[0], atol=2e-3)
+
+
+def test_pooling_in_float16_does_not_overflow():
+    example = Example([np.full((1, 1, 3, 3), 255, np.float16)], {"kernel_shape": [3, 3], "p": 3})
+    original, feeds = model_of("LpPool", example)
+    (found,) = outputs_of(in_its_form(original, "LpPool", "windows.pool_as_gathers", example), feeds)
+    np.testing.assert_allclose(found.item(), 255 * 9 ** (1 / 3), rtol=1e-3)
+
+
+def side_by_side(models):
+    """One model that computes them all, since most of a small compilation is its start."""
+    graphs = [onnx.compose.add_prefix(model, f"m{index}_").graph for index, model in enumerate(models)]
+    parts = (
+        [item for graph in graphs for item in getattr(graph, name)]
+        for name in ("node", "input", "output", "initializer")
+    )
+    nodes, inputs, outputs, stored = parts
+    graph = helper.make_graph(nodes, "g", inputs, outputs, stored, value_info=[v for g in graphs for v in g.value_info])
+    return helper.make_model(graph, opset_imports=models[0].opset_import[:1], ir_version=10)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.whole) for seed in range(1, 6))])
+@pytest.mark.parametrize("module", sorted({form.partition(".")[0] for _, form in EACH_FORM}))
+def test_iree_compiles_a_form_to_what_its_op_gives(module, seed):
+    by_opset = {}
+    for op, form in (each for each in EACH_FORM if each[1].startswith(f"{module}.")):
+        examples = (example_of(op, form, other) for other in count(seed * 10))
+        # IREE's own convolution, which these forms end in, fails on many volumes, and on uneven pads of integers.
+        example = next(each for each in examples if "Conv" not in op or each.operands[0].ndim == 4)
+        example.attributes.pop("pads" if op == "ConvInteger" else "", None)
+        example = example if module == "broadcast" else replace(example, dynamic=(), fed=(0, 1) if op in FED else (0,))
+        original, feeds = model_of(op, example)
+        by_opset.setdefault(example.opset, []).append(
+            (in_its_form(original, op, form, example), feeds, outputs_of(original, feeds))
+        )
+    for opset, rows in by_opset.items():
+        models, feeds, outputs = zip(*rows, strict=True)
+        (folder := Path(f"opset{opset}/test_data_set_0")).mkdir(parents=True)
+        onnx.save(side_by_side(models), folder.parent / "model.onnx")
+        for stem, arrays in (
+            ("input", [a for each in feeds for a in each.values()]),
+            ("output", [a for each in outputs for a in each]),
+        ):
+            for index, array in enumerate(arrays):
+                onnx.save_tensor(numpy_helper.from_array(array), folder / f"{stem}_{index}.pb")
+        result = run(folder.parent)
+        assert result.failure is None, result.failure.message
+        assert result.run.agreement.samples[0].values == "your data"
 
 
 def test_a_form_at_the_end_of_a_long_chain():

@@ -13,7 +13,6 @@ from onnx import numpy_helper
 from tests import builders
 from tests.known_cases import CASES, OLD_IREE, iree
 from triage import api
-from triage.pipeline.compare import compare
 from triage.pipeline.stages.onnx_import import import_command
 from triage.toolchains import Toolchain
 
@@ -108,23 +107,6 @@ def test_without_a_reference_the_compile_stages_still_run():
     result = run(CASES["runtime-bad-shape"].mlir)
     assert (result.stages["iree-compile"], result.stages["inference"]) == ("passed", "notrun")
     assert "compiled but not run" in result.run.notes[0]
-
-
-@pytest.mark.parametrize(
-    ("actual", "expected", "agree"),
-    [
-        ([np.nan, np.inf], [np.nan, np.inf], True),
-        ([np.nan], [0.0], False),
-        ([np.inf], [-np.inf], False),
-        ([1.00001], [1.0], True),
-        ([1.01], [1.0], False),
-        ([9, 9, 0.0005], [9, 9, 0], True),
-        ([1e30, 1, 0.0005], [1e30, 1, 0], False),
-        ([[1.0]], [1.0], False),
-    ],
-)
-def test_comparison(actual, expected, agree):
-    assert (compare(np.float32(actual), np.float32(expected)) is None) == agree
 
 
 @pytest.mark.parametrize("name", CASES)

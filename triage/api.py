@@ -25,11 +25,12 @@ from triage.reports.advice import Advice
 from triage.reports.fixes import Fix
 from triage.reports.results import Report, Result
 from triage.reports.suite import Suite
+from triage.samples.search import Search
 from triage.toolchains import ToolchainSpec
 
 __all__ = [
     "Advice", "BadInput", "Bisection", "Export", "Failure", "Fix", "Given", "Model", "NoAnswer", "Options", "Outcome",
-    "Question", "Reason", "Report", "Repro", "Result", "Selection", "Settings", "Suite", "SuiteSettings",
+    "Question", "Reason", "Report", "Repro", "Result", "Search", "Selection", "Settings", "Suite", "SuiteSettings",
     "ToolMissing", "ToolchainSpec", "TriageError", "Verdict", "bisect", "check", "classify", "fix", "fix_all",
     "merge", "models", "reduce", "report", "run",
 ]  # fmt: skip

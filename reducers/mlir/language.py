@@ -73,7 +73,7 @@ class MlirLanguage(Language[Program]):
         self.toolchain, self.scratch = toolchain, scratch
         self.case, self.tool, self.start, self.verified = case, tool, start, verified
         self.passes, self.first_cuts = (KEEPING_VALUES, ()) if fixed_outputs else (PASSES, FIRST_CUTS)
-        self.garbage = reading_garbage(start.module) if case.options.compares_compilations else None
+        self.garbage = reading_garbage(start.module) if case.options.recomputes_mlir else None
         entry = entry_function(start.module, start.function)
         results = mlir_cuts.returned(entry) if entry and fixed_outputs else ()
         self.expected = {value.id: data for value, data in zip(results, case.expected, strict=False)}

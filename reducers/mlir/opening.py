@@ -39,10 +39,10 @@ def _is_array(data: Data) -> bool:
 
 
 def _with_real_values(program: Program, function: Op, case: Case, failure: Failure, first: DispatchFirst) -> Program:
-    """For a case that has a reference compilation."""
+    """For a case that has a reference for any program."""
     assert program.feeds
     given = program.feeds.values
-    if failure.kind == "numerics":
+    if failure.kind == "numerics" and case.options.compares_compilations:
         with activity("looking for the first wrong dispatch"):
             wrong = first_wrong_dispatch(case, first.toolchain, first.scratch)
         program = cut.at_lines(program, first.found(*wrong)) if wrong else program
@@ -86,7 +86,7 @@ def _by_structure(case: Case, failure: Failure, first: DispatchFirst) -> Iterato
         if is_wrong and not case.options.compares_compilations:
             yield from _as_onnx(function, module, case, failure, first)
         case = (is_wrong and with_a_reference(case, first.toolchain, first.run, failure)) or case
-        if case.options.compares_compilations:
+        if case.options.recomputes_mlir:
             program = _with_real_values(program, function, case, failure, first)
     yield MlirLanguage(
         case,
@@ -95,7 +95,7 @@ def _by_structure(case: Case, failure: Failure, first: DispatchFirst) -> Iterato
         toolchain=first.toolchain,
         scratch=first.scratch,
         verified=verifies,
-        fixed_outputs=runs and (program.feeds is None or (is_wrong and not case.options.compares_compilations)),
+        fixed_outputs=runs and (program.feeds is None or (is_wrong and not case.options.recomputes_mlir)),
     )
 
 

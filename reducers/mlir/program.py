@@ -4,12 +4,20 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from triage.pipeline.mlir_tool import entry_function, example_for
+from triage.pipeline.mlir_tool import entry_function
 from triage.programs import mlir_cuts, mlir_files
-from triage.programs.mlir import Module, Op
-from triage.programs.tensors import Array
+from triage.programs.mlir import Module, Op, Shaped, Value
+from triage.programs.tensors import Array, dtype_of
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints
+from triage.samples.values import example
+
+
+def _example_for(value: Value, dynamic: int) -> Array | None:
+    shaped = Shaped.of(value.type)
+    if shaped is None or (dtype := dtype_of(shaped.element)) is None:
+        return None
+    return example(str(value.id), [dynamic if size is None else size for size in shaped.dims], dtype)
 
 
 @dataclass(frozen=True)
@@ -48,9 +56,7 @@ class Program:
             if (array := self.feeds.get(key)) is not None and array.ndim
         ]
         return {
-            arg.id: example_for(str(arg.id), arg.type, dynamic=(sizes or [2])[0])
-            if given[arg.id] is None
-            else given[arg.id]
+            arg.id: _example_for(arg, dynamic=(sizes or [2])[0]) if given[arg.id] is None else given[arg.id]
             for arg in args
         }
 

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from triage.failures import Failure
 from triage.pipeline import Case, Examiner, Run, Shortcuts, run_stages
+from triage.pipeline.case import OWN_EVALUATION
+from triage.pipeline.job import Job
+from triage.pipeline.mlir_oracles import evaluation_gives
 from triage.pipeline.other_compilations import Reference, of_other_releases, of_this_release, reference_setup
 from triage.programs import mlir_cuts, mlir_files, tensors
 from triage.programs.data import Data
@@ -15,12 +18,20 @@ from triage.progress import activity
 from triage.toolchains import Toolchain
 
 
+def gives_the_expected(case: Case, toolchain: Toolchain, run: Run) -> bool:
+    """Whether triage's own evaluation gives the outputs that were expected of the run."""
+    return evaluation_gives(Job(case, toolchain, run, Shortcuts(warm=True)), run.expected)
+
+
 def with_a_reference(case: Case, toolchain: Toolchain, run: Run, failure: Failure) -> Case | None:
-    """The case with another compilation in place of its expected outputs. That one has been seen to give them."""
+    """The case with another reference in place of its expected outputs. That one has been seen to give them."""
     if case.options.compares_compilations:
         return replace(case, expected=())
     if flags := failure.details.get("reference_flags"):
         return replace(Reference("", tuple(flags)).named_in(case), expected=())
+    evaluated = replace(case.with_options(evaluator=OWN_EVALUATION), expected=())
+    if failure.details.get("reference") == OWN_EVALUATION or gives_the_expected(evaluated, toolchain, run):
+        return evaluated
     for reference in chain(of_this_release(toolchain, run.compile_flags), of_other_releases(toolchain)):
         with activity(f"trying as the reference: {reference.name}"):
             if Examiner(failure).ask(*reference_setup(reference.named_in(case), toolchain)).passes:
@@ -44,7 +55,8 @@ def inner_values(
     probe, other = reference_setup(case.on_file(scratch / "every-value.mlir", case.inputs), toolchain)
     probe = probe.with_options(function=function.symbol)
     run = run_stages(probe, other, scratch / "every-value", shortcuts=Shortcuts(warm=True))
-    return dict(zip((value.id for value in values), tensors.stored(run.folder / "data", "actual"), strict=False))
+    found = run.expected if case.options.evaluator == OWN_EVALUATION else tensors.stored(run.folder / "data", "actual")
+    return dict(zip((value.id for value in values), found, strict=False))
 
 
 def reading_garbage(module: Module) -> set[int]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from triage.pipeline import Case, Shortcuts, run_stages
-from triage.pipeline.compare import compare
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
 from triage.reducers.onnx.program import Program, refill
+from triage.samples.compare import compare
+from triage.samples.tolerance import Tolerance
 from triage.toolchains import Toolchain
 
 
@@ -28,7 +29,9 @@ def first_divergence(
     run = run_stages(probe, toolchain, scratch / "every-value", shortcuts=Shortcuts(warm=True))
     slightly = None
     for name, actual in zip(names, tensors.stored(run.folder / "data", "actual"), strict=False):
-        if mismatch := compare(tensors.load(actual), tensors.load(values[name]), case.options.tolerance):
+        if mismatch := compare(
+            tensors.load(actual), tensors.load(values[name]), Tolerance.of(case.options.tolerance, ())
+        ):
             if mismatch.is_gross:
                 return name
             slightly = slightly or name

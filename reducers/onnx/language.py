@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import onnx
@@ -25,7 +25,7 @@ from triage.reducers.mlir.imported import write_tidied
 from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, vary, vary_op, weights
 from triage.reducers.onnx.divergence import first_divergence
 from triage.reducers.onnx.program import Program
-from triage.reducers.onnx.vary_shapes import is_shapeless
+from triage.reducers.onnx.vary_shapes import is_shapeless, stale_shapes
 from triage.toolchains import Toolchain
 
 PASSES = (
@@ -175,7 +175,12 @@ class OnnxLanguage(Language[Program]):
         }
 
     def variations(self, program: Program) -> Sequence[Variation[Program]]:
-        return vary.KEEPING_THE_DATA if program.feeds else vary.VARIATIONS
+        stale = partial(stale_shapes, lambda: self._stale_output)
+        return vary.KEEPING_THE_DATA if program.feeds else (stale, *vary.VARIATIONS)
+
+    @cached_property
+    def _stale_output(self) -> str | None:
+        return reference.stale_output(self.case.path, self.case.options)
 
     @cached_property
     def _constant_operands(self) -> frozenset[tuple[str, int]]:

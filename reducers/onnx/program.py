@@ -13,6 +13,7 @@ from triage.programs.onnx_graphs import dims_of, reads
 from triage.programs.tensors import Array
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints
+from triage.samples.values import example
 
 
 def is_small(dims: Iterable[int | None], element: int) -> bool:
@@ -87,7 +88,7 @@ class Program:
             assert self.feeds
             if (array := self.feeds.get(value.name)) is None:
                 dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or TensorProto.FLOAT)
-                array = tensors.example(value.name, [1 if d is None else d for d in dims_of(value) or ()], dtype)
+                array = example(value.name, [1 if d is None else d for d in dims_of(value) or ()], dtype)
             arrays[value.name] = array
         return arrays
 

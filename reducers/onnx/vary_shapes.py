@@ -1,7 +1,7 @@
 """Variants of an ONNX program in its shapes: unknown ones, dynamic ones, the rank and the sizes."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -72,6 +72,23 @@ def unknown_shapes(program: Program) -> Iterator[Change[Program]]:
                 before, after = f"when {side} has no {lacks}", f"once that {lacks} is declared"
                 yield Change("unknown-shape", None, before, after, with_result_types)
                 return
+
+
+def _undeclared(program: Program) -> Program | None:
+    """With only the sizes that follow from the inputs'."""
+    model = program.copy()
+    for value in (*model.graph.value_info, *model.graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    loose = program.with_model(onnx_graphs.inferred(model))
+    return loose if any(loose.dims(name) != program.dims(name) for name in program.producers) else None
+
+
+def stale_shapes(evidence: Callable[[], str | None], program: Program) -> Iterator[Change[Program]]:
+    """`evidence` is from the whole model. In a cut, any size may seem to be declared for no reason."""
+    if shapes.dynamic_inputs(program) and _undeclared(program) and (seen := evidence()):
+        before = f"when the model declares a fixed size for what follows a dynamic one ({seen})"
+        yield Change("declared-shape", None, before, "once that size is declared dynamic", _undeclared)
 
 
 def _static(program: Program) -> Program | None:

@@ -24,6 +24,7 @@ PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 FOLDER = click.Path(path_type=Path, exists=True, file_okay=False)
 SECONDS = click.FloatRange(min=0, min_open=True)
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?"
 
 
 class WithCommand(click.Command):
@@ -58,6 +59,15 @@ def numbers(text: str) -> tuple[int, ...]:
 def _size(text: str) -> int:
     number, unit = re.findall(r"([\d.]+) ?([kmgt]?)", text.lower())[0]
     return int(float(number) * 1024 ** "kmgt".find(unit or "m") * 1024)
+
+
+def _search(text: str) -> tuple[bool, tuple[float, float] | None]:
+    if ":" not in text:
+        return text.lower() == "on", None
+    low, high = map(float, text.split(":"))
+    if not -1e30 < low <= high < 1e30:
+        raise click.BadParameter("LOW must not be above HIGH, and both must be within 1e30.")
+    return True, (low, high)
 
 
 def _all(*decorators: Callable[[F], F]) -> Callable[[F], F]:
@@ -125,7 +135,13 @@ case_options = _all(
         nargs=2,
         type=click.FloatRange(min=0),
         metavar="ATOL RTOL",
-        help="In place of each type's default.",
+        help="In place of what the reference's own noise allows.",
+    ),
+    click.option(
+        "--search",
+        metavar="off|LOW:HIGH",
+        callback=parsed(rf"on|off|{_NUMBER} *: *{_NUMBER}", "off or 0:255", _search),
+        help="Try no further inputs, or only values in this range.",
     ),
     click.option("--reference-iree", metavar="SOURCE", help="Take the expected outputs from this IREE."),
     click.option(
@@ -239,6 +255,7 @@ def toolchain_of(values: dict[str, Any]) -> "ToolchainSpec":
 def given_of(values: dict[str, Any]) -> "Given":
     from triage.jobs.given import Given
     from triage.pipeline import Export, Options
+    from triage.samples.search import Search
     from triage.toolchains.targets import backend_name
 
     export = Export()
@@ -264,11 +281,16 @@ def given_of(values: dict[str, Any]) -> "Given":
         backend_name(values["backend"]),
         reference_flags=values["reference_flags"] or None,
         export=export,
+        search=Search(*values["search"] or ()),
         **{name: values[name] for name in names},
     )
     own = {name: values[name] for name in ("command", "match", "test", "trust", "parameters") if name in values}
     source = click.get_current_context().get_parameter_source
-    typed = [name for name in ("backend", "timeout", "mode", "todtype") if source(name) is ParameterSource.COMMANDLINE]
+    typed = [
+        name
+        for name in ("backend", "timeout", "mode", "todtype", "search")
+        if source(name) is ParameterSource.COMMANDLINE
+    ]
     explicit = tuple("dtype" if name == "todtype" else name for name in typed)
     return Given(toolchain_of(values), options, values["inputs"], values["expected"], explicit=explicit, **own)
 

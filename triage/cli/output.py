@@ -70,10 +70,12 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], err: bool = False)
 
 def show_error(failure: Failure, title: str = "", with_message: bool = True, err: bool = False) -> None:
     words = [failure.kind, failure.op and f"at {failure.op}", failure.stage and f"in {failure.stage}"]
-    say(title + " ".join(filter(None, words)), fg="red", bold=True, err=err)
+    edge = f", only at an edge: {failure.details['edge']}" if "edge" in failure.details else ""
+    say(title + " ".join(filter(None, words)) + edge, fg="red", bold=True, err=err)
     if not with_message:
         return
-    fact("error", failure.message if len(failure.message) <= 240 else failure.message[:240] + " ...", err=err)
+    message = failure.message.partition("; only at an edge")[0]
+    fact("error", message if len(message) <= 240 else message[:240] + " ...", err=err)
     details = failure.details
     if "expected" in details and "dimension" in details:
         operand = f"operand {details['operand']}, " if "operand" in details else ""

@@ -12,6 +12,10 @@ from triage.stages import STAGES
 Fact = tuple[str, list[str | None]]
 
 
+def _compared(result: Result) -> str | None:
+    return f"with {result.run.agreement}" if result.run.agreement else None
+
+
 def _findings(result: Result) -> Iterator[Fact]:
     """What may be known before the end. None of it changes afterwards."""
     failure, found = result.failure, result.diagnosis
@@ -25,7 +29,7 @@ def _findings(result: Result) -> Iterator[Fact]:
             before += f", {human_size(repro.original_bytes)}"
         after = f"{counted(repro.ops, 'op')}, {human_size(repro.bytes)}"
         yield "repro", [shown(repro.path), f"{before} -> {after}; confirmed with the plain commands"]
-    if reason := failure.reason:
+    if (reason := failure.reason) and reason.condition != failure.details.get("edge"):
         yield "reason", [reason.text.replace("`", "")]
         yield "source", [reason.source, reason.quote]
     if repro:
@@ -47,8 +51,10 @@ def _findings(result: Result) -> Iterator[Fact]:
 def _last_words(result: Result) -> Iterator[Fact]:
     failure, found, advice = result.failure, result.diagnosis, result.advice
     assert failure and advice
+    yield "reason", [failure.reason and failure.reason.text.replace("`", "")]
     yield "bisect", [result.bisection.summary() if result.bisection else None]
     cut_short = found.unfinished and f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time."
+    yield "compared", [_compared(result)]
     yield "note", [*result.run.remarks, *result.notes, found.about_the_source, cut_short or None]
     yield "log", [shown(result.run.log(failure.stage))]
     if report := result.report:
@@ -88,6 +94,8 @@ class Story:
         say(f"{result.name} ({versions})" if versions else result.name, bold=True, err=self.err)
         fact("target", result.target, err=self.err)
         times = {s: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else "" for s, r in records.items()}
+        if (agreement := result.run.agreement) and not agreement.independent:
+            times["inference"] += ", compared only with IREE itself"
         table(["stage", "status", "time"], ([s, records[s].status, times[s]] for s in STAGES), err=self.err)
         say(err=self.err)
 
@@ -117,7 +125,8 @@ class Story:
         self.go_on(result)
         if result.failure is None:
             fact("bisect", result.bisection.summary() if result.bisection else None, err=self.err)
-            fact("note", *result.run.notes, *result.notes, err=self.err)
+            fact("compared", _compared(result), err=self.err)
+            fact("note", *result.run.remarks, *result.notes, err=self.err)
             fact("results", shown(result.dir), err=self.err)
             return
         if self._is_new("owner"):

@@ -7,8 +7,10 @@ from triage.diagnosis import blockers, lowering_source, origin, owner, passes, v
 from triage.diagnosis.inquiry import Inquiry
 from triage.errors import NoAnswer
 from triage.pipeline import Budget, OverBudget
+from triage.pipeline.data_reason import reason_in_the_data
 from triage.processes import until
 from triage.progress import activity
+from triage.samples.sample import GIVEN
 
 _COMPILERS = ("torch-mlir", "iree-compile")
 
@@ -62,6 +64,21 @@ def _has_blockers(it: Inquiry) -> bool:
     return _has_culprit(it) and it.failure.stage in ("model-run", *_COMPILERS) and it.failure.kind != "timeout"
 
 
+def _differs_from_given_outputs(it: Inquiry) -> bool:
+    is_unsure = _is_open(it) and not it.failure.owner_verified
+    return is_unsure and it.case.format == "mlir" and it.failure.details.get("reference") == GIVEN
+
+
+def _only_pytorch_recomputes(it: Inquiry) -> bool:
+    is_direct = it.case.format == "pytorch" and it.run.onnx is None
+    return is_direct and it.failure.kind == "numerics" and (it.failure.reason is None or "edge" in it.failure.details)
+
+
+def _find_reason_in_the_data(it: Inquiry) -> Iterator[Inquiry]:
+    if reason := reason_in_the_data(it.case, it.toolchain, it.run, it.failure.op):
+        yield replace(it, failure=replace(it.failure, reason=reason))
+
+
 BEFORE_THE_REDUCTION = (
     Experiment("the only op", blockers.sole_op, lambda it: it.failure.op is None and it.run.onnx and _has_culprit(it)),
     Experiment("the model's validity", validity.check_model, validity.applies, share=1.0),
@@ -83,6 +100,13 @@ AFTER_THE_REDUCTION = (
     Experiment("the owner", owner.from_the_pass, _in_a_compiler),
     Experiment("the owner", owner.from_the_target, lambda it: it.failure.reason and it.failure.reason.kind == "target"),
     Experiment("the owner", owner.from_another_backend, lambda it: it.failure.kind == "numerics" and _is_open(it)),
+    Experiment("the owner", owner.from_the_evaluation, _differs_from_given_outputs),
+    Experiment(
+        "the owner",
+        owner.from_the_declaration,
+        lambda it: it.failure.reason and it.failure.reason.kind == "declared-shape",
+    ),
+    Experiment("the inputs that it needs", _find_reason_in_the_data, _only_pytorch_recomputes),
     Experiment("the owner", owner.from_the_script, lambda it: it.repro and _in_the_export(it)),
     Experiment("the owner", owner.from_the_stage, lambda it: it.failure.owner == "unknown"),
     Experiment(

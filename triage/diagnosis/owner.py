@@ -9,10 +9,15 @@ from pathlib import Path
 from triage.diagnosis.inquiry import Inquiry
 from triage.diagnosis.passes import CODEGEN_PHASES
 from triage.errors import ToolMissing
-from triage.pipeline import Match
+from triage.pipeline import Match, Shortcuts
+from triage.pipeline.case import OWN_EVALUATION
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
+from triage.pipeline.job import Job
+from triage.pipeline.mlir_oracles import evaluation_gives
 from triage.pipeline.mlir_tool import MlirTool
-from triage.programs.mlir_files import is_imported_onnx
+from triage.programs import tensors
+from triage.programs.mlir_files import head_of, is_imported_onnx
+from triage.samples.sample import GIVEN
 from triage.toolchains import cache, flags
 from triage.toolchains.index import is_version
 
@@ -71,6 +76,27 @@ def from_the_target(it: Inquiry) -> Iterator[Inquiry]:
     )
 
 
+def from_the_declaration(it: Inquiry) -> Iterator[Inquiry]:
+    author = "pytorch" if it.case.format == "pytorch" else "user"
+    yield it.blaming(author, "the model declares sizes that its values do not have", verified=True)
+
+
+def from_the_evaluation(it: Inquiry) -> Iterator[Inquiry]:
+    """For MLIR whose expected outputs were given: whose side triage's own evaluation is on."""
+    job = Job(it.case, it.toolchain, it.run, Shortcuts(warm=True))
+    if evaluation_gives(job, it.run.expected):
+        yield it.blaming("iree", f"{OWN_EVALUATION} of the ops gives the expected outputs too", verified=True)
+    elif evaluation_gives(job, tensors.stored(it.run.folder / "data", "actual")):
+        why = f"IREE agrees with {OWN_EVALUATION} of the ops, and both differ from {GIVEN}"
+        yield it.blaming("user", why, verified=True, advice="", reason=None)
+
+
+def _has_an_op_of_irees(it: Inquiry) -> bool:
+    """Whether the input phase leaves the work to one of IREE's own ops, as it does attention, sorts and scans."""
+    with it.examining().trial(it.smallest[0], it.toolchain, "iree-compile", phase="input") as run:
+        return b"iree_linalg_ext." in head_of(run.folder / "model.vmfb")
+
+
 def from_another_backend(it: Inquiry) -> Iterator[Inquiry]:
     """Wrong numbers that another back end gets right come from code generation."""
     case, backend = it.smallest[0], it.case.options.backend
@@ -86,6 +112,10 @@ def from_another_backend(it: Inquiry) -> Iterator[Inquiry]:
         # Two correct back ends may round differently.
         why = f"the numbers are right with the vmvx back end, and wrong with {backend}"
         yield it.blaming("iree", why, verified=it.failure.details.get("gross", True))
+    elif other.seen and other.seen.kind == "numerics" and _is_about_torch(it) and _has_an_op_of_irees(it):
+        yield it.blaming(
+            "iree", "two back ends give wrong numbers for what becomes an op of IREE's own", verified=False
+        )
     elif other.seen and other.seen.kind == "numerics":
         why = "two back ends both give wrong numbers, which points at the lowering that they share"
         yield it.blaming("torch-mlir" if _is_about_torch(it) else "iree", why, verified=False)

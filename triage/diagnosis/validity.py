@@ -10,13 +10,15 @@ from onnx import ModelProto
 
 from triage.diagnosis.inquiry import Inquiry
 from triage.pipeline import reference
-from triage.pipeline.compare import compare
 from triage.pipeline.mlir_tool import MlirTool, entry_function
-from triage.pipeline.run_data import GIVEN, PYTORCH
-from triage.programs import missing_weights, mlir_files, onnx_files, onnx_graphs, tensors
+from triage.pipeline.onnx_oracle import by_onnx
+from triage.pipeline.oracle import CannotRun
+from triage.programs import mlir_files, onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
 from triage.programs.mlir import Module
 from triage.programs.mlir_to_onnx import to_onnx
+from triage.samples import missing_weights
+from triage.samples.sample import GIVEN, PYTORCH, Sample
 
 _READ_UP_TO = 64 << 20
 
@@ -95,7 +97,7 @@ def _check_onnx(it: Inquiry, model: ModelProto) -> Iterator[Inquiry]:
             except reference.InputsRefused as error:
                 if failure.kind != "numerics":
                     yield it.blaming("user", f"the reference refuses these inputs too: {error}", verified=True)
-            except reference.NoReference:
+            except (reference.NoReference, CannotRun):
                 pass
 
 
@@ -104,15 +106,16 @@ def _against_the_references(it: Inquiry, model: Path, folder: Path) -> Iterator[
     run, options, failure = it.run, it.case.options, it.failure
 
     def agree(ours: Sequence[Data], theirs: Sequence[Data]) -> bool:
-        pairs = zip(map(tensors.load, ours), map(tensors.load, theirs), strict=False)
-        return len(ours) == len(theirs) and not any(compare(a, b, options.tolerance) for a, b in pairs)
+        oracle = by_onnx(it.case, model, ())
+        (ruling,) = oracle.rulings([(Sample.given(run.inputs, theirs, GIVEN), ours)], oracle.tolerance)
+        return ruling.outcome in ("equal", "rounding")
 
     outputs, source = reference.outputs_of(model, run.inputs, folder, options)
     if failure.kind != "numerics" or not agree(tensors.stored(run.folder / "data", "actual"), outputs):
         return
     if it.case.format != "pytorch":
         second = replace(options, evaluator="onnx.reference")
-        if agree(reference.outputs_of(model, run.inputs, folder, second)[0], run.expected):
+        if agree(reference.outputs_of(model, run.inputs, folder / "second", second)[0], run.expected):
             # onnxruntime is as wrong as IREE here, so a reduction must not rely on it.
             yield replace(it, failure=failure.with_details(evaluator=second.evaluator))
             return

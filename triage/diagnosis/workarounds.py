@@ -7,8 +7,8 @@ from pathlib import Path
 
 from triage.diagnosis.findings import Workaround
 from triage.diagnosis.inquiry import Inquiry
-from triage.remedies.bench import Attempt, Bench, Rejected
-from triage.remedies.change import Change, Situation
+from triage.remedies.bench import Attempt, Bench
+from triage.remedies.change import Change, Rejected, Situation
 from triage.remedies.on_repro import on_the_repro
 from triage.remedies.table import changes_for
 

@@ -45,6 +45,7 @@ class Details(TypedDict, total=False):
     error: float | None
     evaluator: str
     agrees_with: str
+    edge: str
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 NO_LOWERING = "no-lowering"
+ON_DATA = ("values", "sizes")
+"""The kinds for a module that is wrong on some inputs only."""
 
 
 @dataclass(frozen=True)

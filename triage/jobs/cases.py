@@ -11,7 +11,7 @@ from triage.attachments.contents import inner_name
 from triage.attachments.files import SCRATCH, is_attachment, split_choice
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
-from triage.files import read_json, shown
+from triage.files import fingerprint, read_json, shown
 from triage.jobs.given import Given
 from triage.jobs.reported import Reported
 from triage.jobs.trust import risk_of_case, risk_of_toolchain, was_made_here
@@ -76,6 +76,10 @@ class Opened:
             run = self.result.run
             if (program := run.onnx or run.mlir) and program.exists():
                 return self._runnable(self.stored.on_file(program, run.inputs, run.expected))
+        if self.result and self.failure and "edge" in self.failure.details and not self.given.inputs:
+            run = self.result.run
+            if all(data.file is None or data.file.exists() for data in run.inputs + run.expected):
+                return self._runnable(replace(self.stored, inputs=run.inputs, expected=run.expected).without_search())
         return self.case
 
 
@@ -130,7 +134,25 @@ def _open_attachment(text: str, out: Path, given: Given) -> Opened:
     ]
     given = replace(given, command=[*given.command[:1], *words])
     reported = Reported("The report", found.report.failure, found.report.version) if found.report else None
-    return Opened(found.case, _as_typed(given), given, stranger=None if given.trust else path, reported=reported)
+    case = found.case
+    if case.path != path.absolute() and not case.path.is_symlink():
+        named = os.path.abspath(path) + (f"#{choice}" if choice else "")
+        case = replace(case, model=replace(case.model, attachment=named, attachment_was=fingerprint(path)))
+    return Opened(case, _as_typed(given), given, stranger=None if given.trust else path, reported=reported)
+
+
+def _with_its_edits(opened: Opened, out: Path) -> Opened:
+    """A model that was made from ONNX text, an archive or a report is made again once that has changed."""
+    model = opened.stored.model
+    if opened.stranger or not (model.attachment and is_attachment(model.attachment)):
+        return opened
+    if fingerprint(split_choice(model.attachment)[0]) == model.attachment_was:
+        return opened
+    now = _open_attachment(model.attachment, out, opened.given)
+    stranger = now.stranger if now.stored.format == "pytorch" else None
+    return replace(
+        opened, stored=replace(opened.stored, model=replace(now.stored.model, name=model.name)), stranger=stranger
+    )
 
 
 def _open_result(result: Result, path: Path, given: Given) -> Opened:
@@ -139,6 +161,7 @@ def _open_result(result: Result, path: Path, given: Given) -> Opened:
     opened = Opened(
         result.case, result.toolchain, given, stranger=None if given.trust or was_made_here(result) else path
     )
+    opened = _with_its_edits(opened, result.dir.parent)
     if result.case.format == "pytorch" and (given.command or given.test) and result.run.mlir:
         return replace(opened, stored=result.case.on_file(result.run.mlir))
     return replace(opened, failure=result.failure, result=result, versions=result.run.versions)

@@ -17,17 +17,13 @@ from triage.pipeline import Case, Shortcuts
 from triage.programs import tensors
 from triage.progress import activity, announce, shown_on
 from triage.remedies.bench import Attempt
-from triage.remedies.search import Met, Route
+from triage.remedies.search import Met, Route, cause_of
 from triage.reports.build_files import copy_program
 from triage.reports.fixes import FOLDER, Fix
 from triage.reports.results import Result
 
 Drafted = dict[object, Path | None]
 """By cause: its issue, or None if it is no bug to file."""
-
-
-def cause_of(failure: Failure) -> object:
-    return failure.cause, failure.reason and (failure.reason.kind, failure.reason.subject)
 
 
 def _as_workaround(met: Met, route: Route) -> Workaround | None:

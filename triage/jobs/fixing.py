@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -26,9 +25,8 @@ from triage.progress import announce
 from triage.reducers.reduce import explain_case
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.change import Change
-from triage.remedies.samples import Sample, remarks_on
 from triage.remedies.search import Route, Search
-from triage.reports.build_files import write_build_files
+from triage.reports.build_files import files_of, write_build_files
 from triage.reports.fixes import FOLDER, Fix, Step, load_fix
 from triage.reports.results import Result
 from triage.toolchains import Toolchain
@@ -42,7 +40,7 @@ def _identity(result: Result) -> str:
 
 
 def _task(result: Result, fix: Fix) -> str:
-    return digest(_identity(result), [identity.of_file(path) for path in (fix.model, fix.module, fix.script) if path])
+    return digest(_identity(result), [(path.name, identity.of_file(path)) for path in files_of(fix)])
 
 
 @dataclass
@@ -105,9 +103,8 @@ class _Fixing:
         fix.reached = next((stage for stage in reversed(passed) if fix.runs or stage != "inference"), None)
         if fix.reached is None and case.format == "pytorch" and not attempt.run.stages["model-run"].failures:
             fix.reached = "model-run"
-        fix.compared = _how_compared(attempt.compared) if fix.runs else None
-        fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *remarks_on(attempt.compared)]
-        fix.limits += attempt.notes
+        fix.agreement, fix.compared = attempt.compared, str(attempt.compared) if fix.runs else None
+        fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *attempt.notes]
         if search.ran_out_of_time:
             fix.notes.append("The time ran out before all remedies were tried. See --max-time.")
         if route.remaining:
@@ -117,18 +114,6 @@ class _Fixing:
         fix.save()
         announce(fix)
         return route
-
-
-def _how_compared(samples: Sequence[Sample]) -> str:
-    def shapes() -> Iterator[str]:
-        yield from dict.fromkeys(sample.spelt_shapes for sample in samples if sample.inputs)
-
-    made_up = sum(sample.is_made_up for sample in samples)
-    parts = ["its own inputs"] if made_up < len(samples) else []
-    parts += [f"{made_up} made-up {'set' if made_up == 1 else 'sets'} of inputs"] if made_up else []
-    sizes = f" ({'; '.join(shapes())})" if any(shapes()) else ""
-    source = samples[0].source
-    return f"{source}{' on the original model' if source.startswith('onnx') else ''}, for {' and '.join(parts)}{sizes}"
 
 
 def _finished(result: Result, settings: Settings) -> Fix | None:

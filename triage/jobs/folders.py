@@ -13,6 +13,8 @@ from triage.jobs.trust import was_made_here
 from triage.models.inputs import origin_of
 from triage.own_files import LEDGER, MARK, OwnFiles, seal_of
 from triage.pipeline import Case
+from triage.progress import log
+from triage.reports.fixes import FOLDER as FIX_FOLDER
 from triage.reports.results import RESULT_FILE, Result, load_result
 
 _FINDINGS = ("repro", "confirmed", "before-pass.mlir", "dispatch.mlir")
@@ -46,7 +48,9 @@ def _may_use(folder: Path, earlier: Result | None, case: Case) -> bool:
         return False
     if earlier is None:
         return _is_vacant(folder)
-    return origin_of(earlier.case.model) == origin_of(case.model) and (was_made_here(earlier) or not _has_links(folder))
+    old, new = earlier.case.model, case.model
+    is_the_same = origin_of(old) == origin_of(new) or (new.attachment is not None and old.attachment == new.attachment)
+    return is_the_same and (was_made_here(earlier) or not _has_links(folder))
 
 
 def _start_ledger(result: Result) -> None:
@@ -109,6 +113,13 @@ def set_aside(result: Result) -> None:
         )
         with own.writing(f"earlier/{RESULT_FILE}"):
             (result.dir / "earlier" / RESULT_FILE).write_bytes((result.dir / RESULT_FILE).read_bytes())
+
+
+def set_the_fix_aside(folder: Path) -> None:
+    """It was made from a model that has changed since."""
+    if (folder / FIX_FOLDER).is_dir():
+        OwnFiles(folder).move([folder / FIX_FOLDER], "earlier-fix")
+        log.warning(f"The model has changed, so its old fix is now in {shown(folder / 'earlier-fix' / FIX_FOLDER)}.")
 
 
 def receive(folder: Path, earlier: Result | None, files: Mapping[str, Path | bytes], *, trusted: bool) -> Result:

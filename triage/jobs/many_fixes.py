@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from triage.jobs.executors import LocalExecutor
-from triage.jobs.fix_issues import Drafted, cause_of
+from triage.jobs.fix_issues import Drafted
 from triage.jobs.fixing import fix_after
 from triage.jobs.given import Given
 from triage.jobs.many_models import chosen_cases, require_tools, unreadable_result
@@ -16,6 +16,7 @@ from triage.jobs.settings import Settings
 from triage.jobs.task import Task, in_its_folder
 from triage.pipeline import Shortcuts
 from triage.progress import activity, announce, log
+from triage.remedies.search import cause_of
 from triage.reports.fixes import Fix
 from triage.reports.results import Result
 from triage.toolchains import Toolchain

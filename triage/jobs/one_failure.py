@@ -54,15 +54,6 @@ def _run_until_it_fails(result: Result, toolchain: Toolchain, settings: Settings
     return results[-1], FLAKY_REPEATS
 
 
-def _has_wrong_numbers(result: Result, with_inputs: Case, toolchain: Toolchain, settings: Settings) -> bool:
-    """For MLIR that compiles and has no inputs. Any other failure could be the fault of the made-up ones."""
-    was_not_run = result.failure is None and result.stages["inference"] == "notrun" and settings.last == "inference"
-    if not was_not_run or with_inputs.format != "mlir" or with_inputs.has_own_command:
-        return False
-    seen = Examiner(None).ask(with_inputs, toolchain).seen
-    return seen is not None and seen.kind == "numerics"
-
-
 @contextmanager
 def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolchain, int]]:
     """The case's result in its locked folder, after seeing it fail, and how often it must be run to fail."""
@@ -73,13 +64,9 @@ def _failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolc
     warn_of_idle_options(opened.given, [opened.case if is_at_hand(opened.stored) else case], settings.last)
     out, own = (stored.dir.parent, stored.dir) if stored and is_at_hand(stored.case) else (settings.out, None)
     with folder_for(case, out, own) as (folder, earlier):
-        with_inputs = case.with_options(makes_up_inputs=True)
-        case = with_inputs if earlier and earlier.case == with_inputs else case
         result, repeats = _run_until_it_fails(
             run_in(folder, earlier, case, toolchain, settings, shortcuts_for(case, toolchain)), toolchain, settings
         )
-        if _has_wrong_numbers(result, with_inputs, toolchain, settings):
-            result = run_in(folder, result, case := with_inputs, toolchain, settings)
         if opened.reported and not opened.failure:
             opened.reported.note_in(result)
         if result.failure is None:
@@ -134,7 +121,7 @@ def _bisect_a_slowdown(opened: Opened, settings: Settings, question: Question) -
     if not question.good:
         raise BadInput("--slower needs --good, a release or commit that is fast.")
     case = _require_at_hand(opened.case if question.repo == "torch" else opened.whole)
-    case = case.with_options(makes_up_inputs=True, finds_reference=False)
+    case = case.with_options(finds_reference=False).without_search()
     warn_of_idle_options(opened.given, [opened.case], settings.last)
     subject = bisection.Subject(case, Toolchain(opened.toolchain), last="iree-compile")
     with folder_for_bisection(opened.result, case.name, settings.out) as folder:

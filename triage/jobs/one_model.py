@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.files import digest, write_text
-from triage.jobs.folders import folder_for, set_aside
+from triage.jobs.folders import folder_for, set_aside, set_the_fix_aside
 from triage.jobs.settings import Settings
 from triage.jobs.trust import was_made_here
 from triage.own_files import OwnFiles, seal_of
@@ -74,7 +74,9 @@ def run_in(
         # A damaged file or missing weights get one plain message, before an earlier result is touched.
         onnx_files.load(case.path)
     fresh = settings.fresh or (earlier is not None and not was_made_here(earlier))
-    result = Result(case.name, case, toolchain.spec, Run(folder), seal=seal_of(folder))
+    result = Result(
+        case.name, case, toolchain.spec, Run(folder), seal=seal_of(folder), program=earlier.program if earlier else ""
+    )
     if earlier is None:
         result.save()
 
@@ -101,6 +103,9 @@ def run_in(
         result = replace(earlier, case=case, run=run, toolchain=toolchain.spec, seal=result.seal, target=target)
     elif earlier:
         set_aside(earlier)
+    result.program = digest(identity.of_program(case), run.read)
+    if earlier and earlier.program not in ("", result.program):
+        set_the_fix_aside(folder)
     if fresh:
         for journal in ("reduce.journal", "fix.journal"):
             (folder / journal).unlink(missing_ok=True)

@@ -17,6 +17,7 @@ from triage.jobs.settings import Settings
 from triage.jobs.trust import was_made_here
 from triage.own_files import OwnFiles, seal_of
 from triage.pipeline import Case, Run, Shortcuts, StageRecord, identity
+from triage.pipeline.oracle import TooLargeToRun
 from triage.pipeline.stages import stages_of
 from triage.progress import shown_on
 from triage.reports.results import Result, load_result
@@ -92,6 +93,8 @@ def in_its_folder(task: Task, toolchain: Toolchain, work: Callable[[Path, Result
         except ToolMissing as error:
             if case.format != "pytorch":
                 raise
+            return not_run(case, toolchain.spec, folder, "environment", str(error))
+        except TooLargeToRun as error:
             return not_run(case, toolchain.spec, folder, "environment", str(error))
         except BadInput as error:
             return not_run(case, toolchain.spec, folder, "invalid-model", str(error))

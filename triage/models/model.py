@@ -36,4 +36,13 @@ class Model:
     """The file, which a model from the hub does not have."""
     torch: TorchSource | None = None
     test_data: Path | None = None
-    """An ONNX test folder's test_data_set_N."""
+    """An ONNX test folder's first test_data_set_N."""
+    attachment: str | None = None
+    """The text, archive or report that `path` was made from, with the choice in it."""
+    attachment_was: str = ""
+    """Its fingerprint then."""
+
+    @property
+    def test_sets(self) -> list[Path]:
+        sets = filter(Path.is_dir, self.test_data.parent.glob("test_data_set_*")) if self.test_data else ()
+        return sorted(sets, key=lambda folder: (len(folder.name), folder.name))

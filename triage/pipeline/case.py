@@ -7,8 +7,10 @@ from typing import Any
 from triage.models import Model
 from triage.models.inputs import SUFFIXES
 from triage.programs.data import Data
+from triage.samples.search import Search
 
 DEFAULT_TIMEOUT = 900.0
+OWN_EVALUATION = "triage's own evaluation"
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,12 @@ class Options:
     function: str | None = None
     input_shapes: tuple[tuple[int, ...], ...] = ()
     tolerance: tuple[float, float] | None = None
-    """Absolute and relative. None is each type's default."""
+    """Absolute and relative. With None, the reference's own noise decides."""
     reference_iree: str | None = None
     reference_flags: tuple[str, ...] | None = None
     """With either of these, the expected outputs come from another compilation of the same program."""
     evaluator: str = "onnxruntime"
-    """Or onnx.reference: which of them is asked first for an ONNX model's outputs."""
+    """Or onnx.reference: which of them is asked first for an ONNX model's outputs. For MLIR, OWN_EVALUATION."""
     timeout: float = DEFAULT_TIMEOUT
     memory: int | None = None
     export: Export = field(default_factory=Export)
@@ -70,12 +72,16 @@ class Options:
     parameters: tuple[Archive, ...] = ()
     finds_reference: bool = True
     """MLIR that has no expected outputs is compared with another compilation, unasked."""
-    makes_up_inputs: bool = False
-    """MLIR that has no inputs is run all the same."""
+    search: Search = field(default_factory=Search)
 
     @property
     def compares_compilations(self) -> bool:
         return self.reference_iree is not None or self.reference_flags is not None
+
+    @property
+    def recomputes_mlir(self) -> bool:
+        """Whether an edited MLIR program has a reference too."""
+        return self.compares_compilations or self.evaluator == OWN_EVALUATION
 
 
 @dataclass(frozen=True)
@@ -122,7 +128,7 @@ class Case:
         script = self.test.script if self.test else None
         data = (each.file for each in self.inputs + self.expected)
         archives = (each.file for each in self.options.parameters)
-        return [path for path in (self.model.path, self.model.test_data, script, *data, *archives) if path]
+        return [path for path in (self.model.path, *self.model.test_sets, script, *data, *archives) if path]
 
     def with_options(self, **changes: Any) -> "Case":
         return replace(self, options=replace(self.options, **changes))
@@ -131,6 +137,15 @@ class Case:
         return self.with_options(export=replace(self.options.export, **changes))
 
     def on_file(self, path: Path, inputs: tuple[Data, ...] = (), expected: tuple[Data, ...] = ()) -> "Case":
-        """The same options on another ONNX or MLIR program, which is taken at its own opset."""
+        """The same options on another ONNX or MLIR program, which is taken at its own opset and on this data alone."""
         model = Model(self.name, SUFFIXES[path.suffix.lower()], path)
-        return replace(self.with_options(onnx_opset=None), model=model, inputs=inputs, expected=expected)
+        return replace(
+            self.with_options(onnx_opset=None), model=model, inputs=inputs, expected=expected
+        ).on_its_own_data()
+
+    def on_its_own_data(self) -> "Case":
+        """For a repro, which is not about what a search beside its data may find."""
+        return self.without_search() if self.inputs or self.expected else self
+
+    def without_search(self) -> "Case":
+        return self.with_options(search=replace(self.options.search, is_on=False))

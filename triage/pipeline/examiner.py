@@ -24,6 +24,7 @@ from triage.pipeline.records import Run
 from triage.pipeline.runner import run_stages
 from triage.pipeline.verdicts import Match, Outcome, Verdict
 from triage.processes import until
+from triage.programs.tensors import shape_of
 from triage.stages import STAGES
 from triage.toolchains import Toolchain
 
@@ -121,6 +122,8 @@ class Examiner:
             ran = inference.compared_with if sought.kind == "numerics" else inference.status == "passed"
             if not ran:
                 return Verdict(Outcome.DIFFERENT, why=" ".join(inference.notes))
+            if sought.signature.startswith("numerics: values") and all(0 in shape_of(data) for data in run.expected):
+                return Verdict(Outcome.DIFFERENT, why="Its results are empty.")
         return Verdict(Outcome.PASSES)
 
     def _once(self, case: Case, toolchain: Toolchain, last: str | None, phase: str | None) -> Verdict:

@@ -14,7 +14,9 @@ from triage.failures.failure import NO_FRAMES
 from triage.files import human_size
 from triage.pipeline.case import Options
 from triage.processes import Command, Exit, Limits
+from triage.samples.search import MOST_BYTES
 
+REFERENCE_MODULES = ("onnx", "onnxruntime", "onnx.reference.ops", "triage.samples.onnx_worker")
 _FULL_BELOW = 1 << 20
 _DISK_FULL = "environment: disk full"
 
@@ -35,6 +37,11 @@ class Shortcuts:
 
 def limits_of(options: Options) -> Limits:
     return Limits(options.timeout, options.memory or int(psutil.virtual_memory().total * 0.9))
+
+
+def most_input_bytes(options: Options) -> int:
+    """Of one set of made-up inputs. Making, running and comparing them takes many times as much."""
+    return min(MOST_BYTES, (limits_of(options).memory or MOST_BYTES) // 16)
 
 
 def _last_words(tool: str, ended: Exit, limits: Limits) -> str:

@@ -73,6 +73,10 @@ def _program(case: Case) -> list[Path]:
     return [Path(case.model.torch.source)] if case.model.torch else [case.path]
 
 
+def of_program(case: Case) -> str:
+    return digest(list(map(of_file, _program(case))))
+
+
 @cache
 def _libraries() -> list[str]:
     return [__version__, *map(version, ("onnx", "onnxruntime", "iree-base-compiler"))]

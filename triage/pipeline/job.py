@@ -6,6 +6,7 @@ from pathlib import Path
 
 from triage.pipeline.case import Case
 from triage.pipeline.execute import Shortcuts, execute, limits_of
+from triage.pipeline.oracle import Oracle
 from triage.pipeline.records import Run, StageRecord
 from triage.processes import Command
 from triage.toolchains import Toolchain, Tools
@@ -31,6 +32,8 @@ class Job:
     run: Run
     """The run so far."""
     shortcuts: Shortcuts
+    oracle: Oracle | None = None
+    """What the module is held to, if that is not its own case but the one that it was changed from."""
 
     def local(self, path: Path) -> str:
         """A path for a command that runs in the result folder."""

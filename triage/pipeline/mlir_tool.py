@@ -5,18 +5,19 @@ import re
 import sys
 import tempfile
 import textwrap
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_lowercase
+from typing import NamedTuple
 
 from triage.errors import ToolMissing
 from triage.files import write_text
 from triage.pipeline.case import Case
 from triage.pipeline.own_command import resolve
 from triage.processes import Command, capture, worker
-from triage.programs import mlir_cuts, mlir_files, mlir_parser, tensors
-from triage.programs.mlir import Blob, Module, Op, Shaped
+from triage.programs import mlir_cuts, mlir_files, mlir_parser
+from triage.programs.mlir import Blob, Module, Op
 from triage.programs.mlir_files import BYTECODE
 from triage.toolchains import Toolchain, Tools
 
@@ -61,10 +62,10 @@ class MlirTool:
             and target.exists()
         )
 
-    def read(self, path: Path, scratch: Path) -> tuple[Module, bool] | None:
+    def read(self, path: Path, scratch: Path, generalized: bool = False) -> tuple[Module, bool] | None:
         """A program and whether it verifies, or None if it does not parse.
 
-        The module's weights stay in `path` and in `scratch`.
+        The module's weights stay in `path` and in `scratch`. If `generalized`, named linalg ops become generic ones.
         """
         folder = Path(tempfile.mkdtemp(dir=scratch))
         with path.open("rb") as stream:
@@ -75,7 +76,7 @@ class MlirTool:
         resources: dict[str, str | Blob] = {}
         lean, generic = folder / "lean.mlir", folder / "generic.mlir"
         write_text(lean, mlir_files.split(path, resources))
-        flags = ("--mlir-print-op-generic", "--mlir-print-debuginfo")
+        flags = ("--mlir-print-op-generic", "--mlir-print-debuginfo", *["--linalg-generalize-named-ops"] * generalized)
         valid = self.convert(lean, generic, *flags)
         if not valid and not self.convert(lean, generic, *flags, *_UNVERIFIED):
             return None
@@ -98,25 +99,26 @@ class MlirTool:
 
 
 def entry_function(module: Module, name: str | None) -> Op | None:
-    """The function that iree-run-module calls."""
-    functions = [op for op in module.root.walk() if op.is_function and op.get("sym_visibility") != '"private"']
-    named = [op for op in functions if op.symbol == name]
-    return next(iter(named or mlir_cuts.entry_points(module) or functions), None)
+    """The function that is called: the named one, or `main`, or the first public one that nothing else calls."""
+    functions = [op for op in module.root.walk() if op.is_function]
+    public = [op for op in functions if op.get("sym_visibility") != '"private"']
+    uncalled = mlir_cuts.entry_points(module)
+    named = [op for op in public if op.symbol == (name or "main")]
+    return next(iter(named or [op for op in uncalled if op in public] or public or uncalled), None)
 
 
-def example_for(name: str, type_: str, shape: Sequence[int] | None = None, dynamic: int = 2) -> tensors.Array | None:
-    shaped = Shaped.of(type_)
-    if shaped is None or (dtype := tensors.dtype_of(shaped.element)) is None:
-        return None
-    return tensors.example(name, shape or [dynamic if size is None else size for size in shaped.dims], dtype)
+class Entry(NamedTuple):
+    module: Module
+    function: Op
 
 
-def example_inputs(path: Path, case: Case, toolchain: Toolchain) -> list[tensors.Array] | None:
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        found = MlirTool.of(case, toolchain).read(Path(os.path.abspath(path)), Path(scratch))
-    function = entry_function(found[0], case.options.function) if found else None
-    if function is None:
-        return None
-    shapes = dict(enumerate(case.options.input_shapes))
-    arrays = [example_for(str(i), arg.type, shapes.get(i)) for i, arg in enumerate(function.blocks[0].args)]
-    return None if any(array is None for array in arrays) else [a for a in arrays if a is not None]
+def read_entry(
+    path: Path, case: Case, toolchain: Toolchain, scratch: Path | None = None, generalized: bool = False
+) -> Entry | None:
+    """None if the program cannot be read, or lacks the function. Its weights stay readable only with `scratch`."""
+    with tempfile.TemporaryDirectory(prefix="triage-") as folder, suppress(ToolMissing):
+        found = MlirTool.of(case, toolchain).read(Path(os.path.abspath(path)), scratch or Path(folder), generalized)
+        function = entry_function(found[0], case.options.function) if found else None
+        if found and function and case.options.function in (None, "", function.symbol):
+            return Entry(found[0], function)
+    return None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from triage.errors import BadInput
 from triage.pipeline.case import Archive, Case
+from triage.pipeline.job import Job
 from triage.processes import Command, capture, worker
 from triage.programs import mlir_files
 from triage.programs.mlir import Shaped
@@ -83,6 +84,20 @@ def splats(named: Sequence[Named], iree: Tools, folder: Path) -> Iterator[Archiv
         argv = (iree.require("iree-create-parameters", native=True), *flags, f"--output={file}")
         if capture(Command(argv), _SECONDS)[0].ok:
             yield Archive(scope, file)
+
+
+def settle_parameters(job: Job) -> tuple[str, ...]:
+    """Settle the run's archives. Returns a note if they were made up."""
+    run, given = job.run, job.case.options.parameters
+    named = named_in(run.mlir) if run.mlir else []
+    run.parameters = tuple(scoped(given, named))
+    # Outputs that were computed with the real parameters say nothing about made-up ones.
+    has_own = given or any(flag.startswith(FLAG) for flag in job.case.options.run_flags)
+    if has_own or not named or job.case.expected:
+        return ()
+    (run.folder / "data").mkdir(exist_ok=True)
+    run.parameters = tuple(splats(named, job.toolchain.iree, run.folder / "data"))
+    return (MADE_UP,)
 
 
 def carried(case: Case) -> Case:

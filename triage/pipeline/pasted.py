@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from triage.files import read_text
 from triage.pipeline.case import Case
-from triage.programs import ir_dumps, missing_weights
+from triage.programs import ir_dumps
 from triage.programs.mlir_files import BYTECODE
+from triage.samples import missing_weights
 
 CLEANED = "input.cleaned.mlir"
 _UP_TO = 64 << 20

@@ -8,9 +8,12 @@ from triage.failures import Failure
 from triage.pipeline.case import Archive
 from triage.processes import Command
 from triage.programs.data import Data
+from triage.samples.sample import Agreement
 from triage.stages import STAGES
 
 Status = Literal["passed", "failed", "mismatch", "notrun"]
+TRACED = "The export holds only for inputs like the example"
+"""How a note of the model-run stage starts, if the tracing exporter has made something a constant."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class StageRecord:
     versions: dict[str, str] = field(default_factory=dict)
     compared_with: str | None = None
     """Where the expected outputs came from, if the module's were compared."""
+    agreement: Agreement | None = None
     undecided: bool = False
     """It has no failure, but has not passed either: the machine stopped the reference, or a script cannot tell."""
 
@@ -71,6 +75,8 @@ class Run:
     expected: tuple[Data, ...] = ()
     parameters: tuple[Archive, ...] = ()
     """The archives that the module was run with, made-up ones too."""
+    function: str | None = None
+    """The one that was called, if the user named none."""
 
     def __post_init__(self) -> None:
         self.stages = {stage: StageRecord() for stage in STAGES} | self.stages
@@ -84,9 +90,13 @@ class Run:
         return next(iter(self.failures), None)
 
     @property
+    def agreement(self) -> Agreement | None:
+        return self.stages["inference"].agreement
+
+    @property
     def notes(self) -> list[str]:
         source = self.stages["inference"].compared_with
-        return [*self.remarks, *([f"Compared with {source}."] if source else [])]
+        return [*self.remarks, *([f"Compared with {self.agreement or source}."] if source else [])]
 
     @property
     def remarks(self) -> list[str]:

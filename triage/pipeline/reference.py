@@ -1,26 +1,31 @@
-"""Inputs for a module, and the outputs that it should give."""
+"""Questions to ONNX's references, which a worker answers."""
 
-import json
+import pickle
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 from triage import processes
 from triage.errors import BadInput
-from triage.files import read_json
 from triage.pipeline.case import Options
-from triage.pipeline.execute import full_disk, limits_of
+from triage.pipeline.execute import REFERENCE_MODULES, full_disk, limits_of, most_input_bytes
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
 from triage.programs.tensors import Array
-from triage.workers.tensor_files import INPUTS_REFUSED, RAW_TYPES, can_store
+from triage.samples import values
+from triage.samples.review import Ruling
+from triage.samples.sample import GIVEN, Sample
+from triage.samples.tolerance import Tolerance
+from triage.workers.tensor_files import INPUTS_REFUSED, INPUTS_TOO_LARGE, RAW_TYPES, can_store
 
 _DYNAMIC_SIZE = 1
+_MOST_CRASHES = 4
 
 
 class NoReference(Exception):
@@ -31,32 +36,35 @@ class ReferenceStopped(NoReference):
     """The reference ran out of time, memory or disk space."""
 
 
+class ReferenceCrashed(NoReference):
+    pass
+
+
 class InputsRefused(NoReference):
     """The reference takes the model, but not these inputs."""
 
 
-def _require_tensors(values: Sequence[onnx.ValueInfoProto]) -> None:
-    for value in values:
+class InputsTooLarge(NoReference):
+    pass
+
+
+def _require_tensors(declared: Sequence[onnx.ValueInfoProto]) -> None:
+    for value in declared:
         element = value.type.tensor_type.elem_type
         if not element or not can_store(np.zeros((), onnx.helper.tensor_dtype_to_np_dtype(element))):
             raise NoReference(f"iree-run-module cannot pass the type of {value.name}")
 
 
-def _require_shapes_to_fit(model: Path, values: Sequence[object], shapes: Sequence[object]) -> None:
-    if len(shapes) > len(values):
-        raise BadInput(f"--input-shape was given {len(shapes)} times, but {model.name} has {len(values)} inputs.")
-
-
 def example_inputs(model: Path, shapes: Sequence[Sequence[int]], any_outputs: bool = False) -> list[Array]:
+    """One cautious set, for a question that is not about the numbers."""
     graph = onnx_files.load(model).graph
-    values = onnx_graphs.real_inputs(graph)
-    _require_shapes_to_fit(model, values, shapes)
-    _require_tensors(values if any_outputs else [*values, *graph.output])
+    declared = onnx_graphs.real_inputs(graph)
+    _require_tensors(declared if any_outputs else [*declared, *graph.output])
     arrays = []
-    for index, value in enumerate(values):
+    for index, value in enumerate(declared):
         dims = [_DYNAMIC_SIZE if size is None else size for size in onnx_graphs.dims_of(value) or ()]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        arrays.append(tensors.example(value.name, shapes[index] if index < len(shapes) else dims, dtype))
+        arrays.append(values.example(value.name, shapes[index] if index < len(shapes) else dims, dtype))
     return arrays
 
 
@@ -67,20 +75,23 @@ def _as_declared(array: Array, value: onnx.ValueInfoProto) -> Array:
     return array.view(dtype) if only_bits else array
 
 
-def test_data(model: Path, folder: Path) -> tuple[list[Array], list[Array]]:
-    """The inputs and outputs of an ONNX test_data_set folder."""
+def test_data(model: Path, sets: Sequence[Path], into: Path) -> Iterator[Sample]:
+    """Those of an ONNX test folder's test_data_set folders."""
     graph = onnx_files.load(model).graph
     _require_tensors([*onnx_graphs.real_inputs(graph), *graph.output])
 
-    def read(stem: str, declared: Sequence[onnx.ValueInfoProto]) -> list[Array]:
+    def read(folder: Path, stem: str, declared: Sequence[onnx.ValueInfoProto]) -> tuple[Data, ...]:
         files = sorted(folder.glob(f"{stem}_*.pb"), key=lambda file: (len(file.name), file.name))
         try:
             arrays = [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
         except Exception as error:
             raise NoReference(f"{folder.name} cannot be read: {error}") from None
-        return [*map(_as_declared, arrays, declared), *arrays[len(declared) :]]
+        return tensors.store(into / folder.name, stem, [*map(_as_declared, arrays, declared), *arrays[len(declared) :]])
 
-    return read("input", onnx_graphs.real_inputs(graph)), read("output", graph.output)
+    for folder in sets:
+        inputs, outputs = read(folder, "input", onnx_graphs.real_inputs(graph)), read(folder, "output", graph.output)
+        words = f"your data ({folder.name})" if len(sets) > 1 else "your data"
+        yield Sample.given(inputs, outputs, GIVEN if outputs else None, words)
 
 
 def random_outputs(model: Path) -> set[int]:
@@ -90,55 +101,76 @@ def random_outputs(model: Path) -> set[int]:
     return {index for index, value in enumerate(graph.output) if value.name in tainted}
 
 
-def _run_worker(name: str, args: Sequence[str], folder: Path, options: Options) -> str:
-    """Returns the last line that it printed."""
+def _ask(model: Path, options: Options, task: str, *arguments: object) -> Any:
+    """`task` is a function of `samples.onnx_worker`."""
     output = bytearray()
-    command = processes.worker(sys.executable, name, *args, preload=("onnx", "onnxruntime"))
-    ended = processes.run(command, output.extend, limits_of(options))
-    last = output.decode(errors="replace").strip().rpartition("\n")[2] or "the reference crashed"
-    if ended.limit or ended.signal == "SIGKILL" or (not ended.ok and full_disk(folder)):
-        raise ReferenceStopped(f"the reference hit the {ended.limit} limit" if ended.limit else last[:500])
-    if not ended.ok:
-        raise (InputsRefused if ended.code == INPUTS_REFUSED else NoReference)(last[:500])
-    return last
+    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+        Path(folder, "task.pickle").write_bytes(pickle.dumps(arguments))
+        args = (str(model), options.evaluator, task, folder)
+        command = processes.worker(sys.executable, "samples.onnx_worker", *args, preload=REFERENCE_MODULES)
+        ended = processes.run(command, output.extend, limits_of(options))
+        if ended.ok:
+            return pickle.loads(Path(folder, "answer.pickle").read_bytes())
+        last = output.decode(errors="replace").strip().rpartition("\n")[2][:500] or "the reference crashed"
+        if ended.limit or ended.signal == "SIGKILL" or full_disk(Path(folder)) or "MemoryError" in last:
+            raise ReferenceStopped(f"the reference hit the {ended.limit} limit" if ended.limit else last)
+    errors = {INPUTS_REFUSED: InputsRefused, INPUTS_TOO_LARGE: InputsTooLarge}
+    raise errors.get(ended.code, ReferenceCrashed if ended.signal else NoReference)(last)
 
 
-@contextmanager
-def _as_files(inputs: Sequence[Data]) -> Iterator[list[str]]:
-    with tempfile.TemporaryDirectory(prefix="triage-") as feeds:
-        yield [str(data.file) for data in tensors.store(Path(feeds), "input", map(tensors.load, inputs))]
-
-
-def _evaluate(model: Path, inputs: Sequence[Data], folder: Path, wanted: str, options: Options) -> str:
-    with _as_files(inputs) as files:
-        return _run_worker("reference", [str(model), str(folder), wanted, options.evaluator, *files], folder, options)
-
-
-def own_noise(model: Path, inputs: Sequence[Data], options: Options) -> list[tuple[float, float]]:
-    """For each output, the `distance` by which it moves when the weights change in their last bits."""
-    with _as_files(inputs) as files:
-        found = json.loads(_run_worker("own_noise", [str(model), *files], model.parent, options))
-    return [(largest, norm) for largest, norm in found]
-
-
-def make_up_inputs(model: Path, folder: Path, options: Options) -> str:
-    """Fill numbered subfolders with inputs that the reference accepts, and its outputs. Returns its name."""
+def samples_of(model: Path, given: Sequence[Sample], folder: Path, options: Options) -> list[Sample]:
+    """The given samples with their expected outputs, and then those of the search."""
     graph = onnx_files.load(model).graph
-    _require_shapes_to_fit(model, onnx_graphs.real_inputs(graph), options.input_shapes)
-    _require_tensors([*onnx_graphs.real_inputs(graph), *graph.output])
-    return _run_worker("made_up_inputs", [str(model), str(folder), json.dumps(options.input_shapes)], folder, options)
+    declared, shapes = onnx_graphs.real_inputs(graph), options.input_shapes
+    if len(shapes) > len(declared) and not given:
+        raise BadInput(f"--input-shape was given {len(shapes)} times, but {model.name} has {len(declared)} inputs.")
+    _require_tensors([*declared, *graph.output])
+    arguments = (given, shapes, options.search, folder, most_input_bytes(options))
+    for left in reversed(range(_MOST_CRASHES)):
+        try:
+            found: list[Sample] = _ask(model, options, "samples", *arguments)
+            break
+        except ReferenceCrashed:
+            if not left or not any(folder.glob("trying.*")):
+                raise
+    return found
+
+
+def extremes_of(model: Path, like: Sample, folder: Path, options: Options) -> list[Sample]:
+    found: list[Sample] = _ask(model, options, "extremes", like.inputs, folder)
+    return found
+
+
+def stale_output(model: Path, options: Options) -> str | None:
+    with suppress(NoReference):
+        found: str | None = _ask(model, options, "stale_output")
+        return found
+    return None
+
+
+def rulings_on(
+    model: Path, results: Sequence[tuple[Sample, Sequence[Data] | None]], tolerance: Tolerance, options: Options
+) -> list[Ruling]:
+    """On a module's outputs for each sample, up to the first that is wrong."""
+    found: list[Ruling] = _ask(model, options, "rulings", results, tolerance, random_outputs(model))
+    return found
+
+
+def all_outputs(
+    model: Path, samples: Sequence[Sample], folder: Path, options: Options
+) -> list[tuple[Data, ...] | None]:
+    """For each sample's inputs. None where the references refuse them."""
+    found: list[tuple[Data, ...] | None] = _ask(model, options, "all_outputs", samples, folder)
+    return found
 
 
 def outputs_of(model: Path, inputs: Sequence[Data], folder: Path, options: Options) -> tuple[tuple[Data, ...], str]:
     """The reference's outputs, stored in `folder`, and its name."""
-    folder.mkdir(parents=True, exist_ok=True)
-    tensors.store(folder, "expected", ())
-    name = _evaluate(model, inputs, folder, "outputs", options)
-    return tensors.stored(folder, "expected"), name
+    found: tuple[tuple[Data, ...], str] = _ask(model, options, "outputs", inputs, folder.absolute())
+    return found
 
 
 def values_of(model: Path, inputs: Sequence[Data], folder: Path, options: Options) -> dict[str, Data]:
     """Every value of the main graph, by name."""
-    folder.mkdir(exist_ok=True)
-    _evaluate(model, inputs, folder, "values", options)
-    return dict(zip(read_json(folder / "values.json")["names"], tensors.stored(folder, "value"), strict=True))
+    found: dict[str, Data] = _ask(model, options, "values", inputs, folder.absolute())
+    return found

@@ -11,6 +11,7 @@ from triage.pipeline import identity
 from triage.pipeline.case import Case
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Job
+from triage.pipeline.oracle import Oracle
 from triage.pipeline.pasted import CLEANED, prepared
 from triage.pipeline.records import Run, StageRecord
 from triage.pipeline.stages import StageModule, stages_of
@@ -103,12 +104,12 @@ def run_stages(
     return run
 
 
-def run_again(case: Case, toolchain: Toolchain, compiled: Run, folder: Path) -> Run:
-    """Put the module that a run has compiled through the last stage, with this case's data and in another folder."""
+def run_again(case: Case, toolchain: Toolchain, compiled: Run, folder: Path, oracle: Oracle | None = None) -> Run:
+    """Put a module that is compiled through the last stage in another folder, on this case's data or the oracle's."""
     folder.mkdir(parents=True)
-    (folder / "model.vmfb").symlink_to(compiled.folder / "model.vmfb")
+    (folder / "model.vmfb").symlink_to((compiled.folder / "model.vmfb").resolve())
     run = replace(compiled, folder=folder)
     name, stage = stages_of(case, toolchain.spec, STAGES[-1])[-1]
-    run.stages[name] = record = stage.perform(Job(case, toolchain, run, Shortcuts(warm=True)))
+    run.stages[name] = record = stage.perform(Job(case, toolchain, run, Shortcuts(warm=True), oracle))
     run.versions = run.versions | record.versions
     return run

@@ -9,17 +9,17 @@ from typing import NamedTuple
 from triage import processes
 from triage.errors import BadInput
 from triage.pipeline.case import Case
-from triage.pipeline.compare import compare
 from triage.pipeline.dispatches import SOURCES, Dispatch, dump_flags, dumped_in
 from triage.pipeline.execute import Shortcuts, limits_of
 from triage.pipeline.job import Job
+from triage.pipeline.module_calls import module_command
 from triage.pipeline.other_compilations import NO_DATA_TILING, reference_setup
-from triage.pipeline.run_data import settle_parameters
+from triage.pipeline.parameters import settle_parameters
 from triage.pipeline.runner import run_stages
-from triage.pipeline.stages.inference import module_command
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.tensors import Array
+from triage.samples.compare import compare
 from triage.toolchains import Toolchain
 
 _TRACE = "--iree-flow-trace-dispatch-tensors"
@@ -53,9 +53,8 @@ def _trace(case: Case, toolchain: Toolchain, folder: Path, *more_flags: str) -> 
                 stream.write(block)
 
         if run.failure is None:
-            run.inputs, job = case.inputs, Job(case, toolchain, run, Shortcuts())
-            settle_parameters(job)
-            processes.run(module_command(job), keep, limits_of(case.options))
+            settle_parameters(job := Job(case, toolchain, run, Shortcuts()))
+            processes.run(module_command(job, case.inputs), keep, limits_of(case.options))
     return path
 
 

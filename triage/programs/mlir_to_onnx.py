@@ -3,8 +3,6 @@
 MLIR's verifier knows nothing about those ops. This lets the ONNX checker and onnxruntime judge them.
 """
 
-import ast
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +11,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from triage.programs import mlir_files
 from triage.programs.mlir import Blob, Op, Shaped, Value
+from triage.programs.mlir_constants import number_of, values_of
 from triage.programs.mlir_cuts import returned
 from triage.programs.mlir_parser import split_list
 from triage.programs.tensors import dtype_of
@@ -40,12 +39,6 @@ def _info(value: Value) -> ValueInfoProto:
     return helper.make_tensor_value_info(_name(value), helper.np_dtype_to_tensor_dtype(dtype), shape.dims)
 
 
-def _number(text: str, dtype: np.dtype[Any]) -> Any:
-    if text.startswith("0x") and dtype.kind not in "iub":
-        return np.array(int(text, 16), f"uint{dtype.itemsize * 8}").view(dtype)
-    return {"true": 1, "false": 0}[text] if text in ("true", "false") else ast.literal_eval(text)
-
-
 def _tensor(text: str, resources: Mapping[str, str | Blob], with_weights: bool) -> TensorProto:
     literal, _, type_ = text.rpartition(" : ")
     shape, dtype = _shaped(type_)
@@ -57,14 +50,7 @@ def _tensor(text: str, resources: Mapping[str, str | Blob], with_weights: bool) 
             elsewhere.data_location = TensorProto.EXTERNAL
             elsewhere.external_data.add(key="location", value="#")
             return elsewhere
-        # A resource starts with four bytes that give its alignment.
-        skip = 2 if isinstance(blob, Blob) and blob.inline else 10
-        values = np.frombuffer(bytes.fromhex(mlir_files.read_blob(blob)[skip:]), dtype)
-    elif literal.startswith('dense<"0x'):
-        values = np.frombuffer(bytes.fromhex(literal[9:-2]), dtype)
-    else:
-        values = np.array([_number(word, dtype) for word in re.findall(r"[^\s,\[\]]+", literal[6:-1])]).astype(dtype)
-    return numpy_helper.from_array(np.full(dims, values[0]) if len(values) == 1 else values.reshape(dims))
+    return numpy_helper.from_array(values_of(literal, dims, dtype, resources))
 
 
 def _attribute(text: str, resources: Mapping[str, str | Blob], with_weights: bool) -> Any:
@@ -77,7 +63,7 @@ def _attribute(text: str, resources: Mapping[str, str | Blob], with_weights: boo
     number, _, element = text.partition(" : ")
     if (dtype := dtype_of(element)) is None:
         raise _Inexpressible
-    return (float if dtype.kind == "f" else int)(_number(number, dtype))
+    return (float if dtype.kind == "f" else int)(number_of(number, dtype))
 
 
 def to_onnx(function: Op, resources: Mapping[str, str | Blob], with_weights: bool = False) -> ModelProto | None:

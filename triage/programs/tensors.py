@@ -1,8 +1,8 @@
-"""Data as arrays, and example arrays."""
+"""Data as arrays."""
 
+import math
 import re
-import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 from triage.errors import BadInput
 from triage.programs.data import Data
 from triage.workers import tensor_files
-from triage.workers.tensor_files import Array
+from triage.workers.tensor_files import Array, is_float
 
-__all__ = ["Array", "dtype_of", "example", "is_float", "load", "store", "stored"]
+__all__ = ["Array", "dtype_of", "holds_floats", "is_float", "load", "shape_of", "store", "stored"]
 
+_MOST_TYPED_BYTES = 1 << 30
 _NOT_IN_NUMPY = {spelt: name for name, spelt in tensor_files.RAW_TYPES.items()}
 _ELEMENTS: dict[str, Any] = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -36,8 +37,34 @@ def dtype_of(element: str) -> np.dtype[Any] | None:
     return np.dtype(_ELEMENTS[element]) if element in _ELEMENTS else None
 
 
-def is_float(dtype: np.dtype[Any]) -> bool:
-    return "float" in dtype.name or dtype.kind == "c"
+class UnreadableTensor(BadInput):
+    pass
+
+
+def _declared(kind: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    found = re.fullmatch(r"((?:\d+x)*)(.+)", kind)
+    if not found or (dtype := dtype_of(found[2])) is None:
+        raise ValueError("it does not start with a shape and a type, such as 2x3xf32")
+    return tuple(int(size) for size in found[1].split("x") if size), dtype
+
+
+def _header(data: Data) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Without reading the values. What is no tensor counts as one integer."""
+    try:
+        if data.file is None or data.text:
+            return _declared(data.text.partition("=")[0])
+        array = np.load(data.file, mmap_mode="r", allow_pickle=False)
+        return array.shape, array.dtype
+    except (OSError, ValueError, EOFError, AttributeError):
+        return (), np.dtype(int)
+
+
+def shape_of(data: Data) -> tuple[int, ...]:
+    return _header(data)[0]
+
+
+def holds_floats(data: Data) -> bool:
+    return is_float(_header(data)[1])
 
 
 def load(data: Data) -> Array:
@@ -45,17 +72,16 @@ def load(data: Data) -> Array:
     try:
         if data.file and not kind:
             return tensor_files.load(data.file)
-        found = re.fullmatch(r"((?:\d+x)*)(.+)", kind)
-        if not found or (dtype := dtype_of(found[2])) is None:
-            raise ValueError("it does not start with a shape and a type, such as 2x3xf32")
-        shape = tuple(int(size) for size in found[1].split("x") if size)
+        shape, dtype = _declared(kind)
+        if data.file is None and math.prod(shape) * dtype.itemsize > _MOST_TYPED_BYTES:
+            raise ValueError("a tensor that is typed out may take up to 1 GB")
         if data.file:
             return tensor_files.from_raw(data.file.read_bytes(), shape, dtype)
         number = float if is_float(dtype) else int
         numbers = np.array([number(word) for word in re.findall(r"[^\s,\[\]\"']+", values)] or [0]).astype(dtype)
         return np.full(shape, numbers[0]) if len(numbers) == 1 else numbers.reshape(shape)
-    except (OSError, ValueError, EOFError) as error:
-        raise BadInput(f"Cannot read the tensor {data.argument()[:200]}: {error}.") from None
+    except (OSError, ValueError, EOFError, OverflowError) as error:
+        raise UnreadableTensor(f"Cannot read the tensor {data.argument()[:200]}: {error}.") from None
 
 
 def store(folder: Path, stem: str, arrays: Iterable[Array]) -> tuple[Data, ...]:
@@ -66,11 +92,3 @@ def store(folder: Path, stem: str, arrays: Iterable[Array]) -> tuple[Data, ...]:
 
 def stored(folder: Path, stem: str) -> tuple[Data, ...]:
     return tuple(map(Data.stored, tensor_files.listed(folder, stem)))
-
-
-def example(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    """Values that depend on the name alone. Integers are 1, the likeliest valid index, size and divisor."""
-    random = np.random.default_rng(zlib.crc32(name.encode()))
-    if is_float(dtype):
-        return np.asarray(random.uniform(0.1, 1.0, shape) * random.choice([-1, 1], shape)).astype(dtype)
-    return np.asarray(random.integers(0, 2, shape)).astype(dtype) if dtype.kind == "b" else np.ones(shape, dtype)

@@ -5,33 +5,26 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from triage.errors import TriageError
 from triage.failures import Failure
-from triage.files import digest
-from triage.pipeline import Case, Run, Shortcuts, reference, run_stages
-from triage.pipeline.compare import compare
+from triage.files import digest, read_json
+from triage.pipeline import Case, Run, Shortcuts, run_stages
+from triage.pipeline.job import Job
+from triage.pipeline.oracle import CannotRun, Oracle
+from triage.pipeline.oracles import oracle_for
+from triage.pipeline.records import TRACED
 from triage.pipeline.rewriting import CannotRewrite, rewritten
 from triage.pipeline.runner import run_again
-from triage.programs import tensors
-from triage.remedies import noise, samples
-from triage.remedies.change import Change, Situation
-from triage.remedies.samples import Sample
+from triage.remedies import faithful
+from triage.remedies.change import Change, Lossy, NothingToChange, Rejected, Situation
+from triage.samples.sample import Agreement, Sample
 from triage.stages import STAGES
 from triage.toolchains import Toolchain
 
 Changes = tuple[Change, ...]
 _WARM = Shortcuts(warm=True)
-
-
-class Rejected(Exception):
-    """A change cannot be made, or the model would no longer compute the same. The message says which."""
-
-
-class NothingToChange(Rejected):
-    pass
 
 
 @dataclass(frozen=True)
@@ -41,9 +34,12 @@ class Attempt:
     """As it was run: the changed program, with the inputs that it failed on or else the first."""
     toolchain: Toolchain
     run: Run
-    compared: tuple[Sample, ...] = ()
-    """The samples on which its module agreed with the original."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def compared(self) -> Agreement | None:
+        """On what its module agreed with the original."""
+        return None if self.failure else self.run.agreement
 
     @property
     def failure(self) -> Failure | None:
@@ -76,7 +72,7 @@ class Bench:
         self._exports = {self._export_key(case, toolchain): first}
         self._files: dict[str, Path | Rejected] = {}
         self._attempts: list[Attempt] = []
-        self.why_not_compared = ""
+        self._oracles: dict[str, Oracle | CannotRun] = {}
 
     def _folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -94,69 +90,56 @@ class Bench:
             self._exports[key] = run_stages(case, toolchain, self._folder(), last="model-run", shortcuts=_WARM)
         return self._exports.get(key, self.first)
 
-    @cached_property
-    def _of_the_file(self) -> list[Sample]:
-        case, first, record = self.case, self.first, self.first.stages["inference"]
-        own = [Sample(first.inputs, first.expected, record.compared_with or "")]
-        if case.format == "mlir" or (case.options.compares_compilations and first.expected):
-            return own
-        try:
-            found = samples.of_onnx(case, self.scratch / "samples")
-        except reference.NoReference as why:
-            self.why_not_compared = str(why)
-            return []
-        # `run` makes up inputs of its own. If those showed the failure, they must pass too.
-        shows_it = record.failures and first.expected and found[0].is_made_up
-        return [*found, replace(own[0], source=found[0].source, is_made_up=True)] if shows_it else found
-
-    @cached_property
-    def _other_examples(self) -> list[Sample]:
-        case = self.case
-        return [] if case.inputs or case.expected else samples.other_examples(case, self.toolchain, self._folder())
-
-    def samples(self, changes: Changes) -> list[Sample]:
-        """Those that the model is still meant for after these changes."""
-        if self.case.format != "pytorch":
-            found = self._of_the_file
-        else:
+    def _oracle(self, changes: Changes) -> Oracle:
+        """The original's, with the samples that the model is still meant for. Raises CannotRun."""
+        case, toolchain = with_changes(self.case, self.toolchain, changes)
+        key = self._export_key(case, toolchain) if case.format == "pytorch" else ""
+        if key not in self._oracles:
+            run = self._exported(case, toolchain)
+            case = self.case.with_options(export=case.options.export)
+            if run.stages["iree-compile"].status != "passed":
+                case = case.with_options(reference_flags=None, reference_iree=None)
+            job = Job(case, toolchain, run if case.format == "pytorch" else replace(run, folder=self._folder()), _WARM)
             try:
-                exported = self._exported(*with_changes(self.case, self.toolchain, changes))
-                found = samples.of_export(self.case, exported, self._other_examples)
-            except reference.NoReference as why:
-                self.why_not_compared, found = str(why), []
-        return [sample for sample in found if all(change.covers(sample) for change in changes)]
+                self._oracles[key] = oracle_for(job, self._folder())
+            except CannotRun as why:
+                self._oracles[key] = why
+        if isinstance(oracle := self._oracles[key], CannotRun):
+            raise oracle
+        return replace(oracle, samples=[each for each in oracle.samples if all(c.covers(each) for c in changes)])
 
-    def _gives(self, program: Path, sample: Sample) -> bool | None:
-        """Whether either reference computes the sample's outputs from this program. None if neither runs it."""
-        options, verdict, random = self.case.options, None, reference.random_outputs(program)
-        for evaluator in ("onnxruntime", "onnx.reference")[: 1 if sample.is_made_up else 2]:
-            with suppress(reference.NoReference), tempfile.TemporaryDirectory(prefix="triage-") as folder:
-                outputs, _ = reference.outputs_of(
-                    program, sample.inputs, Path(folder), replace(options, evaluator=evaluator)
-                )
-                verdict = len(outputs) == len(sample.expected) and not any(
-                    compare(tensors.load(ours), tensors.load(theirs), options.tolerance)
-                    for index, (ours, theirs) in enumerate(zip(outputs, sample.expected, strict=True))
-                    if index not in random and theirs.text != "(ignored)"
-                )
-            if verdict:
-                break
-        return verdict
+    def samples(self, changes: Changes) -> Sequence[Sample]:
+        try:
+            return self._oracle(changes).samples
+        except CannotRun:
+            return ()
 
     def _rewritten(self, source: Path, changes: Changes) -> Path:
         """The source with the last of the changes, once the reference has seen that it computes the same."""
-        target = self._folder() / "model.onnx"
+        target, change = self._folder() / "model.onnx", changes[-1]
         try:
-            if not rewritten(source, target, changes[-1].rewrites, self.case.options):
+            if not rewritten(source, target, change.rewrites, self.case.options):
                 raise NothingToChange
         except CannotRewrite as why:
             raise Rejected(str(why)) from None
-        for sample in self.samples(changes):
-            if (gives := self._gives(target, sample)) is False:
-                raise Rejected("in the reference, the changed model gives other outputs than the original")
-            if gives is None and self._gives(source, sample) is not None:
-                raise Rejected("the reference cannot run the changed model")
+        with suppress(CannotRun):
+            oracle = self._oracle(changes)
+            if difference := faithful.how_it_differs(target, source, oracle, self.case.options):
+                raise Rejected(difference)
+            if not change.is_lossy and (edge := faithful.extreme_that_differs(target, source, oracle, self.case)):
+                raise Lossy(f"With {change.text}, it gives other outputs than the original for {edge}.")
         return target
+
+    def _require_a_faithful_export(self, exported: Run, changes: Changes) -> None:
+        """Another exporter may trace, and so keep only one side of a branch."""
+        traced = "; ".join(read_json(exported.folder / "exported.json").get("traced_away", ()))
+        if exported.onnx is None or not traced or exported is self.first:
+            return
+        with suppress(CannotRun):
+            if why := faithful.how_it_differs(exported.onnx, None, self._oracle(changes), self.case.options):
+                raise Rejected(f"{traced}, and {why}")
+        if not any(change.is_lossy for change in changes):
+            raise Lossy
 
     def _program(self, exported: Run, changes: Changes) -> Path:
         program = exported.onnx or exported.mlir
@@ -164,7 +147,7 @@ class Bench:
         for count, change in enumerate(changes, 1):
             if not change.rewrites:
                 continue
-            if (key := digest(program, change.rewrites)) not in self._files:
+            if (key := digest(program, change.rewrites, change.is_lossy)) not in self._files:
                 try:
                     self._files[key] = self._rewritten(program, changes[:count]) if exported.onnx else NothingToChange()
                 except Rejected as why:
@@ -174,39 +157,34 @@ class Bench:
             program = found
         return program
 
-    def _compared(self, compiled: Attempt, original: Path | None) -> Attempt:
-        """Run a module on each sample, up to the first that fails."""
-        done: list[Attempt] = []
-        excuses: list[noise.Excuse] = []
-        for sample in (chosen := self.samples(compiled.changes)):
-            case = replace(compiled.case, inputs=sample.inputs, expected=sample.expected)
-            run = run_again(case, compiled.toolchain, compiled.run, self._folder() / "run")
-            if original:
-                run, more = noise.excused(run, original, case.options)
-                excuses += more
-            done.append(replace(compiled, case=case, run=run, notes=run.stages["inference"].notes))
-            if not run.stages["inference"].compared_with or run.failure:
-                return done[-1]
-        if not done:
-            return replace(compiled, notes=(f"The module was compiled but not run: {self.why_not_compared}.",))
-        notes = dict.fromkeys(note for attempt in done for note in attempt.notes)
-        return replace(done[0], compared=tuple(chosen), notes=(*notes, *noise.sentences(excuses)))
+    def _inferred(self, case: Case, toolchain: Toolchain, compiled: Run, changes: Changes) -> Run:
+        """MLIR is never rewritten, so it is its own original."""
+        try:
+            oracle = None if self.case.format == "mlir" else self._oracle(changes)
+        except CannotRun as why:
+            return replace(compiled, stages=compiled.stages | {"inference": why.record})
+        return run_again(case, toolchain, compiled, self._folder() / "run", oracle)
 
     def _attempt(self, changes: Changes) -> Attempt:
         case, toolchain = with_changes(self.case, self.toolchain, changes)
         exported = self._exported(case, toolchain)
-        if exported.stages["model-run"].failures or self.last == "model-run":
+        if exported.stages["model-run"].failures:
             return Attempt(changes, case, toolchain, exported)
-        case = case.on_file(self._program(exported, changes), case.inputs, case.expected)
+        self._require_a_faithful_export(exported, changes)
+        notes = tuple(note for note in exported.stages["model-run"].notes if note.startswith(TRACED))
+        if self.last == "model-run":
+            return Attempt(changes, case, toolchain, exported, notes)
+        program, run = self._program(exported, changes), self.first
+        case = replace(case.on_file(program), inputs=case.inputs, expected=case.expected)
         if changes:
             last = min(self.last, "iree-compile", key=STAGES.index)
             run = run_stages(case, toolchain, self._folder(), last=last, shortcuts=_WARM)
             run.versions = exported.stages["model-run"].versions | run.versions
-        else:
-            run = self.first
-        compiled = Attempt(changes, case, toolchain, run)
-        is_built = run.stages["iree-compile"].status == "passed"
-        return self._compared(compiled, exported.onnx) if is_built and self.last == "inference" else compiled
+            if run.stages["iree-compile"].status == "passed" and self.last == "inference":
+                run = self._inferred(case, toolchain, run, changes)
+        if run.inputs or run.expected:
+            case = case.on_file(program, run.inputs, run.expected)
+        return Attempt(changes, case, toolchain, run, (*notes, *run.stages["inference"].notes))
 
     def attempt(self, changes: Changes) -> Attempt:
         """The whole model with these changes. Raises Rejected."""

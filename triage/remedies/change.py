@@ -11,8 +11,20 @@ from triage.files import digest
 from triage.pipeline import Case, Run
 from triage.pipeline.rewriting import Rewrite
 from triage.programs import onnx_files
-from triage.remedies.samples import Sample
+from triage.samples.sample import Sample
 from triage.toolchains import Toolchain
+
+
+class Rejected(Exception):
+    """A change cannot be made, or the model would no longer compute the same. The message says which."""
+
+
+class NothingToChange(Rejected):
+    pass
+
+
+class Lossy(Rejected):
+    """A change turns out to lose something, so all others come first. The message, if any, is its limit."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +51,15 @@ class Change:
     """Whether the changed model is still meant for these inputs."""
     fits_the_repro: bool = True
     """False if it needs the whole model's inputs or context, so that the repro can say nothing about it."""
+    is_lossy: bool = False
+    """It is taken although it was seen to lose something."""
 
     @property
     def name(self) -> str:
         """Tells it from the other changes that one failure is offered, in any run."""
-        return digest(self.text, self.limit, [rewrite.arguments.get("nodes") for rewrite in self.rewrites])
+        return digest(
+            self.text, self.limit, self.is_lossy, [rewrite.arguments.get("nodes") for rewrite in self.rewrites]
+        )
 
 
 @dataclass(frozen=True)

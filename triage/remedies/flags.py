@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from triage.failures.reason import ON_DATA
 from triage.pipeline import Case
 from triage.remedies.change import Change, Situation
+from triage.samples.tolerance import is_a_threshold
 from triage.toolchains import flags, targets
 
 
@@ -56,8 +58,8 @@ def without_a_flag(it: Situation) -> Iterator[Change]:
     options, reason = it.case.options, it.failure.reason
     for flag in (*options.import_flags, *options.compile_flags, *options.run_flags):
         # A reason has already tried each flag of the compiler and the runtime.
-        is_suspect = reason is None or reason.subject == flag or flag in options.import_flags
-        if is_suspect and not flag.startswith(_DEFINE_THE_JOB):
+        is_suspect = reason is None or reason.kind in ON_DATA or reason.subject == flag or flag in options.import_flags
+        if is_suspect and not flag.startswith(_DEFINE_THE_JOB) and not is_a_threshold(flag):
             yield Change(f"without {flag}", edit=partial(_without, flag=flag))
 
 
@@ -81,7 +83,7 @@ def an_importer_flag(it: Situation) -> Iterator[Change]:
 
 
 def a_compiler_flag(it: Situation) -> Iterator[Change]:
-    for flag in _COMPILE_FLAGS if it.reason in (None, "size", "dynamic-shape") else ():
+    for flag in _COMPILE_FLAGS if it.reason in (None, "size", "dynamic-shape", *ON_DATA) else ():
         fits = any(part in it.failure.signature for part in flag.when)
         if fits and flags.understands(it.toolchain.iree, flag.text):
             yield Change(flag.text, edit=partial(_with, flag=flag.text), limit=flag.limit)

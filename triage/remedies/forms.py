@@ -12,6 +12,10 @@ class Form:
     """Completes "Pad ...", as in "as a Gather"."""
 
 
+_BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Sum", "Mean", "Where", "PRelu", "And", "Or", "Xor"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
+)
 FORMS = (
     Form(("Pad",), "pad.as_gather", "as a Gather"),
     Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
@@ -28,4 +32,12 @@ FORMS = (
     Form(("QLinearMatMul",), "quantization.matmul", "as arithmetic"),
     Form(("Mod",), "mod.from_fmod", "by way of fmod"),
     Form(("Cast", "CastLike"), "cast.through_float32", "by way of float32"),
+    Form(("Cast", "CastLike"), "cast.through_int64", "by way of int64"),
+    Form(("LayerNormalization",), "stable.layer_normalization", "as arithmetic"),
+    Form(("GroupNormalization",), "stable.group_normalization", "as arithmetic"),
+    Form(("ReduceLogSumExp",), "stable.log_sum_exp", "with the maximum taken out"),
+    Form(("Softplus",), "stable.softplus", "in a form that does not overflow"),
+    Form(("Mish",), "stable.mish", "in a form that does not overflow"),
+    Form(("Pow",), "stable.power", "of the base's magnitude, with the sign put back"),
+    Form(_BROADCASTING, "broadcast.explicit", "with an explicit broadcast"),
 )

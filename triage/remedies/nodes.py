@@ -33,6 +33,14 @@ def suspects(it: Situation) -> list[NodeProto]:
     return list(first.values())
 
 
+def element_types(node: NodeProto, it: Situation) -> list[str]:
+    """Of its first operand and its first result, by their NumPy names."""
+    graph = onnx_graphs.inferred(_shown_by(it)).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
+    elements = filter(None, (types.get(name) for name in (*node.input[:1], *node.output[:1])))
+    return [helper.tensor_dtype_to_np_dtype(element).name for element in dict.fromkeys(elements)]
+
+
 def like(node: NodeProto, it: Situation) -> Iterator[NodeChoice]:
     """The nodes that fail as this one does, by the narrowest description first."""
     reason = it.failure.reason if op_name(node) == it.failure.op else None

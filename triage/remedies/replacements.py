@@ -11,7 +11,7 @@ from triage.pipeline.rewriting import Rewrite
 from triage.programs import onnx_graphs
 from triage.remedies.change import Change, Situation
 from triage.remedies.forms import FORMS
-from triage.remedies.nodes import like, suspects
+from triage.remedies.nodes import element_types, like, suspects
 from triage.workers.node_choice import NodeChoice
 
 _T = TensorProto
@@ -31,7 +31,7 @@ _LOSSY = {
     "int64": (_T.INT64, _T.INT32, "is only for values that fit 32 bits"),
     "float64": (_T.DOUBLE, _T.FLOAT, "has the precision of float32"),
 }
-_IN_FLOATS = "is only for values below 2^24"
+_IN_FLOATS = "is exact only while its operands and results stay below 2^24, and fit their type"
 
 
 def function_body(it: Situation) -> Iterator[Change]:
@@ -50,18 +50,28 @@ def _casts(element: str) -> Iterator[tuple[int, int, str | None]]:
     if element in _LOSSY:
         yield _LOSSY[element]
     if "int" in element and (row := _WIDER.get(element) or _LOSSY.get(element)):
-        yield row[0], _T.FLOAT, None if element.endswith(("8", "16")) else _IN_FLOATS
+        yield row[0], _T.FLOAT, _IN_FLOATS
 
 
-def cast_around(it: Situation) -> Iterator[Change]:
+def _cast_around(it: Situation) -> Iterator[Change]:
+    """For a type that does not compile, or for any type of an op whose numbers are wrong."""
     reason = it.failure.reason
-    for node in suspects(it)[:1] if reason and reason.kind == "element-type" else ():
-        assert reason
-        for old, new, cost in _casts(reason.subject or ""):
-            name = onnx.helper.tensor_dtype_to_np_dtype(new).name
-            rewrite = Rewrite("cast_around", {"nodes": NodeChoice(op=node.op_type, element=old), "to": new})
-            limit = cost and f"{node.op_type} on {reason.subject} {cost}."
-            yield Change(f"{node.op_type} in {name}, between casts", [rewrite], limit=limit)
+    for node in suspects(it)[:1]:
+        elements = [reason.subject or ""] if reason and reason.kind == "element-type" else []
+        for element in elements or (element_types(node, it) if it.failure.kind == "numerics" else ()):
+            for old, new, cost in _casts(element):
+                name = onnx.helper.tensor_dtype_to_np_dtype(new).name
+                rewrite = Rewrite("cast_around", {"nodes": NodeChoice(op=node.op_type, element=old), "to": new})
+                limit = cost and f"{node.op_type} on {element} {cost}."
+                yield Change(f"{node.op_type} in {name}, between casts", [rewrite], limit=limit)
+
+
+def widening_cast(it: Situation) -> Iterator[Change]:
+    return (change for change in _cast_around(it) if change.limit is None)
+
+
+def narrowing_cast(it: Situation) -> Iterator[Change]:
+    return (change for change in _cast_around(it) if change.limit)
 
 
 def equivalent_form(it: Situation) -> Iterator[Change]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
 
 from triage.failures import Failure
 from triage.files import Journal, digest
 from triage.pipeline import Case, Examiner, OverBudget
 from triage.progress import activity
-from triage.remedies.bench import Attempt, Bench, NothingToChange, Rejected
-from triage.remedies.change import Change, Situation
+from triage.remedies.bench import Attempt, Bench
+from triage.remedies.change import Change, Lossy, NothingToChange, Rejected, Situation
 from triage.remedies.on_repro import on_the_repro
 from triage.remedies.table import changes_for
 from triage.stages import STAGES
@@ -44,6 +44,14 @@ class Route:
         return stage, sum(met.is_settled for met in self.met)
 
 
+def cause_of(failure: Failure) -> object:
+    return failure.cause, failure.reason and (failure.reason.kind, failure.reason.subject)
+
+
+def _count(attempt: Attempt) -> int:
+    return len(attempt.compared.samples) if attempt.compared else 0
+
+
 def _without(needless: Change, met: tuple[Met, ...]) -> tuple[Met, ...]:
     """A failure stays on the list when its change is taken back, unless the next step lists it again."""
     repeated = [a for a, b in pairwise(met) if a.change is needless and a.failure.cause == b.failure.cause]
@@ -75,7 +83,7 @@ class Search:
     ran_out_of_time: bool = False
 
     def __post_init__(self) -> None:
-        self._dead_ends: dict[str, Failure] = {}
+        self._dead_ends: set[object] = set()
         self._best: Route | None = None
 
     def _promising(self, it: Situation, done: Attempt) -> Iterator[tuple[Change, bool]]:
@@ -112,6 +120,8 @@ class Search:
                 further = self.bench.attempt((*done.changes, change))
         except NothingToChange:
             return None
+        except Lossy:
+            raise
         except Rejected as why:
             self.rejected.append(f"{change.text}: {why}")
             return None
@@ -127,6 +137,19 @@ class Search:
             return None
         return further
 
+    def _ways_past(self, it: Situation, done: Attempt) -> Iterator[tuple[Change, bool, Attempt]]:
+        """Each change that gets the model past the failure. Those that turn out to lose something come last."""
+        queue: list[tuple[Change, bool]] = []
+        for change, cures_the_repro in chain(self._promising(it, done), queue):
+            try:
+                if further := self._past(it, done, change, cures_the_repro):
+                    yield change, cures_the_repro, further
+            except Lossy as loss:
+                if not change.is_lossy:
+                    queue.append(
+                        (replace(change, is_lossy=True, limit=change.limit or str(loss) or None), cures_the_repro)
+                    )
+
     def _note(self, route: Route) -> None:
         if self._best is None or route.distance > self._best.distance or route.met == self._best.met:
             self._best = route
@@ -134,32 +157,31 @@ class Search:
     def _go_on(self, met: tuple[Met, ...], attempt: Attempt) -> bool:
         """Returns whether the model has passed."""
         seen = attempt.failure
-        self._note(Route(met, attempt, seen and self._dead_ends.get(seen.signature, seen)))
-        if seen is None or seen.signature in self._dead_ends:
-            return seen is None
+        self._note(Route(met, attempt, seen))
+        if seen is None:
+            return True
         failure, repro = self.explain(attempt)
         self._note(Route(met, attempt, failure))
+        # One signature can stand for several ops and reasons, so only the explained failure tells a dead end.
+        if (cause := cause_of(failure)) in self._dead_ends:
+            return False
         self.tell(failure, None)
         if len(met) == _MOST_CHANGES or failure.kind in ("environment", "model-error"):
             return False
         it = self.bench.situation(attempt, failure, repro)
-        for change, cures_the_repro in self._promising(it, attempt):
-            if further := self._past(it, attempt, change, cures_the_repro):
-                is_settled = (
-                    cures_the_repro
-                    or _has_moved_on(failure, further.failure)
-                    or (
-                        it.reason == "unknown-shape"
-                        and further.failure is not None
-                        and further.failure.op != failure.op
-                    )
-                )
-                self.tell(failure, change)
-                if self._go_on((*met, Met(attempt, failure, change, cures_the_repro, is_settled)), further):
-                    return True
-                if is_settled and further.run.seconds > _CHEAP_SECONDS:
-                    break
-        self._dead_ends[seen.signature] = failure
+        for change, cures_the_repro, further in self._ways_past(it, attempt):
+            is_at_another_op = further.failure is not None and further.failure.op != failure.op
+            is_settled = (
+                cures_the_repro
+                or _has_moved_on(failure, further.failure)
+                or (it.reason == "unknown-shape" and is_at_another_op)
+            )
+            self.tell(failure, change)
+            if self._go_on((*met, Met(attempt, failure, change, cures_the_repro, is_settled)), further):
+                return True
+            if is_settled and further.run.seconds > _CHEAP_SECONDS:
+                break
+        self._dead_ends.add(cause)
         return False
 
     def _without_needless_changes(self, route: Route) -> Route:
@@ -167,7 +189,7 @@ class Search:
             rest = tuple(other for other in route.attempt.changes if other is not change)
             with suppress(Rejected), activity(f"trying without: {change.text}"):
                 fewer = self.bench.attempt(rest)
-                if fewer.failure is None and len(fewer.compared) >= len(route.attempt.compared):
+                if fewer.failure is None and _count(fewer) >= _count(route.attempt):
                     self._best = route = Route(_without(change, route.met), fewer, None)
         return route
 

@@ -8,12 +8,21 @@ from triage.pipeline.rewriting import Rewrite
 from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, onnx_files, onnx_graphs, tensors
 from triage.remedies.change import Change, Situation
 from triage.remedies.nodes import suspects
-from triage.remedies.samples import Sample
+from triage.samples.sample import Sample, spelt
 
 _FOLD = Rewrite("folding", {})
 _USUAL_OPSETS = (17, 21)
 """Nearly all lowerings are registered by 17, and a few only by 21."""
-_ABOUT_SHAPES = (None, "no-lowering", "dynamic-shape", "operand-not-constant", "unknown-shape", "size", "rank")
+_ABOUT_SHAPES = (
+    None,
+    "no-lowering",
+    "dynamic-shape",
+    "operand-not-constant",
+    "unknown-shape",
+    "declared-shape",
+    "size",
+    "rank",
+)
 
 
 def may_help(it: Situation) -> bool:
@@ -33,22 +42,28 @@ def another_opset(it: Situation) -> Iterator[Change]:
         yield Change(f"opset {version}, by ONNX's version converter", [Rewrite("opset", {"version": version})])
 
 
-def declared_shapes(it: Situation) -> Iterator[Change]:
+def _declared(it: Situation, with_sizes: bool) -> Iterator[tuple[list[Rewrite], list[Sample]]]:
     if it.reason not in ("unknown-shape", "no-lowering", None) or not it.failure.hides_its_cause:
         return
-    samples = it.samples()
-    files = [[str(data.file) for data in sample.inputs] for sample in samples]
-    if not samples or not all(data.file for data in samples[0].inputs):
-        return
+    samples = list({each.shapes: each for each in it.samples() if all(data.file for data in each.inputs)}.values())
+    # Sizes that depend on the values show only on other values.
+    samples += [each for each in it.samples()[:4] if each not in samples and each.is_made_up]
+    if files := [[str(data.file) for data in sample.inputs] for sample in samples]:
+        yield [Rewrite("declared_shapes", {"samples": files, "with_sizes": with_sizes})], samples
 
-    def change(text: str, with_sizes: bool, limit: str | None = None) -> Change:
-        rewrite = Rewrite("declared_shapes", {"samples": files, "with_sizes": with_sizes})
-        return Change(text, [rewrite], limit=limit, fits_the_repro=False)
 
-    yield change("the missing types and ranks declared, as the reference computes them", with_sizes=False)
-    tried = " and of ".join(dict.fromkeys(sample.spelt_shapes for sample in samples))
-    limit = f"The declared sizes are those that were seen for inputs of {tried}. Other inputs may have others."
-    yield change("the missing types and shapes declared, as the reference computes them", with_sizes=True, limit=limit)
+def declared_ranks(it: Situation) -> Iterator[Change]:
+    for rewrites, _ in _declared(it, with_sizes=False):
+        text = "the missing types and ranks declared, as the reference computes them"
+        yield Change(text, rewrites, fits_the_repro=False)
+
+
+def declared_sizes(it: Situation) -> Iterator[Change]:
+    for rewrites, samples in _declared(it, with_sizes=True):
+        tried = " and of ".join(list(dict.fromkeys(spelt(sample.shapes) for sample in samples))[:4])
+        limit = f"The declared sizes are those that were seen for inputs of {tried}. Other inputs may have others."
+        text = "the missing types and shapes declared, as the reference computes them"
+        yield Change(text, rewrites, limit=limit, fits_the_repro=False)
 
 
 def folding(it: Situation) -> Iterator[Change]:
@@ -61,7 +76,7 @@ def static_shapes(it: Situation) -> Iterator[Change]:
     if not any(None in (onnx_graphs.dims_of(value) or ()) for value in inputs):
         return
     for first in it.samples()[:1]:
-        limit = f"It is only for inputs of {first.spelt_shapes}."
+        limit = f"It is only for inputs of {spelt(first.shapes)}."
         if first.is_made_up and len(it.case.options.input_shapes) < len(inputs):
             limit += " The reference accepts these sizes; give your own with --input-shape."
         yield Change(
@@ -107,11 +122,11 @@ def constant_inputs(it: Situation) -> Iterator[Change]:
             return all(np.array_equal(tensors.load(values[name]), array) for name, array in chosen.items())
 
         values = {name: array.tolist() for name, array in chosen.items()}
-        spelt = ", ".join(f"{name} = {value}" for name, value in values.items())
+        listed = ", ".join(f"{name} = {value}" for name, value in values.items())
         yield Change(
             f"{', '.join(chosen)} made constant",
             [Rewrite("constant_inputs", {"values": values}), _FOLD],
-            limit=f"It is only for {spelt}. The module still takes {'these' if len(chosen) > 1 else 'that'}, unread.",
+            limit=f"It is only for {listed}. The module still takes {'these' if len(chosen) > 1 else 'that'}, unread.",
             covers=covers,
             fits_the_repro=False,
         )

@@ -49,18 +49,20 @@ REMEDIES = (
     # The model, which takes the same inputs as before
     Remedy(exports.a_decomposition, lambda it: it.case.format == "pytorch"),
     Remedy(exports.a_translation, _in_the_export),
-    Remedy(shapes.declared_shapes, _in_onnx),
+    Remedy(shapes.declared_ranks, _in_onnx),
     Remedy(shapes.folding, _about_shapes),
-    Remedy(replacements.function_body, _in_onnx),
-    Remedy(replacements.cast_around, _in_onnx),
+    Remedy(replacements.widening_cast, _in_onnx),
     Remedy(replacements.equivalent_form, _in_onnx),
+    Remedy(replacements.function_body, _in_onnx),
+    Remedy(exports.the_other_exporter, _exported, only_to_fix=True),
     # The model, for some of its inputs only
+    Remedy(shapes.declared_sizes, _in_onnx),
+    Remedy(replacements.narrowing_cast, _in_onnx),
     Remedy(shapes.static_shapes, _about_shapes),
     Remedy(shapes.constant_inputs, _about_shapes),
     Remedy(replacements.after(shapes.static_shapes), _in_onnx),
     Remedy(replacements.after(shapes.constant_inputs), _in_onnx),
     # Last resorts
-    Remedy(exports.the_other_exporter, _exported, only_to_fix=True),
     Remedy(releases.the_torch_at_hand, _in_the_export),
     Remedy(releases.an_older_iree, _past_the_export, only_to_fix=True),
 )

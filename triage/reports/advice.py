@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from triage.bisect.answer import NAMES, REPOSITORIES, Bisection
 from triage.diagnosis.findings import Diagnosis
 from triage.failures import Failure
-from triage.failures.reason import NO_LOWERING
+from triage.failures.reason import NO_LOWERING, ON_DATA
 from triage.stages import stage_named
 
 _TRACKERS = REPOSITORIES | {"pytorch": "pytorch/pytorch", "onnxscript": "microsoft/onnxscript", "onnx": "onnx/onnx"}
@@ -30,6 +30,8 @@ class Findings:
     bisection: Bisection | None
     is_exported: bool
     """triage made the ONNX from a PyTorch model, so its opset is a setting."""
+    traced: str | None = None
+    """The note on what the tracing exporter has made a constant."""
 
 
 def tracker_of(failure: Failure) -> str:
@@ -42,7 +44,7 @@ def _the_users_own(found: Findings) -> Iterator[Advice]:
         # An export that writes an invalid model is the exporter's bug.
         if failure.owner in ("user", "unknown") or action != "fix-model":
             yield Advice(action, failure.advice or f"Mend what the error names: {failure.message[:200]}")
-    elif failure.owner == "user" and not failure.reason:
+    elif failure.owner == "user" and (not failure.reason or failure.reason.kind in ON_DATA):
         action = "fix-model" if failure.stage == "model-run" else "change-settings"
         yield Advice(action, failure.advice or f"Check the inputs and expected outputs: {'; '.join(failure.evidence)}.")
 
@@ -80,8 +82,19 @@ def _another_export(found: Findings) -> Iterator[Advice]:
         )
 
 
+def _a_trace(found: Findings) -> Iterator[Advice]:
+    if found.traced and "agrees_with" in found.failure.details:
+        yield Advice("change-settings", f"{found.traced} Use `--exporter dynamo`, or keep to such inputs.")
+
+
 def _a_missing_declaration(found: Findings) -> Iterator[Advice]:
     reason = found.failure.reason
+    if reason and reason.kind == "declared-shape" and found.is_exported:
+        yield Advice(
+            "change-settings", "The exporter has fixed a size that you made dynamic. Try the other `--exporter`."
+        )
+    elif reason and reason.kind == "declared-shape":
+        yield Advice("fix-model", "Declare those sizes as dynamic, or give the inputs fixed sizes.")
     if reason and reason.kind == "unknown-shape":
         yield Advice(
             "fix-model",
@@ -107,6 +120,7 @@ _RULES: tuple[Callable[[Findings], Iterator[Advice]], ...] = (
     _a_setting,
     _fixed_already,
     _another_export,
+    _a_trace,
     _a_missing_declaration,
     _to_file,
 )

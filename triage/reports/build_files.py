@@ -25,6 +25,11 @@ _FILES = (
 _PACKAGES = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir", "onnx")
 
 
+def files_of(fix: Fix) -> list[Path]:
+    """Those that are there now."""
+    return sorted({*(path for name in _FILES for path in (fix.dir / FOLDER).glob(name)), *filter(None, [fix.model])})
+
+
 def copy_program(source: Path, target: Path) -> Path:
     if source.suffix.lower() == ".onnx":
         onnx_files.save(onnx_files.load(source), target)

@@ -9,6 +9,7 @@ from triage.documents import Malformed, as_json, from_json, require_known_format
 from triage.failures import Failure
 from triage.files import FORMAT, read_json, write_json
 from triage.own_files import OwnFiles
+from triage.samples.sample import Agreement
 
 FOLDER = "fix"
 
@@ -44,6 +45,7 @@ class Fix:
     steps: list[Step] = field(default_factory=list)
     compared: str | None = None
     """With what, and on which inputs."""
+    agreement: Agreement | None = None
     limits: list[str] = field(default_factory=list)
     remaining: Failure | None = None
     remaining_issue: Path | None = None

@@ -13,12 +13,13 @@ from triage.failures.reason import NO_LOWERING
 from triage.failures.wording import essence
 from triage.files import human_size
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
-from triage.pipeline.run_data import OTHER_COMPILATION
 from triage.reports import script
 from triage.reports.bundle import Bundle
+from triage.reports.data_text import small_data
 from triage.reports.markdown import block, code, folded, mermaid, prose, side_by_side, title_of
 from triage.reports.privacy import Scrubber, each_text
 from triage.reports.results import Result
+from triage.samples.sample import OTHER_COMPILATION
 from triage.stages import stage_named
 
 BODY_LIMIT = 65_536
@@ -168,6 +169,8 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
         lines.append(f"- **Reason:** {prose(reason.text)}")
         if reason.source:
             lines.append(f"- **In the source:** {reason.source} {code(reason.quote) if reason.quote else ''}".rstrip())
+    if edge := failure.details.get("edge"):
+        lines.append(f"- **Found** by a search of inputs, {prose(edge)}. Typical inputs are right.")
     if found.failing_pass:
         lines.append(
             f"- **Failing pass:** {code(found.failing_pass)}"
@@ -204,7 +207,7 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         failing, passing = (bundle.text(stem + repro.variant.suffix) for stem in ("repro", "passes"))
         both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name, width=400), "diff")
         parts.append(f"The failing form (`-`) beside the nearest that gets past the failure (`+`):\n\n{both}")
-    parts.append(_the_dispatch(result, bundle, room))
+    parts += [small_data(repro), _the_dispatch(result, bundle, room)]
     if repro.run.parameters or any(data.file for data in repro.run.inputs):
         parts.append("The data files are in the attached zip.")
     if repro.has_weights:

@@ -10,6 +10,7 @@ from triage.documents import Malformed, as_json, from_json, require_known_format
 from triage.failures import Failure
 from triage.files import FORMAT, is_inside, read_json, shown, write_json
 from triage.pipeline import Case, Run
+from triage.pipeline.records import TRACED
 from triage.reducers.repro import Repro
 from triage.reports.advice import Advice, Findings, advice_on
 from triage.toolchains import ToolchainSpec
@@ -56,6 +57,8 @@ class Result:
     """The `seal_of` its folder, if it was made there. triage 0.1.0 stored none."""
     target: str | None = None
     """The back end and architecture that it was compiled for."""
+    program: str = ""
+    """The identity of the model alone, whatever the options and tools."""
 
     @property
     def dir(self) -> Path:
@@ -69,7 +72,8 @@ class Result:
     def advice(self) -> Advice | None:
         if self.failure is None:
             return None
-        return advice_on(Findings(self.failure, self.diagnosis, self.bisection, self.case.format == "pytorch"))
+        traced = next((note for note in self.run.remarks if note.startswith(TRACED)), None)
+        return advice_on(Findings(self.failure, self.diagnosis, self.bisection, self.case.format == "pytorch", traced))
 
     def to_json(self) -> dict[str, Any]:
         """The public form. Its paths open from the current folder."""
@@ -78,6 +82,7 @@ class Result:
             "dir": shown(self.dir),
             "stages": self.stages,
             "failure": self.failure and self.failure.to_json(),
+            "agreement": self.run.agreement and as_json(self.run.agreement),
             "advice": self.advice and vars(self.advice),
             "repro": self.repro and repro_json(self.repro),
             "diagnosis": self.failure and as_json(self.diagnosis),
@@ -129,6 +134,8 @@ def load_result(folder: Path) -> Result | None:
         return None
     if not _stays_inside(result, folder):
         return None
+    if result.repro:
+        result.repro = replace(result.repro, case=result.repro.case.on_its_own_data())
     if result.repro and (source := (model := result.repro.case.model).torch):
         moved = replace(model, torch=replace(source, source=str(model.path), cwd=str(result.repro.path.parent)))
         result.repro = replace(result.repro, case=replace(result.repro.case, model=moved))

@@ -51,17 +51,21 @@ def _data_flags(repro: Repro) -> list[str]:
 
 
 def _thresholds(repro: Repro) -> list[str]:
-    """iree-run-module has only an absolute tolerance. It is widened to ours, so that a fixed compiler passes."""
-    from triage.pipeline.compare import TOLERANCES
+    """iree-run-module has one absolute tolerance for a type. It is widened to ours, so that a fixed compiler passes."""
     from triage.programs import tensors
+    from triage.samples.compare import allowance, widened
+    from triage.samples.tolerance import Tolerance
+    from triage.samples.values import unmasked
 
     limits: dict[str, float] = {}
+    tolerance = Tolerance.of(repro.case.options.tolerance, repro.case.options.run_flags)
+    half_the_error = (repro.failure.details.get("error") or float("inf")) / 2
     for array in (tensors.load(data) for data in repro.run.expected if data.text != "(ignored)"):
         if name := _THRESHOLDS.get(array.dtype.name):
-            atol, rtol = repro.case.options.tolerance or TOLERANCES[array.dtype.name]
-            largest = max((abs(value) for value in array.ravel().tolist() if abs(value) < float("inf")), default=0)
-            half_the_error = (repro.failure.details.get("error") or float("inf")) / 2
-            limits[name] = max(limits.get(name, 0), min(atol + rtol * largest, half_the_error))
+            most = float(allowance(array, tolerance)[unmasked(widened(array))].max(initial=0))
+            # On an edge, a correct module may be further off than on typical values.
+            most = most if tolerance.fixed else max(most, half_the_error / 10 if half_the_error < 1 else 0)
+            limits[name] = max(limits.get(name, 0), min(most, half_the_error))
     return [f"--expected_{name}_threshold={limit:.2g}" for name, limit in limits.items()]
 
 

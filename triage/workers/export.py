@@ -2,8 +2,8 @@
 
 Usage: export JOB.json
 
-Writes model.onnx (in direct mode model.mlir), data/input.* and data/expected.* in the current folder, and
-keeps exported.json up to date with how far it got.
+Writes model.onnx (in direct mode model.mlir), data/input.*, data/expected.* and data/samples in the current
+folder, and keeps exported.json up to date with how far it got.
 """
 
 import importlib.util
@@ -14,29 +14,19 @@ import re
 import sys
 import sysconfig
 import types
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from . import export_lines, tensor_files
-from .torch_models import Flat, Loaded, ModelError, load, tensors_in
+from . import export_lines
+from .torch_models import Flat, Loaded, ModelError, load, save, tensors_in
+from .torch_samples import Dims, on_a_copy_of_the_state, outputs_of, save_samples
 
-_DATA = Path("data")
+_INSTALLED = re.compile(r"/(site-packages|dist-packages|toolchains)/")
 _WEIGHTS = re.compile(r"""['"]([^'"\n]+\.(?:safetensors|gguf|h5|so))['"]""")
-
-
-def save(stem: str, tensors: list[Any], folder: Path = _DATA) -> None:
-    folder.mkdir(exist_ok=True)
-    if stem == "expected":
-        (folder / "from-pytorch").touch()
-    for index, tensor in enumerate(tensor.detach().cpu().contiguous() for tensor in tensors):
-        path = tensor_files.path_for(folder, stem, index, tuple(tensor.shape), str(tensor.dtype).split(".")[1])
-        if path.suffix == ".npy":
-            tensor_files.save(folder, stem, index, tensor.numpy())
-        else:
-            path.write_bytes(tensor.flatten().view(torch.uint8).numpy().tobytes())
 
 
 def exporter_settings(loaded: Loaded, job: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -66,8 +56,22 @@ def _decomposed(program: Any, job: dict[str, Any]) -> Any:
     return names["program"]
 
 
-def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> list[int]:
-    """Returns the indices of the inputs that the export has kept."""
+class _Exported(NamedTuple):
+    dims: dict[int, Dims]
+    """Of each input that the export has kept, in its order. Empty if its outputs cannot be matched with the model's."""
+    program: Any = None
+    """What torch.export made, if it was used."""
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """torch.export assumes a size of 2 while it traces, and then takes 1 too."""
+        found = getattr(self.program, "range_constraints", {})
+        return {
+            str(name): (1 if each.lower == 2 else float(each.lower), float(each.upper)) for name, each in found.items()
+        }
+
+
+def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> _Exported:
     import onnx
 
     exporter, settings = exporter_settings(loaded, job)
@@ -90,18 +94,20 @@ def _to_onnx(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: li
         shapes = settings.pop("dynamic_shapes", None)
         model = _decomposed(torch.export.export(model, args, settings.get("kwargs"), dynamic_shapes=shapes), job)
     exec(export_lines.symbolic_lines(job["symbolics"]), {"torch": torch})
-    torch.onnx.export(model, args, "model.onnx", **settings)
+    made = torch.onnx.export(model, args, "model.onnx", **settings)
 
     # An exporter drops the inputs that the model does not read.
     graph = onnx.load("model.onnx", load_external_data=False).graph
     stored = {tensor.name for tensor in graph.initializer}
-    kept = [value.name for value in graph.input if value.name not in stored]
+    kept = {value.name: value.type.tensor_type.shape.dim for value in graph.input if value.name not in stored}
     if not set(kept) <= set(names[: len(inputs)]):
-        return []
+        return _Exported({})
     save("input", [inputs[names.index(name)] for name in kept])
-    if len(graph.output) == len(outputs):
-        save("expected", outputs)
-    return [names.index(name) for name in kept]
+    if len(graph.output) != len(outputs):
+        return _Exported({})
+    save("expected", outputs)
+    dims: dict[int, Dims] = {names.index(name): [d.dim_param or d.dim_value for d in kept[name]] for name in kept}
+    return _Exported(dims, getattr(made, "exported_program", None))
 
 
 def _importer(job: dict[str, Any]) -> Any:
@@ -118,7 +124,7 @@ def _importer(job: dict[str, Any]) -> Any:
         ) from None
 
 
-def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> list[int]:
+def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> _Exported:
     importer = _importer(job)
     shapes = (_dynamic_shapes(job, len(inputs)),) if job["dynamic"] else None
     program = torch.export.export(Flat(loaded), tuple(inputs), dynamic_shapes=shapes)
@@ -127,7 +133,23 @@ def _to_mlir(loaded: Loaded, job: dict[str, Any], inputs: list[Any], outputs: li
         importer.module_op.print(file=file)
     save("input", inputs)
     save("expected", outputs)
-    return list(range(len(inputs)))
+    given = program.graph_signature.user_inputs
+    traced = [node.meta["val"].shape for node in program.graph.nodes if node.op == "placeholder" and node.name in given]
+    dims = ([size if isinstance(size, int) else str(size) for size in shape] for shape in traced)
+    return _Exported(dict(enumerate(dims)), program)
+
+
+def _traced_away(caught: list[warnings.WarningMessage]) -> Iterator[tuple[str, bool]]:
+    """What the tracer has made a constant in the user's own code, and whether that was a branch."""
+    for each in caught:
+        found = re.match(
+            r"Converting a tensor to a (?:Python|NumPy) (\w+)|Using (len) |(Iterating) over", str(each.message)
+        )
+        if found and each.category.__name__ == "TracerWarning" and not _INSTALLED.search(each.filename):
+            what = {"boolean": "a branch", "len": "a length", "Iterating": "a loop"}.get(
+                found[found.lastindex or 0], "a value"
+            )
+            yield f"{what} at {os.path.basename(each.filename)}:{each.lineno} became a constant", what != "a length"
 
 
 class _Reads:
@@ -139,7 +161,7 @@ class _Reads:
         self.not_theirs = (
             *(
                 os.path.join(folder, "")
-                for folder in (sysconfig.get_path("stdlib"), os.path.dirname(__file__), os.getcwd())
+                for folder in (sysconfig.get_path("stdlib"), Path(__file__).parent.parent, os.getcwd())
             ),
             *("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/", os.path.expanduser("~/.cache/")),
         )
@@ -160,8 +182,7 @@ class _Reads:
         }
         # A file that was not there counts too: the model may stop failing once it is.
         paths |= {path for path in self.opened | named if not os.path.isdir(path) and not path.endswith(".pyc")}
-        installed = re.compile(r"/(site-packages|dist-packages|toolchains)/")
-        return sorted(p for p in paths - self.written if not p.startswith(self.not_theirs) and not installed.search(p))
+        return sorted(p for p in paths - self.written if not p.startswith(self.not_theirs) and not _INSTALLED.search(p))
 
 
 def main(job_file: str) -> None:
@@ -192,10 +213,13 @@ def _export(job: dict[str, Any], reach: Callable[..., None]) -> None:
             reach(problem=problem)
             sys.exit(problem)
     reach(phase="run")
-    with torch.no_grad():
-        # Copies, since a model may write to its inputs.
-        outputs = list(Flat(loaded)(*(tensor.clone() for tensor in inputs)))
+    outputs = outputs_of(loaded, inputs)
     exporter, settings = ("direct", {}) if job["mode"] == "direct" else exporter_settings(loaded, job)
     reach(phase="export", exporter=exporter, opset=settings.get("opset_version"))
-    kept = (_to_mlir if job["mode"] == "direct" else _to_onnx)(loaded, job, inputs, outputs)
-    reach(phase="done", kept_inputs=kept)
+    with warnings.catch_warnings(record=True) as caught, on_a_copy_of_the_state(loaded.model):
+        exported = (_to_mlir if job["mode"] == "direct" else _to_onnx)(loaded, job, inputs, outputs)
+    for each in caught:
+        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+    constants = dict(_traced_away(caught))
+    reach(phase="done", traced_away=list(constants)[:5])
+    save_samples(loaded, job, (inputs, outputs), exported.dims, exported.ranges, any(constants.values()))

@@ -11,8 +11,8 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 
-INPUTS_REFUSED = 3
-"""The exit status of the reference worker when it takes the model, but not the tensors that it is given."""
+INPUTS_REFUSED, INPUTS_TOO_LARGE = 3, 4
+"""Exit statuses of the reference worker: it takes the model but not the given tensors, or may not make up its own."""
 
 RAW_TYPES = {
     "bfloat16": "bf16",
@@ -33,10 +33,8 @@ def can_store(value: object) -> bool:
     )
 
 
-def distance(one: Array, other: Array) -> tuple[float, float]:
-    """The largest difference in one element, and the norm of the difference."""
-    difference = np.abs(np.asarray(one, complex) - np.asarray(other, complex)).ravel()
-    return float(difference.max(initial=0)), float(np.linalg.norm(difference))
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name or dtype.kind == "c"
 
 
 def path_for(folder: Path, stem: str, index: int, shape: tuple[int, ...], dtype: str) -> Path:

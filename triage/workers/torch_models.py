@@ -6,8 +6,9 @@ import os
 import runpy
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,28 @@ def with_tensors(value: Any, tensors: Iterator[Any]) -> Any:
     if isinstance(value, Mapping):
         return {key: with_tensors(part, tensors) for key, part in value.items()}
     return type(value)(with_tensors(part, tensors) for part in value) if type(value) in (list, tuple) else value
+
+
+def input_names(loaded: Loaded) -> list[str]:
+    """For each tensor among the inputs, the name of the argument that holds it."""
+    try:
+        formal = list(inspect.signature(loaded.model.forward).parameters)
+    except (ValueError, TypeError):
+        formal = []
+    named = [*zip(chain(formal, repeat("")), loaded.args, strict=False), *loaded.kwargs.items()]
+    return [name for name, value in named for _ in tensors_in(value)]
+
+
+def save(stem: str, tensors: Sequence[Any], folder: Path = Path("data")) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if stem == "expected":
+        (folder / "from-pytorch").touch()
+    for index, tensor in enumerate(tensor.detach().cpu().contiguous() for tensor in tensors):
+        path = tensor_files.path_for(folder, stem, index, tuple(tensor.shape), str(tensor.dtype).split(".")[1])
+        if path.suffix == ".npy":
+            tensor_files.save(folder, stem, index, tensor.numpy())
+        else:
+            path.write_bytes(tensor.flatten().view(torch.uint8).numpy().tobytes())
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
@@ -129,7 +152,7 @@ def _exported_program(path: str) -> Loaded:
     return Loaded(program.module(), *program.example_inputs)
 
 
-def _read_tensor(path: Path) -> Any:
+def read_tensor(path: Path) -> Any:
     if path.suffix != ".bin":
         return torch.from_numpy(tensor_files.load(path))
     *shape, _ = path.name.split(".")[-2].split("x")
@@ -144,7 +167,7 @@ def _overridden(tensors: list[Any], job: dict[str, Any]) -> list[Any]:
         flat = tensors[index].flatten()
         tensors[index] = flat[torch.arange(torch.Size(shape).numel()) % len(flat)].reshape(shape)
     for index, file in enumerate(job["input_files"]):
-        tensors[index] = _read_tensor(Path(file))
+        tensors[index] = read_tensor(Path(file))
     dtype = _DTYPES.get(job["dtype"])
     return [t.to(dtype) if dtype and t.is_floating_point() else t for t in tensors]
 

@@ -1,29 +1,42 @@
-"""The inference stage: run the module, and compare it with the reference."""
+"""The inference stage: run the module on each sample, up to the first on which it is wrong."""
 
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from triage.errors import BadInput
 from triage.failures import Failure, classify_file
-from triage.pipeline.case import Case
-from triage.pipeline.compare import Mismatch, compare
+from triage.failures.failure import Details
+from triage.failures.reason import Reason
+from triage.pipeline.case import OWN_EVALUATION, Case
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.job import Depends, Job
-from triage.pipeline.records import Run, StageRecord
-from triage.pipeline.run_data import CannotRun, settle_data, settle_parameters, unasked_reference
-from triage.processes import Command
-from triage.programs import tensors
+from triage.pipeline.mlir_oracles import unasked_seconds
+from triage.pipeline.module_calls import Call, as_iree_compares, call, elsewhere, function_of, public_functions
+from triage.pipeline.oracle import CannotRun, Oracle
+from triage.pipeline.oracles import oracle_for
+from triage.pipeline.parameters import settle_parameters
+from triage.pipeline.records import StageRecord
+from triage.pipeline.stages.onnx_import import require_a_faithful_conversion
 from triage.programs.data import Data
-from triage.programs.mlir_files import head_of
-from triage.toolchains import ToolchainSpec, targets
-from triage.workers import tensor_files
+from triage.programs.tensors import UnreadableTensor
+from triage.samples.compare import Mismatch
+from triage.samples.doubts import doubt_about
+from triage.samples.review import Ruling
+from triage.samples.sample import Agreement, Compared, Sample, remarks_on, spelt
+from triage.toolchains import ToolchainSpec
 
-GIVES = ("inputs", "expected", "parameters")
+GIVES = ("inputs", "expected", "parameters", "function")
 
-_PUBLIC_FUNCTION = re.compile(rb'^\s*(?:func|util)\.func (?:public )?@("[^"\\]*"|[\w$.]+)', re.MULTILINE)
-_RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n((?:\d+x)*[\w<>]+)=)?", re.MULTILINE)
+_GIVES_NO_MODULE = re.compile(r"--compile-to=(?!end)|--output-format=(?!vm-bytecode)|--compile-mode=(?!std)")
+_FOR_ANOTHER_MACHINE = re.compile(r"target-triple|target-cpu(?:-features)?=(?!host|generic)|static|link-embedded")
+_GUESSES = (
+    "Two compilations disagree. That yours is the wrong one is a guess.",
+    "Another compilation is wrong too, so only triage's own evaluation speaks against it. That is a guess.",
+)
 
 
 def applies(case: Case, spec: ToolchainSpec) -> bool:
@@ -43,14 +56,14 @@ def depends(case: Case) -> Depends:
                 options.evaluator,
                 options.reference_flags,
                 options.finds_reference,
-                options.makes_up_inputs,
+                options.search,
                 [archive.scope for archive in options.parameters],
             ],
             [[each.text for each in given] for given in (case.inputs, case.expected)],
         ),
         files=[
             *(each.file for each in data if each.file),
-            *filter(None, [case.model.test_data]),
+            *case.model.test_sets,
             *(archive.file for archive in options.parameters),
         ],
         # The compile flags choose the device, and a reference compilation may use them too.
@@ -65,133 +78,199 @@ def writes(case: Case) -> tuple[str, ...]:
     return (*made_up, "data/reference/*", "data/actual.*", "data/signless.*", "data/splats.*", "reference/**/*")
 
 
-def module_arguments(case: Case, run: Run) -> list[str]:
-    """iree-run-module's flags, without the data."""
-    own = case.options.run_flags
-    chosen = any(flag.startswith("--device=") for flag in own)
-    device = [] if chosen else [f"--device={name}" for name in targets.devices_for(run.compile_flags)]
-    public = _PUBLIC_FUNCTION.search(head_of(run.mlir)) if run.mlir else None
-    function = case.options.function or (public and public[1].strip(b'"').decode(errors="replace"))
-    return [*device, *([f"--function={function}"] if function else []), *own]
+class _Trial(NamedTuple):
+    sample: Sample
+    called: Call
+    ruling: Ruling
 
 
-def module_command(job: Job) -> Command:
-    """For a run whose inputs and parameters are settled."""
-    run = job.run
-    args = ["--module=model.vmfb", *module_arguments(job.case, run)]
-    args += [archive.flag(job.local(archive.file)) for archive in run.parameters]
-    args += [f"--input={data.argument(run.folder)}" for data in run.inputs]
-    return job.command(job.toolchain.iree, "iree-run-module", *args)
+def _placed(job: Job, sample: Sample) -> Sample:
+    """Make it the run's own. What was made for it moves to the run's folder, in place of another sample's files."""
+    folder = job.run.folder / ("data/reference" if job.case.format == "pytorch" else "data")
+    own = {data.file for data in (*job.case.inputs, *job.case.expected)}
+
+    def placed(stem: str, items: Sequence[Data]) -> Iterator[Data]:
+        for index, data in enumerate(items):
+            if data.file and data.file not in own and not data.file.is_relative_to(job.run.folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                for stale in folder.glob(f"{stem}.{index}.*"):
+                    stale.unlink()
+                name = f"{stem}.{index}.{data.text + '.bin' if data.text else 'npy'}"
+                data = replace(data, file=Path(shutil.copyfile(data.file, folder / name)))
+            yield data
+
+    job.run.inputs, job.run.expected = tuple(placed("input", sample.inputs)), tuple(placed("expected", sample.expected))
+    return replace(sample, inputs=job.run.inputs, expected=job.run.expected)
 
 
-def _signless(expected: Sequence[Data], types: Sequence[str], folder: Path) -> Iterator[Data]:
-    """iree-run-module never takes a .npy of signed integers to equal a signless result, so those become raw files."""
-    for index, (data, kind) in enumerate(zip(expected, types, strict=False)):
-        element = kind.rpartition("x")[2]
-        array = tensors.load(data) if data.file and not data.text else None
-        if array is not None and array.dtype.kind in "iu" and element == f"i{array.itemsize * 8}":
-            kind = "x".join([*map(str, array.shape), element])
-            (path := folder / f"signless.{index}.{kind}.bin").write_bytes(array.tobytes())
-            data = Data(kind, path)
-        yield data
-
-
-def _outputs(types: Sequence[str], folder: Path) -> list[Path]:
-    """A file for each result that a run printed, of the form that its type needs."""
-    paths = []
-    for index, kind in enumerate(types):
-        raw = kind.rpartition("x")[2] in tensor_files.RAW_TYPES.values()
-        paths.append(folder / (f"actual.{index}.{kind}.bin" if raw else f"actual.{index}.npy"))
-    return paths
-
-
-def _first_mismatch(job: Job, actual: Sequence[Path], notes: list[str]) -> tuple[str, Mismatch] | None:
-    run = job.run
-    if len(actual) != len(run.expected):
-        return "", Mismatch(f"expected {len(run.expected)} list elements but {len(actual)} provided")
-    found = {}
-    for index, (path, expected) in enumerate(zip(actual, run.expected, strict=True)):
-        if expected.text != "(ignored)":
-            try:
-                array = tensors.load(Data.stored(path))
-            except BadInput as error:
-                raise CannotRun(str(error).rstrip(".")) from None
-            found[index] = compare(array, tensors.load(expected), job.case.options.tolerance)
-    wrong = {index: mismatch for index, mismatch in found.items() if mismatch}
-    if wrong and run.onnx:
-        from triage.pipeline.reference import random_outputs
-
-        for index in sorted(random_outputs(run.onnx) & set(wrong)):
-            if wrong[index].in_values:
-                notes.append(f"Output {index} depends on a random op, so only its shape was compared.")
-                del wrong[index]
-    worst = max(wrong, key=lambda index: wrong[index].is_gross, default=None)
-    return None if worst is None else (f"result[{worst}]: ", wrong[worst])
-
-
-def _run_module(job: Job) -> tuple[StageRecord, list[Path]]:
-    """Run the module so that its results are in files."""
-    run, folder, tools = job.run, job.run.folder / "data", job.toolchain.iree
-    folder.mkdir(exist_ok=True)
-    base = module_command(job)
-
-    def attempt(*more: str) -> StageRecord:
-        return job.execute("inference", "iree-run-module", Command((*base.argv, *more), run.folder), tools)
-
-    def writing(paths: list[Path]) -> tuple[StageRecord, list[Path]]:
-        return attempt(*(f"--output=@{job.local(path)}" for path in paths)), paths
-
-    # Where the expected outputs are all .npy, one run will do. Otherwise a first run tells the results' types.
-    if run.expected and not any(data.text for data in run.expected) and not job.shortcuts.public:
-        record, actual = writing([folder / f"actual.{index}.npy" for index in range(len(run.expected))])
-        if not record.failures or record.failures[0].kind not in ("runtime-error", "bad-input"):
-            return record, actual
-    record = attempt("--output_max_element_count=8")
-    if record.failures:
-        return record, []
-    types = _RESULT.findall(run.log("inference").read_text("utf-8", "replace"))
+def _call_here(job: Job, sample: Sample) -> Call:
+    sample, run = _placed(job, sample), job.run
+    called = call(job, sample.inputs, sample.expected)
     if job.shortcuts.public:
-        run.expected = (*_signless(run.expected, types, folder), *run.expected[len(types) :])
-    if not all(types):
-        return replace(record, notes=("The module ran, but was not compared: a result is not a tensor.",)), []
-    return writing(_outputs(types, folder))
+        run.expected = tuple(as_iree_compares(run.expected, called.types, run.folder / "data"))
+    return called
 
 
-def _as_a_failure(job: Job, place: str, mismatch: Mismatch, source: str) -> Failure:
+def _trials(job: Job, oracle: Oracle, first: Call, scratch: Path) -> Iterator[_Trial]:
+    """A ruling can cost a load of the whole model, so those on small differences are asked for together."""
+    waiting: list[tuple[Sample, Call]] = []
+
+    def ruled() -> Iterator[_Trial]:
+        rulings = oracle.rulings([(sample, called.outputs) for sample, called in waiting], oracle.tolerance)
+        for (sample, called), ruling in zip(waiting, rulings, strict=False):
+            is_slight = ruling.mismatch and not ruling.mismatch.is_gross and not oracle.tolerance.fixed
+            if oracle.unasked and ruling.mismatch and is_slight:
+                ruling = Ruling(
+                    "rounding", note=f"It differs by up to {ruling.mismatch.error:.3g}, which may be rounding."
+                )
+            yield _Trial(sample, called, ruling)
+        del waiting[: len(rulings)]
+
+    for index, sample in enumerate(oracle.samples):
+        called = call(elsewhere(job, scratch), sample.inputs, sample.expected) if index else first
+        if called.outputs is None and not (sample.is_made_up and called.record.failures):
+            yield _Trial(sample, called, Ruling("wrong" if called.record.failures else "unknown"))
+            continue
+        doubt = doubt_about(sample, called.outputs, oracle.tolerance, oracle.random)
+        if (mismatch := Mismatch("") if doubt.actual is None else doubt.mismatch()) is None:
+            yield _Trial(sample, called, Ruling("equal"))
+            continue
+        waiting.append((sample, called))
+        while waiting and mismatch.is_gross:
+            yield from ruled()
+    while waiting:
+        yield from ruled()
+
+
+def _wrong_numbers(job: Job, oracle: Oracle, sample: Sample, mismatch: Mismatch) -> Failure:
     with (log := job.run.log("inference")).open("a", encoding="utf-8") as stream:
-        stream.write(f"[FAILED] {place}{mismatch.text}\n")
+        stream.write(f"[FAILED] {mismatch}\n")
     failure = next(failure for failure in classify_file(log, "inference") if failure.kind == "numerics")
-    return failure.with_details(**mismatch.details).with_details(reference=source)
+    details = Details(gross=mismatch.is_gross, share=mismatch.share, within_a_step=mismatch.within_a_step)
+    details |= Details(error=mismatch.error if mismatch.error < float("inf") else None, reference=sample.source or "")
+    details |= Details() if mismatch.is_gross else Details(relative=mismatch.relative)
+    details |= (
+        Details(reference_flags=list(oracle.unasked))
+        if oracle.unasked and sample.source != OWN_EVALUATION
+        else Details()
+    )
+    return failure.with_details(**details)
 
 
-def _compared(job: Job, record: StageRecord, actual: Sequence[Path], source: str | None) -> StageRecord:
-    unasked = None if source else unasked_reference(job, record.seconds)
-    if not (source := unasked.name if unasked else source):
-        return replace(record, notes=("The module ran, but there is no reference to compare it with.",))
-    notes: list[str] = []
-    try:
-        found = _first_mismatch(job, actual, notes)
-    except CannotRun as why:
-        return replace(record, notes=(f"The module ran, but was not compared. {why}.",))
-    record = replace(record, compared_with=source, notes=tuple(notes))
-    if found is None:
+def _at_an_edge(failure: Failure, wrong: Sample, right: Sample) -> Failure:
+    """The first reason is where the search found it. A reduction makes that more exact."""
+    condition = f"for {wrong.words}"
+    change = f"for inputs of {spelt(right.shapes)}" if wrong.label.kind == "sizes" else f"for {right.words}"
+    text = f"The model fails {condition}, and passes {change}."
+    reason = Reason(
+        "sizes" if wrong.label.kind == "sizes" else "values", None, text, condition=condition, change=change
+    )
+    message = f"{failure.message}; only at an edge, {condition}"
+    return replace(failure, message=message, reason=reason).with_details(edge=condition)
+
+
+def _notes(oracle: Oracle, trials: Sequence[_Trial], counted: Sequence[_Trial]) -> Iterator[str]:
+    for index in sorted(oracle.random):
+        yield f"Output {index} depends on a random op, so only its shape was compared."
+    yield from {trial.ruling.note[:9]: trial.ruling.note for trial in counted if trial.ruling.note}.values()
+    for trial in trials:
+        if trial.ruling.outcome == "unknown" and trial.ruling.note and not (counted and trial.sample.is_made_up):
+            yield f"The module ran, but was not compared on {trial.sample.label.values}: {trial.ruling.note}."
+            break
+
+
+def _held_to(job: Job, oracle: Oracle, first: Call, scratch: Path) -> StageRecord:
+    trials: list[_Trial] = []
+    for trial in _trials(job, oracle, first, scratch):
+        trials.append(trial)
+        if trial.ruling.outcome == "wrong":
+            break
+    sample, called, ruling = trials[-1]
+    is_wrong = ruling.outcome == "wrong"
+    right = [trial for trial in trials if trial.ruling.outcome in ("equal", "rounding")]
+    right.sort(key=lambda trial: oracle.samples.index(trial.sample))
+    counted = [*right, trials[-1]] if ruling.mismatch else right
+    seconds = sum(trial.called.record.seconds for trial in trials)
+    record = replace(first.record, status="passed", failures=()) if not is_wrong else called.record
+    if is_wrong and called is not first:
+        # Its log and its command are the ones to keep. A flaky failure that does not come again still stands.
+        again = _call_here(job, sample).record
+        record = again if again.failures else replace(again, status=record.status, failures=record.failures)
+    notes = list(_notes(oracle, trials, counted))
+    if ruling.mismatch:
+        require_a_faithful_conversion(job, oracle, sample, scratch)
+        record = replace(record, status="mismatch", failures=(_wrong_numbers(job, oracle, sample, ruling.mismatch),))
+        notes += [_GUESSES[sample.source == OWN_EVALUATION]] if oracle.unasked else []
+    elif not is_wrong and job.case.options.search.is_on:
+        notes += remarks_on([trial.sample for trial in right])
+    usual = [trial.sample for trial in right if not trial.sample.is_an_edge]
+    if is_wrong and sample.is_an_edge and usual:
+        record = replace(record, failures=(_at_an_edge(record.failures[0], sample, usual[-1]), *record.failures[1:]))
+    if not counted:
+        return replace(
+            record,
+            seconds=seconds,
+            notes=tuple(notes),
+            status=record.status if is_wrong or first.outputs is not None else "notrun",
+        )
+    source = " and ".join(dict.fromkeys(trial.ruling.source or trial.sample.source or "" for trial in counted))
+    compared = tuple(Compared(trial.sample.shapes, trial.sample.label.values) for trial in counted)
+    agreement = Agreement(source, oracle.independent or source == OWN_EVALUATION, compared)
+    return replace(record, seconds=seconds, notes=tuple(notes), compared_with=source, agreement=agreement)
+
+
+def _is_unasked(case: Case) -> bool:
+    """MLIR is run even where the user only meant to compile it."""
+    options = case.options
+    asked = (case.inputs, case.expected, options.function, options.input_shapes, options.compares_compilations)
+    return case.format == "mlir" and not any(asked) and not options.run_flags
+
+
+def _may_be_no_bug(job: Job, oracle: Oracle, failure: Failure) -> bool:
+    """For MLIR that fails to run on the first inputs that were made up for it."""
+    flags = " ".join(job.run.compile_flags)
+    is_elsewhere = _FOR_ANOTHER_MACHINE.search(flags) or not re.search("llvm-cpu|vmvx", flags)
+    has_run_elsewhere = oracle.samples[0].source is not None
+    return bool(is_elsewhere) or failure.kind in ("environment", "timeout") or not has_run_elsewhere
+
+
+def _infer(job: Job, scratch: Path) -> StageRecord:
+    if _is_unasked(job.case):
+        if flag := next(filter(_GIVES_NO_MODULE.match, job.run.compile_flags), None):
+            raise CannotRun(f"{flag} gives no module")
+        job = replace(job, case=job.case.with_options(timeout=unasked_seconds(job)))
+    oracle = job.oracle or oracle_for(job, scratch)
+    sample = oracle.samples[0]
+    first = _call_here(job, sample)
+    record = first.record
+    if record.failures and _is_unasked(job.case) and _may_be_no_bug(job, oracle, record.failures[0]):
+        raise CannotRun(f"on made-up inputs it says {record.failures[0].message[:200]!r}. Give --input to be sure")
+    if record.failures and not (sample.is_made_up and sample.source):
         return record
-    if unasked and not found[1].is_gross and job.case.options.tolerance is None:
-        return replace(record, notes=(f"It differs by up to {found[1].error:.3g}, which may be rounding.",))
-    failure = _as_a_failure(job, *found, source)
-    if unasked:
-        failure = failure.with_details(reference_flags=list(unasked.flags or ()))
-        record = replace(record, notes=("Two compilations disagree. That yours is the wrong one is a guess.",))
-    return replace(record, status="mismatch", failures=(failure,))
+    if first.outputs is None and not record.failures:
+        return replace(record, notes=("The module ran, but was not compared: a result is no tensor or number.",))
+    if not sample.expected:
+        why = f" ({oracle.no_reference})" if oracle.no_reference else ""
+        return replace(record, notes=(f"The module ran, but there is no reference to compare it with{why}.",))
+    try:
+        return _held_to(job, oracle, first, scratch)
+    except (CannotRun, UnreadableTensor) as why:
+        note = f"The module ran, but was not compared. {str(why).rstrip('.')}."
+        return replace(record, notes=(note,), undecided=isinstance(why, CannotRun) and why.by_machine)
+
+
+def _which_function(job: Job) -> tuple[str, ...]:
+    names = public_functions(job.run.mlir) if job.run.mlir and not job.case.options.function else []
+    if len(names) < 2:
+        return ()
+    return (f"Of its {len(names)} public functions, @{function_of(job)} was run. --function names another.",)
 
 
 def perform(job: Job) -> StageRecord:
-    try:
-        source = settle_data(job)
-    except CannotRun as why:
-        return StageRecord(notes=(f"The module was compiled but not run: {why}.",), undecided=why.by_machine)
     made_up = settle_parameters(job)
-    record, actual = _run_module(job)
-    if not (record.failures or record.notes):
-        record = _compared(job, record, actual, source)
-    return replace(record, notes=(*made_up, *record.notes))
+    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+        try:
+            record = _infer(job, Path(scratch))
+        except CannotRun as why:
+            return why.record
+    return replace(record, notes=(*made_up, *_which_function(job), *record.notes))

@@ -11,8 +11,9 @@ from triage.failures import Failure
 from triage.files import read_json, write_json
 from triage.pipeline import identity
 from triage.pipeline.case import Case
+from triage.pipeline.execute import most_input_bytes
 from triage.pipeline.job import Depends, Job
-from triage.pipeline.records import StageRecord
+from triage.pipeline.records import TRACED, StageRecord
 from triage.processes import Command, worker
 from triage.toolchains import Toolchain, ToolchainSpec, Tools
 
@@ -36,14 +37,20 @@ def depends(case: Case) -> Depends:
     return Depends(
         projects=("torch", "iree", "torch-mlir") if options.export.mode == "direct" else ("torch",),
         # A repro is a new file each time that it is written, so only its content may count.
-        settings=(options.export, options.input_shapes, None if case.is_plain_script else case.model.torch),
+        settings=(
+            options.export,
+            options.input_shapes,
+            options.search,
+            None if case.is_plain_script else case.model.torch,
+        ),
         files=[data.file for data in case.inputs if data.file],
     )
 
 
 def writes(case: Case) -> tuple[str, ...]:
     program = ("model.mlir",) if case.options.export.mode == "direct" else ("model.onnx", "model.onnx.data")
-    return (*program, "export.json", "exported.json", "data/input.*", "data/expected.*", "data/from-pytorch")
+    data = ("data/input.*", "data/expected.*", "data/moves.*", "data/from-pytorch", "data/samples/*/*")
+    return (*program, "export.json", "exported.json", *data)
 
 
 def gptq_back_end(transformers: str) -> tuple[str, ...]:
@@ -74,6 +81,8 @@ def export_job(case: Case, toolchain: Toolchain) -> dict[str, Any]:
     job = asdict(case.options.export) | {
         "model": asdict(case.model.torch),
         "input_shapes": case.options.input_shapes,
+        "search": asdict(case.options.search),
+        "most_bytes": most_input_bytes(case.options),
         "input_files": [str(data.file) for data in case.inputs],
     }
     if case.options.export.mode == "direct":
@@ -121,6 +130,7 @@ def perform(job: Job) -> StageRecord:
     if layers := export.layers or (export.random_weights and source.random_layers):
         notes.append(f"The model is cut to {layers} layer(s).")
     reached = read_json(run.folder / "exported.json")
+    notes += [f"{TRACED}: {text}." for text in reached.get("traced_away", ())]
     read = {Path(name) for name in reached.get("depends", ())} - {Path(source.source), *case.files}
     return replace(
         record,

@@ -2,17 +2,20 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from triage.errors import BadInput, ToolMissing
 from triage.files import folder_size
 from triage.pipeline.case import Case
-from triage.pipeline.execute import Shortcuts
+from triage.pipeline.execute import REFERENCE_MODULES, Shortcuts
 from triage.pipeline.job import Depends, Job
+from triage.pipeline.oracle import Oracle
 from triage.pipeline.records import StageRecord
 from triage.pipeline.rewriting import CannotRewrite, Rewrite, rewritten
 from triage.processes import Command, Warm, warm_up
+from triage.samples.sample import Sample
 from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
 
 GIVES = ("onnx", "mlir")
@@ -57,7 +60,7 @@ def importer_of(toolchain: Toolchain) -> Tools:
 def _warm(tools: Tools) -> Warm:
     """With onnxruntime, so that in this environment the same interpreter serves the reference."""
     module = _IMPORTERS[tools.project][1]
-    preload = ("onnx", "onnxruntime", module, module.replace("tools.import_onnx", "extras.onnx_importer"))
+    preload = (*REFERENCE_MODULES, module, module.replace("tools.import_onnx", "extras.onnx_importer"))
     return Warm(tools.python, preload, module, (), tools.identity)
 
 
@@ -107,6 +110,22 @@ def _converted(case: Case, opset: int, target: Path) -> Path:
     except CannotRewrite as why:
         raise BadInput(f"--opset {opset} does not work for {case.path.name}: {why}.") from None
     return target if changed else case.path
+
+
+def require_a_faithful_conversion(job: Job, oracle: Oracle, sample: Sample, scratch: Path) -> None:
+    """Before a module is blamed for its numbers: whether `--opset` has changed what the model computes."""
+    case, converted = job.case, job.run.onnx
+    if not (case.options.onnx_opset and converted) or converted == case.path:
+        return
+    from triage.pipeline import reference
+
+    with suppress(reference.NoReference):
+        before, source = reference.outputs_of(case.path, sample.inputs, scratch / "before", case.options)
+        after, _ = reference.outputs_of(converted, sample.inputs, scratch / "after", case.options)
+        (ruling,) = oracle.rulings([(replace(sample, expected=before, source=source), after)], oracle.tolerance)
+        if ruling.mismatch:
+            why = f"ONNX's version converter changes what it computes ({ruling.mismatch})"
+            raise BadInput(f"--opset {case.options.onnx_opset} does not work for {case.path.name}: {why}.")
 
 
 def perform(job: Job) -> StageRecord:

@@ -8,8 +8,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from triage.samples.onnx_references import session_for
+
 from .. import tensor_files
-from ..reference import session_for
 from .static_shapes import real_inputs
 
 

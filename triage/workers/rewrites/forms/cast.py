@@ -1,4 +1,4 @@
-"""Casts from and to the 8-bit floats."""
+"""Casts by way of a type that the compiler gets right."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from ..sites import Builder, Declined, Site
 
 _T = ir.DataType
 _FLOAT8 = (_T.FLOAT8E4M3FN, _T.FLOAT8E4M3FNUZ, _T.FLOAT8E5M2, _T.FLOAT8E5M2FNUZ)
+_UNSIGNED = (_T.UINT8, _T.UINT16, _T.UINT32)
 
 
 def to_float8(op: Builder, x: Any, dtype: ir.DataType, saturate: bool) -> ir.Value:
@@ -31,4 +32,13 @@ def through_float32(at: Site) -> ir.Value:
     if target == _T.FLOAT:
         raise Declined
     result: ir.Value = op.Cast(x, to=target)
+    return result
+
+
+def through_int64(at: Site) -> ir.Value:
+    """Between floats and unsigned integers, which the compiler converts as if they had a sign."""
+    types = (at.dtype(0), at.result_dtype)
+    if not (any(each in _UNSIGNED for each in types) and any(each.is_floating_point() for each in types)):
+        raise Declined
+    result: ir.Value = at.op.Cast(at.op.Cast(at.operand(0), to=_T.INT64), to=at.result_dtype)
     return result

@@ -17,6 +17,7 @@ _MODES = {"bilinear": "linear", "bicubic": "cubic"}
 class _Tap(NamedTuple):
     index: Any
     weight: Any
+    is_inside: Any
 
 
 def _reflected(op: Builder, x: Any, low: Any, high: Any) -> Any:
@@ -57,10 +58,8 @@ def _taps(at: Site, coordinate: Any, size: Any) -> Iterator[_Tap]:
         x = _reflected(op, x, low, high)
     for place, weight in _places(op, _MODES.get(mode, mode), x):
         inside = op.Min(op.Max(_reflected(op, place, low, high) if padding == "reflection" else place, 0), last)
-        if padding == "zeros":
-            counts = op.Cast(op.Equal(place, inside), to=at.dtype(1))
-            weight = counts if weight is None else op.Mul(weight, counts)
-        yield _Tap(op.Cast(op.Round(inside), to=ir.DataType.INT64), weight)
+        is_inside = op.Equal(place, inside) if padding == "zeros" else None
+        yield _Tap(op.Cast(op.Round(inside), to=ir.DataType.INT64), weight, is_inside)
 
 
 def as_gathers(at: Site) -> ir.Value:
@@ -82,6 +81,8 @@ def as_gathers(at: Site) -> ir.Value:
         for tap, size in zip(corner[1:], sizes[1:], strict=True):
             index = op.Add(op.Mul(index, size), tap.index)
         term = op.GatherElements(image, op.Expand(index, shape(batch, channels, points)), axis=2)
+        if inside := [tap.is_inside for tap in corner if tap.is_inside is not None]:
+            term = op.Where(reduce(op.And, inside), term, op.constant(0, at.dtype(0).numpy()))
         if weights := [tap.weight for tap in corner if tap.weight is not None]:
             weight = reduce(op.Mul, weights)
             term = op.Mul(term, weight if at.dtype(0) == at.dtype(1) else op.Cast(weight, to=at.dtype(0)))

@@ -25,7 +25,9 @@ def _spread(at: Site, index: int) -> Any:
 
 def _rounded_into(op: Builder, x: Any, zero: Any, dtype: ir.DataType) -> ir.Value:
     x = op.Round(x) if zero is None else op.Add(op.Round(x), zero)
-    result: ir.Value = op.Cast(op.Min(op.Max(x, float(dtype.min)), float(dtype.max)), to=dtype)
+    # The compiler converts a float as if the integer had a sign.
+    whole = op.Cast(op.Min(op.Max(x, float(dtype.min)), float(dtype.max)), to=ir.DataType.INT32)
+    result: ir.Value = op.Cast(whole, to=dtype)
     return result
 
 

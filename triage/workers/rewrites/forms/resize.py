@@ -58,7 +58,10 @@ def _along(at: Site, x: Any, axis: int, weights: Array) -> Any:
     if dtype.kind in "iub":
         raise Declined
     factors = factors.astype(dtype).reshape([*factors.shape, *[1] * (rank - axis - 1)])
-    return at.reduce("ReduceSum", op.Mul(op.Gather(x, indices.astype(np.int64), axis=axis), factors), [axis])
+    terms = op.Gather(x, indices.astype(np.int64), axis=axis)
+    # Some results have fewer taps than others, and an infinity times their spare weight of 0 would be NaN.
+    terms = terms if factors.all() else op.Where(factors != 0, terms, 0.0)
+    return at.reduce("ReduceSum", op.Mul(terms, factors), [axis])
 
 
 def as_gathers(at: Site) -> ir.Value:

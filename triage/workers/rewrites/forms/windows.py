@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ...tensor_files import Array
 from ..sites import Declined, Site
+from .stable import narrowed, widened
 
 _MOST_INDICES = 1 << 24
 
@@ -40,9 +41,11 @@ def pool_as_gathers(at: Site) -> list[ir.Value]:
     if any(result.uses() or result.is_graph_output() for result in at.node.outputs[1:]):
         raise Declined
     power, count = at.attribute("p", 2), len(kernel)
-    x: Any = op.Pow(op.Abs(at.operand(0)), float(power)) if name == "LpPool" else at.operand(0)
+    x: Any = at.operand(0) if name == "MaxPool" else widened(at)
+    x = op.Pow(op.Abs(x), float(power)) if name == "LpPool" else x
+    least = -math.inf if dtype.is_floating_point() else dtype.min
     # One neutral element is added after each axis, and each position in the padding reads that.
-    x = op.Pad(x, [0] * (count + 4) + [1] * count, op.constant(dtype.min if name == "MaxPool" else 0, dtype.numpy()))
+    x = op.Pad(x, [0] * (count + 4) + [1] * count, op.constant(least if name == "MaxPool" else 0, x.dtype.numpy()))
     for index in range(count):
         axis, size = index + 2, at.static_size(0, index + 2)
         positions, is_padded = _windows(at, index, kernel, size)
@@ -51,8 +54,8 @@ def pool_as_gathers(at: Site) -> list[ir.Value]:
         x = at.reduce("ReduceMax" if name == "MaxPool" else "ReduceSum", x, [axis + 1])
         if name == "AveragePool":
             counts = (is_padded if at.attribute("count_include_pad", 0) else is_inside).sum(1)
-            x = op.Div(x, counts.reshape([-1, *[1] * (count - 1 - index)]).astype(dtype.numpy()))
-    return [op.Pow(x, 1 / power) if name == "LpPool" else x] * len(at.node.outputs)
+            x = op.Div(x, counts.reshape([-1, *[1] * (count - 1 - index)]).astype(x.dtype.numpy()))
+    return [narrowed(at, op.Pow(x, 1 / power) if name == "LpPool" else x)] * len(at.node.outputs)
 
 
 def col2im_as_gather(at: Site) -> ir.Value:

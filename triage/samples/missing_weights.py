@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection
 
+from triage.programs import tensors
 from triage.programs.mlir import Shaped
 from triage.programs.mlir_files import RESOURCE
+from triage.samples.values import example
 
 _RESOURCE_AND_TYPE = re.compile(rf"{RESOURCE.pattern} : (tensor<(?:\d+x)*(\w+)>)")
 _VARIED_UP_TO = 8 << 20
@@ -19,14 +21,12 @@ def filled(text: str, kept_apart: Collection[str] = ()) -> str:
         nonlocal room
         if found[1] in held or found[1] in kept_apart:
             return found[0]
-        from triage.programs import tensors
-
         shape, dtype = Shaped.of(found[2]), tensors.dtype_of(found[3])
         if not found[3].startswith(("f", "bf")):
             return f"dense<{'true' if found[3] == 'i1' else 1}> : {found[2]}"
         if shape is None or dtype is None or not 0 < (shape.elements or 0) * dtype.itemsize <= room:
             return f"dense<0.05> : {found[2]}"
-        values = tensors.example(str(found.start()), [shape.elements or 0], dtype)
+        values = example(str(found.start()), [shape.elements or 0], dtype)
         room -= values.nbytes
         return f'dense<"0x{values.tobytes().hex()}"> : {found[2]}'
 

@@ -1,0 +1,111 @@
+"""Which values or sizes a module is wrong for. It is compiled once, and run on inputs that each lack one thing."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from triage.errors import BadInput
+from triage.failures.reason import Reason
+from triage.pipeline.case import Case
+from triage.pipeline.execute import Shortcuts
+from triage.pipeline.job import Job
+from triage.pipeline.oracle import CannotRun, Oracle
+from triage.pipeline.oracles import oracle_for
+from triage.pipeline.parameters import settle_parameters
+from triage.pipeline.records import Run
+from triage.pipeline.runner import run_again
+from triage.programs import tensors
+from triage.samples import conditions
+from triage.samples.conditions import Arrays, Condition
+from triage.samples.sample import Sample
+from triage.samples.signature import Input
+from triage.toolchains import Toolchain
+
+_OPERANDS = {
+    "Pow": ("base", "exponent"),
+    **dict.fromkeys(("Div", "Mod"), ("dividend", "divisor")),
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"), ("value", "index")),
+    "OneHot": ("index",),
+}
+_SHUFFLES = 2
+_MOST_CONDITIONS = 24
+_UP_TO_BYTES = 16 << 20
+
+
+def _inputs(run: Run, arrays: Arrays) -> list[Input]:
+    """Each under the name that a sentence gives its values. In MLIR, no size is known to be free."""
+    if run.onnx is None:
+        inputs, names = [Input("", array.dtype, array.shape) for array in arrays], {}
+    else:
+        from triage.programs import onnx_files
+        from triage.samples.onnx_signature import signature_of
+
+        inputs = list(signature_of(model := onnx_files.load(run.onnx)).inputs)
+        names = {
+            a: b for node in model.graph.node for a, b in zip(node.input, _OPERANDS.get(node.op_type, ()), strict=False)
+        }
+    places = (f"value in input {index}" if len(inputs) > 1 else "value" for index in range(len(inputs)))
+    return [replace(each, name=names.get(each.name, place)) for each, place in zip(inputs, places, strict=True)]
+
+
+@dataclass
+class _Experiments:
+    job: Job
+    oracle: Oracle
+    inputs: Sequence[Input]
+    scratch: Path
+
+    def _samples(self, variants: Sequence[Arrays]) -> list[Sample | None]:
+        assert self.oracle.expect
+        stored = (tensors.store(Path(tempfile.mkdtemp(dir=self.scratch)), "input", arrays) for arrays in variants)
+        return self.oracle.expect([Sample.given(inputs, (), None) for inputs in stored])
+
+    def _run(self, samples: Sequence[Sample | None]) -> Run | None:
+        """None unless the reference takes the first."""
+        job, folder = self.job, Path(tempfile.mkdtemp(dir=self.scratch), "run")
+        oracle = replace(self.oracle, samples=list(filter(None, samples)))
+        return run_again(job.case, job.toolchain, job.run, folder, oracle) if samples[0] else None
+
+    def holding(self, candidates: Sequence[Condition]) -> Iterator[bool]:
+        """For each, whether the module is right without it. The reference is asked about all at once."""
+
+        def variants(each: Condition) -> list[Arrays]:
+            others = (conditions.shuffled(self.inputs, each.without, seed) for seed in range(_SHUFFLES))
+            return [each.without, *others, *filter(None, [each.also_with])]
+
+        groups = list(map(variants, candidates))
+        samples = iter(self._samples([arrays for group in groups for arrays in group]) if groups else ())
+        for group in groups:
+            found = [next(samples) for _ in group]
+            right, wrong = self._run(found[: _SHUFFLES + 1]), found[_SHUFFLES + 1 :]
+            passes = bool(right and right.agreement and not right.failure)
+            yield passes and (not wrong or bool((other := self._run(wrong)) and other.failure))
+
+    def first(self, candidates: Sequence[Condition]) -> Condition | None:
+        found = next((each for each, holds in zip(candidates, self.holding(candidates), strict=True) if holds), None)
+        for nearer, holds in zip(found.nearer, self.holding(found.nearer), strict=True) if found else ():
+            if not holds:
+                break
+            found = nearer
+        return found
+
+
+def reason_in_the_data(case: Case, toolchain: Toolchain, compiled: Run, op: str | None) -> Reason | None:
+    """`compiled` has the module of a case that fails on its data. None if that is not about the data."""
+    with tempfile.TemporaryDirectory(prefix="triage-") as scratch, suppress(CannotRun, BadInput):
+        run = replace(compiled, stages=dict(compiled.stages))
+        job = Job(case.without_search(), toolchain, run, Shortcuts(warm=True))
+        settle_parameters(job)
+        oracle = oracle_for(job, Path(scratch))
+        arrays = list(map(tensors.load, run.inputs or oracle.samples[0].inputs))
+        if oracle.expect is None or sum(array.nbytes for array in arrays) > _UP_TO_BYTES:
+            return None
+        if len(inputs := _inputs(run, arrays)) != len(arrays):
+            return None
+        candidates = [*conditions.of_sizes(inputs, arrays), *conditions.of_values(inputs, arrays)]
+        if found := _Experiments(job, oracle, inputs, Path(scratch)).first(candidates[:_MOST_CONDITIONS]):
+            text = f"{op or 'The program'} fails only {found.before}, and passes {found.after}."
+            return Reason(found.kind, found.subject, text, condition=f"only {found.before}", change=found.after)
+    return None

@@ -1,0 +1,121 @@
+"""Call a compiled module with iree-run-module, and have its results in files."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from triage.pipeline.job import Job
+from triage.pipeline.mlir_tool import read_entry
+from triage.pipeline.records import StageRecord
+from triage.processes import Command
+from triage.programs import tensors
+from triage.programs.data import Data
+from triage.programs.mlir_files import head_of
+from triage.samples.tolerance import is_a_threshold
+from triage.toolchains import targets
+from triage.workers import tensor_files
+
+_PUBLIC_FUNCTION = re.compile(rb'^\s*(?:func|util)\.func (?:public )?@("[^"\\]*"|[\w$.]+)', re.MULTILINE)
+_RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n((?:\d+x)*[\w<>]+)=|([if]\d+=\S+))?", re.MULTILINE)
+_HEAD = 1 << 20
+
+
+class Call(NamedTuple):
+    record: StageRecord
+    outputs: tuple[Data, ...] | None = None
+    """None if it failed, or if a result is neither a tensor nor a number."""
+    types: Sequence[str] = ()
+    """Of the results, if a first run had to tell them."""
+
+
+def public_functions(mlir: Path) -> list[str]:
+    """Those at the start of the text. Bytecode and the generic form show none."""
+    return [name.strip(b'"').decode(errors="replace") for name in _PUBLIC_FUNCTION.findall(head_of(mlir))]
+
+
+def function_of(job: Job) -> str | None:
+    """The one to call. The program is parsed only if there may be a choice."""
+    case, run = job.case, job.run
+    if case.options.function or run.function or run.mlir is None:
+        return case.options.function or run.function
+    names = public_functions(run.mlir)
+    if case.format == "mlir" and (len(names) != 1 or run.mlir.stat().st_size > _HEAD):
+        entry = read_entry(run.mlir, case, job.toolchain)
+        names = [entry.function.symbol or ""] if entry else names
+    run.function = next(iter(names), None)
+    return run.function
+
+
+def module_command(job: Job, inputs: Sequence[Data]) -> Command:
+    """For a run whose parameters are settled. triage applies the thresholds itself, which old releases lack."""
+    run, own = job.run, [flag for flag in job.case.options.run_flags if not is_a_threshold(flag)]
+    chosen = any(flag.startswith("--device=") for flag in own)
+    args = [
+        "--module=model.vmfb",
+        *([] if chosen else (f"--device={d}" for d in targets.devices_for(run.compile_flags))),
+    ]
+    args += [*([f"--function={function}"] if (function := function_of(job)) else []), *own]
+    args += [archive.flag(job.local(archive.file)) for archive in run.parameters]
+    args += [f"--input={data.argument(run.folder)}" for data in inputs]
+    return job.command(job.toolchain.iree, "iree-run-module", *args)
+
+
+def _file_for(kind: str, index: int, folder: Path) -> Path:
+    raw = kind.rpartition("x")[2] in tensor_files.RAW_TYPES.values()
+    return folder / (f"actual.{index}.{kind}.bin" if raw else f"actual.{index}.npy")
+
+
+def call(job: Job, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Call:
+    """The results go to the run's data/actual.*. `expected` only tells how many and which kind there will be."""
+    run, folder, base = job.run, job.run.folder / "data", module_command(job, inputs)
+    folder.mkdir(exist_ok=True)
+    tensor_files.clear(folder, "actual")
+
+    def attempt(*more: str) -> StageRecord:
+        return job.execute("inference", "iree-run-module", Command((*base.argv, *more), run.folder), job.toolchain.iree)
+
+    def writing(paths: Sequence[Path | None]) -> StageRecord:
+        return attempt(*(f"--output=@{job.local(path)}" if path else "--output=-" for path in paths))
+
+    # Where the expected outputs are all .npy, one run will do. Otherwise a first run tells the results' types.
+    if expected and not any(data.text for data in expected) and not job.shortcuts.public:
+        files = [_file_for("", index, folder) for index in range(len(expected))]
+        record = writing(files)
+        if not record.failures and all(file.exists() and file.stat().st_size for file in files):
+            return Call(record, tuple(map(Data.stored, files)))
+        if record.failures and record.failures[0].kind not in ("runtime-error", "bad-input"):
+            return Call(record)
+        tensor_files.clear(folder, "actual")
+    record = attempt("--output_max_element_count=8")
+    results = _RESULT.findall(run.log("inference").read_text("utf-8", "replace"))
+    if record.failures or not all(kind or number for kind, number in results):
+        return Call(record)
+    record = writing([_file_for(kind, index, folder) if kind else None for index, (kind, _) in enumerate(results)])
+    for index, (_, number) in enumerate(results):
+        if number:
+            tensor_files.save(folder, "actual", index, tensors.load(Data(number)))
+    return Call(record, None if record.failures else tensors.stored(folder, "actual"), [kind for kind, _ in results])
+
+
+def elsewhere(job: Job, scratch: Path) -> Job:
+    """The same module in a folder of its own, so that a call leaves the run's files alone."""
+    function_of(job)
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    (folder / "model.vmfb").symlink_to((job.run.folder / "model.vmfb").resolve())
+    return replace(job, run=replace(job.run, folder=folder))
+
+
+def as_iree_compares(expected: Sequence[Data], types: Sequence[str], folder: Path) -> Iterator[Data]:
+    """iree-run-module never takes a .npy of signed integers to equal a signless result, so those become raw files."""
+    for index, (data, kind) in enumerate(zip(expected, types, strict=False)):
+        element = kind.rpartition("x")[2]
+        array = tensors.load(data) if data.file and not data.text else None
+        if array is not None and array.dtype.kind in "iu" and element == f"i{array.itemsize * 8}":
+            kind = "x".join([*map(str, array.shape), element])
+            (path := folder / f"signless.{index}.{kind}.bin").write_bytes(array.tobytes())
+            data = Data(kind, path)
+        yield data
+    yield from expected[len(types) :]

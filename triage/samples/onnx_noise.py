@@ -1,0 +1,125 @@
+"""An ONNX model that rounds differently on each run, which shows how far any two implementations may be apart.
+
+Each op that computes has its result changed in the last bits. One that sums or approximates has its operands changed
+too, since a sound implementation of it is exact for operands that are only nearly the same. Values that are merely
+moved, compared or rounded stay as they are, so a tie in the inputs is still a tie.
+"""
+
+from collections.abc import Collection
+from itertools import count
+from typing import Any
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from triage.programs import SMALL_FLOATS, onnx_files, onnx_graphs
+from triage.samples.onnx_signature import SETTINGS
+from triage.samples.tolerance import NUDGE
+
+_T = TensorProto
+_ELEMENTS = {"float32": _T.FLOAT, "float64": _T.DOUBLE, "float16": _T.FLOAT16, "bfloat16": _T.BFLOAT16}
+_NUDGE: dict[int | None, float] = {element: NUDGE[name] for name, element in _ELEMENTS.items()}
+
+_STEPS = {
+    *("Floor", "Ceil", "Round", "Sign", "ArgMax", "ArgMin", "TopK", "Hardmax", "NonZero", "Unique", "Mod", "Shrink"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ThresholdedRelu", "Cast", "CastLike", "MaxPool"),
+}
+_EXACT = _STEPS - {"Mod"} | {
+    *("Constant", "ConstantOfShape", "Identity", "Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+    *("Transpose", "Expand", "Tile", "Slice", "Split", "Concat", "Pad", "Gather", "GatherElements", "GatherND"),
+    *("Compress", "Where", "Trilu", "OneHot", "EyeLike", "DepthToSpace", "SpaceToDepth", "ReverseSequence"),
+    *("Abs", "Neg", "Relu", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "GlobalMaxPool", "MaxUnpool"),
+    *("IsNaN", "IsInf", "If", "Loop", "Scan", "CenterCropPad", "Range"),
+}
+_ROUNDED_ONCE = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal", "Pow", "LeakyRelu", "PRelu", "DequantizeLinear"}
+_COUNTING = {"CumSum", "ReduceSum"}
+"""On masks and sizes, these are as exact as the ops that round once."""
+_NEAR_ONE_INSIDE = {
+    *("Erf", "Tanh", "Sigmoid", "Gelu", "Elu", "Selu", "Celu", "Softplus", "Mish", "Swish", "LSTM", "GRU", "RNN"),
+    *("Sin", "Cos", "Sinh", "Asin", "Acos", "Asinh", "Acosh", "Atanh", "Log", "LogSoftmax", "ReduceLogSumExp"),
+    *("SoftmaxCrossEntropyLoss", "BlackmanWindow", "HammingWindow", "HannWindow", "AffineGrid", "DFT", "STFT"),
+}
+"""Their usual formulas add or subtract 1, so a small result is as uncertain as 1 is."""
+
+
+def has_steps(model: ModelProto) -> bool:
+    """Whether a last bit can move an output far. That happens on few runs, so more are needed to see it."""
+    ops = {node.op_type for node in onnx_files.all_nodes(model.graph.node)}
+    return bool(ops & _STEPS) or any("Quantize" in op or op.startswith("QLinear") for op in ops)
+
+
+def is_measurable(model: ModelProto) -> bool:
+    """A value cannot be nudged unless its type is known, which it is not after an op of another domain."""
+    graph = onnx_graphs.inferred(model).graph
+    typed = {value.name for value in (*graph.value_info, *graph.output) if value.type.WhichOneof("value")}
+    return all(name in typed for node in graph.node for name in node.output[:1])
+
+
+class _Nudger:
+    def __init__(self, skimmed: ModelProto, data: Collection[str], seed: int) -> None:
+        graphs = onnx_files.all_graphs(onnx_graphs.inferred(skimmed))
+        values = (value for graph in graphs for value in (*graph.input, *graph.value_info, *graph.output))
+        self.types = {value.name: value.type.tensor_type.elem_type for value in values}
+        stored = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+        nodes = (node for graph in graphs for node in graph.node if node.op_type == "Constant")
+        stored |= {node.output[0]: each.t for node in nodes for each in node.attribute if each.HasField("t")}
+        self.types |= {name: tensor.data_type for name, tensor in stored.items()}
+        self.stored = set(stored)
+        weights = (
+            name for name, t in stored.items() if t.data_type in _NUDGE and onnx_files.elements(t) > SMALL_FLOATS
+        )
+        self.inexact = {*data, *weights, *(value.name for graph in graphs[1:] for value in graph.input)}
+        """What follows from data and weights. Sizes, masks and what is worked out from them are exact."""
+        self.numbers = count(seed << 16)
+
+    def _nudge(self, source: str, target: str, element: int, absolute: bool = False) -> list[NodeProto]:
+        name, by = f"nudged {next(self.numbers)}", _NUDGE[element]
+        wide = _T.DOUBLE if element == _T.DOUBLE else _T.FLOAT
+
+        def random(result: str, middle: float, reach: float) -> NodeProto:
+            ends: dict[str, Any] = {"low": middle - reach, "high": middle + reach, "seed": float(next(self.numbers))}
+            return helper.make_node("RandomUniformLike", [f"{name} wide"], [result], dtype=wide, **ends)
+
+        nodes = [helper.make_node("Cast", [source], [f"{name} wide"], to=wide), random(f"{name} factor", 1.0, by)]
+        nodes.append(helper.make_node("Mul", [f"{name} wide", f"{name} factor"], [name]))
+        if absolute:
+            nodes.append(random(f"{name} term", 0.0, by / 4))
+            nodes.append(helper.make_node("Add", [name, f"{name} term"], [f"{name} sum"]))
+        return [*nodes, helper.make_node("Cast", [nodes[-1].output[0]], [target], to=element)]
+
+    def _around(self, node: NodeProto) -> tuple[list[NodeProto], list[NodeProto]]:
+        """The nodes that go before this one and after it. It is changed to read and feed them."""
+        op, before, after = node.op_type, [], []
+        for body in onnx_files.subgraphs(node):
+            self.change(body)
+        is_inexact = op not in ("Shape", "Size") and not self.inexact.isdisjoint(onnx_graphs.reads(node))
+        is_plain = op in _ROUNDED_ONCE or (op in _COUNTING and not is_inexact)
+        has_floats = any(self.types.get(name) in _NUDGE for name in (*node.input, *node.output))
+        if is_inexact or (has_floats and not is_plain and op not in _EXACT):
+            self.inexact.update(node.output)
+        if op in _EXACT or "Sequence" in op or (is_plain and not is_inexact):
+            return [], []
+        for index, name in enumerate(node.input) if not is_plain else ():
+            if self.types.get(name) in _NUDGE and name not in self.stored and index not in SETTINGS.get(op, ()):
+                node.input[index] = f"nudged {next(self.numbers)}"
+                before += self._nudge(name, node.input[index], self.types[name])
+        for index, name in enumerate(node.output):
+            if self.types.get(name) in _NUDGE:
+                node.output[index] = f"nudged {next(self.numbers)}"
+                after += self._nudge(node.output[index], name, self.types[name], op in _NEAR_ONE_INSIDE)
+        return before, after
+
+    def change(self, graph: GraphProto) -> None:
+        nodes = []
+        for node in graph.node:
+            before, after = self._around(node)
+            nodes += [*before, node, *after]
+        copies = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
+        del graph.node[:]
+        graph.node.extend(copies)
+
+
+def nudged(model: ModelProto, skimmed: ModelProto, data: Collection[str], seed: int) -> ModelProto:
+    """`skimmed` is the model without its weights, and `data` names the inputs whose role that is."""
+    copy = onnx_files.copied(model)
+    _Nudger(skimmed, data, seed).change(copy.graph)
+    return copy

@@ -1,0 +1,149 @@
+"""The second look at a result that differs, before anyone is blamed.
+
+A difference counts only if it stands clear of the reference's own noise, the result is defined, and a second
+reference does not dispute it. Nothing else in triage turns a mismatch into a pass.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from triage.samples.compare import Mismatch, allowance, as_typed, distance, widened, worst_mismatch
+from triage.samples.tolerance import HIGH_FLOOR, LOW_FLOOR, NO_FLOOR, Tolerance
+from triage.samples.values import unmasked
+from triage.workers.tensor_files import Array, is_float
+
+Outputs = Sequence[Array]
+_WORTH_A_NOTE = 0.01
+_MOST_NOISE = 0.25
+"""Of an output's norm. With more noise than this, a wrong result could hide in it."""
+
+
+@dataclass(frozen=True)
+class Ruling:
+    outcome: Literal["equal", "rounding", "wrong", "unknown"]
+    """A sample of which it is unknown does not count."""
+    mismatch: Mismatch | None = None
+    note: str = ""
+    source: str | None = None
+    """The second reference, if it is the one that the module agrees with."""
+
+
+@dataclass(frozen=True)
+class Witness:
+    """What a reference can say about one set of inputs. Each answer costs time, and is asked for only if needed."""
+
+    moves: Callable[[], Iterable[Sequence[Array | None]]] = lambda: ()
+    """For each run with other rounding, how far each output moved. None if its shape did."""
+    undefined: Callable[[], str] = lambda: ""
+    """Why implementations need not agree on these inputs."""
+    second: Callable[[], tuple[str, Outputs] | None] = lambda: None
+    """Another reference's name and outputs."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    actual: Outputs | None
+    """None if the module failed to run."""
+    expected: Sequence[Array | None]
+    tolerance: Tolerance
+    random: Collection[int] = ()
+    slack: Sequence[Array | None] = ()
+    """How far the expected outputs are uncertain in any case, as where they overflow."""
+    is_an_edge: bool = False
+    """The user's own tolerance was not chosen for it, so it must also stand clear of the noise."""
+    undefined: str = ""
+
+    def mismatch(self, noise: Sequence[Array | None] = (), expected: Outputs | None = None) -> Mismatch | None:
+        assert self.actual is not None
+        return worst_mismatch(self.actual, expected or self.expected, self.tolerance, noise or self.slack, self.random)
+
+
+def moved(before: Outputs, after: Outputs) -> list[Array | None]:
+    return [distance(a, b) if a.shape == b.shape else None for a, b in zip(before, after, strict=True)]
+
+
+def _larger(noise: Sequence[Array | None], more: Sequence[Array | None]) -> list[Array | None]:
+    pairs = zip(noise or [None] * len(more), more, strict=True)
+    return [b if a is None else a if b is None else np.maximum(a, b) for a, b in pairs]
+
+
+def _within_the_noise(doubt: Doubt, noise: Sequence[Array | None]) -> Ruling:
+    assert doubt.actual is not None
+    note = ""
+    for index, (ours, theirs, moves) in enumerate(zip(doubt.actual, doubt.expected, noise, strict=True)):
+        if theirs is None or moves is None or index in doubt.random:
+            continue
+        apart, ordinary = distance(as_typed(ours, theirs), theirs), unmasked(widened(theirs))
+        differs, size = apart > allowance(theirs, doubt.tolerance), np.linalg.norm(widened(theirs)[ordinary])
+        off = np.linalg.norm(apart[ordinary]) / size if size else np.inf
+        if min(off, differs.mean() if differs.size else 0) > _MOST_NOISE:
+            return Ruling("unknown", note=f"output {index} of the reference is mostly rounding noise")
+        if _WORTH_A_NOTE < off < _MOST_NOISE and is_float(theirs.dtype) and not doubt.is_an_edge:
+            own = np.linalg.norm(moves[ordinary & np.isfinite(moves)]) / size
+            note = (
+                f"Output {index} is up to {100 * off:.2g}% off by norm. On those inputs, the reference's own result"
+                f" moves by {100 * own:.2g}% when its values change in their last bits."
+            )
+    return Ruling("rounding", note=note)
+
+
+def _where_both_agree(doubt: Doubt, noise: Sequence[Array | None], name: str, second: Outputs) -> Ruling | None:
+    """None if the second reference has nothing to add."""
+    expected = [each for each in doubt.expected if each is not None]
+    if len(second) != len(expected):
+        return None
+    disputed: list[Array | None] = []
+    if all(a.shape == b.shape for a, b in zip(expected, second, strict=True)):
+        # An overflow in the second reference is no opinion.
+        second = [
+            np.where(np.isfinite(widened(b)), b, a).astype(a.dtype) for a, b in zip(expected, second, strict=True)
+        ]
+        for index, (first, other) in enumerate(zip(expected, second, strict=True)):
+            limit = allowance(first, replace(doubt.tolerance, fixed={}))
+            limit = limit + (0 if not noise or (moves := noise[index]) is None else moves)
+            assert doubt.actual is not None
+            # They need only be far nearer to each other than to the module.
+            ours = doubt.actual[index] if len(doubt.actual) == len(expected) else first
+            off = distance(as_typed(ours, first), first) if ours.shape == first.shape else np.inf
+            apart = distance(first, other)
+            disputed.append(np.where((apart > limit) & (apart > np.minimum(off / 4, 1e300)), np.inf, 0.0))
+    if not doubt.mismatch(noise if disputed else [None] * len(second), second):
+        return Ruling("equal", note=f"The two references differ, and the module agrees with {name}.", source=name)
+    if disputed and (mismatch := doubt.mismatch(_larger(noise, disputed))):
+        return Ruling("wrong", mismatch)
+    return Ruling("unknown", note="the two references differ from each other")
+
+
+def review(doubt: Doubt, witness: Witness) -> Ruling:
+    if doubt.actual is None:
+        return Ruling("unknown", note=why) if (why := doubt.undefined or witness.undefined()) else Ruling("wrong")
+    if (mismatch := doubt.mismatch()) is None:
+        return Ruling("equal")
+    noise, is_measured = list(doubt.slack), False
+    fixed = [each is not None and doubt.tolerance.fixed_for(each.real.dtype.name) for each in doubt.expected]
+    has_noise = doubt.tolerance.floor != NO_FLOOR and (doubt.is_an_edge or not all(fixed))
+    for moves in witness.moves() if has_noise else ():
+        if len(moves) != len(doubt.expected):
+            break
+        if not mismatch.in_values and mismatch.result is not None and moves[mismatch.result] is None:
+            return Ruling("unknown", note=f"the shape of output {mismatch.result} depends on rounding")
+        usable = [
+            None
+            if move is None or theirs is None or move.shape != theirs.shape or (own and not doubt.is_an_edge)
+            else move
+            for move, theirs, own in zip(moves, doubt.expected, fixed, strict=True)
+        ]
+        is_measured = True
+        if (mismatch := doubt.mismatch(noise := _larger(noise, usable))) is None:
+            return _within_the_noise(doubt, noise)
+    if not is_measured and doubt.tolerance.floor == LOW_FLOOR:
+        doubt = replace(doubt, tolerance=replace(doubt.tolerance, floor=HIGH_FLOOR))
+        if (mismatch := doubt.mismatch()) is None:
+            return Ruling("rounding")
+    if why := doubt.undefined or witness.undefined():
+        return Ruling("unknown", note=why)
+    second = witness.second()
+    return (second and _where_both_agree(doubt, noise, *second)) or Ruling("wrong", mismatch)
