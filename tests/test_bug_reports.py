@@ -142,7 +142,7 @@ def test_one_command_says_that_it_is_fixed_and_since_when(triage):
     [
         ("legalize-aten-digamma", [], "inference", "That does not happen here."),
         ("legalize-aten-digamma", [], "onnx-import", "did not get through iree-compile, so it does not tell"),
-        ("runtime-program-assert", [], "inference", "did not get through inference, so it does not tell"),
+        ("runtime-program-assert", [], "inference", "inference on the reporter's inputs, so it does not tell"),
         ("runtime-program-assert", ["iree-opt input.mlir --cse"], "inference", "did not get through inference"),
         ("runtime-program-assert", ["iree-run-module --input=2xf32=1"], "inference", "That does not happen here."),
     ],

@@ -47,8 +47,7 @@ def assert_iree_agrees(text, *inputs):
 
 F, N, B = "tensor<8xf32>", "tensor<8xi32>", "tensor<8xi1>"
 FORMS = {
-    "%x : F => F": "negf absf sin cos tan tanh sinh cosh atan asinh exp exp2 expm1 erf floor ceil round"
-    " roundeven",
+    "%x : F => F": "negf absf sin cos tan tanh sinh cosh atan asinh exp exp2 expm1 erf floor ceil round roundeven",
     "%p : F => F": "log log2 log1p sqrt rsqrt cbrt asin acos atanh",
     "%x, %p : F => F": "addf subf mulf divf remf maximumf minimumf maxnumf minnumf atan2",
     "%p, %x : F => F": "powf copysign",

@@ -104,7 +104,8 @@ def test_a_random_op_is_no_miscompile():
 
 
 def test_without_a_reference_the_compile_stages_still_run():
-    result = run(CASES["runtime-bad-shape"].mlir)
+    Path("m.mlir").write_text("util.func public @f(%list: !util.list<i32>) { util.return }")
+    result = run("m.mlir")
     assert (result.stages["iree-compile"], result.stages["inference"]) == ("passed", "notrun")
     assert "compiled but not run" in result.run.notes[0]
 

@@ -91,9 +91,9 @@ def test_inputs_that_are_too_large_are_never_made():
         draws("g (float[100000,100000] x) => (float[100000,100000] y) { y = Relu(x) }")
 
 
-def outcome(graph, inputs, change):
+def outcome(graph, inputs, change, opset=20):
     """Of a module that gives the reference's first output with this change."""
-    found = references(graph)
+    found = references(graph, opset)
     expected = found.outputs(inputs)
     actual = [np.asarray(change(expected[0].copy()), expected[0].dtype)]
     return review(Doubt(actual, expected, Tolerance(LOW_FLOOR)), found.witness(inputs, True, True)).outcome
@@ -116,12 +116,13 @@ def test_an_argmax_may_pick_another_of_equal_sums_but_not_of_equal_inputs():
     assert outcome(f"g (float[8,3] x) => (int64[8] y) {{ {argmax}(x) }}", [x], pick) == "wrong"
 
 
-def test_the_noise_is_that_of_the_input_at_hand():
+@pytest.mark.parametrize("opset", [17, 22])
+def test_the_noise_is_that_of_the_input_at_hand(opset):
     graph = "g (float[4,8] x, float[8] w) => (float[4,8] y) { y = LayerNormalization(x, w) }"
     x, w = np.random.default_rng(0).uniform(-1, 1, (4, 8)).astype(np.float32), np.ones(8, np.float32)
-    assert outcome(graph, [x, w], lambda y: y + 1e-3) == "wrong"
-    assert outcome(graph, [x + 1000, w], lambda y: y + 1e-3) == "rounding"
-    assert outcome(graph, [x + 1000, w], lambda y: y + 0.14) == "wrong"
+    assert outcome(graph, [x, w], lambda y: y + 1e-3, opset) == "wrong"
+    assert outcome(graph, [x + 1000, w], lambda y: y + 1e-3, opset) == "rounding"
+    assert outcome(graph, [x + 1000, w], lambda y: y + 0.14, opset) == "wrong"
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,8 @@ def test_a_rewritten_model_is_held_to_the_originals_outputs(offset):
 
 
 def test_a_workaround_whose_outputs_were_not_compared_does_not_pass_inference():
-    given = api.Given(options=api.Options(compile_flags=("--iree-input-type=none",)), inputs=["3x11xf32=1"])
+    options = api.Options(compile_flags=("--iree-input-type=none",), finds_reference=False)
+    given = api.Given(options=options, inputs=["3x11xf32=1"])
     text = re.sub(r"torch.operator .*: \((.*)\) ->", r"torch.aten.tanh %a : \1 ->", DIGAMMA)
     (way,) = run(written(text), given, DIAGNOSE).diagnosis.workarounds
     assert (way.through, "not compared" in str(way)) == ("iree-compile", True)

@@ -138,7 +138,7 @@ case_options = _all(
         help="In place of what the reference's own noise allows.",
     ),
     click.option(
-        "--search",
+        "--samples",
         metavar="off|LOW:HIGH",
         callback=parsed(rf"on|off|{_NUMBER} *: *{_NUMBER}", "off or 0:255", _search),
         help="Try no further inputs, or only values in this range.",
@@ -281,17 +281,17 @@ def given_of(values: dict[str, Any]) -> "Given":
         backend_name(values["backend"]),
         reference_flags=values["reference_flags"] or None,
         export=export,
-        search=Search(*values["search"] or ()),
+        search=Search(*values["samples"] or ()),
         **{name: values[name] for name in names},
     )
     own = {name: values[name] for name in ("command", "match", "test", "trust", "parameters") if name in values}
     source = click.get_current_context().get_parameter_source
     typed = [
         name
-        for name in ("backend", "timeout", "mode", "todtype", "search")
+        for name in ("backend", "timeout", "mode", "todtype", "samples")
         if source(name) is ParameterSource.COMMANDLINE
     ]
-    explicit = tuple("dtype" if name == "todtype" else name for name in typed)
+    explicit = tuple({"todtype": "dtype", "samples": "search"}.get(name, name) for name in typed)
     return Given(toolchain_of(values), options, values["inputs"], values["expected"], explicit=explicit, **own)
 
 

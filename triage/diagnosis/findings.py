@@ -15,10 +15,13 @@ class Workaround:
     """Whether its outputs were seen to agree with the reference for the unchanged model."""
     release: str | None = None
     """The newer release that it uses, if it is an upgrade."""
+    but: str | None = None
+    """What is wrong with it."""
 
     def __str__(self) -> str:
         what = "the whole model" if self.on_whole_model else "the repro"
         numbers = "" if self.compared or self.through == "inference" else "; its outputs were not compared"
+        numbers = f", but {self.but}" if self.but else numbers
         return f"{self.text} ({what} passes {self.through}{numbers})"
 
 

@@ -32,6 +32,10 @@ def _on_the_whole(change: Change, bench: Bench, it: Inquiry) -> Workaround | Non
     except Rejected:
         return None
     bench.discard(attempt)
+    if _upgrade(change) and it.failure.stage != "inference" and attempt.failure and "edge" in attempt.failure.details:
+        # Nobody should be asked for what a release has already, even if that has a bug of its own.
+        but = f"it is wrong {attempt.failure.details['edge']}"
+        return Workaround(change.text, on_whole_model=True, through="iree-compile", release=_upgrade(change), but=but)
     needs_comparing = it.failure.stage == "inference" or (change.rewrites and it.last == "inference")
     if attempt.failure or (needs_comparing and not attempt.compared):
         return None

@@ -20,6 +20,11 @@ class Reported:
     version: str | None
     """The IREE that it was seen with."""
 
+    def _lacks_its_inputs(self, result: Result) -> bool:
+        """Made-up inputs say nothing about a failure that the reporter's own brought about."""
+        is_made_up = bool(result.run.inputs) and result.case.format == "mlir" and not result.case.inputs
+        return is_made_up and self.failure is not None and self.failure.stage == "inference"
+
     def was_tried_in(self, result: Result) -> bool:
         """Whether the run came to where the failure was reported, and for wrong numbers, compared them."""
         if self.failure is None:
@@ -29,7 +34,7 @@ class Reported:
             return True  # a log does not always tell which tool wrote it
         examiner = Examiner(replace(self.failure, stage=stage))
         reached = result.stages[examiner.last_stage(Toolchain(result.toolchain))] != "notrun"
-        return reached and examiner.judge(result.case, result.run).passes
+        return reached and not self._lacks_its_inputs(result) and examiner.judge(result.case, result.run).passes
 
     def compared_with(self, result: Result) -> str:
         where, seen = f" with IREE {self.version}" if self.version else "", result.failure
@@ -41,6 +46,7 @@ class Reported:
         if seen is None:
             stage = stage_named(self.failure.stage).name
             missing = "compared no numbers" if self.failure.kind == "numerics" else f"did not get through {stage}"
+            missing += " on the reporter's inputs" if self._lacks_its_inputs(result) else ""
             return f"{shows}. This run {missing}, so it does not tell whether that still happens."
         if self.failure.is_repeated_by(seen):
             return f"{shows}. This is the same failure."

@@ -19,7 +19,7 @@ from triage.pipeline.oracle import (
 from triage.programs import tensors
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
-from triage.samples.tolerance import HIGH_FLOOR, LOW_FLOOR, Tolerance
+from triage.samples.tolerance import FLOOR_NEAR_ONE, LOW_FLOOR, Tolerance
 
 
 def by_onnx(case: Case, model: Path, samples: Sequence[Sample]) -> Oracle:
@@ -32,7 +32,7 @@ def by_onnx(case: Case, model: Path, samples: Sequence[Sample]) -> Oracle:
         except reference.ReferenceStopped as why:
             raise CannotRun(str(why), by_machine=True) from None
         except reference.NoReference:
-            return WITHOUT_A_WITNESS(results, replace(tolerance, floor=HIGH_FLOOR))
+            return WITHOUT_A_WITNESS(results, replace(tolerance, floor=FLOOR_NEAR_ONE))
 
     return Oracle(samples, tolerance_of(case, LOW_FLOOR), rulings, random=reference.random_outputs(model))
 
@@ -77,7 +77,8 @@ def _with_its_samples(case: Case, model: Path, scratch: Path) -> Oracle:
                 given = [Sample.given(inputs, (), None, "made-up inputs")]
         # Given inputs are worth running anyway. Made-up ones may be what the reference refused.
         if not given or (stopped and not given[0].expected):
-            raise CannotRun(f"there is no reference ({why})", by_machine=stopped) from None
+            hint = "" if stopped or given else ". If it needs certain inputs, give them with --input"
+            raise CannotRun(f"there is no reference ({why}){hint}", by_machine=stopped) from None
         return replace(
             by_onnx(case, model, [each for each in given if each.expected] or given[:1]), no_reference=str(why)
         )

@@ -15,9 +15,9 @@ from triage.pipeline.mlir_oracles import of_mlir
 from triage.pipeline.onnx_oracle import by_onnx, of_onnx
 from triage.pipeline.oracle import Oracle, ruling_with, tolerance_of
 from triage.programs import tensors
+from triage.samples.mlir_signature import floor_of
 from triage.samples.review import Witness
 from triage.samples.sample import GIVEN, OTHER_COMPILATION, PYTORCH, Sample, read_all
-from triage.samples.tolerance import HIGH_FLOOR
 
 
 def _from_pytorch(job: Job, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
@@ -50,11 +50,14 @@ def _of_pytorch(job: Job, scratch: Path) -> Oracle:
     if run.onnx:
         return by_onnx(case, run.onnx, samples)
 
+    assert run.mlir
+    floor = floor_of(run.mlir, has_float_inputs=False)
+
     def witness(sample: Sample) -> Witness:
         place = file.parent if sample.source == PYTORCH and (file := sample.expected[0].file) else folder
         return Witness(lambda: filter(None, [list(map(tensors.load, tensors.stored(place, "moves")))]))
 
-    return Oracle(samples, tolerance_of(case, HIGH_FLOOR), ruling_with(witness), partial(_from_pytorch, job, scratch))
+    return Oracle(samples, tolerance_of(case, floor), ruling_with(witness), partial(_from_pytorch, job, scratch))
 
 
 def oracle_for(job: Job, scratch: Path) -> Oracle:

@@ -96,7 +96,7 @@ class Run:
     @property
     def notes(self) -> list[str]:
         source = self.stages["inference"].compared_with
-        return [*self.remarks, *([f"Compared with {self.agreement or source}."] if source else [])]
+        return [*self.remarks, *([f"Compared with {source}."] if source else [])]
 
     @property
     def remarks(self) -> list[str]:

@@ -68,7 +68,8 @@ def _fixed_already(found: Findings) -> Iterator[Advice]:
         yield Advice("upgrade", f"Upgrade to {NAMES[project]} {release} or later, which has the fix.")
     for way in (way for way in found.diagnosis.workarounds if way.release):
         tried = "the whole model" if way.on_whole_model else "the repro"
-        yield Advice("upgrade", f"Upgrade to {way.release}, with which {tried} passes {way.through}.")
+        but = f", though {way.but}" if way.but else ""
+        yield Advice("upgrade", f"Upgrade to {way.release}, with which {tried} passes {way.through}{but}.")
 
 
 def _another_export(found: Findings) -> Iterator[Advice]:

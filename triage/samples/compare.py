@@ -81,7 +81,8 @@ def allowance(expected: Array, tolerance: Tolerance) -> Array:
     rtol, floor = RELATIVE.get(name, NARROW), tolerance.floor
     ordinary = _ordinary_sizes(wide)
     least = rtol * floor.share * _quantile(ordinary, floor.quantile)
-    least = max(least, floor.of_the_largest * NUDGE.get(name, 0) * float(ordinary.max(initial=0)))
+    nudge = NUDGE.get(name, 0)
+    least = max(least, floor.of_the_largest * nudge * float(ordinary.max(initial=0)), floor.of_one * min(nudge, 5e-4))
     return np.asarray(rtol * sizes + max(least, _FLUSHED.get(name, 0 if name == "float64" else _LEAST_NORMAL)))
 
 

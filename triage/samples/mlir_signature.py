@@ -13,7 +13,7 @@ from triage.programs.mlir import Op, Shaped
 from triage.programs.mlir_files import head_of
 from triage.programs.tensors import dtype_of, is_float
 from triage.samples.signature import Input, Role, Shape, Signature
-from triage.samples.tolerance import HIGH_FLOOR, LOW_FLOOR, NO_FLOOR, Floor
+from triage.samples.tolerance import FLOOR_NEAR_ONE, HIGH_FLOOR, LOW_FLOOR, NO_FLOOR, Floor
 
 _INDEXES = re.compile(
     r"index_cast|gather|scatter|embedding|\.index|take|one_?hot|dynamic_|loss|\.item|Int\.Tensor|scalar_dense"
@@ -31,6 +31,7 @@ _KEEPS_DIGITS = re.compile(
     rb"|arith\.(?:constant|mulf|divf|negf|select|cmpf|extf|m(?:ax|in)\w+|\w+i|index_cast|[su]itofp)(?<!fptosi)(?<!fptoui)"
 )
 _SUMS = re.compile(rb"arith\.(?:addf|subf)|linalg\.(?:add|sub|reduce|map|dot|\w*mat\w+|\w*conv\w+|pooling\w+)")
+_NEAR_ONE = re.compile(rb"tanh|erf|log|sigmoid|[gs.]elu|silu|softplus|mish|sin|cos|expm1|lstm|gru", re.IGNORECASE)
 _SMALL = 1 << 13
 
 
@@ -39,7 +40,7 @@ def floor_of(mlir: Path, has_float_inputs: bool) -> Floor:
     text = head_of(mlir)
     others = {op for op in _OP.findall(text) if not _KEEPS_DIGITS.fullmatch(op)}
     if len(text) > _SMALL or b"func.func" not in text or not all(map(_SUMS.fullmatch, others)):
-        return HIGH_FLOOR
+        return FLOOR_NEAR_ONE if _NEAR_ONE.search(b" ".join(others)) else HIGH_FLOOR
     return NO_FLOOR if not others else LOW_FLOOR if has_float_inputs and b"constant dense" not in text else HIGH_FLOOR
 
 

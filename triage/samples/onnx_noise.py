@@ -18,6 +18,8 @@ from triage.samples.tolerance import NUDGE
 _T = TensorProto
 _ELEMENTS = {"float32": _T.FLOAT, "float64": _T.DOUBLE, "float16": _T.FLOAT16, "bfloat16": _T.BFLOAT16}
 _NUDGE: dict[int | None, float] = {element: NUDGE[name] for name, element in _ELEMENTS.items()}
+_NO_RANDOM_OPS_FROM = 22
+"""From this opset on, Dropout is the only random op that onnxruntime has."""
 
 _STEPS = {
     *("Floor", "Ceil", "Round", "Sign", "ArgMax", "ArgMin", "TopK", "Hardmax", "NonZero", "Unique", "Mod", "Shrink"),
@@ -69,22 +71,34 @@ class _Nudger:
         )
         self.inexact = {*data, *weights, *(value.name for graph in graphs[1:] for value in graph.input)}
         """What follows from data and weights. Sizes, masks and what is worked out from them are exact."""
-        self.numbers = count(seed << 16)
+        self.numbers, self.opset = count(seed << 16), onnx_graphs.opset_of(skimmed)
+        self.made: list[NodeProto] = []
+
+    def _node(self, op: str, *operands: str, **attributes: Any) -> str:
+        self.made.append(helper.make_node(op, operands, [name := f"nudged {next(self.numbers)}"], **attributes))
+        return name
+
+    def _constant(self, value: float, element: int) -> str:
+        return self._node("Constant", value=helper.make_tensor("", element, [], [value]))
+
+    def _random(self, like: str, element: int, middle: float, reach: float) -> str:
+        if self.opset < _NO_RANDOM_OPS_FROM:
+            ends = {"low": middle - reach, "high": middle + reach}
+            return self._node("RandomUniformLike", like, dtype=element, seed=float(next(self.numbers)), **ends)
+        total, shape = self._constant(middle - reach, element), self._node("Shape", like)
+        for share in (0.8, 0.2):
+            # Each element is dropped or doubled.
+            steps = self._node("Expand", self._constant(share * reach, element), shape)
+            training = (self._constant(0.5, _T.FLOAT), self._constant(True, _T.BOOL))
+            total = self._node("Add", total, self._node("Dropout", steps, *training, seed=next(self.numbers)))
+        return total
 
     def _nudge(self, source: str, target: str, element: int, absolute: bool = False) -> list[NodeProto]:
-        name, by = f"nudged {next(self.numbers)}", _NUDGE[element]
-        wide = _T.DOUBLE if element == _T.DOUBLE else _T.FLOAT
-
-        def random(result: str, middle: float, reach: float) -> NodeProto:
-            ends: dict[str, Any] = {"low": middle - reach, "high": middle + reach, "seed": float(next(self.numbers))}
-            return helper.make_node("RandomUniformLike", [f"{name} wide"], [result], dtype=wide, **ends)
-
-        nodes = [helper.make_node("Cast", [source], [f"{name} wide"], to=wide), random(f"{name} factor", 1.0, by)]
-        nodes.append(helper.make_node("Mul", [f"{name} wide", f"{name} factor"], [name]))
-        if absolute:
-            nodes.append(random(f"{name} term", 0.0, by / 4))
-            nodes.append(helper.make_node("Add", [name, f"{name} term"], [f"{name} sum"]))
-        return [*nodes, helper.make_node("Cast", [nodes[-1].output[0]], [target], to=element)]
+        self.made, by, wide = [], _NUDGE[element], _T.DOUBLE if element == _T.DOUBLE else _T.FLOAT
+        x = self._node("Cast", source, to=wide)
+        x = self._node("Mul", x, self._random(x, wide, 1.0, by))
+        x = self._node("Add", x, self._random(x, wide, 0.0, by / 4)) if absolute else x
+        return [*self.made, helper.make_node("Cast", [x], [target], to=element)]
 
     def _around(self, node: NodeProto) -> tuple[list[NodeProto], list[NodeProto]]:
         """The nodes that go before this one and after it. It is changed to read and feed them."""

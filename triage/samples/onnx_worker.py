@@ -20,7 +20,7 @@ from triage.samples.onnx_references import EVALUATORS, InvalidInputs, References
 from triage.samples.review import Ruling, review
 from triage.samples.sample import Sample, read_all, spelt
 from triage.samples.search import Refused, Search, TooLarge
-from triage.samples.tolerance import HIGH_FLOOR, Tolerance
+from triage.samples.tolerance import FLOOR_NEAR_ONE, Tolerance
 from triage.workers.tensor_files import INPUTS_REFUSED, INPUTS_TOO_LARGE, Array
 
 _MARK = "trying"
@@ -100,7 +100,7 @@ def rulings(
 ) -> list[Ruling]:
     """On a module's outputs for each sample, up to the first that is wrong."""
     found: list[Ruling] = []
-    tolerance = tolerance if references.is_measurable else replace(tolerance, floor=HIGH_FLOOR)
+    tolerance = tolerance if references.is_measurable else replace(tolerance, floor=FLOOR_NEAR_ONE)
     for sample, actual in results:
         try:
             inputs = _loaded(references, sample.inputs)

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from triage.samples.compare import Mismatch, allowance, as_typed, distance, widened, worst_mismatch
-from triage.samples.tolerance import HIGH_FLOOR, LOW_FLOOR, NO_FLOOR, Tolerance
+from triage.samples.tolerance import FLOOR_NEAR_ONE, LOW_FLOOR, NO_FLOOR, Tolerance
 from triage.samples.values import unmasked
 from triage.workers.tensor_files import Array, is_float
 
@@ -140,7 +140,7 @@ def review(doubt: Doubt, witness: Witness) -> Ruling:
         if (mismatch := doubt.mismatch(noise := _larger(noise, usable))) is None:
             return _within_the_noise(doubt, noise)
     if not is_measured and doubt.tolerance.floor == LOW_FLOOR:
-        doubt = replace(doubt, tolerance=replace(doubt.tolerance, floor=HIGH_FLOOR))
+        doubt = replace(doubt, tolerance=replace(doubt.tolerance, floor=FLOOR_NEAR_ONE))
         if (mismatch := doubt.mismatch()) is None:
             return Ruling("rounding")
     if why := doubt.undefined or witness.undefined():

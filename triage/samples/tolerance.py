@@ -29,7 +29,9 @@ class Floor(NamedTuple):
     share: float
     """Of the relative tolerance."""
     of_the_largest: float = 0.0
-    """Of a nudge to the largest ordinary value. Functions that level off, such as erf, are only that exact."""
+    """Of a nudge to the largest ordinary value."""
+    of_one: float = 0.0
+    """Of a nudge to 1."""
 
 
 NO_FLOOR = Floor(0.0, 0.0)
@@ -38,6 +40,8 @@ LOW_FLOOR = Floor(0.1, 0.1)
 """Where the noise of every op is measured."""
 HIGH_FLOOR = Floor(0.5, 1.0, 0.5)
 """Where only the inputs can be nudged."""
+FLOOR_NEAR_ONE = HIGH_FLOOR._replace(of_one=2.0)
+"""Likewise, for a program with functions such as tanh and log, whose small results are differences from 1."""
 
 
 def is_a_threshold(flag: str) -> bool:

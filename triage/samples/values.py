@@ -23,7 +23,7 @@ class Span(NamedTuple):
 
     @property
     def words(self) -> str:
-        ends = (f"{end:.4g}" if isinstance(end, float) and abs(end) < 1e15 else f"{end}" for end in self[:2])
+        ends = (f"{end:.{3 if abs(end) < 100 else 6}g}" if isinstance(end, float) else f"{end}" for end in self[:2])
         return _WORDS.get(self.style) or " to ".join(ends)
 
 

@@ -216,7 +216,9 @@ def _held_to(job: Job, oracle: Oracle, first: Call, scratch: Path) -> StageRecor
     source = " and ".join(dict.fromkeys(trial.ruling.source or trial.sample.source or "" for trial in counted))
     compared = tuple(Compared(trial.sample.shapes, trial.sample.label.values) for trial in counted)
     agreement = Agreement(source, oracle.independent or source == OWN_EVALUATION, compared)
-    return replace(record, seconds=seconds, notes=tuple(notes), compared_with=source, agreement=agreement)
+    return replace(
+        record, seconds=seconds, notes=tuple(notes), compared_with=counted[0].sample.source, agreement=agreement
+    )
 
 
 def _is_unasked(case: Case) -> bool:
