@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import answers, dispatches, fixes, outcomes, peers, suites, suspects, targets
+from benchmarks import answers, dispatches, fixes, outcomes, peers, searches, suites, suspects, targets
 
 PARTS = {
     "answers": answers.run,
@@ -13,6 +13,7 @@ PARTS = {
     "targets": targets.run,
     "suites": suites.run,
     "outcomes": outcomes.run,
+    "searches": searches.run,
     "fixes": fixes.run,
     "suspects": suspects.run,
 }

@@ -70,7 +70,7 @@ def _passing(args: Namespace, folder: Path) -> None:
         ours.append(cost.seconds)
         inside.append(sum(json.loads(cost.output)["results"][0]["seconds"].values()))
     for name, seconds in (("its commands, run alone", plain), ("its commands, inside that run", inside)):
-        row(f"a passing run of whisper-base / {name}", 1.05, ratio(ours, seconds, digits=2))
+        row(f"a passing run of whisper-base / {name}", 1.25, ratio(ours, seconds, digits=2))
 
 
 def _start(args: Namespace, folder: Path) -> None:

@@ -60,6 +60,15 @@ def test_only_sizes_that_the_model_accepts_and_declares():
     assert (2, 1) in pairs and all(m in (1, n) for n, m in pairs)
 
 
+def test_unnamed_batches_go_together_unless_their_inputs_meet():
+    def batches(body):
+        found = draws(f"g (float[?,8] a, float[?,8] b) => (float[?,8] y) {{ {body} }}")
+        return {(len(draw.inputs[0]), len(draw.inputs[1])) for draw in found}
+
+    assert batches("r = Relu(a)  y = Add(r, b)") == {(1, 1), (2, 2), (3, 3)}
+    assert {(1, 2), (2, 1)} < batches("y = Add(a, b)")
+
+
 def test_every_valid_index_and_padded_masks():
     graph = """g (int64[B,L] ids, int64[B,L] attention_mask) => (float[B,L] y) <float[7] table = {1,2,3,4,5,6,7}> {
         e = Gather(table, ids)  m = Cast<to = 1>(attention_mask)  y = Mul(e, m) }"""

@@ -276,6 +276,11 @@ def test_a_fix_follows_its_model():
     assert ((first.dir / "fix").exists(), (first.dir / "earlier-fix/fix/model.vmfb").exists()) == (False, True)
 
 
+def test_broadcasts_are_made_explicit_when_no_op_is_known():
+    found = api.fix(FILES / "add_dyn.onnxtxt", given=given(), settings=api.Settings(reduce=False, diagnosis_time=0))
+    assert (found.runs, found.limits, "broadcast" in found.changes[0]) == (True, [], True)
+
+
 def test_two_wrong_ops_with_one_signature_each_get_their_own_reason():
     graph = """g (uint8[8] a, uint8[8] b, float[4,8] x) => (uint8[8] y, float[1,1] z) {
         y = Mod(a, b)  z = ReduceLogSumExp(x) }"""

@@ -51,7 +51,7 @@ def _findings(result: Result) -> Iterator[Fact]:
 def _last_words(result: Result) -> Iterator[Fact]:
     failure, found, advice = result.failure, result.diagnosis, result.advice
     assert failure and advice
-    yield "reason", [failure.reason and failure.reason.text.replace("`", "")]
+    yield "reason", [failure.reason.text.replace("`", "") if failure.reason else None]
     yield "bisect", [result.bisection.summary() if result.bisection else None]
     cut_short = found.unfinished and f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time."
     yield "compared", [_compared(result)]

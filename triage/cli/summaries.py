@@ -45,6 +45,11 @@ def show_suite(suite: Suite) -> None:
     groups = suite.groups
     count = f"{len(suite.failing)} of {len(suite.rows)} models fail"
     say(f"{count}, from {counted(len(groups), 'cause')}" if groups else count, bold=True)
+    passing = [row.json for row in suite.rows if not row.failure and row.json["stages"]["iree-compile"] == "passed"]
+    if weak := sum(not (each["agreement"] or {}).get("independent", True) for each in passing):
+        fact("note", f"{weak} of those that pass were compared only with IREE itself")
+    if unchecked := sum(each["stages"]["inference"] == "passed" and not each["agreement"] for each in passing):
+        fact("note", f"{unchecked} of those that pass ran, but were not compared")
     if groups:
         lines = []
         for group in groups[:_MOST_CAUSES]:

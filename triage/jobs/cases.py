@@ -135,6 +135,9 @@ def _open_attachment(text: str, out: Path, given: Given) -> Opened:
     given = replace(given, command=[*given.command[:1], *words])
     reported = Reported("The report", found.report.failure, found.report.version) if found.report else None
     case = found.case
+    if reported and reported.failure and reported.failure.stage != "inference":
+        # The question is whether this report still holds, and not what else a search may find.
+        case = case.without_search()
     if case.path != path.absolute() and not case.path.is_symlink():
         named = os.path.abspath(path) + (f"#{choice}" if choice else "")
         case = replace(case, model=replace(case.model, attachment=named, attachment_was=fingerprint(path)))

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from triage.samples.onnx_signature import BROADCASTING
+
 
 @dataclass(frozen=True)
 class Form:
@@ -12,10 +14,6 @@ class Form:
     """Completes "Pad ...", as in "as a Gather"."""
 
 
-_BROADCASTING = (
-    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Sum", "Mean", "Where", "PRelu", "And", "Or", "Xor"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
-)
 FORMS = (
     Form(("Pad",), "pad.as_gather", "as a Gather"),
     Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
@@ -39,5 +37,5 @@ FORMS = (
     Form(("Softplus",), "stable.softplus", "in a form that does not overflow"),
     Form(("Mish",), "stable.mish", "in a form that does not overflow"),
     Form(("Pow",), "stable.power", "of the base's magnitude, with the sign put back"),
-    Form(_BROADCASTING, "broadcast.explicit", "with an explicit broadcast"),
+    Form(BROADCASTING, "broadcast.explicit", "with an explicit broadcast"),
 )

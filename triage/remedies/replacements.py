@@ -8,10 +8,11 @@ import onnx
 from onnx import TensorProto
 
 from triage.pipeline.rewriting import Rewrite
-from triage.programs import onnx_graphs
+from triage.programs import onnx_files, onnx_graphs
 from triage.remedies.change import Change, Situation
 from triage.remedies.forms import FORMS
 from triage.remedies.nodes import element_types, like, suspects
+from triage.samples.onnx_signature import BROADCASTING
 from triage.workers.node_choice import NodeChoice
 
 _T = TensorProto
@@ -80,6 +81,13 @@ def equivalent_form(it: Situation) -> Iterator[Change]:
             for nodes in like(node, it):
                 rewrite = Rewrite("equivalent", {"nodes": nodes, "form": form.function})
                 yield Change(f"{node.op_type} {form.text}", [rewrite])
+
+
+def explicit_broadcasts(it: Situation) -> Iterator[Change]:
+    """For a model that is wrong at some sizes, whichever op is to blame."""
+    if it.reason == "sizes":
+        ops = sorted({node.op_type for node in onnx_files.all_nodes(it.model.graph.node)} & set(BROADCASTING))
+        yield Change("every broadcast made explicit", [Rewrite("explicit_broadcasts", {"ops": ops})])
 
 
 def after(narrowing: Callable[[Situation], Iterator[Change]]) -> Callable[[Situation], Iterator[Change]]:

@@ -53,6 +53,7 @@ REMEDIES = (
     Remedy(shapes.folding, _about_shapes),
     Remedy(replacements.widening_cast, _in_onnx),
     Remedy(replacements.equivalent_form, _in_onnx),
+    Remedy(replacements.explicit_broadcasts, _in_onnx),
     Remedy(replacements.function_body, _in_onnx),
     Remedy(exports.the_other_exporter, _exported, only_to_fix=True),
     # The model, for some of its inputs only

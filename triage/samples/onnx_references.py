@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from triage.programs import onnx_files, onnx_graphs
@@ -19,6 +18,7 @@ from triage.samples.onnx_undefined import why_undefined
 from triage.samples.search import Refused
 from triage.samples.signature import Role, Signature
 from triage.workers import tensor_files
+from triage.workers.onnx_session import session_for
 from triage.workers.tensor_files import Array, is_float
 
 Evaluator = Callable[[dict[str, Any]], list[Any]]
@@ -30,15 +30,6 @@ _RUNS, _RUNS_WITH_STEPS = 6, 32
 
 class InvalidInputs(Refused):
     """The reference takes the model, but not these tensors."""
-
-
-def session_for(model: onnx.ModelProto, folder: Path) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
 def _onnxruntime(model: onnx.ModelProto, folder: Path) -> Evaluator:

@@ -37,6 +37,12 @@ SETTINGS: dict[str, Sequence[int]] = {
 
 _MOVING = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice"}
 _MOVING |= {"Gather", "Split", "Concat"}
+BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Sum", "Mean", "Where", "PRelu", "And", "Or", "Xor"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
+)
+_NO_NAME = re.compile(r"\[\d+\]$|^unk__|DynamicDimension")
+"""triage's own stand-ins for a name, and those of exporters."""
 _BITS_BY_NAME = re.compile("type|segment", re.IGNORECASE)
 
 Dims = tuple[int | str, ...]
@@ -167,7 +173,11 @@ def signature_of(model: ModelProto) -> Signature:
         inputs[value.name] = each
     for names, rule in uses.rules():
         inputs |= {name: rule(inputs[name]) for name in names if name in inputs}
-    return Signature(tuple(inputs.values()))
+    # Where two inputs meet in one op, a broadcast between them is meant.
+    pairs = (node.input for node in uses.nodes if node.op_type in BROADCASTING and len(uses.inputs & {*node.input}) > 1)
+    meeting = {name for operands in pairs for name in operands}
+    dims = (str(dim) for each in inputs.values() if each.name not in meeting for dim in each.dims)
+    return Signature(tuple(inputs.values()), unnamed=set(filter(_NO_NAME.search, dims)))
 
 
 def misfits(model: ModelProto, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int | str]:

@@ -161,7 +161,7 @@ class _Maker:
             larger = found[1]
             yield found[0]
             yield self.draw(PADDED, larger, "values")
-        for choices in sizes.other_sizes(first, larger):
+        for choices in sizes.other_sizes(self.signature, first, larger):
             yield (found := self.first_of(TYPICAL, choices, "sizes")) and found[0]
 
 

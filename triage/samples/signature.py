@@ -3,7 +3,7 @@
 import enum
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -65,6 +65,8 @@ class Signature:
     """For the dimensions that an export has bounded."""
     usual: tuple[int, ...] = ()
     """Sizes to try for every dimension alike, where nothing tells a batch from a width."""
+    unnamed: Collection[str] = ()
+    """The dimensions that the model gives no name, so that several of them may well be one."""
 
     @property
     def names(self) -> list[str]:

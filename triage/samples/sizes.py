@@ -25,6 +25,12 @@ def _batches(signature: Signature) -> set[str]:
     return {dim for each, axis, dim in dims if isinstance(dim, str) and _is_batch(each, axis)}
 
 
+def _places(signature: Signature) -> dict[str, tuple[int, int]]:
+    """The rank and the axis at which each dimension first comes."""
+    dims = ((dim, len(each.dims), axis) for each in signature.inputs[::-1] for axis, dim in enumerate(each.dims))
+    return {dim: (rank, axis) for dim, rank, axis in dims if isinstance(dim, str)}
+
+
 def _usual(main: Input) -> tuple[int, ...]:
     """Sizes at which a model with this input does its real work, the likeliest first."""
     if len(main.dims) > 3:
@@ -44,9 +50,11 @@ def _candidates(signature: Signature) -> Iterator[Sizes]:
         yield from (dict.fromkeys(start, size) | known for size in _ROWS)
         return
     main = next(each for each in signature.inputs if free[0] in each.dims)
-    usual = _usual(main)
+    usual, places = _usual(main), _places(signature)
+    of_main = {places[name] for name in free if name in main.dims}
     for size in (*usual, *(_SIGNAL if len(main.dims) == 1 else ()), *_LAST_RESORT):
-        # What is dynamic in the other inputs is the batch, as in a state, or the length, as in a mask.
+        # What is dynamic in the other inputs is the length, as in a mask, or the batch, as in a state.
+        yield start | {name: size for name in free if places[name] in of_main}
         yield start | {name: size for name in free if name in main.dims}
         yield start | dict.fromkeys(free, size)
         if size == usual[-1]:
@@ -74,7 +82,20 @@ def larger_sizes(signature: Signature, first: Sizes) -> list[Sizes]:
     return [*grown, *(_moved(first, rest, by) for by in steps)]
 
 
-def other_sizes(first: Sizes, larger: Sizes) -> Iterator[list[Sizes]]:
+def _groups(signature: Signature, first: Sizes) -> list[list[str]]:
+    """Unnamed batches go together, and so do unnamed dimensions of one size and place.
+
+    A model often takes a batch of 1 beside a larger one by chance, and nobody means that.
+    """
+    groups: dict[object, list[str]] = {}
+    places, batches = _places(signature), _batches(signature)
+    for name, size in first.items():
+        is_batch = name in batches or size in (first[batch] for batch in batches)
+        groups.setdefault(name if name not in signature.unnamed else is_batch or (size, places[name]), []).append(name)
+    return list(groups.values())
+
+
+def other_sizes(signature: Signature, first: Sizes, larger: Sizes) -> Iterator[list[Sizes]]:
     """Of each list, the first that the model accepts is one sample."""
     names = list(larger)
     grown = [name for name in names if larger[name] != first[name]] or names
@@ -86,6 +107,7 @@ def other_sizes(first: Sizes, larger: Sizes) -> Iterator[list[Sizes]]:
         for unit in (2, *_STRIDES[1:])
     ]
     yield [dict.fromkeys(names, size) for size in (1, 2)]
-    for name in names[:_MOST_ON_THEIR_OWN] if len(names) > 1 else ():
-        yield [larger | {name: 1}]
-        yield [_moved(larger, [name], by) for by in _STRIDES]
+    groups = _groups(signature, first)
+    for group in groups[:_MOST_ON_THEIR_OWN] if len(groups) > 1 else ():
+        yield [larger | dict.fromkeys(group, 1)]
+        yield [_moved(larger, group, by) for by in _STRIDES]

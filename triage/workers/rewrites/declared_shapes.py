@@ -8,9 +8,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from triage.samples.onnx_references import session_for
-
 from .. import tensor_files
+from ..onnx_session import session_for
 from .static_shapes import real_inputs
 
 
