@@ -17,8 +17,7 @@ from benchmarks.suites import node_tests
 from triage.reports.results import load_result
 from triage.toolchains import Toolchain
 
-_PLAIN = """"$0/iree-import-onnx" "$1" -o m.mlir && "$0/iree-compile" m.mlir -o m.vmfb \
---iree-hal-target-backends=llvm-cpu --iree-llvmcpu-target-cpu=generic --iree-input-demote-f64-to-f32=false"""
+_PLAIN = 'model=$1; shift; "$0/iree-import-onnx" "$model" -o m.mlir && "$0/iree-compile" m.mlir -o m.vmfb "$@"'
 _RELU = '<ir_version: 9, opset_import: ["": 20]> g (float[N,8] x) => (float[N,8] y) { y = Relu(x) }'
 
 
@@ -33,7 +32,7 @@ def _results(models: list[Path], folder: Path, jobs: int, *options: str) -> list
 def _differs(actual: np.ndarray, expected: np.ndarray) -> bool:
     if expected.dtype.kind != "f":
         return not np.array_equal(actual.view(expected.dtype), expected)
-    return not np.allclose(actual, expected, rtol=2e-4, atol=1e-5, equal_nan=True)
+    return not np.allclose(actual, expected, rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
 def _is_confirmed(result) -> bool:
@@ -47,7 +46,8 @@ def _is_confirmed(result) -> bool:
         except Exception:
             continue
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["sh", "-c", _PLAIN, tools, result.case.path], cwd=folder, check=True, capture_output=True)
+        build = ["sh", "-c", _PLAIN, tools, result.case.path, *result.run.compile_flags]
+        subprocess.run(build, cwd=folder, check=True, capture_output=True)
         outputs = [Path(folder, f"{index}.npy") for index in range(len(model.graph.output))]
         flags = [*(f"--input=@{data.file}" for data in result.run.inputs), *(f"--output=@{file}" for file in outputs)]
         if subprocess.run(

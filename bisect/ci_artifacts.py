@@ -4,21 +4,17 @@ import platform
 import shutil
 import zipfile
 from collections.abc import Iterator
-from itertools import count
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin
 
-import requests
-
-from triage import github_access
 from triage.bisect.answer import REPOSITORIES
 from triage.bisect.prober import Unbuildable
 from triage.errors import NoAnswer
+from triage.github_api import GitHub, Refused
 from triage.toolchains.cache import python_of
 
-_PER_PAGE = 100
-_SECONDS = 60
+_REPOSITORY = f"repos/{REPOSITORIES['iree']}"
 _LARGEST_WHEEL = 4 << 30
 _GONE = (404, 410)
 
@@ -27,36 +23,26 @@ class NoWheel(Unbuildable):
     """The commit never had one, or it has expired."""
 
 
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        if error.status not in _GONE:
+            advice = " Set GITHUB_TOKEN, or run `gh auth login`." if error.status in (401, 403) else ""
+            raise NoAnswer(f"{error}{advice}") from None
+
+
 class Artifacts:
     """NoAnswer says that GitHub will serve no further request just now."""
 
     def __init__(self, token: str) -> None:
-        self.token = token
+        self.github = GitHub(token)
         self.name = f"{platform.system().lower()}_{platform.machine()}_release_packages"
 
-    def _signed(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {self.token}"
-        return request
-
-    def _get(self, path: str, **query: str | int) -> requests.Response:
-        """The only request with the token. It follows no redirect, and no address that an answer holds."""
-        url = f"{github_access.api_url()}/repos/{REPOSITORIES['iree']}/{path}"
-        for tries in count(1):
-            answer = requests.get(url, query, auth=self._signed, allow_redirects=False, stream=True, timeout=_SECONDS)
-            if answer.ok or answer.status_code in _GONE:
-                break
-            if not github_access.waited_for_rate_limit(answer.status_code, answer.headers, answer.text, tries):
-                advice = " Set GITHUB_TOKEN, or run `gh auth login`." if answer.status_code in (401, 403) else ""
-                raise NoAnswer(f"GitHub answered {answer.status_code} {answer.reason}.{advice}")
-        return answer
-
     def _pages(self, path: str, key: str, **query: str) -> Iterator[dict[str, Any]]:
-        for page in count(1):
-            answer = self._get(path, per_page=_PER_PAGE, page=page, **query)
-            entries = answer.json().get(key, []) if answer.status_code == requests.codes.ok else []
-            yield from entries
-            if not entries or "next" not in answer.links:
-                return
+        with _unless_gone():
+            yield from self.github.pages(f"{_REPOSITORY}/{path}", key, **query)
 
     def commits_between(self, before: str, after: str) -> dict[str, str]:
         """Along the first parents, oldest first, with their subjects. For when there is no clone."""
@@ -74,13 +60,14 @@ class Artifacts:
                 yield from (artifact for artifact in artifacts if artifact["name"] == self.name)
 
     def _download(self, artifact: dict[str, Any], target: Path) -> bool:
-        answer = self._get(f"actions/artifacts/{int(artifact['id'])}/zip")
-        if answer.is_redirect:
-            answer = requests.get(urljoin(answer.url, answer.headers["Location"]), stream=True, timeout=_SECONDS)
-        with answer, target.open("wb") as stream:
-            if answer.ok:
+        with _unless_gone():
+            answer = self.github.request(
+                "GET", f"{_REPOSITORY}/actions/artifacts/{int(artifact['id'])}/zip", stream=True
+            )
+            with answer, target.open("wb") as stream:
                 stream.writelines(answer.iter_content(1 << 20))
-        return answer.ok
+            return True
+        return False
 
     def wheels(self, commit: str, folder: Path) -> list[Path]:
         """The compiler's and the runtime's."""

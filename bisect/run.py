@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage import github_access
+from triage import github_api
 from triage.bisect.answer import Bisection, Question
 from triage.bisect.builder import Builder
 from triage.bisect.ci_wheels import CiWheels
@@ -146,7 +146,7 @@ class _Bisector:
         answer, history = self.answer, self.remaining.histories.get("iree")
         if not self.question.ci_wheels or (history is None and "iree" not in answer.commits):
             return
-        if (history and project_of(history.repo) != "iree") or (token := github_access.token()) is None:
+        if (history and project_of(history.repo) != "iree") or (token := github_api.token()) is None:
             return
         wheels, prober = CiWheels(token, self.subject.toolchain), self._prober()
         try:

@@ -1,12 +1,13 @@
 """What the reduction needs to know about one format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from triage.pipeline import Case, Run
+from triage.programs.tensors import Array
 from triage.reducers.contrast import Variation
 from triage.reducers.engine import Pass
 
@@ -43,6 +44,22 @@ class Size:
         return self.ops, self.weights, self.bytes, self.elements
 
 
+Origin = Literal["weights", "data"]
+
+OWN_UP_TO = 8 << 20
+"""Bytes of the user's values. A program with more is not worth loading to make them up."""
+
+
+class Own(NamedTuple):
+    """A tensor of the user's, or one that was computed from theirs."""
+
+    origin: Origin
+    shape: Sequence[int]
+    array: Array | None = None
+    """None if it cannot be replaced."""
+    is_constant: bool = False
+
+
 class Step(NamedTuple):
     """An input or an op, for drawing."""
 
@@ -69,6 +86,13 @@ class Language(ABC, Generic[T]):
     @abstractmethod
     def write(self, program: T, folder: Path, readable: bool = False) -> Case:
         """The program as `folder`/repro.*, with its data."""
+
+    @abstractmethod
+    def own_values(self, program: T) -> Mapping[Hashable, Own]: ...
+
+    def with_values(self, program: T, arrays: Mapping[Hashable, Array]) -> T:
+        """With these in place of some of its `own_values`."""
+        return program
 
     def is_valid(self, program: T) -> bool:
         """False only if the start was valid and this is not."""

@@ -1,14 +1,16 @@
 """Reduction by lines, for MLIR that does not parse."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 from triage.pipeline import Case
-from triage.programs import mlir_files
+from triage.programs import mlir_constants, mlir_files
 from triage.programs.mlir import Blob
 from triage.reducers.engine import Pass
-from triage.reducers.language import Language, Size
+from triage.reducers.feeds import own_data
+from triage.reducers.language import Language, Own, Size
+from triage.reducers.mlir.own_values import constants_in
 
 Lines = tuple[str, ...]
 
@@ -39,10 +41,15 @@ def _blocks(lines: Lines) -> list[list[int]]:
     return [list(range(start, end + 1)) for start, end in pairs] + [[start, end] for start, end in pairs]
 
 
+def _with_ones(lines: Lines, sites: Sequence[int]) -> Lines:
+    return tuple(mlir_constants.with_ones(line) if index in sites else line for index, line in enumerate(lines))
+
+
 class LinesLanguage(Language[Lines]):
     passes = (
         Pass("drop lines", lambda lines: [i for i, line in enumerate(lines) if not _depth([line])], _drop),
         Pass("drop blocks", _blocks, lambda lines, sites: _drop(lines, sites[0]), together=False),
+        Pass("weights to ones", lambda lines: [i for i, line in enumerate(lines) if "dense" in line], _with_ones),
     )
 
     def __init__(self, case: Case) -> None:
@@ -58,6 +65,9 @@ class LinesLanguage(Language[Lines]):
 
     def content(self, program: Lines) -> str:
         return "\n".join(program)
+
+    def own_values(self, program: Lines) -> Mapping[Hashable, Own]:
+        return constants_in(self.content(program), self.resources, replaceable=False) | own_data(self.case.inputs)
 
     def write(self, program: Lines, folder: Path, readable: bool = False) -> Case:
         mlir_files.write("\n".join(program) + "\n", self.resources, folder / "repro.mlir")

@@ -19,7 +19,7 @@ from triage.progress import activity
 from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.reduction import Reduction
-from triage.reducers.repro import Node, Repro
+from triage.reducers.repro import Held, Node, Repro
 from triage.reducers.rounding import may_be_rounding
 from triage.samples.sample import GIVEN, PYTORCH
 from triage.toolchains import Toolchain
@@ -65,7 +65,7 @@ def _languages(failure: Failure, first: DispatchFirst) -> Iterable[Language[Any]
     return open_mlir(case.on_file(run.mlir, run.inputs, run.expected), failure, first)
 
 
-def _confirm(reduction: Reduction[Any], sought: Failure) -> tuple[Case, Run, Failure, Size] | None:
+def _confirm(reduction: Reduction[Any], sought: Failure, finished: bool) -> Repro | None:
     """Publish the latest program that the plain commands fail on. That is nearly always the last one."""
     toolchain, history, runs = reduction.toolchain, reduction.history, list[Run]()
     # The search may have narrowed the signature to an op as the generic form spells it.
@@ -80,7 +80,9 @@ def _confirm(reduction: Reduction[Any], sought: Failure) -> tuple[Case, Run, Fai
         runs.append(run_stages(case, toolchain, folder, last=last, shortcuts=Shortcuts(public=True)))
         return examiner.judge(case, runs[-1])
 
-    for program in [*history[:-5:-1], *history[1:-4][:1]]:
+    for real in [*history[:-5:-1], *history[1:-4][:1]]:
+        program, held = reduction.made_up(real, thorough=finished)
+        reduction.show("confirming with the plain commands")
         for readable in (True, False):
             case, size = reduction.write(program, reduction.folder, readable), reduction.language.size(program)
             case = parameters.carried(case) if case.options.parameters else case
@@ -89,7 +91,7 @@ def _confirm(reduction: Reduction[Any], sought: Failure) -> tuple[Case, Run, Fai
             found = examiner.insist(partial(attempt, case), patience=2)
             if found.same and found.seen:
                 history.append(program)
-                return case, runs[-1], found.seen, size
+                return _repro(reduction, case, runs[-1], found.seen, held, finished=finished)
     return None
 
 
@@ -185,9 +187,7 @@ def reduce_case(
             )
             if _begin(reduction, first, budget):
                 finished = _search(reduction, budget)
-                show("confirming with the plain commands")
-                if confirmed := _confirm(reduction, failure):
-                    repro = _repro(reduction, *confirmed, finished=finished)
+                if repro := _confirm(reduction, failure, finished):
                     return replace(repro, details=repro.details | {"dispatch": first.name}) if first.name else repro
     own.remove(*_REPRO_FILES)
     raise NoAnswer(_why_not(case, failure))
@@ -253,15 +253,15 @@ def _why_not(case: Case, failure: Failure) -> str:
     return "No repro: the failure did not come back once the program was read and written again."
 
 
-def _notes(reduction: Reduction[Any], seen: Failure, size: Size, finished: bool) -> Iterable[str]:
+def _notes(reduction: Reduction[Any], seen: Failure, size: Size, held: Held, finished: bool) -> Iterable[str]:
     if reduction.examiner.repeats > 1:
         yield "The failure is flaky, so each candidate was tried several times."
     if not finished:
         yield "The time ran out. Run the same command again to go on."
     if reduction.disturbed:
         yield "Some candidates could not be tested on this machine just then. The same command tries them again."
-    if size.weights:
-        yield "The repro holds some of the model's weights."
+    if held:
+        yield f"The repro holds {held}{', since made-up ones do not show the failure' if finished else ''}."
     if seen.kind == "numerics" and not seen.details.get("gross", True):
         many = f"accumulates over {size.ops} ops" if size.ops > 1 else "is just outside the tolerance"
         yield f"A guess: this is rounding that {many}, not a wrong op. See --tolerance."
@@ -270,14 +270,15 @@ def _notes(reduction: Reduction[Any], seen: Failure, size: Size, finished: bool)
         yield f"{what} wrong numbers, too far off to be rounding."
 
 
-def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size: Size, *, finished: bool) -> Repro:
+def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held: Held, *, finished: bool) -> Repro:
     language, failure, best = reduction.language, reduction.failure, reduction.best
+    size = language.size(best)
     original, names = language.original_size(), tuple(dict.fromkeys(language.ops(best)))
     if seen.op is None and failure.kind not in ("bad-flag", "bad-input", "parse-error"):
         seen = replace(seen, op=failure.op or (names[0] if len(names) == 1 and finished else None))
     if seen.kind == "numerics":
         seen = seen.with_details(gross=not may_be_rounding(seen, run, size.ops))
-    size = replace(size, weights=size.weights + sum(each.file.stat().st_size for each in case.options.parameters))
+    held = replace(held, weights=held.weights + (parameters.count_in(case.path) if case.options.parameters else 0))
     variant = reduction.changed(best) if reduction.changes else None
     is_edited = variant is not None and language.content(variant.program) != language.content(best)
     return Repro(
@@ -292,9 +293,10 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, size:
         op_names=names,
         tests=reduction.examiner.tests,
         complete=finished and not reduction.disturbed,
-        has_weights=bool(size.weights),
+        has_weights=bool(held.weights),
+        held=held,
         neighbours=tuple(reduction.passing),
-        notes=tuple(_notes(reduction, seen, size, finished)),
+        notes=tuple(_notes(reduction, seen, size, held, finished)),
         forms=tuple(language.other_forms(best, case, run)),
         details=language.details(best),
         graph=_graph(language.steps(best)),

@@ -10,13 +10,15 @@ from typing import Any, Generic, TypeVar
 from triage.failures import Failure
 from triage.failures.reason import Reason
 from triage.files import human_size
-from triage.pipeline import Case, Examiner, Outcome, OverBudget, Verdict, identity
+from triage.pipeline import Budget, Case, Examiner, Outcome, OverBudget, Verdict, identity
 from triage.pipeline.data_reason import reason_in_the_data
 from triage.reducers import flags
 from triage.reducers.contrast import Change, ContrastSearch, Variant, no_lowering, reason_from
 from triage.reducers.engine import Pass, Search
 from triage.reducers.guard import Guard
 from triage.reducers.language import Language
+from triage.reducers.own_values import MakingUp
+from triage.reducers.repro import Held
 from triage.toolchains import Toolchain
 
 T = TypeVar("T")
@@ -285,6 +287,13 @@ class Reduction(Generic[T]):
             self.reason = in_the_data
             if kind == "attribute":
                 self.changes, self.passing = (), []
+
+    def made_up(self, program: T, thorough: bool) -> tuple[T, Held]:
+        """Without the user's own values, as far as it still fails. This is done even if the time has run out."""
+        step: Pass[T] = Pass("made-up values", lambda _: (), lambda program, _: program, changes_meaning=True)
+        self.examiner.budget = Budget()
+        self.show("making up values")
+        return MakingUp(self.language, program, lambda it: self._accepts(it, program, step), self.jobs).run(thorough)
 
     def _cut_as_it_is(self) -> None:
         self._search([step for step in self.language.passes if not step.changes_meaning])

@@ -16,6 +16,21 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Held:
+    """How many values of a repro are the user's own, or were computed from those."""
+
+    weights: int = 0
+    data: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.weights or self.data)
+
+    def __str__(self) -> str:
+        counts = ((self.weights, "the model's weights"), (self.data, "the input data"))
+        return " and ".join(f"{count:,} value{'s' * (count > 1)} from {what}" for count, what in counts if count)
+
+
+@dataclass(frozen=True)
 class Repro:
     path: Path
     ops: int
@@ -41,6 +56,8 @@ class Repro:
     flaky: bool = False
     variant: Path | None = None
     """The repro with the reason's change made, as text."""
+    held: Held | None = None
+    """None in a stored repro whose values were not traced."""
 
     @property
     def other_neighbours(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import random
 import resource
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.known_cases import CASES, iree
 from tests.test_processes import wait_until
 from tests.test_run import run
 from triage import api
+from triage.reports.results import load_result
 
 ONNX = builders.buried_onnx(builders.RELU, 30).SerializeToString()
 MLIR = CASES["legalize-aten-digamma"].mlir.read_text()
@@ -95,18 +97,19 @@ def test_200000_nested_regions(triage):
     assert ended.json["failure"]["kind"] == "crash"
 
 
-def test_a_full_disk_keeps_the_earlier_result(triage):
+@pytest.mark.parametrize("room", [2000, 9000], ids=["for-triage", "for-the-compiler"])
+def test_a_full_disk_is_exit_2_and_leaves_nothing_in_the_way(triage, room):
     builders.write_onnx("m.onnx", builders.RELU)
-    assert triage("run", "m.onnx").status == 0
-    before = Path("triage-out/m/result.json").read_bytes()
+    assert triage("run", "m.onnx", "--samples=off").status == 0
 
     def no_room():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
-    ended = triage("run", "m.onnx", preexec_fn=no_room, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    ended = triage("run", "m.onnx", "--fresh", preexec_fn=no_room, env={"PYTHONDONTWRITEBYTECODE": "1"})
     assert (ended.status, "Free some space" in ended.err) == (2, True)
-    assert Path("triage-out/m/result.json").read_bytes() == before
+    assert load_result(Path("triage-out/m"))
+    assert (triage("run", "m.onnx", "--samples=off").status, list(Path().rglob("*.edited.*"))) == (0, [])
 
 
 def test_two_inputs_of_one_name_and_a_folder_of_the_users_are_left_alone():
@@ -142,14 +145,20 @@ def test_kills_at_random_moments(triage, tmp_path, args, answer):
             p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("KILLED_IN") == str(tmp_path)
         ]
 
-    for _ in range(4):
+    killed, longest = 0, 2.5
+    while killed < 3:
         process = triage.start(*args, env=env)
-        time.sleep(moments.uniform(0.4, 2.5))
+        time.sleep(delay := moments.uniform(0.2, 1) * longest)
         process.kill()
         process.communicate()
         wait_until(lambda: not survivors())
+        if process.returncode == -signal.SIGKILL:
+            killed += 1
+        else:
+            longest = delay  # It was done before the kill, so all starts again.
+            shutil.rmtree("cache" if "install" in args else "triage-out")
     assert answer in triage(*args, env=env).out
-    assert Path("m.mlir").read_text() == text
+    assert (Path("m.mlir").read_text(), list(Path().rglob("*.edited.*"))) == (text, [])
 
 
 def test_an_ascii_locale(triage):

@@ -35,7 +35,11 @@ def test_the_culprit_the_owner_and_one_pass(name, op, owner, failing_pass):
     assert (failure.op, failure.owner, failure.owner_verified) == (op, owner, True)
     assert found.failing_pass == failing_pass
     tool = Toolchain(CURRENT.toolchain).iree.require(found.one_pass[0])
-    assert subprocess.run([tool, found.one_pass[1], found.ir_before], capture_output=True).returncode != 0
+    ended = subprocess.run([tool, found.one_pass[1], found.ir_before], capture_output=True)
+    Path("one-pass.log").write_bytes(ended.stderr)
+    seen = api.classify("one-pass.log")[0]
+    assert (seen.kind, ended.returncode < 0) == (failure.kind, failure.kind == "crash")
+    assert failure.kind == "crash" or seen.message == failure.message
 
 
 @pytest.mark.whole

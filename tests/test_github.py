@@ -22,13 +22,22 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def is_redirected(self, status):
+        if is_renamed := self.path.startswith("/repos/old/name/"):
+            self.reply(status, {"message": "Moved"}, [("Location", self.path.replace("repos/old/name", "repositories/1"))])
+        return is_renamed
+
     def do_GET(self):
+        if self.is_redirected(301):
+            return
         self.server.asked.append(unquote_plus(self.path))
         similar = {"number": 3, "title": "Det \x1b[31mfails", "state": "open", "html_url": "issue-3"}
         self.reply(200, {"total_count": 1, "items": [similar]} if "/search/" in self.path else self.server.posts)
 
     def do_POST(self):
         post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.is_redirected(307):
+            return
         post |= {"html_url": "post-1", "path": self.path, "token": self.headers["Authorization"]}
         status, message, *headers = self.server.answers.pop(0) if self.server.answers else (201, "")
         if status in (201, 502):
@@ -65,7 +74,7 @@ def test_it_shows_what_it_sends_asks_first_and_posts_once(triage, github):
     assert "Already posted" in triage("report", "--post", "--yes").out
     (post,) = github.posts
     assert post["body"] in ended.out
-    assert (post["path"], post["token"]) == ("/repos/llvm/torch-mlir/issues", "token secret")
+    assert (post["path"], post["token"]) == ("/repos/llvm/torch-mlir/issues", "Bearer secret")
 
 
 def test_a_comment_elsewhere_with_the_users_edits(triage, github):
@@ -95,3 +104,8 @@ def test_refusals_and_retries(triage, github, answer, status, said, posts):
     github.answers.append(answer)
     ended = triage("report", "--post", "--yes")
     assert (ended.status, said in ended.out + ended.err, len(github.posts)) == (status, True, posts)
+
+
+def test_a_renamed_repository(triage, github):
+    assert triage("report", "--post", "--to", "old/name", "--yes", "--json").json["posted"] == "post-1"
+    assert [(post["path"], post["token"]) for post in github.posts] == [("/repositories/1/issues", "Bearer secret")]

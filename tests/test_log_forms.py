@@ -7,6 +7,7 @@ import pytest
 
 from tests.known_cases import CASES
 from triage import api
+from triage.failures import events
 from triage.failures import classify_text
 
 REPORTED = Path(__file__).with_name("reported")
@@ -182,3 +183,10 @@ def test_the_comparison_log_of_alt_e2eshark(matching, kinds):
     first = f"matching values with (rtol,atol) = [0.001, 0.001]: {matching} of 20 = {matching * 5.0}%"
     Path("test-run/a/inference_comparison.log").write_text(f"{first}\nTest Result:\n")
     assert [failure.kind for failure in api.classify("test-run")] == kinds
+
+
+def test_the_flags_of_a_build_are_no_cues():
+    lines = "c++ -Werror -fno-exceptions -c a.cpp\n" * 3
+    block = f"start\n{lines}a.cpp:1:1: error: no [-Werror]\n{lines}"
+    found = [block[at:].partition("\n")[0] for at in events._cued_lines(block, ["error", "exception"])]
+    assert found == ["start", "a.cpp:1:1: error: no [-Werror]", lines.partition("\n")[0]]

@@ -8,6 +8,8 @@ from onnx import numpy_helper
 
 from tests import builders
 from tests.known_cases import CASES
+from tests.test_processes import wait_until
+from tests.test_reuse import CHAIN, build_tree
 from triage import api
 
 ONLY_STAGES = api.Settings(reduce=False, diagnosis_time=0)
@@ -89,3 +91,14 @@ def test_an_input_inside_the_result_folder_survives():
     np.save(given := "triage-out/m/data/actual.0.npy", -np.ones((2, 3), "f"))
     assert api.run("m.onnx", given=api.Given(inputs=[given])).passed()
     assert np.load(given).min() == -1
+
+
+def test_what_a_kill_leaves_is_not_taken_for_the_users(triage):
+    Path("a.mlir").write_text(CHAIN)
+    build_tree(f'case "$*" in *model.vmfb*) if mkdir {Path.cwd()}/began; then echo half; sleep 60; fi;; esac')
+    process = triage.start(*(args := ("run", "a.mlir", "--iree=tree", "--runupto=iree-compile")))
+    wait_until(Path("began").exists)
+    process.kill()
+    process.communicate()
+    assert (process.returncode, Path("triage-out/a/iree-compile.log").exists()) == (-9, True)
+    assert (triage(*args).status, list(Path().rglob("*.edited.*"))) == (0, [])

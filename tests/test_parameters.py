@@ -108,3 +108,12 @@ def test_a_missing_loader_is_the_environments():
     builders.write_onnx("m.onnx", builders.RELU)
     options = api.Options(compile_flags=("--iree-hal-target-device=gpu=vulkan",))
     assert run("m.onnx", api.Given(CURRENT, options), ONLY_STAGES).failure.kind == "environment"
+
+
+@pytest.mark.parametrize("element", ["i64", "f64"])
+def test_made_up_parameters_of_eight_bytes(element):
+    add = "arith.addi" if element == "i64" else "arith.addf"
+    program = f"""util.global private @w = #stream.parameter.named<"model"::"w"> : T
+        func.func @main(%x: T) -> T {{ %w = util.global.load @w : T  %y = {add} %x, %w : T  return %y : T }}"""
+    Path("m.mlir").write_text(program.replace("T", f"tensor<4x{element}>"))
+    assert run("m.mlir", api.Given(inputs=[f"4x{element}=1"])).stages["inference"] == "passed"

@@ -72,7 +72,7 @@ def with_fed_weights():
     """A program that fails when it runs, after its weight has become an input."""
     model = builders.model_of("g (float[300] x, float[300] w) => (float[300] y) { y = Add(x, w) }")
     values = {name: np.arange(300, dtype="f") for name in "xw"}
-    return replace(with_hints(model), feeds=Feeds(values, frozenset("w")))
+    return replace(with_hints(model), feeds=Feeds(values, {"w": "weights"}))
 
 
 def with_large_weight():

@@ -71,3 +71,33 @@ def test_what_stays(text):
 
 def test_a_path_takes_no_more_than_itself():
     assert Scrubber().text("cp /a/b.mlir c/d; /usr/bin/tool -o e/f") == "cp b.mlir c/d; tool -o e/f"
+
+
+LEAKY = """import os, torch
+class Net(torch.nn.Module):
+    def forward(self, x):
+        if torch.onnx.is_in_onnx_export():
+            raise RuntimeError(f"cannot export with {[os.environ[name] for name in 'ABC']} for {os.environ['D']}")
+        return x + 1
+torch.onnx.export(Net(), (torch.ones(2),), "m.onnx", dynamo=False)
+"""
+
+
+def test_no_variables_value_is_published_whatever_its_name_even_by_a_later_command(triage):
+    Path("net.py").write_text(LEAKY)
+    values = {"A": "Tr0ub4dor", "B": "q7Zk", "C": "tulip garden", "D": "fp16"}
+    triage("run", "net.py", "--no-reduce", "--diagnosis-time=0", "--report", env=values)
+    Path("triage-out/net/net-repro.zip").unlink()
+    triage("merge", "triage-out", "--out", "merged")
+    files = [path for out in ("triage-out", "merged") for path in Path(out).glob("[!.]*.*")]
+    texts = {path: path.read_text() for path in (*files, Path("triage-out/net/repro/issue.md"))}
+    assert len(texts) == 11 and "for fp16" in texts[Path("merged/junit.xml")]
+    assert [path for path, text in texts.items() if re.search("Tr.?ub.?dor|q7Zk|tulip", text)] == []
+
+
+def test_a_variable_does_not_take_an_op_or_a_program_with_it(monkeypatch):
+    monkeypatch.setenv("MODE", "transpose")
+    monkeypatch.setenv("N", "x")
+    text = "linalg.transpose %x, but mode=transpose"
+    assert Scrubber(settings=["x"]).text(text).startswith("linalg.transpose %x, but mode=")
+    assert not Scrubber().text(text).endswith("transpose")

@@ -26,8 +26,9 @@ def test_a_reported_case_gets_its_answer(triage, folder):
         found = {"failure": ended.json["failures"][0]}
     else:
         found = ended.json["results"][0] if command == "run" else ended.json
-    if expected["passes"] == "either" and found["failure"] is None:
-        assert any("made up" in note for note in found["notes"])
+    assert (found["failure"] is None) == expected["passes"]
+    if expected["passes"]:
+        assert any(expected["note"] in note for note in found["notes"])
         return
     names = [name for name in ("stage", "kind", "op", "owner") if name in expected]
     assert {name: found["failure"][name] for name in names} == {name: expected[name] for name in names}

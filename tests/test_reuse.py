@@ -14,7 +14,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests import builders
+from tests import builders, loopback
 from tests import toy_project as toy
 from tests.known_cases import CASES
 from tests.test_pytorch import exporting, in_a_suite
@@ -287,3 +287,57 @@ def test_a_flag_at_its_default_replaces_the_stored_one(triage):
     api.run(CASES["legalize-aten-digamma"].mlir, given=given, settings=ONLY_STAGES)
     assert triage("reduce", "triage-out/input", "--backend", "llvm-cpu").status == 0
     assert "llvm-cpu" in Path("triage-out/input/repro/repro.sh").read_text()
+
+
+def test_a_variable_that_a_model_reads_is_watched_and_no_other(monkeypatch):
+    Path("net.py").write_text(
+        "import os, torch\nmodel, inputs = getattr(torch.nn, os.getenv('LAYER', 'ReLU'))(), torch.ones(2)\n"
+    )
+
+    def exported():
+        in_a_suite("net.py", exporting(exporter="torchscript"), last="model-run")
+        path = Path("triage-out/net/model.onnx")
+        return onnx.load(path).graph.node[0].op_type, path.stat().st_mtime_ns
+
+    first = exported()
+    monkeypatch.setenv("UNREAD", "1")
+    assert (first[0], exported()) == ("Relu", first)
+    monkeypatch.setenv("LAYER", "Tanh")
+    assert exported()[0] == "Tanh"
+
+
+def test_a_newer_revision_on_the_hub_is_noticed(triage, tmp_path):
+    hub = {"revision": "a" * 40, "text": b"ReLU"}
+
+    def answer(request):
+        return 200, hub["text"], {"X-Repo-Commit": hub["revision"], "ETag": f'"{hub["revision"]}"'}
+
+    Path("net.py").write_text(
+        "import huggingface_hub, torch\n"
+        "name = open(huggingface_hub.hf_hub_download('some/net', 'config.txt')).read()\n"
+        "model, inputs = getattr(torch.nn, name)(), torch.ones(2)\n"
+    )
+    with loopback.serving(answer) as server:
+
+        def reused():
+            env = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub")}
+            ended = triage("run", "net.py", "--exporter=torchscript", "--runupto=model-run", "--json", env=env)
+            return ended.json["results"][0]["reused"]
+
+        assert [reused(), reused()] == [[], ["model-run"]]
+        hub.update(revision="b" * 40, text=b"Tanh")
+        assert reused() == []
+    assert onnx.load("triage-out/net/model.onnx").graph.node[0].op_type == "Tanh"
+
+
+def test_a_change_to_triages_own_code_is_noticed():
+    shutil.copytree(Path(api.__file__).parent, "copy/triage")
+    Path("a.mlir").write_text(CHAIN)
+
+    def is_reused():
+        command = [sys.executable, "-m", "triage", "run", "../a.mlir", "--runupto=iree-compile"]
+        return "reused" in subprocess.run(command, cwd="copy", capture_output=True, text=True, check=True).stdout
+
+    assert [is_reused(), is_reused()] == [False, True]
+    append("copy/triage/samples/compare.py")
+    assert not is_reused()

@@ -177,3 +177,31 @@ def test_a_crash_of_torch_mlir_opt_is_a_result():
     given, settings = api.Given(api.ToolchainSpec(torch_mlir="latest")), api.Settings(reduce=False, diagnosis_time=0)
     (row,) = api.run(CASES["crash-onnx-unique"].mlir, given=given, settings=settings).rows
     assert (row.failure["stage"], row.failure["kind"]) == ("torch-mlir", "crash")
+
+
+def test_a_result_that_the_runtime_cannot_print():
+    Path("m.mlir").write_text("""func.func @main(%x: tensor<4xi8>) -> tensor<4xi4> {
+        %y = arith.trunci %x : tensor<4xi8> to tensor<4xi4>  return %y : tensor<4xi4> }""")
+    assert run("m.mlir", api.Given(inputs=["4xi8=1 2 3 4"])).stages["inference"] == "passed"
+
+
+def test_a_module_for_two_devices_gets_both():
+    Path("m.mlir").write_text("""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+        %a = math.absf %x : tensor<4xf32>
+        %t = flow.tensor.transfer %a : tensor<4xf32> to #hal.device.promise<@__device_1>
+        %b = arith.addf %t, %t : tensor<4xf32>
+        %r = flow.tensor.transfer %b : tensor<4xf32> to #hal.device.promise<@__device_0>
+        return %r : tensor<4xf32> }""")
+    flags = (*(f"--iree-hal-target-device=local[{n}]" for n in (0, 1)), "--iree-hal-local-target-device-backends=vmvx")
+    given = api.Given(options=api.Options(compile_flags=flags), inputs=["4xf32=-1"], expected=["4xf32=2"])
+    assert run("m.mlir", given).stages["inference"] == "passed"
+
+
+@pytest.mark.parametrize("inputs", [["*x.npy"], ["@x.npy", "+x.npy"]])
+def test_several_arrays_in_one_file(inputs):
+    with open("x.npy", "wb") as stream:
+        for value in (5, 3):
+            np.save(stream, np.full(2, value, "f"))
+    builders.write_onnx("m.onnx", "g (float[2] a, float[2] b) => (float[2] y) { y = Sub(a, b) }")
+    given = api.Given(options=api.Options(search=api.Search(is_on=False)), inputs=inputs, expected=["2xf32=2"])
+    assert run("m.onnx", given).stages["inference"] == "passed"

@@ -129,3 +129,16 @@ def test_a_killed_run_resumes(triage):
     before = finished()
     assert triage("run", "models").status == 0
     assert before.items() < finished().items()
+
+
+def test_names_in_lists_as_people_have_them(triage):
+    for name in ("my net", "net[1]", "net1"):
+        Path(f"{name}.mlir").write_text("func.func @f(")
+    Path("expected.txt").write_text("my net parse-error\nnet[1]\n")
+    Path("skip.txt").write_text("net1\nnte1\n")
+    args = ("--expected-failures=expected.txt", "--skiptestsfile=skip.txt", "--no-reduce", "--diagnosis-time=0")
+    ended = triage("run", "*.mlir", *args, "--json")
+    assert (ended.status, [each["expected_failure"] for each in ended.json["results"]]) == (0, [True, True])
+    assert [line for line in ended.err.splitlines() if "matches no model" in line] == [
+        "Warning: 'nte1' of the models to skip matches no model. Did you mean net1?"
+    ]

@@ -1,13 +1,15 @@
+import os
 import socket
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests import loopback
 from tests.known_cases import CASES, OLD_IREE, iree
 from triage import api
 from triage.toolchains import Toolchain, cache, targets
-from triage.toolchains.index import releases
+from triage.toolchains.index import releases, versions_of
 from triage.toolchains.requirements import date_of_companions, requirements_of
 
 PASSING = CASES["runtime-bad-shape"].mlir
@@ -115,3 +117,44 @@ def test_uv_is_not_steered_by_the_current_folder_and_its_overrides_are_noticed(t
     with pytest.raises(api.ToolMissing, match=r"installed typing-extensions 4\.12\.0rc1"):
         cache.ensure(cache.Request("typing-extensions", "4.12.0", ("typing-extensions==4.12.0",)))
     assert [entry.version for entry in cache.installed()] == ["1.16.0"]
+
+
+@pytest.fixture
+def index(monkeypatch, tmp_path):
+    """Under /good it has one release, and under any other path it answers with that status."""
+
+    def answer(request):
+        if not (status := request.route.split("/")[1]).isdigit():
+            name = "iree_base_compiler-9.9.0-py3-none-any.whl"
+            return 200, f'<a href="/{name}">{name}</a>'.encode(), {"Content-Type": "text/html"}
+        return int(status), b"", {}
+
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("TRIAGE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    with loopback.serving(answer) as server:
+        Path("pip.conf").write_text(f"[global]\nindex-url = {server.url}/404\nextra-index-url =\nfind-links =\n")
+        yield server.url
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("pip.conf", "[install]\nindex-url = URL"),
+        ("uv.toml", '[pip]\nindex-url = "URL"'),
+        ("uv.toml", '[[index]]\nurl = "URL"'),
+    ],
+)
+def test_each_way_to_name_an_index(index, file, text):
+    with open(file, "a") as stream:
+        stream.write(text.replace("URL", f"{index}/good"))
+    assert versions_of.__wrapped__("iree-base-compiler") == ("9.9.0",)
+
+
+@pytest.mark.parametrize(("status", "advice"), [(401, "credentials"), (503, "Try again")])
+def test_an_index_that_refuses_is_not_one_without_releases(index, status, advice):
+    Path("uv.toml").write_text(f'index-url = "{index}/{status}"')
+    with pytest.raises(api.ToolMissing, match=f"answered {status}.*{advice}"):
+        versions_of.__wrapped__("iree-base-compiler")

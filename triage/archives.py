@@ -60,18 +60,7 @@ def _gzipped(archive: Path, folder: Path) -> Iterator[tuple[Path, IO[bytes]]]:
         yield folder / re.sub(r"(?i)(?<=.)\.gz(\.txt)?$", "", archive.name), stream  # type: ignore[misc]
 
 
-def _declared_size(archive: Path) -> int:
-    """A gzip file ends with its size, modulo 4 GB. A cut file ends with noise, so deflate's best ratio bounds it."""
-    with archive.open("rb") as stream:
-        if stream.read(2) != b"\x1f\x8b":
-            return 0
-        packed = stream.seek(max(archive.stat().st_size - 4, 0))
-        size = int.from_bytes(stream.read(), "little")
-    return size if size <= 1032 * packed else 0
-
-
 def unpack(archive: Path, folder: Path) -> None:
-    _require_room(archive, 1, _declared_size(archive))
     form, members = "zip", _zipped
     try:
         if not is_zip(archive) and archive.suffix.lower() != ".zip":

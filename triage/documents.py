@@ -1,5 +1,6 @@
 """Dataclasses to JSON and TOML documents and back, with their types checked."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _folder: ContextVar[Path | None] = ContextVar("folder")
+_root: ContextVar[Path | None] = ContextVar("root")
 
 
 class Malformed(BadInput):
@@ -26,7 +28,7 @@ class Malformed(BadInput):
 def _store_path(path: Path) -> str:
     if (folder := _folder.get()) is None:
         return shown(path)
-    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+    return os.path.relpath(path, folder) if path.is_relative_to(_root.get() or folder) else str(path)
 
 
 def _exactly(value: T, type_: type[T]) -> T:
@@ -41,7 +43,7 @@ def _converter(typed_by_hand: bool = False) -> "Converter":
 
     converter = Converter(unstruct_collection_overrides={tuple: list}, forbid_extra_keys=typed_by_hand)
     converter.register_unstructure_hook(Path, _store_path)
-    converter.register_structure_hook(Path, lambda text, _: (_folder.get() or Path()) / text)
+    converter.register_structure_hook(Path, lambda text, _: Path(os.path.normpath((_folder.get() or Path()) / text)))
     # Details keep the keys that this version does not know.
     converter.register_unstructure_hook_func(is_typeddict, dict)
     converter.register_structure_hook_func(is_typeddict, lambda value, _: dict(value))
@@ -51,17 +53,17 @@ def _converter(typed_by_hand: bool = False) -> "Converter":
 
 
 @contextmanager
-def _inside(folder: Path | None) -> Iterator[None]:
-    token = _folder.set(folder)
+def _inside(folder: Path | None, root: Path | None = None) -> Iterator[None]:
+    token, _ = _folder.set(folder), _root.set(root)
     try:
         yield
     finally:
         _folder.reset(token)
 
 
-def as_json(value: object, folder: Path | None = None) -> Any:
-    """Paths inside `folder` become relative to it, so that the folder can move. Without one they are as printed."""
-    with _inside(folder):
+def as_json(value: object, folder: Path | None = None, root: Path | None = None) -> Any:
+    """Paths inside `folder`, or a `root` around it, become relative to it, so that it can move. Else as printed."""
+    with _inside(folder, root):
         return _converter().unstructure(value)
 
 

@@ -1,20 +1,25 @@
 """Which files in a folder triage wrote. It changes or deletes no other, and none that was edited since.
 
-A folder's ledger has the fingerprint that each file had when triage finished writing it.
+A folder's ledger has the fingerprint that each file had when triage finished writing it. While it writes,
+a note says which names are its own, so that what a kill or a full disk leaves is not taken for the user's.
 """
 
 import os
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from triage.files import digest, fingerprint, read_json, shown, write_json
+from triage.processes.reaper import stamping_at_a_kill
 from triage.progress import log
 
 LEDGER = ".triage-files.json"
 MARK = ".triage-mark"
+_WRITING = ".triage-writing."
+_PROCESS = uuid.uuid4().hex[:8]
 
 
 def seal_of(folder: Path, create: bool = False) -> str:
@@ -28,6 +33,19 @@ def seal_of(folder: Path, create: bool = False) -> str:
 class OwnFiles:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        for note in folder.glob(f"{_WRITING}*"):
+            with suppress(FileNotFoundError):
+                self._settle(note)
+
+    def _settle(self, note: Path) -> None:
+        """Claim what an earlier process was writing, unless it was changed after that had ended."""
+        if not note.name.startswith(f"{_WRITING}{_PROCESS}"):
+            end, patterns = note.stat().st_mtime_ns, read_json(note).get("patterns", ())
+            left = self._matching(
+                each for each in patterns if not each.startswith("/") and ".." not in Path(each).parts
+            )
+            self.claim({self._name(path): fingerprint(path) for path in left if path.lstat().st_mtime_ns <= end})
+            note.unlink()
 
     def _ledger(self) -> dict[str, str]:
         return read_json(self.folder / LEDGER)
@@ -72,10 +90,15 @@ class OwnFiles:
     def writing(self, *patterns: str) -> Iterator[list[str]]:
         """Like `clear`. What has these names at the end of the block is ours."""
         notes = self.clear(*patterns)
-        try:
-            yield notes
-        finally:
-            self.claim({self._name(path): fingerprint(path) for path in self._matching(patterns)})
+        write_json(note := self.folder / f"{_WRITING}{_PROCESS}.{uuid.uuid4().hex[:8]}", {"patterns": patterns})
+        with stamping_at_a_kill(note):
+            try:
+                yield notes
+            finally:
+                with suppress(FileNotFoundError):
+                    os.utime(note)  # which needs no room on the disk
+                self.claim({self._name(path): fingerprint(path) for path in self._matching(patterns)})
+                note.unlink(missing_ok=True)
 
     def move(self, paths: Iterable[Path], into: str) -> None:
         """Move files and folders to an emptied subfolder. If that held anything of the user's, it is renamed."""

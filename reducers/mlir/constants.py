@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from triage.programs import mlir_cuts, mlir_files
+from triage.programs import mlir_constants, mlir_cuts, mlir_files
 from triage.programs.mlir import Blob, Module, Op, Shaped
 from triage.reducers.engine import Pass
 from triage.reducers.mlir.cut import cut_ops
@@ -58,12 +58,7 @@ def _weights(program: Program) -> list[int]:
 
 
 def _splat(program: Program, sites: Sequence[int]) -> Program:
-    def one(literal: str, shape: Shaped) -> str:
-        if "complex" in shape.element:
-            return "dense<(1.0, 0.0)>"
-        return f"dense<{'1.0' if 'f' in shape.element else 'true' if shape.element == 'i1' else '1'}>"
-
-    return _with_elements(program, sites, one)
+    return _with_elements(program, sites, lambda literal, shape: mlir_constants.ones_for(shape.element))
 
 
 def _resources(program: Program) -> list[int]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +13,9 @@ from triage.programs import mlir_cuts, mlir_files, tensors
 from triage.programs.mlir import Blob, Shaped, Value
 from triage.reducers.contrast import Variation
 from triage.reducers.engine import all_at_once, followed_by
-from triage.reducers.feeds import content_of
-from triage.reducers.language import Language, Size, Step
-from triage.reducers.mlir import attributes, bypass, constants, cut, regions, shapes, symbols, vary
+from triage.reducers.feeds import content_of, own_data
+from triage.reducers.language import Language, Own, Size, Step
+from triage.reducers.mlir import attributes, bypass, constants, cut, own_values, regions, shapes, symbols, vary
 from triage.reducers.mlir.program import Program
 from triage.reducers.mlir.references import reading_garbage
 from triage.toolchains import Toolchain
@@ -70,7 +70,7 @@ class MlirLanguage(Language[Program]):
         verified: bool,
         fixed_outputs: bool,
     ) -> None:
-        self.toolchain, self.scratch = toolchain, scratch
+        self.toolchain, self.scratch, self.fixed_outputs = toolchain, scratch, fixed_outputs
         self.case, self.tool, self.start, self.verified = case, tool, start, verified
         self.passes, self.first_cuts = (KEEPING_VALUES, ()) if fixed_outputs else (PASSES, FIRST_CUTS)
         self.garbage = reading_garbage(start.module) if case.options.recomputes_mlir else None
@@ -108,6 +108,17 @@ class MlirLanguage(Language[Program]):
         if self.case.inputs and self.start.feeds is None:
             return replace(case.on_file(folder / "repro.mlir"), inputs=self.case.inputs, expected=self.case.expected)
         return case.on_file(folder / "repro.mlir", inputs, expected)
+
+    def own_values(self, program: Program) -> Mapping[Hashable, Own]:
+        own = own_values.constants_in(program.text, program.module.resources, replaceable=not self.fixed_outputs)
+        fed = program.feeds.own(program.inputs) if program.feeds else own_data(self.case.inputs)
+        if not self.fixed_outputs:
+            return own | fed
+        # Other values would differ from the expected outputs with any compiler.
+        return own | {key: each._replace(array=None) for key, each in fed.items()}
+
+    def with_values(self, program: Program, arrays: Mapping[Hashable, tensors.Array]) -> Program:
+        return own_values.with_values(program, arrays)
 
     def _is_valid_onnx(self, program: Program) -> bool:
         from triage.programs.mlir_to_onnx import to_onnx

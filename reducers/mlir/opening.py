@@ -18,10 +18,11 @@ from triage.programs.mlir_files import BYTECODE, head_of
 from triage.progress import activity
 from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.feeds import Feeds
-from triage.reducers.language import Hints, Language
+from triage.reducers.language import Hints, Language, Origin
 from triage.reducers.lines import LinesLanguage
 from triage.reducers.mlir import cut
 from triage.reducers.mlir.language import MlirLanguage
+from triage.reducers.mlir.own_values import constants_in
 from triage.reducers.mlir.program import Program
 from triage.reducers.mlir.references import inner_values, with_a_reference
 from triage.toolchains import Toolchain
@@ -41,14 +42,17 @@ def _is_array(data: Data) -> bool:
 def _with_real_values(program: Program, function: Op, case: Case, failure: Failure, first: DispatchFirst) -> Program:
     """For a case that has a reference for any program."""
     assert program.feeds
-    given = program.feeds.values
+    given = program.feeds
     if failure.kind == "numerics" and case.options.compares_compilations:
         with activity("looking for the first wrong dispatch"):
             wrong = first_wrong_dispatch(case, first.toolchain, first.scratch)
         program = cut.at_lines(program, first.found(*wrong)) if wrong else program
     near = cut.with_ancestors(program, program.hints.dispatch, _REAL_VALUES_WITHIN)
     inner = inner_values(program.module, function, near, case, first.toolchain, first.scratch)
-    return replace(program, feeds=Feeds({**given, **inner}))
+    has_weights = constants_in(program.text, program.module.resources, replaceable=False) or case.options.parameters
+    origin: Origin = "weights" if has_weights else "data"
+    origins = dict.fromkeys(inner, origin) if has_weights or given.origins else {}
+    return replace(program, feeds=given.with_values(inner, origins))
 
 
 def _as_onnx(
@@ -82,7 +86,7 @@ def _by_structure(case: Case, failure: Failure, first: DispatchFirst) -> Iterato
     runs = failure.stage == "inference" and not case.has_own_command
     if runs and function and len(case.inputs) == len(function.blocks[0].args) and all(map(_is_array, case.inputs)):
         values: dict[Hashable, Data] = dict(zip((arg.id for arg in function.blocks[0].args), case.inputs, strict=True))
-        program = replace(program, feeds=Feeds(values), function=case.options.function or function.symbol)
+        program = replace(program, feeds=Feeds.given(values), function=case.options.function or function.symbol)
         if is_wrong and not case.options.compares_compilations:
             yield from _as_onnx(function, module, case, failure, first)
         case = (is_wrong and with_a_reference(case, first.toolchain, first.run, failure)) or case

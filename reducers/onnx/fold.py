@@ -44,6 +44,7 @@ def _sites(program: Program) -> list[tuple[str, Array]]:
         )
         if (
             program.feeds
+            and name not in program.feeds.origins  # a constant would no longer be known as the user's
             and dims is not None
             and is_small(dims, element)
             and (seen := program.feeds.get(name)) is not None

@@ -4,7 +4,7 @@ import hashlib
 import math
 import shutil
 import tempfile
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,13 +16,26 @@ from triage.files import digest, write_text
 from triage.pipeline import Case, Examiner, Options, Run, reference
 from triage.pipeline.mlir_tool import MlirTool
 from triage.programs import onnx_files, onnx_graphs, tensors
+from triage.programs.data import Data
 from triage.programs.onnx_graphs import op_name
 from triage.reducers.contrast import Variation
 from triage.reducers.engine import all_at_once, followed_by
 from triage.reducers.feeds import Feeds, content_of
-from triage.reducers.language import Hints, Language, Size, Step
+from triage.reducers.language import Hints, Language, Own, Size, Step
 from triage.reducers.mlir.imported import write_tidied
-from triage.reducers.onnx import attributes, bypass, cut, fold, shapes, subgraphs, tidy, vary, vary_op, weights
+from triage.reducers.onnx import (
+    attributes,
+    bypass,
+    cut,
+    fold,
+    own_values,
+    shapes,
+    subgraphs,
+    tidy,
+    vary,
+    vary_op,
+    weights,
+)
 from triage.reducers.onnx.divergence import first_divergence
 from triage.reducers.onnx.program import Program
 from triage.reducers.onnx.vary_shapes import is_shapeless, stale_shapes
@@ -51,7 +64,6 @@ PASSES = (
     shapes.FIX_DIMENSIONS,
     weights.CONSTANTS_TO_INPUTS,
     weights.WEIGHTS_TO_ONES,
-    weights.MADE_UP_WEIGHTS,
 )
 FIRST_CUTS = tuple(
     followed_by(step, weights.WEIGHTS_TO_INPUTS)
@@ -108,8 +120,10 @@ class OnnxLanguage(Language[Program]):
                 values = reference.values_of(case.path, case.inputs, scratch / "values", case.options)
             except reference.NoReference:
                 values = {}
-            known = [*values.items(), *zip(names, case.inputs, strict=False)]
-            program = replace(program, feeds=Feeds(dict(known)))
+            given = Feeds.given(dict(zip(names, case.inputs, strict=False)))
+            known: dict[Hashable, Data] = {name: data for name, data in values.items() if name not in given.values}
+            origins = own_values.origins_in(program, given.origins)
+            program = replace(program, feeds=given.with_values(known, {k: origins[k] for k in origins.keys() & known}))
             if failure.kind == "numerics" and len(program.graph.node) > 1:
                 place = first_divergence(program, values, case, toolchain, scratch)
         self.start = replace(program, hints=replace(program.hints, place=place))
@@ -134,6 +148,12 @@ class OnnxLanguage(Language[Program]):
         onnx_files.save(program.model, folder / "repro.onnx")
         case = self.case.with_options(input_shapes=())
         return case.on_file(folder / "repro.onnx", tensors.store(folder, "input", program.inputs.values()))
+
+    def own_values(self, program: Program) -> Mapping[Hashable, Own]:
+        return own_values.own_values(program)
+
+    def with_values(self, program: Program, arrays: Mapping[Hashable, tensors.Array]) -> Program:
+        return own_values.with_values(program, arrays)
 
     def is_valid(self, program: Program) -> bool:
         return not self.was_valid or onnx_graphs.complaint_about(program.model) in self.complaints

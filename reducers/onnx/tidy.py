@@ -1,12 +1,11 @@
 """Drop what only describes the model, and give its values short names."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
 
 from triage.programs.onnx_files import all_graphs, all_nodes, all_tensors
 from triage.reducers.engine import Pass
-from triage.reducers.feeds import Feeds
 from triage.reducers.onnx.program import Program, refill, rename
 
 
@@ -68,11 +67,7 @@ def _short_names(program: Program) -> Program:
     short = (letters[n % 26] + (str(n // 26) if n >= 26 else "") for n in count())
     names = dict(zip(dict.fromkeys(defined), short, strict=False))
     rename(model.graph, names)
-    feeds = program.feeds
-    if feeds:
-        values: dict[Hashable, object] = {**feeds.values, **program.inputs}
-        renamed = {names[key]: value for key, value in values.items() if isinstance(key, str) and key in names}
-        feeds = Feeds(renamed, frozenset(names[key] for key in names if key in feeds.weights))  # type: ignore[arg-type]
+    feeds = program.feeds and program.feeds.with_values(program.inputs, {}).renamed(names)
     return program.with_model(
         model, feeds=feeds, hints=replace(program.hints, place=names.get(str(program.hints.place)))
     )

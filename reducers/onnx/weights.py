@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from triage.programs import onnx_files, tensors
 from triage.reducers.engine import Pass
+from triage.reducers.onnx.own_values import may_be_trained
 from triage.reducers.onnx.program import Program, constants, is_small, refill
 
 _FILL_UP_TO = 8 << 20
@@ -40,7 +41,7 @@ def _to_inputs(program: Program, names: Sequence[str]) -> Program:
     if feeds:
         stored = constants(program.graph)
         arrays: dict[Hashable, tensors.Array] = {name: onnx_files.to_array(stored[name]) for name in names}
-        feeds = feeds.with_values(arrays, [name for name in names if is_weight(stored[name])])
+        feeds = feeds.with_values(arrays, {name: "weights" for name in names if may_be_trained(stored[name])})
     return program.with_model(model, feeds=feeds)
 
 
@@ -68,23 +69,12 @@ def _fill(program: Program, sites: Sequence[int]) -> Program:
     return program.with_model(model)
 
 
-def _fed_weights(program: Program) -> list[Hashable]:
-    return [name for name in program.inputs if program.feeds and name in program.feeds.weights]
-
-
-def _made_up(program: Program, names: Sequence[Hashable]) -> Program:
-    assert program.feeds
-    return program.with_model(program.model, feeds=program.feeds.without_weights(names))
-
-
 def weight_bytes(program: Program) -> int:
     stored = [tensor for tensor in onnx_files.all_tensors(program.model) if is_weight(tensor)]
     places = [(onnx_files.on_disk(tensor), tensor) for tensor in stored]
-    fed = sum(program.inputs[name].nbytes for name in _fed_weights(program))
-    return fed + sum(place[2] if place else onnx_files.to_array(tensor).nbytes for place, tensor in places)
+    return sum(place[2] if place else onnx_files.to_array(tensor).nbytes for place, tensor in places)
 
 
 WEIGHTS_TO_INPUTS = Pass("weights to inputs", _large_to_inputs, _to_inputs)
 CONSTANTS_TO_INPUTS = Pass("constants to inputs", _small, _to_inputs, changes_meaning=True)
 WEIGHTS_TO_ONES = Pass("weights to ones", _fillable, _fill)
-MADE_UP_WEIGHTS = Pass("example data for weights", _fed_weights, _made_up)

@@ -1,15 +1,20 @@
 """Recorded torch calls for the engine."""
 
+import ast
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from triage.failures import Failure
 from triage.pipeline import Case, Run
 from triage.pipeline.torch_calls import case_of, recorded_calls
+from triage.programs.tensors import Array
 from triage.programs.torch_calls import Calls, short_source
-from triage.reducers.language import Language, Size, Step
+from triage.reducers.language import Language, Own, Size, Step
 from triage.reducers.pytorch import cut, shapes
 from triage.toolchains import Toolchain
 
@@ -28,6 +33,24 @@ class TorchLanguage(Language[Calls]):
 
     def write(self, program: Calls, folder: Path, readable: bool = False) -> Case:
         return case_of(program, self.case, folder)
+
+    def own_values(self, program: Calls) -> Mapping[Hashable, Own]:
+        """Floats are made up already. Of integers, the script has the values if they are few, or else their ends."""
+        own: dict[Hashable, Own] = {}
+        for number in program.inputs:
+            tensor = program.tensors[number]
+            if (tensor.low, tensor.high) not in ((0, 1), (0, 0), (1, 1)):
+                array = np.array(ast.literal_eval(tensor.literal) if tensor.literal else [tensor.low, tensor.high])
+                own[number] = Own("data", array.shape, array.astype(tensor.dtype), is_constant=True)
+        return own
+
+    def with_values(self, program: Calls, arrays: Mapping[Hashable, Array]) -> Calls:
+        tensors = dict(program.tensors)
+        for number, old in program.tensors.items():
+            if (array := arrays.get(number)) is not None:
+                literal = old.literal and repr(array.tolist())
+                tensors[number] = replace(old, low=int(array.min()), high=int(array.max()), literal=literal)
+        return replace(program, tensors=tensors)
 
     def ops(self, program: Calls) -> list[str]:
         return [call.name for call in program.calls]

@@ -23,7 +23,7 @@ _ECHOED = re.compile(r"Program arguments:|Invoked with:|Try: '")
 _IS_FILE = re.compile(r".*\.(?:mlir|mlirbc|onnx|vmfb|txt)|%s|-|\$.*")
 # What names the reporter's own output, and what IREE's Python API adds about their machine.
 _THEIRS = re.compile(r"-+(?:o|output|module|[\w-]*linker-path|benchmark_\w+)=")
-_DATA_FILE = re.compile(r"(--(?:input|expected_output)=[^@]*@)(.+)")
+_DATA_FILE = re.compile(r"(--(?:input|expected_output)=(?:[^@]*@|[*+](?=.*\.npy$)))(.+)")
 _TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2014": "--"})
 
 

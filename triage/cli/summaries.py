@@ -5,7 +5,7 @@ import shlex
 from triage.bisect.answer import NAMES, Bisection
 from triage.cli.output import counted, fact, say, table
 from triage.files import shown
-from triage.github_access import token
+from triage.github_api import token
 from triage.reports.results import Report
 from triage.reports.suite import Suite
 from triage.stages import STAGES

@@ -45,6 +45,16 @@ _CUES = (
     "torch.export", "huggingface_hub", "assert", " 0x", "\n0x", "stack dump", "backtrace", "unreachable",
     "terminate", "(): ", "corruption", "; ", BREAK, "```", "sanitizer", "<class '",
 )  # fmt: skip
+_BUILD_FLAGS = (
+    "-werror",
+    "-wno-error",
+    "-wfatal-errors",
+    "-pedantic-errors",
+    "-ferror-limit",
+    "-exceptions",
+    "-fexceptions",
+)
+"""Each line of a build may have these, in which a cue means nothing."""
 
 
 @dataclass
@@ -242,6 +252,8 @@ class _Reader:
 def _cued_lines(block: str, cues: Collection[str]) -> list[int]:
     """Where the lines with a cue start, and the last line. Searching for words is far quicker than any pattern."""
     lower = block.encode("ascii", "replace").lower().decode()
+    for flag in _BUILD_FLAGS:
+        lower = lower.replace(flag, "-" * len(flag))
     starts = {lower.rfind("\n", 0, len(lower.rstrip())) + 1, 0}
     for cue in cues:
         at = lower.find(cue)

@@ -58,6 +58,7 @@ class Drafts:
             path = copy_program(case.path, folder / f"{name}{case.path.suffix.lower()}")
             inputs = tensors.store(folder, f"{name}.input", map(tensors.load, case.inputs))
             expected = tensors.store(folder, f"{name}.expected", map(tensors.load, case.expected))
+        inputs = tuple(replace(new, made_up=old.made_up) for new, old in zip(inputs, case.inputs, strict=True))
         kept = case.on_file(path, inputs, expected if case.format == "mlir" else ())
         return replace(kept, model=replace(kept.model, name=name))
 

@@ -1,14 +1,13 @@
 """Which folder a case's work goes in. It is never one that holds the user's own files."""
 
-import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from glob import escape
 from itertools import chain, count
 from pathlib import Path
 
 from triage.errors import BadInput
-from triage.files import copy_range, digest, fingerprint, is_inside, locked, replacing, shown
+from triage.files import copy_range, digest, is_inside, locked, replacing, shown
 from triage.jobs.trust import was_made_here
 from triage.models.inputs import origin_of
 from triage.own_files import LEDGER, MARK, OwnFiles, seal_of
@@ -18,7 +17,6 @@ from triage.reports.fixes import FOLDER as FIX_FOLDER
 from triage.reports.results import RESULT_FILE, Result, load_result
 
 _FINDINGS = ("repro", "confirmed", "before-pass.mlir", "dispatch.mlir")
-_NEVER_EDITED = ("*.log", "*.json", "calls.txt", "*-repro.zip", "data/*", "confirmed/**/*", "reference/**/*")
 
 
 @contextmanager
@@ -53,25 +51,8 @@ def _may_use(folder: Path, earlier: Result | None, case: Case) -> bool:
     return is_the_same and (was_made_here(earlier) or not _has_links(folder))
 
 
-def _start_ledger(result: Result) -> None:
-    """A folder of triage 0.1.0 has no ledger, so it gets one of the files that can be shown to be unedited."""
-    folder, saved = result.dir, (result.dir / RESULT_FILE).stat().st_mtime
-    ours = [path for pattern in _NEVER_EDITED for path in folder.glob(pattern) if path.stat().st_mtime <= saved]
-    if report := result.report:
-        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(report.zip) as archive:
-            for path in (*folder.glob("*.mlir"), *folder.glob("repro/*")):
-                if path.name in archive.namelist() and archive.read(path.name) == path.read_bytes():
-                    ours.append(path)
-        if report.issue.exists() and digest(report.issue.read_text("utf-8", "replace")) == report.written:
-            ours.append(report.issue)
-    recorded = {name: known for record in result.run.stages.values() for name, known in record.files.items()}
-    OwnFiles(folder).claim({str(path.relative_to(folder)): fingerprint(path) for path in ours} | recorded)
-
-
 def _entered(folder: Path, earlier: Result | None) -> Result | None:
     folder.mkdir(parents=True, exist_ok=True)
-    if earlier and not (folder / LEDGER).exists():
-        _start_ledger(earlier)
     if earlier is None and (folder / RESULT_FILE).exists():
         OwnFiles(folder).keep(folder / RESULT_FILE)
     seal_of(folder, create=True)

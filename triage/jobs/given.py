@@ -12,7 +12,7 @@ from triage.pipeline import Case, Export, Options
 from triage.pipeline.compiler_files import as_the_file_says
 from triage.pipeline.own_command import with_absolute_paths, with_command
 from triage.pipeline.parameters import archive_from, out_of_the_run_flags
-from triage.programs.data import Data
+from triage.programs import tensors
 from triage.toolchains import ToolchainSpec
 from triage.toolchains.targets import backend_of_target
 
@@ -51,7 +51,7 @@ class Given:
             chosen["parameters"] = tuple(map(archive_from, self.parameters))
         if self.options.target and "backend" not in chosen and case.options.backend == Options().backend:
             chosen["backend"] = backend_of_target(self.options.target)
-        inputs, expected = (tuple(map(Data.parse, texts)) for texts in (self.inputs, self.expected))
+        inputs, expected = tensors.parsed(self.inputs), tensors.parsed(self.expected)
         case = replace(case.with_options(**chosen), inputs=inputs or case.inputs, expected=expected or case.expected)
         case = out_of_the_run_flags(with_command(case, self.command, self.match, self.test))
         return self._as_the_file_says(case)

@@ -1,15 +1,18 @@
 """One model's run, in its result folder."""
 
+import errno
+import os
 from dataclasses import replace
 from pathlib import Path
 
-from triage.files import digest, write_text
+from triage.files import digest, shown, write_text
 from triage.jobs.folders import folder_for, set_aside, set_the_fix_aside
 from triage.jobs.settings import Settings
 from triage.jobs.trust import was_made_here
 from triage.own_files import OwnFiles, seal_of
 from triage.pipeline import Case, Examiner, Kept, Run, Shortcuts, identity, run_stages
 from triage.pipeline.examiner import STUDY_SECONDS
+from triage.pipeline.execute import DISK_FULL
 from triage.pipeline.own_command import versions_of_command
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.progress import announce
@@ -111,6 +114,9 @@ def run_in(
             (folder / journal).unlink(missing_ok=True)
     result.task = task
     result.save()
+    if run.failure and run.failure.signature == DISK_FULL:
+        # As if it had been triage's own turn to write.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), shown(run.log(run.failure.stage)))
     return result
 
 

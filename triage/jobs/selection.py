@@ -1,16 +1,18 @@
 """Which models of a suite to run, and which are expected to fail."""
 
 import fnmatch
+import glob
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from triage.errors import BadInput, did_you_mean
 from triage.failures import KINDS
-from triage.files import read_text
+from triage.files import read_text, safe_name
 from triage.models import Model, find_models
 from triage.models.inputs import origin_of
+from triage.progress import log
 from triage.reports.suite import Row
 from triage.stages import STAGES
 
@@ -39,8 +41,17 @@ def _matches(pattern: str, name: str, origin: str = "") -> bool:
     return any(
         fnmatch.fnmatch(place.lower(), form.lower())
         for place in places
-        for form in (pattern, f"*/{pattern.removeprefix('./')}")
+        for text in {pattern, glob.escape(pattern), *([] if re.search(r"[*?/]", pattern) else [safe_name(pattern)])}
+        for form in (text, f"*/{text.removeprefix('./')}")
     )
+
+
+def _warn_of_strays(patterns: Iterable[str], where: object, models: Sequence[tuple[str, str]]) -> None:
+    """`models` has a name and an origin for each."""
+    for pattern in dict.fromkeys(patterns):
+        if not any(_matches(pattern, *model) for model in models):
+            hint = did_you_mean(pattern, (name for name, _ in models))
+            log.warning(f"Warning: {pattern!r} of {where} matches no model.{hint}")
 
 
 def select(
@@ -59,6 +70,11 @@ def select(
         )
     skips += entries(selection.skip_file) if selection.skip_file else []
     models, unreadable = find_models(texts, open_one)
+    known = [*((model.name, origin_of(model)) for model in models), *((Path(path).stem, path) for path in unreadable)]
+    _warn_of_strays(skips, "the models to skip", known)
+    names = {name.lower() for name, _ in known}
+    expected = (name for name, _ in read_expectations(selection.expected_failures) if name.lower() not in names)
+    _warn_of_strays(expected, selection.expected_failures, known)
     skipped = [model.name for model in models if any(_matches(skip, model.name, origin_of(model)) for skip in skips)]
     models = [model for model in models if model.name not in set(skipped)]
     unreadable = {
@@ -75,11 +91,15 @@ def read_expectations(path: Path | None) -> list[tuple[str, str | None]]:
     """Pairs of a name or glob, and the stage or kind that it must fail with."""
     found: list[tuple[str, str | None]] = []
     for line in entries(path) if path else ():
-        name, *how = re.split(r"[\s,;]+", line.replace('"', ""))
-        if len(how) > 1 or (how and how[0] not in (*STAGES, *KINDS)):
-            hint = did_you_mean(how[0], [*STAGES, *KINDS])
-            raise BadInput(f"{path}: in {line!r}, a name may be followed by one stage or kind.{hint}")
-        found.append((name, how[0] if how else None))
+        name, how = line, None
+        # A name may have spaces, so only a last word that is a stage or a kind, or nearly one, says how it fails.
+        if parts := re.fullmatch(r"(.+?)[\"']?([\s,;]+)[\"']?([\w-]+)", line):
+            hint = did_you_mean(parts[3], [*STAGES, *KINDS])
+            if parts[3] in (*STAGES, *KINDS):
+                name, how = parts[1], parts[3]
+            elif (hint and "-" in hint and "-" in parts[3]) or parts[2].strip():
+                raise BadInput(f"{path}: in {line!r}, a name may be followed by one stage or kind.{hint}")
+        found.append((name, how))
     return found
 
 
@@ -87,11 +107,12 @@ def as_expected(rows: Sequence[Row], expectations: Sequence[tuple[str, str | Non
     """For each model on the list, whether it failed as the list says."""
     exact: dict[str, list[str | None]] = {}
     for name, how in expectations:
-        exact.setdefault(name.removeprefix("pytorch/models/").lower(), []).append(how)
-    globs = [(name, how) for name, how in expectations if re.search(r"[*?\[]", name)]
+        exact.setdefault(name.lower(), []).append(how)
+    others = [(name, how) for name, how in expectations if not re.fullmatch(r"[\w+-]+", name)]
     found = {}
     for row in rows:
-        if ways := [*exact.get(row.name.lower(), ()), *(how for name, how in globs if _matches(name, row.name))]:
+        matching = (how for name, how in others if _matches(name, row.name, row.origin))
+        if ways := [*exact.get(row.name.lower(), ()), *matching]:
             found[row.name] = bool(row.cause) and any(
                 how in (None, row.failure["stage"], row.failure["kind"]) for how in ways
             )

@@ -1,40 +1,24 @@
-"""What came from elsewhere may run only known tools with plain flags, unless the user passes --trust."""
+"""What came from elsewhere may run only known tools with safe flags, unless the user passes --trust."""
 
 import re
-import shlex
 
 from triage.own_files import MARK, seal_of
-from triage.pipeline import Case
+from triage.pipeline import Case, pasted
+from triage.programs.mlir_paths import outside_file
 from triage.reports.manifest import MANIFEST
-from triage.reports.results import RESULT_FILE, Result
+from triage.reports.results import Result
 from triage.stages import TOOL_STAGES
 from triage.toolchains import ToolchainSpec
+from triage.toolchains.safe_flags import first_unsafe
 from triage.toolchains.toolchain import CURRENT, names_release
 
-# A flag can load code or write files, so only those that plainly name neither pass unasked.
-_PLAIN_FLAG = re.compile(r"--?[\w-]+(=[\w,+=:(){}#<>\[\]\" -]*(\.\w[\w,+=:(){}#<>\[\]\" -]*)*)?")
-_RISKY_FLAG = re.compile(
-    r"plugin|link|path|file|lib|tool|ptxas|dump|-dir|load|import|export|substitute|preprocess-executables|reproducer"
-    r"|output|module=|parameter|spec|capture|replay|trace|^-+o(=|$)"
-)
 _OWN_PACKAGES = "packages of its own choosing"
 
 
 def was_made_here(result: Result) -> bool:
     """True for a folder that triage wrote on this file system, also once it is renamed. False for any copy."""
-    if (result.dir / MANIFEST).exists():
-        return False
-    if result.seal is not None:
-        return (result.dir / MARK).exists() and result.seal == seal_of(result.dir)
-    # triage 0.1.0 sealed nothing. Its commands name the folder, and unpacking a file gives it two different times.
-    status, here = (result.dir / RESULT_FILE).stat(), f"(cd {shlex.quote(str(result.dir))} && "
-    commands = [command for record in result.run.stages.values() for command in record.commands]
-    return abs(status.st_ctime - status.st_mtime) < 2 and any(command.startswith(here) for command in commands)
-
-
-def _is_plain(flag: str) -> bool:
-    name, equals, _ = flag.partition("=")
-    return bool(_PLAIN_FLAG.fullmatch(flag)) and not _RISKY_FLAG.search(name + equals)
+    is_sealed = (result.dir / MARK).exists() and result.seal == seal_of(result.dir)
+    return is_sealed and not (result.dir / MANIFEST).exists()
 
 
 def _is_release(source: str | None) -> bool:
@@ -46,7 +30,11 @@ def risk_of_case(case: Case) -> str | None:
     options = case.options
     if case.format == "pytorch" or case.model.torch or (case.test and case.test.script):
         return "a script"
-    flags = [*options.import_flags, *options.compile_flags, *options.run_flags, *(options.reference_flags or ())]
+    flags = {
+        "onnx-import": [*options.import_flags],
+        "iree-compile": [*options.compile_flags, *(options.reference_flags or ())],
+        "inference": [*options.run_flags, *(f"--input={data.text}" for data in case.inputs + case.expected)],
+    }
     if case.test and case.test.command:
         tool, *words = case.test.command
         if tool not in TOOL_STAGES and tool != "mlir-opt":
@@ -54,10 +42,12 @@ def risk_of_case(case: Case) -> str | None:
         for before, word in zip(["", *words], words, strict=False):
             is_output = before == "-o" and re.fullmatch(r"[\w-]+\.\w+|/dev/null", word)
             if not is_output and (word not in ("{}", "-o") or before == "-o"):
-                flags.append(word)
-    flags += [f"--input={data.text}" for data in case.inputs + case.expected if "@" in data.text]
-    if flag := next((flag for flag in flags if not _is_plain(flag)), None):
+                flags.get(TOOL_STAGES.get(tool, ""), flags["iree-compile"]).append(word)
+    if flag := next(filter(None, (first_unsafe(each, stage) for stage, each in flags.items())), None):
         return f"the flag {flag}"
+    is_mlir = case.format == "mlir" and case.path.is_file()
+    if is_mlir and (file := outside_file(case.path, locations_too=case.path.stat().st_size > pasted.UP_TO)):
+        return f"a program that names the file {file[:200]!r}"
     return None if _is_release(options.reference_iree) else _OWN_PACKAGES
 
 

@@ -123,6 +123,12 @@ class Case:
         return self.model.torch is not None and self.model.torch.plain
 
     @property
+    def has_private_data(self) -> bool:
+        """A script's example inputs may be real ones too."""
+        is_a_script = self.model.torch is not None and self.model.torch.form != "hub"
+        return is_a_script or bool(self.model.test_data) or not all(data.made_up for data in self.inputs)
+
+    @property
     def files(self) -> list[Path]:
         """All that the case names on disk."""
         script = self.test.script if self.test else None

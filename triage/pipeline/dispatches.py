@@ -13,6 +13,7 @@ from triage.pipeline.examiner import Examiner
 from triage.pipeline.records import Run
 from triage.pipeline.verdicts import Match
 from triage.processes import thread_pool
+from triage.programs.mlir_constants import with_ones
 from triage.toolchains import Toolchain
 
 DISPATCH_FILE = "dispatch.mlir"
@@ -100,5 +101,7 @@ def failing_dispatch(
         while batch := list(islice(waiting, jobs)):
             for dispatch, is_it in zip(batch, pool.map(fails, batch), strict=True):
                 if is_it:
-                    return dispatch
+                    text = dispatch.path.read_text("utf-8")
+                    (blank := Dispatch(scratch / "with-ones.mlir")).path.write_text(with_ones(text), "utf-8")
+                    return blank if with_ones(text) != text and fails(blank) else dispatch
     return None

@@ -194,6 +194,5 @@ class Examiner:
 
 
 def read_entry(entry: dict[str, object]) -> Verdict:
-    """A journal's line. A candidate that was `invalid` got no verdict."""
-    outcome = Outcome.DIFFERENT.value if entry.get("outcome") == "invalid" else entry.get("outcome")
-    return from_json(entry | {"outcome": outcome, "seen": entry.get("failure")}, Verdict)
+    """A journal's line."""
+    return from_json(entry | {"seen": entry.get("failure")}, Verdict)

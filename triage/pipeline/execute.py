@@ -18,7 +18,7 @@ from triage.samples.search import MOST_BYTES
 
 REFERENCE_MODULES = ("onnx", "onnxruntime", "onnx.reference.ops", "triage.samples.onnx_worker")
 _FULL_BELOW = 1 << 20
-_DISK_FULL = "environment: disk full"
+DISK_FULL = "environment: disk full"
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -
     if ended.signal:
         failures[0] = failures[0].with_details(signal=ended.signal)
     # Whatever else a tool says on a full disk follows from that.
-    failures = [failure for failure in failures if failure.signature == _DISK_FULL] or failures
+    failures = [failure for failure in failures if failure.signature == DISK_FULL] or failures
     return tuple(replace(f, message=f.message.removeprefix("triage: ")) for f in failures)
 
 

@@ -14,7 +14,7 @@ from triage.pipeline.own_command import running_with
 _THRESHOLD = re.compile(r"--expected_\w+_threshold=([\d.]+(?:e[+-]?\d+)?)")
 # Any other flag could load code or write a file.
 _ALLOWED = re.compile(r"--(input|expected_output|function|device|parameters|module)=.*")
-_FILE = re.compile(r"(--(?:input|expected_output)=[^@]*@|--parameters=(?:[^=]*=)?)(.+)")
+_FILE = re.compile(r"(--(?:input|expected_output)=(?:[^@]*@|[*+](?=.*\.npy$))|--parameters=(?:[^=]*=)?)(.+)")
 
 
 def _flags(file: Path) -> list[str]:

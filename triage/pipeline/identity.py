@@ -1,19 +1,23 @@
 """What a result depends on. Stages, journals, suites and Dask workers reuse a result only while this is unchanged.
 
 It is the program with its weights; each stage's options, data and tools; whatever a flag or a command names, on
-disk or on PATH; and what reads the outcome: triage, its rules, the references and the symbolizer. What a stage
-turns out to read as it runs, such as a model's own modules, is kept with its record, and `unchanged` checks it.
+disk, on PATH or in the environment; and what reads the outcome: triage's code, its rules, the references and the
+symbolizer. What a stage turns out to read as it runs, such as a model's own modules, a variable or a file of the
+model hub, is kept with its record, and `unchanged` checks it.
 """
 
 import os
 import re
 import shutil
+import time
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
-from triage import __version__
+import triage
 from triage.failures.rules import load_rules
 from triage.files import digest, fingerprint, stamp
 from triage.pipeline.case import Case
@@ -24,6 +28,10 @@ from triage.toolchains import Toolchain
 from triage.toolchains.tools import libraries_near
 
 _SCRIPT_UP_TO = 1 << 18
+_STEERS_A_TOOL = re.compile(
+    r"(IREE|MLIR|LLVM|ONNX|ORT|(PY)?TORCH\w*|ATEN|TRANSFORMERS|LD|VK|HSA|[AU]B?SAN)_|.*(SYMBOLIZ|VISIBLE_DEVICES)|PYTHONPATH$"
+)
+"""Native code and a warm interpreter read these unheard."""
 
 
 def of_file(path: Path) -> str:
@@ -32,8 +40,27 @@ def of_file(path: Path) -> str:
     return f"{known}@{path.stat().st_ctime_ns}" if "@" in known else known
 
 
-def unchanged(files: Mapping[str, str], folder: Path = Path()) -> bool:
-    return all(of_file(folder / name) == known for name, known in files.items())
+@lru_cache
+def _revision(repository: str, file: str, minute: int) -> str:
+    """Where the hub cannot be reached, this gives the cached one, as a new export would take."""
+    from huggingface_hub import hf_hub_download
+
+    with suppress(Exception):
+        return str(hf_hub_download(repository, file)).partition("/snapshots/")[2].partition("/")[0]
+    return "missing"
+
+
+def of_read(name: str, folder: Path = Path()) -> str:
+    """For a file, `$VARIABLE`, or `hub:REPOSITORY:FILE`. `$*` stands for whatever another program may read."""
+    if name.startswith("hub:"):
+        return _revision(*name.split(":", 2)[1:], int(time.monotonic() / 60))
+    if name.startswith("$"):
+        return str(uuid.uuid4()) if name == "$*" else digest(os.environ.get(name[1:]))
+    return of_file(folder / name)
+
+
+def unchanged(read: Mapping[str, str], folder: Path = Path()) -> bool:
+    return all(of_read(name, folder) == known for name, known in read.items())
 
 
 def _named(words: Iterable[str], path: str, seen: set[Path], in_script: bool = False) -> Iterator[Path]:
@@ -52,15 +79,18 @@ def _named(words: Iterable[str], path: str, seen: set[Path], in_script: bool = F
                 yield from _used_by(file, path, seen)
 
 
-def _used_by(file: Path, path: str, seen: set[Path]) -> Iterator[Path]:
-    if not os.access(file, os.R_OK):
-        return
-    with file.open("rb") as stream:
+def _script(file: Path) -> str:
+    """The text of a script or a file of flags. Empty for any other."""
+    with suppress(OSError), file.open("rb") as stream:
         text = stream.read(_SCRIPT_UP_TO).decode(errors="replace")
-    if text.startswith(("#!", "-")) or file.suffix in (".sh", ".py"):
-        # A script that appends to a log of its own does not depend on that log.
-        lines = [re.sub(r">>?\s*\S+", "", line) for line in text.splitlines() if not line.startswith("# ")]
-        yield from _named(lines, path, seen, in_script=True)
+        return text if text.startswith(("#!", "-")) or file.suffix in (".sh", ".py") else ""
+    return ""
+
+
+def _used_by(file: Path, path: str, seen: set[Path]) -> Iterator[Path]:
+    # A script that appends to a log of its own does not depend on that log.
+    lines = [re.sub(r">>?\s*\S+", "", line) for line in _script(file).splitlines() if not line.startswith("# ")]
+    yield from _named(lines, path, seen, in_script=True)
     if os.access(file, os.X_OK) and not file.is_relative_to("/usr") and not file.is_relative_to("/bin"):
         yield from libraries_near(file.resolve().parent)
 
@@ -79,12 +109,24 @@ def of_program(case: Case) -> str:
 
 @cache
 def _libraries() -> list[str]:
-    return [__version__, *map(version, ("onnx", "onnxruntime", "iree-base-compiler"))]
+    package = Path(triage.__file__).parent
+    # In a checkout, two of its folders are links, which rglob does not enter.
+    sources = (
+        file for top in package.iterdir() for file in (top, *top.glob("**/*")) if file.suffix in (".py", ".toml")
+    )
+    return [digest(sorted(map(fingerprint, sources))), *map(version, ("onnx", "onnxruntime", "iree-base-compiler"))]
 
 
 def _of_reader() -> str:
-    symbolizer = [shutil.which("llvm-symbolizer"), *(v for k, v in os.environ.items() if "SYMBOLIZ" in k)]
-    return digest(_libraries(), load_rules(), symbolizer)
+    settings = {name: value for name, value in os.environ.items() if _STEERS_A_TOOL.match(name)}
+    return digest(_libraries(), load_rules(), shutil.which("llvm-symbolizer"), settings)
+
+
+def _variables_in(words: Sequence[str], files: Iterable[Path]) -> dict[str, str]:
+    """Those that a command or its scripts name."""
+    texts = (*words, *(_script(file) for file in files))
+    names = {name for text in texts for name in re.findall(r"""(?:\$\{?|["'])(\w+)""", text)} - {"PWD", "_"}
+    return {name: os.environ[name] for name in names & os.environ.keys()}
 
 
 def _of_depends(needs: Depends, toolchain: Toolchain, varied: str | None = None, moved: Sequence[Path] = ()) -> str:
@@ -100,7 +142,8 @@ def _of_depends(needs: Depends, toolchain: Toolchain, varied: str | None = None,
     files = {file for file in named if not any(map(file.is_relative_to, moved))}
     # A tool's wrapper may be installed again with the same text, so a command's time counts too.
     stamps = [(file, stamp(file) if os.access(file, os.X_OK) else of_file(file)) for file in sorted(files)]
-    return digest(needs.settings, needs.words, list(map(of_file, needs.files)), stamps, [t.identity for t in tools])
+    said = (needs.settings, needs.words, _variables_in(needs.words, files))
+    return digest(said, list(map(of_file, needs.files)), stamps, [t.identity for t in tools])
 
 
 def of_stage(case: Case, toolchain: Toolchain, needs: Depends, upstream: Iterable[Path]) -> str:

@@ -63,7 +63,12 @@ def module_command(job: Job, inputs: Sequence[Data]) -> Command:
     return job.command(job.toolchain.iree, "iree-run-module", *args)
 
 
+def _can_be_read(kind: str) -> bool:
+    return tensors.dtype_of(re.sub(r"^(\d+x)*", "", kind)) is not None
+
+
 def _file_for(kind: str, index: int, folder: Path) -> Path:
+    kind = re.sub(r"(?<![su])i4$", "si4", kind)
     raw = kind.rpartition("x")[2] in tensor_files.RAW_TYPES.values()
     return folder / (f"actual.{index}.{kind}.bin" if raw else f"actual.{index}.npy")
 
@@ -89,9 +94,10 @@ def call(job: Job, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Cal
         if record.failures and record.failures[0].kind not in ("runtime-error", "bad-input"):
             return Call(record)
         tensor_files.clear(folder, "actual")
-    record = attempt("--output_max_element_count=8")
+    # The runtime cannot print the values of every type that it can write.
+    record = attempt("--output_max_element_count=0")
     results = _RESULT.findall(run.log("inference").read_text("utf-8", "replace"))
-    if record.failures or not all(kind or number for kind, number in results):
+    if record.failures or not all(number or _can_be_read(kind) for kind, number in results):
         return Call(record)
     record = writing([_file_for(kind, index, folder) if kind else None for index, (kind, _) in enumerate(results)])
     for index, (_, number) in enumerate(results):

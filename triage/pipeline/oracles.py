@@ -62,6 +62,14 @@ def _of_pytorch(job: Job, scratch: Path) -> Oracle:
 
 def oracle_for(job: Job, scratch: Path) -> Oracle:
     """Its files are in `scratch`. Raises CannotRun."""
+    oracle = _of_its_format(job, scratch)
+    if job.case.has_private_data:
+        return oracle  # the search keeps near that data, and copies its settings
+    samples = (replace(s, inputs=tuple(replace(data, made_up=True) for data in s.inputs)) for s in oracle.samples)
+    return replace(oracle, samples=list(samples))
+
+
+def _of_its_format(job: Job, scratch: Path) -> Oracle:
     case = job.case
     if case.format == "mlir":
         return of_mlir(job, scratch)

@@ -12,7 +12,7 @@ from pathlib import Path
 from triage.errors import BadInput, ToolMissing
 from triage.pipeline.case import Case, UserTest
 from triage.processes import Command, capture
-from triage.programs.data import Data
+from triage.programs import tensors
 from triage.stages import TOOL_STAGES
 from triage.toolchains import Toolchain, ToolchainSpec, targets
 from triage.toolchains.toolchain import home_of
@@ -95,7 +95,7 @@ def running_with(case: Case, args: Sequence[str]) -> Case:
     case = case.with_options(
         function=function, run_flags=with_absolute_paths([arg for arg in args if not _RUN_FLAG.fullmatch(arg)])
     )
-    inputs, expected = (tuple(Data.parse(v) for n, v in parts if n == name) for name in ("input", "expected_output"))
+    inputs, expected = (tensors.parsed(v for n, v in parts if n == name) for name in ("input", "expected_output"))
     return replace(case, inputs=inputs, expected=expected)
 
 

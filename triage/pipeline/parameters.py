@@ -59,6 +59,11 @@ def named_in(mlir: Path) -> list[Named]:
     return list(dict.fromkeys(Named(*found) for found in _NAMED.findall(mlir_files.split(mlir, {}))))
 
 
+def count_in(mlir: Path) -> int:
+    """How many values a program's named parameters have."""
+    return max(sum(shape.elements or 0 for each in named_in(mlir) if (shape := Shaped.of(each.type))), 1)
+
+
 def scoped(archives: Sequence[Archive], named: Sequence[Named]) -> Iterator[Archive]:
     """An archive without a scope serves each scope of the program that has none of its own."""
     open_ = sorted({each.scope for each in named} - {archive.scope for archive in archives})
@@ -69,12 +74,14 @@ def scoped(archives: Sequence[Archive], named: Sequence[Named]) -> Iterator[Arch
 def _splat(each: Named) -> str:
     shape = Shaped.of(each.type)
     assert shape
+    # The runtime fills a buffer with a pattern of at most four bytes, so wider values are written out.
+    flag = "--data" if shape.element in ("f64", "i64", "si64", "ui64", "index") else "--splat"
     if shape.element in ("f16", "bf16", "f32", "f64"):
-        return f"--splat={each.key}={shape.elements}x{shape.element}=0.05"
+        return f"{flag}={each.key}={shape.elements}x{shape.element}=0.05"
     bits = int(re.findall(r"\d+", shape.element or "")[0]) if shape.element != "index" else 64
     bits = 8 if bits == 1 else 2 * bits if "complex" in shape.element else bits
-    unit = bits if bits in (16, 32, 64) else 8
-    return f"--splat={each.key}={math.ceil((shape.elements or 0) * bits / unit)}xi{unit}=1"
+    unit = bits if bits in (16, 32) or flag == "--data" else 8
+    return f"{flag}={each.key}={math.ceil((shape.elements or 0) * bits / unit)}xi{unit}=1"
 
 
 def splats(named: Sequence[Named], iree: Tools, folder: Path) -> Iterator[Archive]:

@@ -9,10 +9,11 @@ from triage.files import read_text
 from triage.pipeline.case import Case
 from triage.programs import ir_dumps
 from triage.programs.mlir_files import BYTECODE
+from triage.programs.mlir_paths import with_bare_locations
 from triage.samples import missing_weights
 
 CLEANED = "input.cleaned.mlir"
-_UP_TO = 64 << 20
+UP_TO = 64 << 20
 _NO_WEIGHTS = "The input has no weights, so made-up ones were used."
 _FENCED = re.compile(r"^ {0,3}(`{3,}|~{3,})[^\n]*\n(.*?)(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
 _SPLIT = re.compile(r"^// -----+ *$", re.MULTILINE)
@@ -38,7 +39,7 @@ def _as_modules(parts: list[str]) -> str:
 
 def _cleaned(source: Path) -> Cleaned | None:
     """The program without what MLIR would refuse. None if there is nothing of the kind."""
-    if not source.is_file() or source.stat().st_size > _UP_TO:
+    if not source.is_file() or source.stat().st_size > UP_TO:
         return None
     data = source.read_bytes()
     marked = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -60,23 +61,25 @@ def _cleaned(source: Path) -> Cleaned | None:
     return Cleaned(text, f"A copy of the input was used, without its {' and '.join(found)}.") if found else None
 
 
-def _with_weights(source: Path, so_far: Cleaned | None) -> Cleaned | None:
-    if so_far is None and (not source.is_file() or source.stat().st_size > _UP_TO):
-        return None
-    text = so_far.text if so_far else source.read_bytes().decode(errors="replace")
-    if "dense_resource<" not in text or (whole := missing_weights.filled(text)) == text:
-        return so_far
-    return Cleaned(whole, f"{so_far.note} {_NO_WEIGHTS}" if so_far else _NO_WEIGHTS)
+def _text_of(source: Path, so_far: Cleaned | None) -> str:
+    """Empty for bytecode, and for a program that is too large to copy."""
+    if so_far or not source.is_file() or source.stat().st_size > UP_TO:
+        return so_far.text if so_far else ""
+    return "" if (data := source.read_bytes()).startswith(BYTECODE) else data.decode(errors="replace")
 
 
 def prepared(case: Case) -> Cleaned | None:
     """What is compiled in place of the user's MLIR. None if that is fit as it is."""
-    if ir_dumps.is_dump(case.path):
+    if is_a_dump := ir_dumps.is_dump(case.path):
         text = ir_dumps.before_the_failure(case.path).text
         found: Cleaned | None = Cleaned(text, "The dump's last IR before the failure was used.")
-    elif case.has_own_command:
-        return None
     else:
-        found = _cleaned(case.path)
+        found = None if case.has_own_command else _cleaned(case.path)
+    text, notes = _text_of(case.path, found), [found.note] if found else []
+    if (bare := with_bare_locations(text)) != text:
+        text, notes = bare, [*notes, "Its locations were used without their folders, so no other file is quoted."]
     # Outputs that were computed with the real weights say nothing about made-up ones.
-    return found if case.expected else _with_weights(case.path, found)
+    may_fill = "dense_resource<" in text and not case.expected and (is_a_dump or not case.has_own_command)
+    if may_fill and (whole := missing_weights.filled(text)) != text:
+        text, notes = whole, [*notes, _NO_WEIGHTS]
+    return Cleaned(text, " ".join(notes)) if notes else None

@@ -28,7 +28,7 @@ class StageRecord:
     key: str = ""
     """The stage's identity."""
     files: dict[str, str] = field(default_factory=dict)
-    """What it wrote, and by their absolute paths the files that it turned out to read. None of them may change."""
+    """What it wrote, and what it turned out to read. None of them may change."""
     reused: bool = False
     env: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
@@ -37,6 +37,8 @@ class StageRecord:
     agreement: Agreement | None = None
     undecided: bool = False
     """It has no failure, but has not passed either: the machine stopped the reference, or a script cannot tell."""
+    settings: tuple[str, ...] = ()
+    """The values of environment variables that its log shows. A later report may be written without them set."""
 
     @classmethod
     def of(cls, command: Command, seconds: float, failures: tuple[Failure, ...], **more: Any) -> "StageRecord":
@@ -112,9 +114,13 @@ class Run:
 
     @property
     def read(self) -> dict[str, str]:
-        """The files outside its folder that the stages turned out to read."""
+        """What the stages turned out to read outside their folder, as `identity.of_read` names it."""
         files = (item for record in self.stages.values() for item in record.files.items())
-        return {name: known for name, known in files if Path(name).is_absolute()}
+        return {name: known for name, known in files if name.startswith(("/", "$", "hub:"))}
+
+    @property
+    def settings(self) -> list[str]:
+        return [value for record in self.stages.values() for value in record.settings]
 
     def log(self, stage: str | None) -> Path:
         return self.folder / f"{stage}.log"

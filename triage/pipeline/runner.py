@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from triage import environment
 from triage.errors import BadInput
 from triage.files import shown
 from triage.own_files import OwnFiles
@@ -58,6 +59,9 @@ def _run_or_reuse(job: Job, name: str, stage: StageModule, kept: Kept, upstream:
         return _reuse(job, name, stage, kept.earlier)
     with OwnFiles(folder).writing(f"{name}.log", *stage.writes(case)), activity(name):
         record = stage.perform(job)
+    if record.failures and (log := job.run.log(name)).exists():
+        is_the_users = name == "model-run" or case.has_own_command
+        record = replace(record, settings=environment.shown_in(log.read_text("utf-8", "replace"), is_the_users))
     outputs = [job.run.log(name), *_written(job.run, case, stage)]
     return replace(record, key=key, files=record.files | {job.local(path): identity.of_file(path) for path in outputs})
 

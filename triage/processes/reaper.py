@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from triage.processes.command import WORKERS
 
@@ -19,7 +20,7 @@ _lock = threading.Lock()
 _reaper: subprocess.Popen[bytes] | None = None
 
 
-def _tell(group: int) -> None:
+def _tell(line: int | str) -> None:
     global _reaper
     with _lock:
         if _reaper is None or _reaper.poll() is not None:
@@ -33,7 +34,17 @@ def _tell(group: int) -> None:
             )
         assert _reaper.stdin
         with suppress(BrokenPipeError):
-            _reaper.stdin.write(b"%d\n" % group)
+            _reaper.stdin.write(f"{line}\n".encode())
+
+
+@contextmanager
+def stamping_at_a_kill(path: Path) -> Iterator[None]:
+    """If triage is killed in the block, the file's time says when the last of its tools had been killed too."""
+    _tell(f"+{os.fsencode(path.absolute()).hex()}")
+    try:
+        yield
+    finally:
+        _tell(f"~{os.fsencode(path.absolute()).hex()}")
 
 
 def kill_group(group: int) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from triage.errors import BadInput
@@ -13,6 +13,8 @@ class Data:
     text: str = ""
     """A literal such as `2x3xf32=1`, or a raw file's type. Empty for a .npy file."""
     file: Path | None = None
+    made_up: bool = field(default=False, compare=False)
+    """It owes nothing to the user's own data, so it may be published."""
 
     @classmethod
     def parse(cls, text: str) -> "Data":

@@ -1,6 +1,7 @@
 """Data as arrays."""
 
 import math
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,14 +10,27 @@ from typing import Any
 import numpy as np
 
 from triage.errors import BadInput
+from triage.files import cache_dir, digest, fingerprint
+from triage.programs import SMALL_FLOATS, SMALL_INTEGERS
 from triage.programs.data import Data
 from triage.workers import tensor_files
 from triage.workers.tensor_files import Array, is_float
 
-__all__ = ["Array", "dtype_of", "holds_floats", "is_float", "load", "shape_of", "store", "stored"]
+__all__ = [
+    "Array",
+    "dtype_of",
+    "holds_floats",
+    "is_float",
+    "load",
+    "may_be_trained",
+    "parsed",
+    "shape_of",
+    "store",
+    "stored",
+]
 
 _MOST_TYPED_BYTES = 1 << 30
-_NOT_IN_NUMPY = {spelt: name for name, spelt in tensor_files.RAW_TYPES.items()}
+_NOT_IN_NUMPY = {spelt: name for name, spelt in tensor_files.RAW_TYPES.items()} | {"i4": "int4"}
 _ELEMENTS: dict[str, Any] = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{sign}{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for sign in ("i", "si")},
@@ -67,6 +81,21 @@ def holds_floats(data: Data) -> bool:
     return is_float(_header(data)[1])
 
 
+def may_be_trained(constant: Array) -> bool:
+    """False for what people write into a model: shapes, axes, a few round numbers, or one of them many times."""
+    distinct = np.unique(constant.astype(complex).real if is_float(constant.dtype) else constant.astype(float))
+    if not is_float(constant.dtype):
+        is_sizes = constant.dtype.itemsize == 8 and constant.size <= SMALL_INTEGERS
+        is_few = constant.dtype.itemsize > 1 and constant.size <= SMALL_FLOATS and (np.abs(distinct) < 256).all()
+        return len(distinct) > 1 and not (is_sizes or is_few)
+    if len(distinct) > 1 and constant.size > SMALL_FLOATS:
+        return True
+    digits = 3 if constant.dtype.itemsize > 2 else 2
+    ordinary = distinct[np.abs(distinct) < 6e4]  # beyond is a mask, or a type's limit
+    rounded = np.array([float(f"{value:.{digits}g}") for value in ordinary]).astype(constant.dtype)
+    return bool((rounded != ordinary.astype(constant.dtype)).any())
+
+
 def load(data: Data) -> Array:
     kind, _, values = data.text.partition("=")
     try:
@@ -82,6 +111,35 @@ def load(data: Data) -> Array:
         return np.full(shape, numbers[0]) if len(numbers) == 1 else numbers.reshape(shape)
     except (OSError, ValueError, EOFError, OverflowError) as error:
         raise UnreadableTensor(f"Cannot read the tensor {data.argument()[:200]}: {error}.") from None
+
+
+def _arrays_in(file: Path) -> list[Data]:
+    """np.save can write several to one file. Each then gets one of its own in the cache."""
+    arrays = []
+    try:
+        with file.open("rb") as stream:
+            while stream.peek(1):
+                arrays.append(np.load(stream, allow_pickle=False))
+    except (OSError, ValueError, EOFError) as error:
+        raise UnreadableTensor(f"Cannot read the tensors of {file}: {error}.") from None
+    if len(arrays) == 1:
+        return [Data(file=file)]
+    folder = cache_dir() / "arrays" / digest(file, fingerprint(file))
+    return list(found if len(found := stored(folder, "array")) == len(arrays) else store(folder, "array", arrays))
+
+
+def parsed(texts: Iterable[str]) -> tuple[Data, ...]:
+    """As iree-run-module takes them. `+x.npy` is the next array of that file, and `*x.npy` all that are left."""
+    found, taken = list[Data](), dict[Path | None, int]()
+    for text in texts:
+        if not re.fullmatch(r"[*+].+\.npy", text, re.IGNORECASE) or os.path.isfile(text):
+            found.append(Data.parse(text))
+            taken[found[-1].file] = 1
+        elif file := Data.parse(text[1:]).file:
+            if not (left := _arrays_in(file)[taken.get(file, 0) :][: 1 if text[0] == "+" else None]):
+                raise BadInput(f"{text}: that file has no further array.")
+            found, taken[file] = found + left, taken.get(file, 0) + len(left)
+    return tuple(found)
 
 
 def store(folder: Path, stem: str, arrays: Iterable[Array]) -> tuple[Data, ...]:

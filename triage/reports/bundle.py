@@ -22,11 +22,12 @@ from triage.pipeline.execute import failures_of
 from triage.pipeline.own_command import named_tool_dirs
 from triage.processes import Command, Limits
 from triage.programs.data import Data
+from triage.programs.mlir_constants import with_ones
 from triage.reducers.repro import Repro
 from triage.reports import script
 from triage.reports.manifest import MANIFEST, Manifest
 from triage.reports.markdown import printable
-from triage.reports.privacy import Scrubber, each_text
+from triage.reports.privacy import Scrubber, each_text, without_values
 from triage.reports.results import Result
 from triage.stages import stage_named
 from triage.toolchains import Toolchain, ToolchainSpec
@@ -34,6 +35,7 @@ from triage.toolchains.index import is_version
 
 ATTACHMENT_LIMIT = 25_000_000
 _READ_UP_TO = 200 << 20
+_IR_UP_TO = 2 << 20
 _LOG_UP_TO = 200_000
 _TEXT = (".mlir", ".onnxtxt", ".py")
 _COMPILER = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir")
@@ -115,18 +117,29 @@ def _lit_test(result: Result, repro: Repro, mlir: str) -> str | None:
     return "\n".join([*head, mlir])
 
 
-def _repro_files(result: Result, repro: Repro) -> dict[str, Path]:
+def _repro_files(repro: Repro) -> dict[str, Path]:
     paths = [repro.path, *repro.path.parent.glob(f"{repro.path.name}.data"), *repro.forms]
-    files = {path.name: path for path in paths} | script.needed_files(repro)
-    derived = (result.diagnosis.ir_before, result.diagnosis.dispatch, repro.variant)
-    return files | {path.name: path for path in derived if path and path.exists()}
+    paths += [repro.variant] if repro.variant and repro.variant.exists() else []
+    return {path.name: path for path in paths} | script.needed_files(repro)
+
+
+def _add_compiler_ir(bundle: Bundle, result: Result, scrubber: Scrubber) -> None:
+    """It may be of the whole model. What is said to fail goes in as it is or not at all."""
+    found, is_wrong = result.diagnosis, result.failure is not None and result.failure.kind == "numerics"
+    for path in (found.ir_before if bundle.has_repro else None, found.dispatch):
+        if path and path.exists() and path.stat().st_size <= _IR_UP_TO:
+            blank = with_ones(text := path.read_text("utf-8", "replace"))
+            if blank == text or is_wrong:
+                bundle.files[path.name] = scrubber.program(blank).encode()
 
 
 def _add_repro(bundle: Bundle, result: Result, repro: Repro, scrubber: Scrubber) -> str | None:
     """Returns why the repro was left out, if it was."""
-    paths = _repro_files(result, repro)
-    if repro.has_weights and not repro.complete:
-        return "the reduction stopped while it still held the model's weights"
+    paths = _repro_files(repro)
+    if repro.held is None and (repro.has_weights or repro.run.inputs):
+        return "it may hold the model's weights or data. `triage reduce` replaces those"
+    if repro.held and not repro.complete:
+        return f"the reduction stopped while it still held {repro.held}"
     if (size := sum(path.stat().st_size for path in paths.values())) > _READ_UP_TO:
         return f"it has {human_size(size)}, more than GitHub accepts"
     files = {}
@@ -135,14 +148,14 @@ def _add_repro(bundle: Bundle, result: Result, repro: Repro, scrubber: Scrubber)
         if name.endswith(_TEXT) or name == script.TEST_SCRIPT:
             first, newline, rest = data.decode(errors="replace").partition("\n")
             data = (
-                (first if first.startswith("#!") else scrubber.text(first)) + newline + scrubber.text(rest)
+                (first if first.startswith("#!") else scrubber.program(first)) + newline + scrubber.program(rest)
             ).encode()
         elif not scrubber.is_clean(data):
             return f"{name} holds a private name, path or token that the failure needs"
         files[name] = data
-    files["repro.sh"] = scrubber.text(script.repro_sh(repro)).replace("#!sh", "#!/bin/sh").encode()
+    files["repro.sh"] = scrubber.program(script.repro_sh(repro)).replace("#!sh", "#!/bin/sh").encode()
     if "repro.mlir" in files and (test := _lit_test(result, repro, files["repro.mlir"].decode())):
-        files["regression-test.mlir"] = scrubber.text(test).encode()
+        files["regression-test.mlir"] = scrubber.program(test).encode()
     if (size := len(Bundle(bundle.files | files).zipped())) > ATTACHMENT_LIMIT:
         return f"the zip would have {human_size(size)}, more than GitHub accepts"
     bundle.files |= files
@@ -171,6 +184,8 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
             owner_verified=failure.owner_verified,
             reason=failure.reason,
         )
+    else:
+        failure = replace(failure, message=without_values(failure.message)).with_details(error=None)
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in sorted(bundle.files.items())}
     manifest = Manifest(
         result.name, replace(failure, excerpt="", command=None), case, spec, result.run.versions, hashes
@@ -188,8 +203,9 @@ def assemble(result: Result, scrubber: Scrubber) -> Bundle:
         why = _add_repro(bundle, result, result.repro, scrubber)
         bundle.has_repro = why is None
         bundle.notes += [f"The repro is not in the zip: {why}."] if why else []
-    if not bundle.has_repro and (dispatch := result.diagnosis.dispatch) and dispatch.exists():
-        bundle.files[dispatch.name] = scrubber.text(dispatch.read_text("utf-8")).encode()
+    if not bundle.has_repro:
+        bundle.files["failure.log"] = without_values(bundle.text("failure.log")).encode()
+    _add_compiler_ir(bundle, result, scrubber)
     bundle.files[MANIFEST] = _manifest(bundle, result, spec, scrubber)
     return bundle
 

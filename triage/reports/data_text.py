@@ -43,7 +43,7 @@ def small_data(repro: Repro) -> str:
     """Empty unless the repro fails when it runs. Of a large result, only the worst elements are shown."""
     run, index, lines = repro.run, repro.failure.details.get("result"), []
     with suppress(BadInput, IndexError):
-        if repro.failure.stage == "inference" and not repro.has_weights:
+        if repro.failure.stage == "inference":
             lines = [_line(f"input {i}", tensors.load(data)) for i, data in enumerate(run.inputs[:8])]
         if index is not None and run.expected[index].text != IGNORED:
             actual = tensors.load(tensors.stored(run.folder / "data", "actual")[index])

@@ -80,7 +80,7 @@ class Fix:
 
     def save(self) -> None:
         with OwnFiles(self.dir).writing(f"{FOLDER}/fix.json"):
-            write_json(self.dir / FOLDER / "fix.json", {"format": FORMAT, **as_json(self, self.dir / FOLDER)})
+            write_json(self.dir / FOLDER / "fix.json", {"format": FORMAT, **as_json(self, self.dir / FOLDER, self.dir)})
 
 
 def load_fix(folder: Path) -> Fix | None:

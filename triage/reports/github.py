@@ -1,25 +1,18 @@
 """Search GitHub, and post to it when the user says so."""
 
 import re
-from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, islice
-from typing import TypeVar
+from itertools import islice
 
-from github import Auth, Github, GithubException
-from requests import RequestException
-
-from triage import github_access
+from triage import github_api
 from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
 from triage.files import digest, read_text
+from triage.github_api import PER_PAGE, GitHub, Refused
 from triage.reports.privacy import each_text
 from triage.reports.results import Report, Result
 from triage.reports.write import scrubber_for
-
-T = TypeVar("T")
-
-_RECENT = 100
 
 
 @dataclass(frozen=True)
@@ -56,21 +49,10 @@ def check_repository(name: str) -> str:
     return name
 
 
-def _client(token: str | None) -> Github:
-    # The client's own retries would repeat a POST.
-    return Github(
-        auth=Auth.Token(token) if token else None,
-        base_url=github_access.api_url(),
-        retry=None,
-        lazy=True,
-        per_page=_RECENT,
-        seconds_between_requests=0,
-        seconds_between_writes=0,
-    )
-
-
-def _explained(error: GithubException, repository: str) -> BadInput:
-    data = error.data if isinstance(error.data, dict) else {}
+def _explained(error: Refused, repository: str) -> BadInput:
+    data = {}
+    with suppress(ValueError, TypeError):
+        data = dict(error.answer.json())
     details = [
         e.get("message") or f"{e.get('field')} is {e.get('code')}" if isinstance(e, dict) else str(e)
         for e in data.get("errors", ())
@@ -84,19 +66,6 @@ def _explained(error: GithubException, repository: str) -> BadInput:
     }
     said = "; ".join([str(data.get("message", "")), *details]).strip("; ")
     return BadInput(f"{advice.get(error.status, 'GitHub refused the request.')} ({error.status}: {said})")
-
-
-def _call(request: Callable[[], T], repository: str) -> T:
-    """A request that a rate limit refused had no effect, so only that kind is repeated."""
-    for tries in count(1):
-        try:
-            return request()
-        except GithubException as error:
-            if error.status >= 500:
-                raise
-            if not github_access.waited_for_rate_limit(error.status, error.headers or {}, str(error.data), tries):
-                raise _explained(error, repository) from None
-    raise AssertionError
 
 
 def search(result: Result) -> list[dict[str, object]]:
@@ -114,46 +83,42 @@ def search(result: Result) -> list[dict[str, object]]:
         ]
     )
     try:
-        found = _call(lambda: list(islice(_client(github_access.token()).search_issues(query), 10)), repository)
-    except (GithubException, RequestException):
+        found = list(islice(GitHub(github_api.token()).pages("search/issues", "items", q=query), 10))
+    except (Refused, OSError) as error:
+        if isinstance(error, Refused) and error.status < 500:
+            raise _explained(error, repository) from None
         raise NoAnswer("GitHub cannot be reached, so nothing was searched.") from None
     return [
-        {"number": issue.number, "title": issue.title, "state": issue.state, "url": issue.html_url} for issue in found
+        {name: issue[name] for name in ("number", "title", "state")} | {"url": issue["html_url"]} for issue in found
     ]
 
 
 def post(draft: Draft) -> tuple[str, bool]:
     """The post's address, and whether it is new. One that is already there is never sent again."""
-    if (token := github_access.token()) is None:
+    if (token := github_api.token()) is None:
         raise BadInput("Posting needs a token. Set GITHUB_TOKEN, or run `gh auth login`.")
-    repo = _client(token).get_repo(draft.repository)
+    github, path = GitHub(token), f"repos/{draft.repository}/issues"
+    content = {"body": draft.body} if draft.comment_on else {"title": draft.title, "body": draft.body}
+    path += f"/{draft.comment_on}/comments" if draft.comment_on else ""
 
     def existing() -> str | None:
-        posts: Iterable[object]
-        if draft.comment_on is None:
-            posts = islice(repo.get_issues(state="all", sort="created", direction="desc"), _RECENT)
-        else:
-            posts = repo.get_issue(draft.comment_on).get_comments()
-        return next(
-            (str(getattr(p, "html_url", "")) for p in posts if draft.mark in (getattr(p, "body", None) or "")), None
-        )
+        recent = github.pages(path, state="all", sort="created", direction="desc")
+        posts = github.pages(path) if draft.comment_on else islice(recent, PER_PAGE)
+        return next((str(each["html_url"]) for each in posts if draft.mark in (each.get("body") or "")), None)
 
-    def send() -> str:
-        if draft.comment_on is None:
-            return repo.create_issue(draft.title, draft.body).html_url
-        return repo.get_issue(draft.comment_on).create_comment(draft.body).html_url
-
+    is_sent = False
     try:
-        if url := _call(existing, draft.repository):
+        if url := existing():
             return url, False
-    except (GithubException, RequestException):
-        raise NoAnswer("GitHub cannot be reached. Nothing was posted.") from None
-    try:
-        return _call(send, draft.repository), True
-    except (GithubException, RequestException):
-        try:
-            if url := _call(existing, draft.repository):
-                return url, True
-        except (GithubException, RequestException):
-            pass
+        is_sent = True
+        if (answer := github.request("POST", path, json=content)).status_code == 201:
+            return str(answer.json()["html_url"]), True
+    except (Refused, OSError, KeyError) as error:
+        if isinstance(error, Refused) and error.status < 500:
+            raise _explained(error, draft.repository) from None
+        if not is_sent:
+            raise NoAnswer("GitHub cannot be reached. Nothing was posted.") from None
+    with suppress(Refused, OSError):
+        if url := existing():
+            return url, True
     raise NoAnswer("GitHub did not confirm the post. Run the command again: it looks for the post before it sends one.")

@@ -17,7 +17,7 @@ from triage.reports import script
 from triage.reports.bundle import Bundle
 from triage.reports.data_text import small_data
 from triage.reports.markdown import block, code, folded, mermaid, prose, side_by_side, title_of
-from triage.reports.privacy import Scrubber, each_text
+from triage.reports.privacy import Scrubber, each_text, without_values
 from triage.reports.results import Result
 from triage.samples.sample import OTHER_COMPILATION
 from triage.stages import stage_named
@@ -210,8 +210,8 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
     parts += [small_data(repro), _the_dispatch(result, bundle, room)]
     if repro.run.parameters or any(data.file for data in repro.run.inputs):
         parts.append("The data files are in the attached zip.")
-    if repro.has_weights:
-        parts.append("**The repro holds some of the model's weights**, since the failure needs their values.")
+    if repro.held:
+        parts.append(f"**The repro holds {repro.held}**, since made-up ones do not show the failure.")
     return "\n\n".join(filter(None, [*parts, _settings(result)]))
 
 
@@ -324,12 +324,13 @@ def compose(result: Result, bundle: Bundle, replayed: bool, scrubber: Scrubber) 
     result = replace(each_text(result, scrubber.text), repro=repro)
     failure = result.failure
     assert failure
-    form, room = form_for(failure), 24_000
+    form, room, seen = form_for(failure), 24_000, repro.failure if repro else failure
+    seen = seen if bundle.has_repro else replace(seen, message=without_values(seen.message))
     while True:
         what, steps, versions, more = (
-            scrubber.text(text)
+            scrubber.program(text)
             for text in (
-                _what_happened(result, failure, result.repro.failure if result.repro else failure),
+                _what_happened(result, failure, seen),
                 _steps(result, bundle, room),
                 _versions(result),
                 _more(result, failure, bundle, replayed, room),

@@ -51,10 +51,11 @@ def _cause(group: Group, scrubber: Scrubber) -> dict[str, Any]:
     }
     result = load_result(example.folder) if example.json["repro"] else None
     if result and result.repro:
+        is_public = result.repro.complete or not (result.repro.held or result.repro.has_weights)
         texts = [path for path in (result.repro.path, *result.repro.forms) if path.suffix != ".onnx" and path.exists()]
-        if texts:
+        if texts and is_public:
             with texts[-1].open(encoding="utf-8", errors="replace") as stream:
-                shown["repro"] = scrubber.text(stream.read(2 * _SHOW_UP_TO))[:_SHOW_UP_TO]
+                shown["repro"] = scrubber.program(stream.read(2 * _SHOW_UP_TO))[:_SHOW_UP_TO]
         shown["graph"] = _laid_out(each_text(result.repro.graph, scrubber.text), failure["op"])
         shown["neighbours"] = each_text(result.repro.neighbours, scrubber.text)
     if result and result.report and (archive := result.report.zip).exists():

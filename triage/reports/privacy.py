@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from triage import environment
 from triage.failures.wording import essence
 from triage.files import cache_dir
 
@@ -81,15 +82,10 @@ def _names() -> set[str]:
     return {name for name in names if len(name) >= 3 and name not in _EVERYONE}
 
 
-def _settings() -> set[str]:
-    """The values of environment variables that are secret by name, or too long to be a coincidence."""
-    values = set()
-    for name, value in os.environ.items():
-        secret = re.fullmatch(_SECRET_NAME, name, re.IGNORECASE) and len(value) >= 6 and not value.isdigit()
-        is_public = value.startswith(("/", "-")) or re.search(r"iree|torch|^https://github\.com/?$", value)
-        if secret or (len(value) >= 16 and not is_public):
-            values.add(value)
-    return values
+def without_values(log: str) -> str:
+    """For a run on the user's own weights or data: without the results that it printed and compared."""
+    log = re.sub(r"(?m)^((?:result\[\d+\]: )?(?:\d+x)*[a-z]+\d+\w*=).*", rf"\1{HIDDEN}", log)
+    return re.sub(r" \([^()]*\)( does not match the expected) \([^()]*\)|, by up to [\d.e+-]+", r"\1", log)
 
 
 def _hidden(found: re.Match[str]) -> str:
@@ -111,17 +107,23 @@ def each_text(value: T, change: Callable[[str], str]) -> T:
 
 
 class Scrubber:
-    def __init__(self, folders: Iterable[Path] = (), texts: Iterable[str] = ()) -> None:
-        """`folders` are private places. A secret that one of `texts` gives away is removed wherever else it stands."""
+    def __init__(self, folders: Iterable[Path] = (), texts: Iterable[str] = (), settings: Iterable[str] = ()) -> None:
+        """`folders` are private places. A secret that one of `texts` gives away is removed wherever else it stands.
+
+        `settings` are the values of environment variables that a run was seen to print.
+        """
         places = {*folders, Path.cwd(), Path.home(), cache_dir(), Path(tempfile.gettempdir())}
         self._folders = sorted((str(place) for place in places if len(place.parts) > 1), key=len, reverse=True)
-        values, paths = _settings(), set[str]()
+        long = {value for value in (*settings, *environment.private_values()) if len(value) >= environment.LONG_FROM}
+        self._long, self._short = environment.pattern_for(long), environment.pattern_for(set(settings) - long)
+        values, paths = set[str](), set[str]()
         for text in set(texts):
             values.update(found["value"] for found in _QUOTED_SECRET.finditer(text) if len(found["value"]) >= 8)
             values.update(found[0] for pattern in (_tokens(), _EMAIL) for found in pattern.finditer(text))
             paths.update(found[0] for found in re.finditer(rf"{_ABSOLUTE.pattern}[\w.-]*", text) if " " in found[0])
         # A signature has a message's words without its numbers, and keeps pieces of a path that has spaces.
         values |= {rest for value in values | paths if len(rest := essence(value)) >= 6}
+        values |= {rest for value in settings if len(rest := essence(value)) >= 6 and rest != value}
         self._values = sorted(values, key=len, reverse=True)
         # A user called max must not change torch.aten.max.
         patterns = [
@@ -130,8 +132,8 @@ class Scrubber:
         ]
         self._names = re.compile("|".join(patterns) or "(?!)")
 
-    def secrets(self, text: str) -> str:
-        """For a document whose paths must still open."""
+    def _without_secrets(self, text: str) -> str:
+        text = self._long.sub(HIDDEN, text)
         for value in self._values:
             text = text.replace(value, HIDDEN)
         text = _tokens().sub(HIDDEN, text)
@@ -139,8 +141,16 @@ class Scrubber:
             text = pattern.sub(_hidden, text)
         return _EMAIL.sub(HIDDEN, text) if "@" in text else text
 
+    def secrets(self, text: str) -> str:
+        """For a document whose paths must still open."""
+        return self._short.sub(HIDDEN, self._without_secrets(text))
+
     def text(self, text: str) -> str:
-        text = _PACKAGES.sub("site-packages/", self.secrets(text))
+        return self._short.sub(HIDDEN, self.program(text))
+
+    def program(self, text: str) -> str:
+        """It must still run, and a short value of a variable is in it only by chance."""
+        text = _PACKAGES.sub("site-packages/", self._without_secrets(text))
         for folder in (folder for folder in self._folders if folder in text):
             text = re.sub(rf"(?<![\w.-]){re.escape(folder)}(?![\w.-])", "/private", text)
         return self._names.sub(HIDDEN, _HOME.sub("/private", _ABSOLUTE.sub("", text)))
@@ -153,7 +163,7 @@ class Scrubber:
         """For files that cannot be edited as text. Numbers spell short addresses by chance, so those do not count."""
         strings = "\n".join(run.decode() for run in re.findall(rb"[ -~]{8,}", data))
         private = (*self._values, *(f"{folder}/" for folder in self._folders))
-        patterns = (_tokens(), _HOME, self._names, _QUOTED_SECRET)
+        patterns = (_tokens(), _HOME, self._names, _QUOTED_SECRET, self._long)
         return not (
             any(pattern.search(strings) for pattern in patterns)
             or any(len(address) >= 12 for address in _EMAIL.findall(strings))

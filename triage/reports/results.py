@@ -28,12 +28,9 @@ class Report:
     replayed: bool
     """The zip was unpacked in an empty folder, and its repro.sh showed the failure."""
     notes: tuple[str, ...] = ()
-    written: str = ""
-    """A digest of issue.md, to tell whether the user has edited it."""
 
     def to_json(self) -> dict[str, Any]:
-        public = {name: value for name, value in vars(self).items() if name != "written"}
-        return {**public, "issue": shown(self.issue), "zip": shown(self.zip), "notes": list(self.notes)}
+        return {**vars(self), "issue": shown(self.issue), "zip": shown(self.zip), "notes": list(self.notes)}
 
 
 @dataclass
@@ -54,7 +51,7 @@ class Result:
     analysed: str = ""
     """A digest of the failing run and the settings, set once diagnosis and reduction have ended."""
     seal: str | None = None
-    """The `seal_of` its folder, if it was made there. triage 0.1.0 stored none."""
+    """The `seal_of` its folder, if it was made there."""
     target: str | None = None
     """The back end and architecture that it was compiled for."""
     program: str = ""
@@ -105,6 +102,7 @@ def repro_json(repro: Repro) -> dict[str, Any]:
     return {
         "path": shown(repro.path),
         **{name: getattr(repro, name) for name in public},
+        "has_data": bool(repro.held and repro.held.data),
         "variant": repro.variant and shown(repro.variant),
         **lists,
         **repro.details,

@@ -11,6 +11,7 @@ from typing import Any
 from triage.failures import KINDS
 from triage.failures.reason import NO_LOWERING
 from triage.files import FORMAT
+from triage.models.inputs import origin_of
 from triage.reports.results import RESULT_FILE, Result, load_result
 
 _MOST_FIXES = 8
@@ -38,6 +39,9 @@ class Row:
     size: int
     """Of the program, in bytes."""
     json: dict[str, Any]
+    origin: str = ""
+    settings: Sequence[str] = ()
+    """The values of environment variables that its failure shows."""
 
     @classmethod
     def of(cls, result: Result) -> "Row":
@@ -49,7 +53,8 @@ class Row:
             cause = f"{cause} (in {result.name})"
         if failure and "agrees_with" in failure.details:
             cause = f"{cause} (IREE agrees with {failure.details['agrees_with']})"
-        return cls(result.name, result.dir, cause, program.stat().st_size if program else 1 << 60, result.to_json())
+        size = program.stat().st_size if program else 1 << 60
+        return cls(result.name, result.dir, cause, size, result.to_json(), origin_of(result.case.model), run.settings)
 
     @property
     def failure(self) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
-from triage.files import fingerprint, read_json, shown, write_text
-from triage.own_files import LEDGER, OwnFiles
+from triage.files import shown, write_text
+from triage.own_files import OwnFiles
 from triage.progress import log
 from triage.reports.markdown import cell, printable, prose
 from triage.reports.page import page
@@ -88,17 +88,10 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
     return Suite(rows, expected, baseline, skipped=list(map(scrub, suite.skipped)), baseline_reasons=reasons)
 
 
-def _start_ledger(out: Path, names: list[str]) -> None:
-    """triage 0.1.0 kept no ledger. It wrote suite.json last, so a newer file has been edited."""
-    if {"format", "results", "groups"} <= read_json(last := out / "suite.json").keys() and not (out / LEDGER).exists():
-        files = [out / name for name in names if (out / name).exists()]
-        edited = [file for file in files if file.stat().st_mtime > last.stat().st_mtime + 2]
-        OwnFiles(out).claim({file.name: "edited" if file in edited else fingerprint(file) for file in files})
-
-
 def write_suite_files(suite: Suite, out: Path) -> None:
     """CI publishes these files, so they are scrubbed. suite.json keeps its paths, which programs open."""
-    scrubber = Scrubber([out.absolute()], texts=(row.failure["message"] for row in suite.failing))
+    settings = {value for row in suite.rows for value in row.settings}
+    scrubber = Scrubber([out.absolute()], (row.failure["message"] for row in suite.failing), settings)
     public, own = _for_publishing(suite, scrubber), OwnFiles(out)
     texts = {
         "statusreport.md": status_report(public),
@@ -107,7 +100,6 @@ def write_suite_files(suite: Suite, out: Path) -> None:
         "report.html": page(public, scrubber),
         "suite.json": json.dumps(each_text(suite.to_json(), cache(scrubber.secrets)), indent=2) + "\n",
     }
-    _start_ledger(out, list(texts))
     for name, text in texts.items():
         path = out / name
         while os.path.lexists(path) and not own.knows(path.name):

@@ -4,7 +4,7 @@ import glob
 from collections.abc import Mapping
 from dataclasses import replace
 
-from triage.files import digest, read_text, replacing, safe_name
+from triage.files import read_text, replacing, safe_name
 from triage.own_files import OwnFiles
 from triage.progress import activity
 from triage.reports import script
@@ -31,7 +31,8 @@ _LEARN_FROM = 200_000
 def scrubber_for(result: Result) -> Scrubber:
     folders = [*(file.parent for file in result.case.files), result.dir, result.dir / "repro", result.dir / "confirmed"]
     log = result.run.log(result.failure.stage if result.failure else None)
-    return Scrubber(folders, texts=[log.read_text("utf-8", "replace")[-_LEARN_FROM:]] if log.is_file() else ())
+    texts = [log.read_text("utf-8", "replace")[-_LEARN_FROM:]] if log.is_file() else []
+    return Scrubber(folders, texts, result.run.settings)
 
 
 def _put_beside_the_repro(result: Result, files: Mapping[str, bytes]) -> list[str]:
@@ -90,7 +91,6 @@ def write_report(result: Result, toolchain: Toolchain) -> Report:
         link=issue.link(),
         replayed=replayed,
         notes=(*bundle.notes, *notes),
-        written=digest(text),
     )
 
 

@@ -1,12 +1,13 @@
 """The user's package index: which releases exist, and how uv reaches them."""
 
 import ast
+import json
 import os
 import re
 import sys
 import time
-import tomllib
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -15,12 +16,12 @@ from packaging.version import InvalidVersion, Version
 from platformdirs import user_config_path
 
 from triage.errors import ToolMissing
-from triage.files import cache_dir, digest, read_json, write_json
-from triage.processes import Command, capture
+from triage.files import cache_dir, digest, read_json, read_toml, write_json
+from triage.processes import Command, Exit, capture
 
 _OLD_IREE_NAME_FROM = 20_000_000
 _KEEP_SECONDS = 900
-_UNREACHABLE = re.compile(r"Retrying \(Retry|ConnectionError|ProxyError|Could not fetch URL.*connection error")
+_OF_PIP = ("index_url", "extra_index_url", "find_links", "cert")
 
 
 def is_version(text: str) -> bool:
@@ -49,70 +50,108 @@ def release_order(project: str, version: str) -> tuple[bool, Version]:
     return project != "iree" or not has_old_iree_name(version), Version(version)
 
 
-def _uv_index() -> str | None:
-    """The default index that the user gave uv, if any. The current folder's project has no say."""
-    if url := os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
-        return url
-    for path in (user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")):
-        try:
-            settings = tomllib.loads(path.read_text("utf-8"))
-        except (OSError, ValueError):
-            continue
-        defaults = [entry.get("url") for entry in settings.get("index", []) if entry.get("default")]
-        if url := next(iter(defaults), None) or settings.get("index-url"):
-            return str(url)
-    return None
+@dataclass(frozen=True)
+class _Places:
+    index: str | None = None
+    extra: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+    cert: str = ""
 
 
-def _pip(*args: str) -> tuple[bool, str]:
-    ended, text = capture(Command((sys.executable, "-m", "pip", "--disable-pip-version-check", *args)), 300)
-    return ended.ok, text
+def _of_uv() -> _Places:
+    """What the user gave uv. The current folder's project has no say."""
+    env = os.environ
+    index = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL")
+    named = f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}"
+    extra = [re.sub(r"^[\w-]+=", "", url) for url in named.split()]
+    links = list(filter(None, env.get("UV_FIND_LINKS", "").split(",")))
+    usual = [] if env.get("UV_NO_CONFIG") else [user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")]
+    files = [Path(env["UV_CONFIG_FILE"])] if "UV_CONFIG_FILE" in env else usual
+    for settings in (read_toml(file) for file in files if file.is_file()):
+        for table in (settings.get("pip", {}), settings):
+            entries = [entry for entry in table.get("index", []) if not entry.get("explicit")]
+            index = index or next((entry["url"] for entry in entries if entry.get("default")), table.get("index-url"))
+            extra += [entry["url"] for entry in entries if not entry.get("default")] + table.get("extra-index-url", [])
+            links += table.get("find-links", ())
+    return _Places(index, tuple(extra), tuple(links))
+
+
+def _pip(*args: str, **settings: str) -> tuple[Exit, str]:
+    env = {f"PIP_{name.upper()}": value for name, value in settings.items() if value}
+    return capture(Command((sys.executable, "-m", "pip", "--disable-pip-version-check", *args), env=env), 300)
+
+
+def _of_pip() -> dict[str, str]:
+    """The settings that `pip install` would go by."""
+    found = dict(line.split("=", 1) for line in _pip("config", "list")[1].splitlines() if "=" in line)
+
+    def setting(name: str) -> str:
+        spellings = (f"{section}.{name.replace('_', '-')}" for section in (":env:", "install", "global"))
+        return next((" ".join(ast.literal_eval(found[key]).split()) for key in spellings if key in found), "")
+
+    return {name: setting(name) for name in _OF_PIP}
+
+
+def _places() -> _Places:
+    uv, pip = _of_uv(), _of_pip()
+    extra, links = pip["extra_index_url"].split(), pip["find_links"].split()
+    return _Places(uv.index or pip["index_url"], (*uv.extra, *extra), (*uv.links, *links), pip["cert"])
 
 
 def uv_settings() -> dict[str, str]:
     """pip's index settings as uv's variables, where uv has none of its own."""
-    found = dict(re.findall(r"^(\S+?)=(.*)$", _pip("config", "list")[1], re.MULTILINE))
-
-    def setting(name: str) -> str:
-        spellings = (f"{section}.{name}" for section in (":env:", "install", "global"))
-        return next((str(ast.literal_eval(found[key])) for key in spellings if key in found), "")
-
+    pip = _of_pip()
     wanted = {
-        "UV_DEFAULT_INDEX": "" if _uv_index() else setting("index-url"),
-        "UV_EXTRA_INDEX_URL": " ".join(setting("extra-index-url").split()),
+        "UV_DEFAULT_INDEX": "" if _of_uv().index else pip["index_url"],
+        "UV_EXTRA_INDEX_URL": pip["extra_index_url"],
         # pip takes the best version from all its indexes, and its users' settings rely on that.
-        "UV_INDEX_STRATEGY": "unsafe-best-match" if setting("extra-index-url") else "",
-        "UV_FIND_LINKS": ",".join(setting("find-links").split()),
-        "SSL_CERT_FILE": setting("cert"),
+        "UV_INDEX_STRATEGY": "unsafe-best-match" if pip["extra_index_url"] else "",
+        "UV_FIND_LINKS": ",".join(pip["find_links"].split()),
+        "SSL_CERT_FILE": pip["cert"],
     }
     return {name: value for name, value in wanted.items() if value and name not in os.environ}
 
 
 @cache
 def versions_of(package: str, find_links: tuple[str, ...] = (), nightlies: bool = False) -> tuple[str, ...]:
-    """Every version that has a wheel for this machine, in no particular order. Asking pip takes seconds."""
-    if find_links:
-        return _listed_by_pip(package, find_links, nightlies)
-    settings = sorted((name, value) for name, value in os.environ.items() if name.startswith(("PIP_", "UV_")))
-    file = cache_dir() / "index" / f"{digest(package, nightlies, settings, _uv_index(), sys.executable)}.json"
+    """Every version that has a wheel for this machine, in no particular order."""
+    places = _places()
+    if find_links or places.links:
+        return _listed(package, replace(places, links=(*places.links, *find_links)), nightlies)
+    file = cache_dir() / "index" / f"{digest(package, nightlies, places, sys.executable)}.json"
     if (kept := read_json(file)) and 0 <= time.time() - kept.get("time", 0) < _KEEP_SECONDS:
         return tuple(kept["versions"])
-    if found := _listed_by_pip(package, find_links, nightlies):
+    if found := _listed(package, places, nightlies):
         with suppress(OSError):
             write_json(file, {"time": time.time(), "versions": found})
     return found
 
 
-def _listed_by_pip(package: str, find_links: tuple[str, ...], nightlies: bool) -> tuple[str, ...]:
-    args = ["index", "versions", package, "--only-binary=:all:", "--retries=1", "--timeout=20"]
-    args += [f"--find-links={link}" for link in find_links]
+def _require_an_answer(package: str, index: str, cert: str) -> None:
+    """pip takes an index that refuses it for one that lacks the package."""
+    import requests
+
+    what = f"Cannot list the releases of {package}: the package index"
+    try:
+        answer = requests.get(f"{index.rstrip('/')}/{package}/", timeout=20, stream=True, verify=cert or True)
+    except OSError:
+        raise ToolMissing(f"{what} cannot be reached.") from None
+    if not answer.ok and answer.status_code != 404:
+        advice = "Check its credentials" if answer.status_code in (401, 403) else "Try again later"
+        raise ToolMissing(f"{what} answered {answer.status_code} {answer.reason}. {advice}.")
+
+
+def _listed(package: str, places: _Places, nightlies: bool) -> tuple[str, ...]:
+    args = ["index", "versions", package, "--json", "--only-binary=:all:", "--retries=1", "--timeout=20", "--no-input"]
     args += ["--pre"] if nightlies else []
-    args += [f"--index-url={url}"] if (url := _uv_index()) else []
-    text = _pip(*args)[1]
-    if listed := re.search(r"^Available versions: (.*)$", text, re.MULTILINE):
-        return tuple(listed[1].split(", "))
-    if _UNREACHABLE.search(text):
-        raise ToolMissing(f"Cannot list the releases of {package}: the package index cannot be reached.")
+    args += [f"--find-links={link}" for link in places.links]
+    # In variables, since other users can see a command line, and an address may hold a password.
+    ended, text = _pip(*args, index_url=places.index or "", extra_index_url=" ".join(places.extra), cert=places.cert)
+    if ended.ok:
+        return tuple(json.loads(next(line for line in text.splitlines() if line.startswith("{")))["versions"])
+    for index in filter(None, (places.index, *places.extra)):
+        if index.startswith("http"):
+            _require_an_answer(package, index, places.cert)
     return ()
 
 

@@ -144,7 +144,16 @@ def devices_for(flags: Sequence[str]) -> list[str]:
         backend = BACKENDS.get(_ALIASES.get(name, name))
         return name if name == "amdgpu" else backend.device if backend else "local-sync"
 
-    return list(dict.fromkeys(map(driver, _chosen_by(flags)))) or ["local-sync"]
+    # The module asks for each driver's devices by their numbers.
+    counts: dict[str, int] = {}
+    for value in _values_of(flags, *_CHOOSES_BACKEND):
+        for name in _chosen_by([f"{_CHOOSES_BACKEND[1]}={value}"]):
+            numbers = re.findall(rf'{re.escape(name)}"?\[(\d{{1,2}})\]', value)
+            counts[driver(name)] = max(counts.get(driver(name), 1), *(int(number) + 1 for number in numbers), 1)
+    each = ((name, n, count) for name, count in counts.items() for n in range(count))
+    return [name if count == 1 or name == "local-sync" else f"{name}://{n}" for name, n, count in each] or [
+        "local-sync"
+    ]
 
 
 def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:

@@ -12,7 +12,6 @@ import json
 import os
 import re
 import sys
-import sysconfig
 import types
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,11 +21,9 @@ from typing import Any, NamedTuple
 import torch
 
 from . import export_lines
+from .reads import INSTALLED, Reads
 from .torch_models import Flat, Loaded, ModelError, load, save, tensors_in
 from .torch_samples import Dims, on_a_copy_of_the_state, outputs_of, save_samples
-
-_INSTALLED = re.compile(r"/(site-packages|dist-packages|toolchains)/")
-_WEIGHTS = re.compile(r"""['"]([^'"\n]+\.(?:safetensors|gguf|h5|so))['"]""")
 
 
 def exporter_settings(loaded: Loaded, job: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -145,52 +142,21 @@ def _traced_away(caught: list[warnings.WarningMessage]) -> Iterator[tuple[str, b
         found = re.match(
             r"Converting a tensor to a (?:Python|NumPy) (\w+)|Using (len) |(Iterating) over", str(each.message)
         )
-        if found and each.category.__name__ == "TracerWarning" and not _INSTALLED.search(each.filename):
+        if found and each.category.__name__ == "TracerWarning" and not INSTALLED.search(each.filename):
             what = {"boolean": "a branch", "len": "a length", "Iterating": "a loop"}.get(
                 found[found.lastindex or 0], "a value"
             )
             yield f"{what} at {os.path.basename(each.filename)}:{each.lineno} became a constant", what != "a length"
 
 
-class _Reads:
-    """Watches for the user's files that the model imports or opens. A change to one calls for a new export."""
-
-    def __init__(self) -> None:
-        self.opened: set[str] = set()
-        self.written: set[str] = set()
-        self.not_theirs = (
-            *(
-                os.path.join(folder, "")
-                for folder in (sysconfig.get_path("stdlib"), Path(__file__).parent.parent, os.getcwd())
-            ),
-            *("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/", os.path.expanduser("~/.cache/")),
-        )
-        sys.addaudithook(self._hear)
-
-    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(args[0], str | os.PathLike):
-            writes = args[2] & (os.O_WRONLY | os.O_RDWR)
-            (self.written if writes else self.opened).add(os.path.abspath(args[0]))
-
-    def files(self, script: str, cwd: str) -> list[str]:
-        modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
-        paths = {file for file in modules if isinstance(file, str) and os.path.isabs(file) and os.path.exists(file)}
-        # Native code, such as that of safetensors, opens files unheard. A script usually spells out their names.
-        text = Path(script).read_text(errors="replace") if script.lower().endswith(".py") else ""
-        named = {
-            os.path.join(folder, name) for name in _WEIGHTS.findall(text) for folder in (cwd, os.path.dirname(script))
-        }
-        # A file that was not there counts too: the model may stop failing once it is.
-        paths |= {path for path in self.opened | named if not os.path.isdir(path) and not path.endswith(".pyc")}
-        return sorted(p for p in paths - self.written if not p.startswith(self.not_theirs) and not _INSTALLED.search(p))
-
-
 def main(job_file: str) -> None:
-    job, reads = json.loads(Path(job_file).read_text()), _Reads()
+    job, reads = json.loads(Path(job_file).read_text()), Reads()
     state: dict[str, Any] = {}
 
     def reach(**news: Any) -> None:
-        state.update(news, depends=reads.files(job["model"]["source"], job["model"]["cwd"]))
+        state.update(
+            news, depends=reads.names(job["model"]["source"], job["model"]["cwd"]), revisions=reads.revisions()
+        )
         Path("exported.json").write_text(json.dumps(state))
 
     try:

@@ -1,4 +1,7 @@
-"""Read process group ids (negative: forget it), and kill those that are left when the input ends."""
+"""When the input ends, kill the process groups that it has named, and then touch the files.
+
+A line is a group's id, or `+` and a path in hexadecimal. A negative id, or `~` and the path, takes one back.
+"""
 
 import contextlib
 import os
@@ -6,12 +9,15 @@ import signal
 import sys
 
 if __name__ == "__main__":
-    groups = set()
-    for line in sys.stdin:
-        if int(line) > 0:
-            groups.add(int(line))
+    named = set()
+    for line in map(str.strip, sys.stdin):
+        if line[0] in "-~":
+            named.discard(line[1:] if line[0] == "-" else f"+{line[1:]}")
         else:
-            groups.discard(-int(line))
-    for group in groups:
+            named.add(line)
+    for line in sorted(named, reverse=True):
         with contextlib.suppress(OSError):
-            os.killpg(group, signal.SIGKILL)
+            if line[0] == "+":
+                os.utime(bytes.fromhex(line[1:]))
+            else:
+                os.killpg(int(line), signal.SIGKILL)

@@ -3,8 +3,10 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +23,14 @@ from triage.pipeline.oracles import oracle_for
 from triage.pipeline.parameters import settle_parameters
 from triage.pipeline.records import StageRecord
 from triage.pipeline.stages.onnx_import import require_a_faithful_conversion
+from triage.processes import thread_pool
 from triage.programs.data import Data
 from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
 from triage.samples.doubts import doubt_about
 from triage.samples.review import Ruling
 from triage.samples.sample import Agreement, Compared, Sample, remarks_on, spelt
-from triage.toolchains import ToolchainSpec
+from triage.toolchains import ToolchainSpec, targets
 
 GIVES = ("inputs", "expected", "parameters", "function")
 
@@ -111,7 +114,14 @@ def _call_here(job: Job, sample: Sample) -> Call:
     return called
 
 
-def _trials(job: Job, oracle: Oracle, first: Call, scratch: Path) -> Iterator[_Trial]:
+def _later_calls(job: Job, samples: Sequence[Sample], scratch: Path) -> Iterator[Call]:
+    """A module on the default device computes on one thread, so two calls run at a time."""
+    is_serial = any(flag.startswith("--device") for flag in job.case.options.run_flags)
+    with thread_pool(1 if is_serial or targets.devices_for(job.run.compile_flags) != ["local-sync"] else 2) as pool:
+        yield from pool.map(lambda sample: call(elsewhere(job, scratch), sample.inputs, sample.expected), samples)
+
+
+def _trials(job: Job, oracle: Oracle, first: Call, scratch: Path) -> Generator[_Trial, None, None]:
     """A ruling can cost a load of the whole model, so those on small differences are asked for together."""
     waiting: list[tuple[Sample, Call]] = []
 
@@ -126,8 +136,9 @@ def _trials(job: Job, oracle: Oracle, first: Call, scratch: Path) -> Iterator[_T
             yield _Trial(sample, called, ruling)
         del waiting[: len(rulings)]
 
-    for index, sample in enumerate(oracle.samples):
-        called = call(elsewhere(job, scratch), sample.inputs, sample.expected) if index else first
+    for sample, called in zip(
+        oracle.samples, chain([first], _later_calls(job, oracle.samples[1:], scratch)), strict=True
+    ):
         if called.outputs is None and not (sample.is_made_up and called.record.failures):
             yield _Trial(sample, called, Ruling("wrong" if called.record.failures else "unknown"))
             continue
@@ -181,10 +192,11 @@ def _notes(oracle: Oracle, trials: Sequence[_Trial], counted: Sequence[_Trial]) 
 
 def _held_to(job: Job, oracle: Oracle, first: Call, scratch: Path) -> StageRecord:
     trials: list[_Trial] = []
-    for trial in _trials(job, oracle, first, scratch):
-        trials.append(trial)
-        if trial.ruling.outcome == "wrong":
-            break
+    with closing(_trials(job, oracle, first, scratch)) as each:
+        for trial in each:
+            trials.append(trial)
+            if trial.ruling.outcome == "wrong":
+                break
     sample, called, ruling = trials[-1]
     is_wrong = ruling.outcome == "wrong"
     right = [trial for trial in trials if trial.ruling.outcome in ("equal", "rounding")]

@@ -131,10 +131,10 @@ def perform(job: Job) -> StageRecord:
         notes.append(f"The model is cut to {layers} layer(s).")
     reached = read_json(run.folder / "exported.json")
     notes += [f"{TRACED}: {text}." for text in reached.get("traced_away", ())]
-    read = {Path(name) for name in reached.get("depends", ())} - {Path(source.source), *case.files}
+    read = set(reached.get("depends", ())) - {source.source, *map(str, case.files)}
     return replace(
         record,
         failures=tuple(_by_progress(failure, reached) for failure in record.failures),
         notes=tuple(notes),
-        files={str(path): identity.of_file(path) for path in sorted(read)},
+        files={name: identity.of_read(name) for name in sorted(read)} | reached.get("revisions", {}),
     )

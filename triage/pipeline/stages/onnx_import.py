@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 from triage.errors import BadInput, ToolMissing
@@ -14,7 +15,7 @@ from triage.pipeline.job import Depends, Job
 from triage.pipeline.oracle import Oracle
 from triage.pipeline.records import StageRecord
 from triage.pipeline.rewriting import CannotRewrite, Rewrite, rewritten
-from triage.processes import Command, Warm, warm_up
+from triage.processes import Command, Warm, thread_pool, warm_up
 from triage.samples.sample import Sample
 from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
 
@@ -135,7 +136,9 @@ def perform(job: Job) -> StageRecord:
         run.onnx = _converted(job.case, options.onnx_opset, run.folder / "model.onnx")
     run.mlir = run.folder / "model.mlir"
     command = import_command(tools, run.onnx, run.folder, options.import_flags)
-    record = job.execute("onnx-import", _IMPORTERS[tools.project][0], command, tools)
+    with thread_pool(1) as pool:
+        pool.submit(import_module, "triage.pipeline.reference")  # for the inference stage, while a core is idle
+        record = job.execute("onnx-import", _IMPORTERS[tools.project][0], command, tools)
     if tools is job.toolchain.torch_mlir or tools is job.toolchain.iree:
         return record
     return replace(record, notes=(f"{job.toolchain.iree.root} has no ONNX importer, so this environment's was used.",))

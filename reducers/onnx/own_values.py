@@ -1,0 +1,69 @@
+"""Which of an ONNX model's values are the user's own."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, TensorProto, numpy_helper
+
+from triage.programs import onnx_files, tensors
+from triage.programs.onnx_graphs import reads
+from triage.programs.tensors import Array
+from triage.reducers.language import OWN_UP_TO, Origin, Own
+from triage.reducers.onnx.program import Program
+
+
+def _array(tensor: TensorProto) -> Array | None:
+    with suppress(ValueError, TypeError):
+        return None if tensor.data_type == TensorProto.STRING else onnx_files.to_array(tensor)
+    return None
+
+
+def may_be_trained(tensor: TensorProto) -> bool:
+    return bool(onnx_files.on_disk(tensor)) or (array := _array(tensor)) is None or tensors.may_be_trained(array)
+
+
+def origins_in(program: Program, of_inputs: Mapping[Hashable, Origin]) -> dict[Hashable, Origin]:
+    """Follows the weights and the data to each value that is computed from them. A shape tells nothing of them."""
+    graph, origins = program.graph, dict(of_inputs)
+    origins |= {tensor.name: "weights" for tensor in graph.initializer if may_be_trained(tensor)}
+    for node in (node for node in graph.node if node.op_type not in ("Shape", "Size")):
+        alone = ModelProto(functions=program.model.functions if node.domain else ())
+        alone.graph.node.append(node)
+        found = {origins.get(name) for name in reads(node)}
+        if "weights" in found or any(map(may_be_trained, onnx_files.all_tensors(alone))) or any(_lists(alone)):
+            origins |= dict.fromkeys(node.output, "weights")
+        elif "data" in found:
+            origins |= dict.fromkeys(node.output, "data")
+    return origins
+
+
+def _lists(model: ModelProto) -> Iterator[AttributeProto]:
+    """The ops of classical machine learning have their weights as attributes."""
+    nodes = onnx_files.all_nodes([*model.graph.node, *(node for each in model.functions for node in each.node)])
+    return (a for node in nodes for a in node.attribute if tensors.may_be_trained(np.array(a.floats, np.float32)))
+
+
+def own_values(program: Program) -> dict[Hashable, Own]:
+    model, found = program.model, program.feeds.own(program.inputs) if program.feeds else {}
+    is_light = onnx_files.weight_bytes(model) <= OWN_UP_TO
+    for index, tensor in enumerate(onnx_files.all_tensors(model)):
+        array = _array(tensor) if is_light else None
+        if may_be_trained(tensor) if array is None else tensors.may_be_trained(array):
+            found["tensor", index] = Own("weights", tensor.dims, array, is_constant=True)
+    for index, attribute in enumerate(_lists(model)):
+        found["list", index] = Own("weights", [len(attribute.floats)], np.array(attribute.floats, np.float32), True)
+    for index, sparse in enumerate(model.graph.sparse_initializer):
+        found["sparse", index] = Own("weights", sparse.values.dims)
+    return found
+
+
+def with_values(program: Program, arrays: Mapping[Hashable, Array]) -> Program:
+    model = program.copy()
+    for index, attribute in enumerate(list(_lists(model))):
+        attribute.floats[:] = arrays["list", index].tolist()
+    for index, tensor in enumerate(onnx_files.all_tensors(model)):
+        if ("tensor", index) in arrays:
+            tensor.CopyFrom(numpy_helper.from_array(arrays["tensor", index], tensor.name))
+    fed = {name: arrays[name] for name in program.inputs if name in arrays}
+    return program.with_model(model, feeds=program.feeds and program.feeds.with_values(fed, {}))
