@@ -8,7 +8,7 @@ from pathlib import Path
 from triage import processes
 from triage.bisect.ratios import Stopwatch
 from triage.pipeline import Case, Run, StageRecord
-from triage.pipeline.execute import limits_of
+from triage.pipeline.case import limits_of
 from triage.pipeline.own_command import search_path
 from triage.processes import Command
 from triage.toolchains import Toolchain

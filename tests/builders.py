@@ -149,3 +149,12 @@ def buried_in_linalg(middle, layers):
     after, result = stack("%rolled", "b")
     body = f"%zero = arith.constant 0.0 : f32\n{before}{middle.replace('SOURCE', entry)}{after}return {result} : T\n"
     return f"func.func @main(%x: T, %w: tensor<8x8xf32>) -> T {{\n{body}}}\n".replace("T", "tensor<2x8xf32>")
+
+
+def write_test_folder(name, graph, inputs, outputs):
+    write_onnx(f"{name}/model.onnx", graph)
+    Path(name, "test_data_set_0").mkdir()
+    for stem, arrays in (("input", inputs), ("output", outputs)):
+        for index, array in enumerate(arrays):
+            onnx.save_tensor(numpy_helper.from_array(array), f"{name}/test_data_set_0/{stem}_{index}.pb")
+    return name

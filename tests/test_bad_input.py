@@ -13,8 +13,8 @@ import pytest
 
 from tests import builders
 from tests.known_cases import CASES, iree
-from tests.test_processes import wait_until
-from tests.test_run import run
+from tests.support.running import run
+from tests.support.waiting import wait_until
 from triage import api
 from triage.reports.results import load_result
 

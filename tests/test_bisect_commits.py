@@ -10,14 +10,13 @@ import pytest
 from git import Repo
 
 from tests import toy_project as toy
-from tests.test_processes import wait_until
+from tests.support.waiting import wait_until
+from tests.toy_project import COMMAND, bisect
 from triage import api
 from triage.bisect import suspects
 from triage.bisect.clues import clues_of
 from triage.bisect.ranges import torch_mlir_range
 from triage.failures import classify_text
-
-COMMAND = ("toy-opt", "case.mlir")
 
 
 @pytest.fixture
@@ -25,15 +24,6 @@ def project():
     project = toy.Project()
     project.configure()
     return project
-
-
-def bisect(project, good=None, bad=None, **how):
-    question = api.Question("iree", good or project.first, bad, **(how or {"build_dir": project.build}))
-    before = project.state()
-    try:
-        return api.bisect(question, "case.mlir", given=api.Given(command=COMMAND))
-    finally:
-        assert project.state() == before
 
 
 def test_a_merge_among_commits_that_do_not_build_and_its_replay_log(project):

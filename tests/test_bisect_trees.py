@@ -8,7 +8,7 @@ from git import Repo
 
 from tests import loopback
 from tests import toy_project as toy
-from tests.test_bisect_commits import bisect
+from tests.toy_project import bisect
 from triage import api
 from triage.bisect import checkout
 from triage.bisect.sources import Sources

@@ -11,8 +11,9 @@ from distributed import LocalCluster
 
 from tests import builders
 from tests.known_cases import iree
-from tests.test_processes import wait_until
-from tests.test_reuse import CHAIN, ONLY_STAGES, build_tree
+from tests.support.build_trees import CHAIN, build_tree
+from tests.support.waiting import wait_until
+from tests.test_reuse import ONLY_STAGES
 from triage import api
 
 

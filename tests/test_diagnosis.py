@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tests import builders
+from tests.builders import write_test_folder
 from tests.known_cases import CASES, OLD_IREE, iree
-from tests.test_run import run, write_test_folder
+from tests.support.running import run
 from triage import api
 from triage.toolchains import Toolchain
 

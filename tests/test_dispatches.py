@@ -9,7 +9,7 @@ import pytest
 
 from tests import builders
 from tests.known_cases import CASES, iree
-from tests.test_run import run
+from tests.support.running import run
 from triage import api
 from triage.toolchains import Toolchain
 

@@ -12,9 +12,10 @@ import onnxruntime
 import pytest
 
 from tests import builders
+from tests.builders import write_test_folder
 from tests.known_cases import OLD_IREE, iree
-from tests.test_pytorch import UNPACK, exporting, script
-from tests.test_run import run, write_test_folder
+from tests.support.running import run
+from tests.support.torch_scripts import UNPACK, exporting, script
 from triage import api
 from triage.toolchains import Toolchain
 

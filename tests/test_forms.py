@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from tests import builders
-from tests.test_run import run
+from tests.support.running import run
 from triage.remedies.forms import FORMS
 from triage.workers import rewrite_onnx
 

@@ -24,7 +24,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def is_redirected(self, status):
         if is_renamed := self.path.startswith("/repos/old/name/"):
-            self.reply(status, {"message": "Moved"}, [("Location", self.path.replace("repos/old/name", "repositories/1"))])
+            self.reply(
+                status, {"message": "Moved"}, [("Location", self.path.replace("repos/old/name", "repositories/1"))]
+            )
         return is_renamed
 
     def do_GET(self):

@@ -7,8 +7,7 @@ import pytest
 
 from tests.known_cases import CASES
 from triage import api
-from triage.failures import events
-from triage.failures import classify_text
+from triage.failures import classify_text, events
 
 REPORTED = Path(__file__).with_name("reported")
 

@@ -8,8 +8,8 @@ from onnx import numpy_helper
 
 from tests import builders
 from tests.known_cases import CASES
-from tests.test_processes import wait_until
-from tests.test_reuse import CHAIN, build_tree
+from tests.support.build_trees import CHAIN, build_tree
+from tests.support.waiting import wait_until
 from triage import api
 
 ONLY_STAGES = api.Settings(reduce=False, diagnosis_time=0)

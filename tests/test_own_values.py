@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests import builders
-from tests.test_run import run
+from tests.support.running import run
 from triage import api
 from triage.processes.threads import OverBudget
 from triage.reducers.reduction import Reduction

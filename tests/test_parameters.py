@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from tests import builders
 from tests.known_cases import iree
-from tests.test_run import ONLY_STAGES, run
+from tests.support.running import ONLY_STAGES, run
 from triage import api
 from triage.toolchains import targets
 

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from tests import builders
 from tests.known_cases import CASES
-from tests.test_reduce import INSIDE
+from tests.support.subgraphs import INSIDE
 from triage.programs import mlir_files, mlir_parser, onnx_files, onnx_graphs
 from triage.programs.mlir import Module
 from triage.reducers.feeds import Feeds

@@ -3,25 +3,18 @@
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support.waiting import wait_until
 from triage import processes
 from triage.errors import ToolMissing
 from triage.processes import Command, Exit, Limits, Warm
 from triage.processes.supervise import LOG_HEAD, LOG_TAIL
 
 STUBBORN = "trap '' TERM INT; sleep 600 & echo $! > child; wait"
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_gone(pid):

@@ -8,47 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.test_run import ONLY_STAGES, run
+from tests.support.running import ONLY_STAGES, run
+from tests.support.torch_scripts import UNPACK, exporting, fails_under_plain_python, in_a_suite, script
 from triage import api
-from triage.jobs.task import Task, perform
-from triage.models import open_model
-from triage.pipeline import Case, Shortcuts
-from triage.toolchains import Toolchain
-
-MODEL = """import torch
-
-class Inner(torch.nn.Module):
-    def forward(self, x):
-        {body}
-
-class Net(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.first, self.blocks = torch.nn.Linear(24, 24, False), torch.nn.Sequential(torch.nn.ReLU(), Inner())
-
-    def forward(self, x):
-        return {{"logits": self.blocks(self.first(x)) + 1}}
-
-model, x = Net(), torch.randn(3, 24)
-"""
-UNPACK = "return torch.bitwise_and(torch.bitwise_xor(x.int(), x.int() + 1), 15).float()"
-
-
-def script(body="return x.tanh()", ending="inputs = (x,)"):
-    Path("net.py").write_text(MODEL.format(body=body) + ending + "\n")
-    return "net.py"
-
-
-def exporting(**export):
-    return api.Given(options=api.Options(export=api.Export(**export)))
-
-
-def in_a_suite(model, given, **settings):
-    """A suite forks its exports from one warm interpreter, which saves each test the import of torch."""
-    task = Task(
-        given.applied_to(Case(open_model(model))), given.toolchain, api.Settings(keep_artifacts=True, **settings)
-    )
-    return perform(task, Toolchain(given.toolchain), Shortcuts(warm=True))
 
 
 @pytest.mark.parametrize(
@@ -124,15 +86,6 @@ def test_an_e2eshark_test_that_makes_onnx_is_told_what_to_give():
     result = in_a_suite(script(ending=ending), exporting(), reduce=False)
     assert result.failure.kind == "invalid-model"
     assert "Give triage the model.onnx" in result.failure.message
-
-
-def fails_under_plain_python(result, python=sys.executable):
-    text = result.repro.path.read_text()
-    assert re.findall(r"^(?:import|from) (\w+)", text, re.MULTILINE) == ["torch"]
-    assert len(text.splitlines()) <= 25
-    ended = subprocess.run([python, result.repro.path], capture_output=True, text=True)
-    Path("plain.log").write_text(ended.stderr)
-    return ended.returncode != 0 and result.failure.is_repeated_by(api.classify("plain.log")[0])
 
 
 @pytest.mark.whole

@@ -15,8 +15,8 @@ import pytest
 from tests import builders
 from tests import toy_project as toy
 from tests.known_cases import CASES, iree
-from tests.test_reuse import CHAIN, FAILS_ON, build_tree
-from tests.test_run import run
+from tests.support.build_trees import CHAIN, FAILS_ON, build_tree
+from tests.support.running import run
 from triage import api
 from triage.toolchains import Toolchain
 

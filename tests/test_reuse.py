@@ -17,36 +17,17 @@ from onnx import numpy_helper
 from tests import builders, loopback
 from tests import toy_project as toy
 from tests.known_cases import CASES
-from tests.test_pytorch import exporting, in_a_suite
+from tests.support.build_trees import CHAIN, FAILS_ON, build_tree
+from tests.support.torch_scripts import exporting, in_a_suite
 from triage import api
 from triage.toolchains import Toolchain
 
 ONLY_STAGES = api.Settings(reduce=False, diagnosis_time=0)
-CHAIN = """func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %a = math.exp %x : tensor<4xf32>
-  %b = math.tanh %a : tensor<4xf32>
-  %c = math.log %b : tensor<4xf32>
-  %d = math.absf %c : tensor<4xf32>
-  return %d : tensor<4xf32>
-}
-"""
-FAILS_ON = """if grep -q {} "$1"; then echo "$1:1:1: error: 'toy.frob' op is wrong"; exit 1; fi"""
 
 
 def append(path, text="\n"):
     with Path(path).open("a") as stream:
         stream.write(text)
-
-
-def build_tree(before_compiling=":"):
-    """A build tree's layout around the real tools."""
-    Path("tree/tools").mkdir(parents=True, exist_ok=True)
-    Path("tree/lib").mkdir(exist_ok=True)
-    Path("tree/lib/libMLIRFrob.so").touch()
-    for tool in ("iree-compile", "iree-run-module", "iree-opt"):
-        first = before_compiling if tool == "iree-compile" else ":"
-        builders.write_script(f"tree/tools/{tool}", f'{first}\nexec {Toolchain().iree.require(tool, True)} "$@"')
-    return api.ToolchainSpec(iree="tree")
 
 
 @pytest.fixture

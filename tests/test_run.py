@@ -8,29 +8,14 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 
 from tests import builders
+from tests.builders import write_test_folder
 from tests.known_cases import CASES, OLD_IREE, iree
+from tests.support.running import ONLY_STAGES, run
 from triage import api
 from triage.pipeline.stages.onnx_import import import_command
 from triage.toolchains import Toolchain
-
-ONLY_STAGES = api.Settings(reduce=False, diagnosis_time=0)
-
-
-def run(model, given=None, settings=ONLY_STAGES):
-    suite = api.run(model, given=given, settings=settings)
-    return suite.result(suite.rows[0].name)
-
-
-def write_test_folder(name, graph, inputs, outputs):
-    builders.write_onnx(f"{name}/model.onnx", graph)
-    Path(name, "test_data_set_0").mkdir()
-    for stem, arrays in (("input", inputs), ("output", outputs)):
-        for index, array in enumerate(arrays):
-            onnx.save_tensor(numpy_helper.from_array(array), f"{name}/test_data_set_0/{stem}_{index}.pb")
-    return name
 
 
 def test_a_passing_model_its_folder_and_its_second_run(triage):

@@ -7,7 +7,7 @@ import pytest
 
 from tests import toy_project as toy
 from tests.known_cases import CASES, OLD_IREE
-from tests.test_bisect_commits import bisect
+from tests.toy_project import bisect
 from triage import api
 from triage.bisect.ratios import Ratio, compared, is_a_step, judge_between, judge_the_bad_end
 from triage.pipeline import Outcome

@@ -10,7 +10,7 @@ import pytest
 
 from tests import builders
 from tests.known_cases import CASES, OLD_IREE, iree
-from tests.test_processes import wait_until
+from tests.support.waiting import wait_until
 from triage import api
 
 GRAPHS = {

@@ -15,10 +15,10 @@ from onnx import numpy_helper
 from tests import builders
 from tests import toy_project as toy
 from tests.known_cases import CASES
-from tests.test_processes import wait_until
-from tests.test_pytorch import exporting
-from tests.test_reuse import CHAIN, build_tree
-from tests.test_run import ONLY_STAGES, run
+from tests.support.build_trees import CHAIN, build_tree
+from tests.support.running import ONLY_STAGES, run
+from tests.support.torch_scripts import exporting
+from tests.support.waiting import wait_until
 from triage import api
 from triage.jobs.task import Task, perform
 from triage.models import open_model

@@ -11,7 +11,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.known_cases import OLD_IREE
-from tests.test_pytorch import fails_under_plain_python
+from tests.support.torch_scripts import fails_under_plain_python
 from triage import api
 from triage.pipeline.stages.model_run import gptq_back_end
 from triage.toolchains import Toolchain

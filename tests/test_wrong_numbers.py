@@ -11,8 +11,9 @@ import pytest
 from onnx import numpy_helper
 
 from tests import builders
+from tests.builders import write_test_folder
 from tests.known_cases import iree
-from tests.test_run import run, write_test_folder
+from tests.support.running import run
 from triage import api
 from triage.toolchains import Toolchain
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from triage import api
+
 CMAKE_LISTS = """cmake_minimum_required(VERSION 3.16)
 project(toy NONE)
 set(parts ${CMAKE_SOURCE_DIR}/main.sh ${CMAKE_SOURCE_DIR}/third_party/torch-mlir/lower.sh)
@@ -77,3 +79,15 @@ class Project(Repository):
         return [
             self.git(*args) for args in (["status", "--branch", "--short"], ["submodule", "status"], ["show", "-s"])
         ]
+
+
+COMMAND = ("toy-opt", "case.mlir")
+
+
+def bisect(project, good=None, bad=None, **how):
+    question = api.Question("iree", good or project.first, bad, **(how or {"build_dir": project.build}))
+    before = project.state()
+    try:
+        return api.bisect(question, "case.mlir", given=api.Given(command=COMMAND))
+    finally:
+        assert project.state() == before

@@ -12,10 +12,14 @@ from triage.errors import BadInput, NoAnswer, ToolMissing, TriageError
 from triage.failures import Failure
 from triage.failures.reason import Reason
 from triage.failures.sources import classify_sources
-from triage.jobs import many_models, one_failure
+from triage.jobs.bisect import bisect_failure
 from triage.jobs.cases import Opened, open_case
+from triage.jobs.check import check_failure
 from triage.jobs.given import Given
-from triage.jobs.many_models import SuiteSettings
+from triage.jobs.many_models import SuiteSettings, run_models
+from triage.jobs.merge import merge_folders
+from triage.jobs.reduce import reduce_failure
+from triage.jobs.report import report_failure
 from triage.jobs.selection import Selection
 from triage.jobs.settings import Settings
 from triage.models import Model, catalogue
@@ -52,7 +56,7 @@ def run(
 ) -> Suite:
     """Run the stages; classify, diagnose, reduce and bundle what fails."""
     texts = [fspath(model) for model in models]
-    return many_models.run_models(
+    return run_models(
         texts, given or Given(), settings or Settings(), selection or Selection(), suite or SuiteSettings()
     )
 
@@ -81,19 +85,19 @@ def classify(*sources: Name, rules: Sequence[Path] = ()) -> list[Failure]:
 
 def reduce(case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None) -> Result:
     """The result, whose `repro` is the smallest input with the same failure."""
-    return one_failure.reduce(*_opened(case, given, settings))
+    return reduce_failure(*_opened(case, given, settings))
 
 
 def bisect(
     question: Question, case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None
 ) -> Bisection:
     """Where the failure came or went. Without an answer, `change` is None and the first note says why."""
-    return one_failure.bisect(*_opened(case, given, settings), question)
+    return bisect_failure(*_opened(case, given, settings), question)
 
 
 def check(case: Name | None = None, *, given: Given | None = None, settings: Settings | None = None) -> Verdict:
     """Whether the case shows its failure with the given tools, or else with this environment's."""
-    return one_failure.check(*_opened(case, given, settings))
+    return check_failure(*_opened(case, given, settings))
 
 
 def report(
@@ -104,14 +108,14 @@ def report(
     repository: str | None = None,
 ) -> Result:
     """The result, whose `report` has the issue text and the zip. Nothing is sent anywhere."""
-    return one_failure.report(*_opened(case, given, settings), repository)
+    return report_failure(*_opened(case, given, settings), repository)
 
 
 def merge(
     *folders: Name, out: Path = Path("triage-out"), baseline: Path | None = None, expected_failures: Path | None = None
 ) -> Suite:
     """One output folder and one report from several."""
-    return many_models.merge(list(map(Path, folders)), out, baseline, expected_failures)
+    return merge_folders(list(map(Path, folders)), out, baseline, expected_failures)
 
 
 def models() -> list[Model]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from triage.archives import is_zip
 from triage.files import encoding_of
-from triage.models.inputs import ONNX_START, SUFFIXES
+from triage.models.inputs import ONNX_START
+from triage.models.model import SUFFIXES
 from triage.programs import ir_dumps
 from triage.programs.mlir_files import BYTECODE
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from triage.attachments.contents import Content, inner_name
 from triage.errors import BadInput, did_you_mean
 from triage.files import digest, fingerprint, read_text, safe_name
-from triage.models.inputs import SUFFIXES
+from triage.models.model import SUFFIXES
 
 T = TypeVar("T")
 SCRATCH = ".attachments"

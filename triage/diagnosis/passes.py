@@ -12,9 +12,9 @@ from triage.diagnosis.inquiry import Inquiry
 from triage.files import write_text
 from triage.own_files import OwnFiles
 from triage.pipeline import Case, Match, OverBudget, UserTest
+from triage.pipeline.case import limits_of
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.dispatches import DISPATCH_FILE, failing_dispatch
-from triage.pipeline.execute import limits_of
 from triage.pipeline.mlir_tool import MlirTool, iree_opt
 from triage.processes import Command
 from triage.programs.ir_dumps import FAILURE, HEADER

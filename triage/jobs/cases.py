@@ -14,13 +14,14 @@ from triage.failures import Failure
 from triage.files import fingerprint, read_json, shown
 from triage.jobs.given import Given
 from triage.jobs.reported import Reported
-from triage.jobs.trust import risk_of_case, risk_of_toolchain, was_made_here
+from triage.jobs.trust import risk_of_case, risk_of_toolchain
 from triage.models import open_model
-from triage.models.inputs import SUFFIXES, expand
+from triage.models.inputs import expand
+from triage.models.model import SUFFIXES
 from triage.pipeline import Case
 from triage.pipeline.flag_file import case_of
 from triage.reports.manifest import MANIFEST, read_manifest
-from triage.reports.results import RESULT_FILE, Result, load_result
+from triage.reports.results import RESULT_FILE, Result, load_result, was_made_here
 from triage.stages import TOOL_STAGES
 from triage.toolchains import ToolchainSpec
 from triage.toolchains.toolchain import home_of

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from triage.errors import BadInput
 from triage.files import copy_range, digest, is_inside, locked, replacing, shown
-from triage.jobs.trust import was_made_here
-from triage.models.inputs import origin_of
+from triage.models.model import origin_of
 from triage.own_files import LEDGER, MARK, OwnFiles, seal_of
 from triage.pipeline import Case
 from triage.progress import log
 from triage.reports.fixes import FOLDER as FIX_FOLDER
-from triage.reports.results import RESULT_FILE, Result, load_result
+from triage.reports.results import RESULT_FILE, Result, load_result, was_made_here
 
 _FINDINGS = ("repro", "confirmed", "before-pass.mlir", "dispatch.mlir")
 

@@ -8,20 +8,19 @@ from typing import NamedTuple
 from triage.attachments.files import is_attachment
 from triage.bisect.answer import Question, repo_for
 from triage.errors import BadInput
-from triage.files import safe_name, shown
-from triage.jobs import one_failure
+from triage.files import safe_name
+from triage.jobs.bisect import bisect_failure
 from triage.jobs.cases import Opened, open_case
 from triage.jobs.executors import Executor, LocalExecutor
-from triage.jobs.folders import folder_for, receive
+from triage.jobs.folders import folder_for
 from triage.jobs.given import Given
 from triage.jobs.idle_options import warn_of_idle_options
 from triage.jobs.one_model import triage_model
 from triage.jobs.selection import Selection, as_expected, read_expectations, select
 from triage.jobs.settings import Settings
 from triage.jobs.task import Task, not_run
-from triage.jobs.trust import was_made_here
 from triage.models import Model, open_model
-from triage.models.inputs import SUFFIXES
+from triage.models.model import SUFFIXES
 from triage.pipeline import Case
 from triage.pipeline.flag_file import case_of
 from triage.pipeline.stages import stages_of
@@ -42,7 +41,7 @@ class SuiteSettings:
     """Write the suite's files even for one model."""
 
 
-def _baseline_in(folder: Path | None) -> list[Row] | None:
+def baseline_in(folder: Path | None) -> list[Row] | None:
     if folder is None:
         return None
     if not (rows := rows_in(folder)):
@@ -50,7 +49,7 @@ def _baseline_in(folder: Path | None) -> list[Row] | None:
     return rows
 
 
-def _suite(
+def suite_of(
     rows: list[Row], expected: dict[str, bool], baseline: list[Row] | None, skipped: Sequence[str] = ()
 ) -> Suite:
     causes = None if baseline is None else {row.name: row.cause for row in baseline}
@@ -102,7 +101,7 @@ def _bisect_causes(suite: Suite, settings: Settings) -> None:
             continue
         repo = repo_for(example.failure["stage"], example.failure["owner"])
         opened = open_case(str(example.folder), settings.out, Given())
-        one_failure.bisect(opened, settings, Question(repo))
+        bisect_failure(opened, settings, Question(repo))
         if result := load_result(example.folder):
             suite.rows[suite.rows.index(example)] = Row.of(result)
 
@@ -150,7 +149,7 @@ def _beside_its_report(row: Row, opened: Opened, settings: Settings, *, bisects:
     if opened.reported is None or (result := load_result(row.folder)) is None:
         return row
     if bisects and result.failure is None and opened.reported.was_tried_in(result):
-        result.bisection = one_failure.bisect(opened, settings, Question("iree"))
+        result.bisection = bisect_failure(opened, settings, Question("iree"))
     opened.reported.note_in(result)
     return Row.of(result)
 
@@ -166,7 +165,7 @@ def run_models(
     texts: Sequence[str], given: Given, settings: Settings, selection: Selection, extra: SuiteSettings
 ) -> Suite:
     cases, unreadable, skipped, attachments = chosen_cases(texts, given, selection, settings)
-    expectations, baseline = read_expectations(selection.expected_failures), _baseline_in(extra.baseline)
+    expectations, baseline = read_expectations(selection.expected_failures), baseline_in(extra.baseline)
     toolchain = Toolchain(given.toolchain)
     settings = replace(settings, out=settings.out.absolute())
     alone = len(cases) == 1 and not (unreadable or extra.scheduler or selection.shard)
@@ -190,45 +189,11 @@ def run_models(
     ordered = [rows[case.name] for case in cases]
     for path, why in unreadable.items():
         ordered.append(Row.of(unreadable_result(path, why, [row.name for row in ordered], toolchain, settings.out)))
-    suite = _suite(ordered, as_expected(ordered, expectations), baseline, skipped)
+    suite = suite_of(ordered, as_expected(ordered, expectations), baseline, skipped)
     if extra.bisect:
         _bisect_causes(suite, settings)
     if extra.reports or not alone:
         from triage.reports.suite_files import write_suite_files
 
         write_suite_files(suite, settings.out)
-    return suite
-
-
-def _copied(row: Row, out: Path) -> Row:
-    source = load_result(row.folder)
-    if source is None or row.folder.parent == out:
-        return row
-    # Shards run on other machines, so an earlier merge's folder may have the model under another path.
-    earlier = load_result(out / row.folder.name)
-    case = earlier.case if earlier and earlier.name == source.name else source.case
-    with folder_for(case, out, own=out / row.folder.name) as (folder, earlier):
-        files = (path for path in row.folder.rglob("*") if path.is_file() and not path.is_symlink())
-        by_name = {str(path.relative_to(row.folder)): path for path in files}
-        return Row.of(receive(folder, earlier, by_name, trusted=was_made_here(source)))
-
-
-def merge(
-    folders: Sequence[Path], out: Path, baseline: Path | None = None, expected_failures: Path | None = None
-) -> Suite:
-    """One output folder and one report from several, as from the shards of a CI matrix."""
-    from triage.reports.suite_files import write_suite_files
-
-    before, expectations = _baseline_in(baseline), read_expectations(expected_failures)
-    found: dict[str, Row] = {}
-    for folder in folders:
-        if not (rows := rows_in(folder)):
-            raise BadInput(f"{folder} holds no results.")
-        for row in rows:
-            if row.name in found and found[row.name].folder != row.folder:
-                raise BadInput(f"{row.name} is in both {shown(found[row.name].folder)} and {shown(row.folder)}.")
-            found[row.name] = row
-    merged = [_copied(row, out.absolute()) for row in sorted(found.values(), key=lambda row: row.name)]
-    suite = _suite(merged, as_expected(merged, expectations), before)
-    write_suite_files(suite, out)
     return suite

@@ -8,7 +8,6 @@ from pathlib import Path
 from triage.files import digest, shown, write_text
 from triage.jobs.folders import folder_for, set_aside, set_the_fix_aside
 from triage.jobs.settings import Settings
-from triage.jobs.trust import was_made_here
 from triage.own_files import OwnFiles, seal_of
 from triage.pipeline import Case, Examiner, Kept, Run, Shortcuts, identity, run_stages
 from triage.pipeline.examiner import STUDY_SECONDS
@@ -16,7 +15,7 @@ from triage.pipeline.execute import DISK_FULL
 from triage.pipeline.own_command import versions_of_command
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.progress import announce
-from triage.reports.results import Result
+from triage.reports.results import Result, was_made_here
 from triage.toolchains import Toolchain, targets
 
 _STUDY_UP_TO = 1 << 20

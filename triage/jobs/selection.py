@@ -11,7 +11,7 @@ from triage.errors import BadInput, did_you_mean
 from triage.failures import KINDS
 from triage.files import read_text, safe_name
 from triage.models import Model, find_models
-from triage.models.inputs import origin_of
+from triage.models.model import origin_of
 from triage.progress import log
 from triage.reports.suite import Row
 from triage.stages import STAGES

@@ -14,13 +14,12 @@ from triage.files import write_text
 from triage.jobs.folders import folder_for, set_aside
 from triage.jobs.one_model import run_in, task_of
 from triage.jobs.settings import Settings
-from triage.jobs.trust import was_made_here
 from triage.own_files import OwnFiles, seal_of
 from triage.pipeline import Case, Run, Shortcuts, StageRecord, identity
 from triage.pipeline.oracle import TooLargeToRun
 from triage.pipeline.stages import stages_of
 from triage.progress import shown_on
-from triage.reports.results import Result, load_result
+from triage.reports.results import Result, load_result, was_made_here
 from triage.stages import STAGES
 from triage.toolchains import Toolchain, ToolchainSpec
 

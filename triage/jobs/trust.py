@@ -2,23 +2,14 @@
 
 import re
 
-from triage.own_files import MARK, seal_of
 from triage.pipeline import Case, pasted
 from triage.programs.mlir_paths import outside_file
-from triage.reports.manifest import MANIFEST
-from triage.reports.results import Result
 from triage.stages import TOOL_STAGES
 from triage.toolchains import ToolchainSpec
 from triage.toolchains.safe_flags import first_unsafe
 from triage.toolchains.toolchain import CURRENT, names_release
 
 _OWN_PACKAGES = "packages of its own choosing"
-
-
-def was_made_here(result: Result) -> bool:
-    """True for a folder that triage wrote on this file system, also once it is renamed. False for any copy."""
-    is_sealed = (result.dir / MARK).exists() and result.seal == seal_of(result.dir)
-    return is_sealed and not (result.dir / MANIFEST).exists()
 
 
 def _is_release(source: str | None) -> bool:

@@ -12,10 +12,9 @@ from pathlib import Path
 from triage.errors import BadInput, did_you_mean
 from triage.files import digest, read_json, safe_name
 from triage.models.catalogue import catalogue
-from triage.models.model import Format, Model, TorchSource
+from triage.models.model import SUFFIXES, Model, TorchSource, origin_of
 from triage.own_files import MARK
 
-SUFFIXES: dict[str, Format] = {".py": "pytorch", ".pt2": "pytorch", ".onnx": "onnx", ".mlir": "mlir", ".mlirbc": "mlir"}
 _E2ESHARK_PREFIX = re.compile(r"^(?:pytorch/models/)+")
 _ATTACHED = (".txt", ".gz", ".tgz", ".zip", ".md", ".onnxtxt")
 _FLAG_FILES = ("run_module_io_flags.txt", "test_data_flags.txt")
@@ -186,7 +185,3 @@ def find_models(
         counts = Counter(model.name.lower() for model in found)
         found = [replace(m, name=safe_name(rename(m))) if counts[m.name.lower()] > 1 else m for m in found]  # type: ignore[no-untyped-call]
     return found, unreadable
-
-
-def origin_of(model: Model) -> str:
-    return str(model.path or (model.torch.source if model.torch else ""))

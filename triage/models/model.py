@@ -46,3 +46,10 @@ class Model:
     def test_sets(self) -> list[Path]:
         sets = filter(Path.is_dir, self.test_data.parent.glob("test_data_set_*")) if self.test_data else ()
         return sorted(sets, key=lambda folder: (len(folder.name), folder.name))
+
+
+SUFFIXES: dict[str, Format] = {".py": "pytorch", ".pt2": "pytorch", ".onnx": "onnx", ".mlir": "mlir", ".mlirbc": "mlir"}
+
+
+def origin_of(model: Model) -> str:
+    return str(model.path or (model.torch.source if model.torch else ""))

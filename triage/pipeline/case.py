@@ -4,8 +4,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from triage.models import Model
-from triage.models.inputs import SUFFIXES
+from triage.models.model import SUFFIXES
+from triage.processes import Limits
 from triage.programs.data import Data
 from triage.samples.search import Search
 
@@ -155,3 +158,7 @@ class Case:
 
     def without_search(self) -> "Case":
         return self.with_options(search=replace(self.options.search, is_on=False))
+
+
+def limits_of(options: Options) -> Limits:
+    return Limits(options.timeout, options.memory or int(psutil.virtual_memory().total * 0.9))

@@ -6,13 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import psutil
-
 from triage import processes
 from triage.failures import Failure, classify_file, failure_of
 from triage.failures.failure import NO_FRAMES
 from triage.files import human_size
-from triage.pipeline.case import Options
+from triage.pipeline.case import Options, limits_of
 from triage.processes import Command, Exit, Limits
 from triage.samples.search import MOST_BYTES
 
@@ -33,10 +31,6 @@ class Shortcuts:
     """Crashes already seen with this toolchain, by their `place`. Symbolizing a stack takes seconds."""
     public: bool = False
     """The opposite of a shortcut: go through the wheels' wrappers, as a user would."""
-
-
-def limits_of(options: Options) -> Limits:
-    return Limits(options.timeout, options.memory or int(psutil.virtual_memory().total * 0.9))
 
 
 def most_input_bytes(options: Options) -> int:

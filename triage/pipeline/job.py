@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triage.pipeline.case import Case
-from triage.pipeline.execute import Shortcuts, execute, limits_of
+from triage.pipeline.case import Case, limits_of
+from triage.pipeline.execute import Shortcuts, execute
 from triage.pipeline.oracle import Oracle
 from triage.pipeline.records import Run, StageRecord
 from triage.processes import Command

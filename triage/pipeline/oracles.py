@@ -9,7 +9,7 @@ from tempfile import mkdtemp
 from triage import processes
 from triage.files import write_json
 from triage.pipeline import compiled_oracle
-from triage.pipeline.execute import limits_of
+from triage.pipeline.case import limits_of
 from triage.pipeline.job import Job
 from triage.pipeline.mlir_oracles import of_mlir
 from triage.pipeline.onnx_oracle import by_onnx, of_onnx

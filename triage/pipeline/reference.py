@@ -13,8 +13,8 @@ import onnx
 
 from triage import processes
 from triage.errors import BadInput
-from triage.pipeline.case import Options
-from triage.pipeline.execute import REFERENCE_MODULES, full_disk, limits_of, most_input_bytes
+from triage.pipeline.case import Options, limits_of
+from triage.pipeline.execute import REFERENCE_MODULES, full_disk, most_input_bytes
 from triage.programs import onnx_files, onnx_graphs, tensors
 from triage.programs.data import Data
 from triage.programs.tensors import Array

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from triage import processes
-from triage.pipeline.case import Options
-from triage.pipeline.execute import limits_of
+from triage.pipeline.case import Options, limits_of
 
 _MODULES = ("onnx", "onnxruntime", "onnxscript.optimizer", "onnxscript.version_converter", "onnx.reference.ops")
 

@@ -7,8 +7,7 @@ from triage.errors import NoAnswer
 from triage.files import digest, read_json, write_json, write_text
 from triage.models import Model, TorchSource
 from triage.own_files import OwnFiles
-from triage.pipeline.case import Case, Export, Options
-from triage.pipeline.execute import limits_of
+from triage.pipeline.case import Case, Export, Options, limits_of
 from triage.pipeline.records import Run
 from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
 from triage.programs.torch_calls import Calls

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from triage import processes
 from triage.errors import BadInput
-from triage.pipeline.case import Case
+from triage.pipeline.case import Case, limits_of
 from triage.pipeline.dispatches import SOURCES, Dispatch, dump_flags, dumped_in
-from triage.pipeline.execute import Shortcuts, limits_of
+from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Job
 from triage.pipeline.module_calls import module_command
 from triage.pipeline.other_compilations import NO_DATA_TILING, reference_setup

@@ -9,10 +9,12 @@ from triage.diagnosis.findings import Diagnosis
 from triage.documents import Malformed, as_json, from_json, require_known_format
 from triage.failures import Failure
 from triage.files import FORMAT, is_inside, read_json, shown, write_json
+from triage.own_files import MARK, seal_of
 from triage.pipeline import Case, Run
 from triage.pipeline.records import TRACED
 from triage.reducers.repro import Repro
 from triage.reports.advice import Advice, Findings, advice_on
+from triage.reports.manifest import MANIFEST
 from triage.toolchains import ToolchainSpec
 
 RESULT_FILE = "result.json"
@@ -138,3 +140,9 @@ def load_result(folder: Path) -> Result | None:
         moved = replace(model, torch=replace(source, source=str(model.path), cwd=str(result.repro.path.parent)))
         result.repro = replace(result.repro, case=replace(result.repro.case, model=moved))
     return result
+
+
+def was_made_here(result: Result) -> bool:
+    """True for a folder that triage wrote on this file system, also once it is renamed. False for any copy."""
+    is_sealed = (result.dir / MARK).exists() and result.seal == seal_of(result.dir)
+    return is_sealed and not (result.dir / MANIFEST).exists()

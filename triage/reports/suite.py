@@ -11,7 +11,7 @@ from typing import Any
 from triage.failures import KINDS
 from triage.failures.reason import NO_LOWERING
 from triage.files import FORMAT
-from triage.models.inputs import origin_of
+from triage.models.model import origin_of
 from triage.reports.results import RESULT_FILE, Result, load_result
 
 _MOST_FIXES = 8

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from triage import processes
 from triage.failures import classify_file, failure_of
-from triage.pipeline.case import Case
-from triage.pipeline.execute import full_disk, limits_of
+from triage.pipeline.case import Case, limits_of
+from triage.pipeline.execute import full_disk
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.own_command import PLACEHOLDER, resolve, search_path, stage_of
 from triage.pipeline.records import StageRecord
