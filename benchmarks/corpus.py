@@ -15,8 +15,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from benchmarks import real_models
-from tests import builders
-from tests.known_cases import CASES, OLD_IREE, iree
+from tests.support import builders
+from tests.support.known_cases import CASES, OLD_IREE, iree
 from triage import api
 from triage.toolchains import Toolchain
 

@@ -12,7 +12,7 @@ import onnx
 
 from benchmarks.measure import TRIAGE, head, measure, row
 from benchmarks.outcomes import run_node_tests
-from triage.reports.results import load_result
+from triage.results.result import load_result
 from triage.toolchains import Toolchain
 
 _RANDOM_OPS = {"Bernoulli", "RandomUniformLike", "Dropout"}

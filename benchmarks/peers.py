@@ -16,13 +16,16 @@ from uv import find_uv_bin
 
 from benchmarks.corpus import CORPUS, Entry
 from benchmarks.measure import TRIAGE, Measured, empty, head, measure, row, spread
-from tests.builders import write_script
-from tests.known_cases import iree
+from tests.support.builders import write_script
+from tests.support.known_cases import iree
 from triage import api
-from triage.files import human_size
-from triage.models import open_model
-from triage.pipeline import Case, Examiner
-from triage.programs import mlir_files, onnx_files, onnx_graphs
+from triage.case import Case
+from triage.examiner import Examiner
+from triage.opening.models import open_model
+from triage.programs.mlir import files as mlir_files
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
+from triage.system.files import human_size
 from triage.toolchains import Toolchain, Tools
 
 Attempt = Callable[[float], tuple[Measured, Path]]

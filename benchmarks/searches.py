@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from benchmarks.measure import TRIAGE, empty, head, measure, ratio, row
 from benchmarks.suites import node_tests
-from triage.reports.results import load_result
+from triage.results.result import load_result
 from triage.toolchains import Toolchain
 
 _PLAIN = 'model=$1; shift; "$0/iree-import-onnx" "$model" -o m.mlir && "$0/iree-compile" m.mlir -o m.vmfb "$@"'

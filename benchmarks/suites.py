@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from benchmarks.measure import TRIAGE, empty, head, measure, ratio, row, spread
-from triage.files import human_size
+from triage.system.files import human_size
 from triage.toolchains import Toolchain
 
 _NODE_TESTS = "onnx/backend/test/data/node"

@@ -10,9 +10,9 @@ import onnx
 from benchmarks.corpus import CORPUS
 from benchmarks.measure import TRIAGE, Measured, empty, head, measure, ratio, row, spread
 from benchmarks.peers import triage_reduce
-from tests import builders
-from tests.known_cases import CASES, OLD_IREE, iree
-from triage.files import human_size
+from tests.support import builders
+from tests.support.known_cases import CASES, OLD_IREE, iree
+from triage.system.files import human_size
 from triage.toolchains import Toolchain
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from triage.bisect.answer import Bisection, compare_link
 from triage.bisect.prober import Point, Prober
 from triage.bisect.search import Boundary, Cost, find_other_end, narrow, weights_for
-from triage.errors import NoAnswer
-from triage.pipeline import Outcome
-from triage.progress import activity
+from triage.system.errors import NoAnswer
+from triage.system.progress import activity
+from triage.verdicts import Outcome
 
 _SKIPS_BEFORE_DOUBT = 2
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from triage.bisect.answer import Seen
-from triage.errors import ToolMissing
-from triage.pipeline import Case, Examiner, Outcome, Verdict, identity
-from triage.pipeline.examiner import FLAKY_REPEATS
+from triage.case import Case
+from triage.examiner import FLAKY_REPEATS, Examiner
+from triage.pipeline import identity
+from triage.system.errors import ToolMissing
 from triage.toolchains import Toolchain
+from triage.verdicts import Outcome, Verdict
 
 
 class Unbuildable(ToolMissing):

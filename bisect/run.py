@@ -5,28 +5,31 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage import github_api
 from triage.bisect.answer import Bisection, Question
-from triage.bisect.builder import Builder
-from triage.bisect.ci_wheels import CiWheels
-from triage.bisect.clues import Clues, clues_of, ops_of
-from triage.bisect.commits import CommitSearch
-from triage.bisect.guesses import Guesser
+from triage.bisect.builds.builder import Builder
+from triage.bisect.builds.commits import CommitSearch
+from triage.bisect.builds.sources import Sources
+from triage.bisect.history.ranges import History, history_between
+from triage.bisect.history.repositories import commit_of, project_of
 from triage.bisect.prober import Point, Prober, ReproMisleads
-from triage.bisect.ranges import History, history_between
-from triage.bisect.releases import Releases, whose_releases
+from triage.bisect.releases.ci_wheels import CiWheels
+from triage.bisect.releases.wheels import Releases, whose_releases
 from triage.bisect.remaining import Remaining
-from triage.bisect.repositories import commit_of, project_of
 from triage.bisect.slower import Timer
-from triage.bisect.sources import Sources
-from triage.errors import BadInput, NoAnswer
+from triage.bisect.suspects.clues import Clues, clues_of, ops_of
+from triage.bisect.suspects.guesses import Guesser
+from triage.case import Case
+from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.files import Journal
-from triage.pipeline import Case, Examiner, Match, Outcome, Shortcuts
-from triage.progress import activity
+from triage.pipeline import Shortcuts
 from triage.stages import STAGES
+from triage.system import github_api
+from triage.system.errors import BadInput, NoAnswer
+from triage.system.files import Journal
+from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version
+from triage.verdicts import Match, Outcome
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from triage.pipeline import Outcome
+from triage.verdicts import Outcome
 
 Probe = Callable[[int], Outcome]
 Cost = Callable[[int], float]

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from triage.bisect.prober import Point, Prober
-from triage.bisect.ratios import Ratio, Stopwatch, compared, is_a_step, judge_between, judge_the_bad_end
-from triage.bisect.stopwatch import TIMED_STAGES, NotTimed, stopwatch
-from triage.errors import NoAnswer, ToolMissing
-from triage.pipeline import Outcome, Verdict
+from triage.pipeline.ratios import Ratio, Stopwatch, compared, is_a_step, judge_between, judge_the_bad_end
+from triage.pipeline.stopwatch import TIMED_STAGES, NotTimed, stopwatch
+from triage.system.errors import NoAnswer, ToolMissing
+from triage.verdicts import Outcome, Verdict
 
 
 @dataclass(kw_only=True)

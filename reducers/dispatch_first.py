@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triage.files import write_text
-from triage.own_files import OwnFiles
-from triage.pipeline import Case, Examiner, Run
-from triage.pipeline.dispatches import DISPATCH_FILE, Dispatch, failing_dispatch
+from triage.case import Case
+from triage.dispatches.failing import DISPATCH_FILE, Dispatch, failing_dispatch
+from triage.examiner import Examiner
+from triage.pipeline import Run
 from triage.programs import tensors
 from triage.programs.tensors import Array
-from triage.progress import activity
+from triage.system.files import write_text
+from triage.system.own_files import OwnFiles
+from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
 

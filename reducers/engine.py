@@ -15,7 +15,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from triage.processes import thread_pool
+from triage.system.processes import thread_pool
 
 T = TypeVar("T")
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from triage.pipeline import Case, parameters
-from triage.reducers.contrast import Change
+from triage.case import Case
+from triage.pipeline import parameters
 from triage.reducers.engine import Pass
+from triage.reducers.reasons.contrast import Change
 from triage.toolchains.targets import capable_targets
 
 # Without these the command would not be the same job with fewer options, but another job.

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from triage.pipeline import Case, Run
+from triage.case import Case
+from triage.pipeline import Run
 from triage.programs.tensors import Array
-from triage.reducers.contrast import Variation
 from triage.reducers.engine import Pass
+from triage.reducers.reasons.contrast import Variation
 
 T = TypeVar("T")
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
-from triage.pipeline import Case
-from triage.programs import mlir_constants, mlir_files
-from triage.programs.mlir import Blob
+from triage.case import Case
+from triage.programs.mlir import constants as mlir_constants
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.ir import Blob
 from triage.reducers.engine import Pass
 from triage.reducers.feeds import own_data
 from triage.reducers.language import Language, Own, Size

@@ -9,20 +9,24 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from triage.errors import NoAnswer
+from triage.case import Case
+from triage.dispatches.failing import alone, phase_in_the_log
+from triage.examiner import Budget, Examiner
 from triage.failures import Failure
-from triage.files import Journal
-from triage.own_files import OwnFiles
-from triage.pipeline import Budget, Case, Examiner, Match, OverBudget, Run, Shortcuts, Verdict, parameters, run_stages
-from triage.pipeline.dispatches import alone, phase_in_the_log
-from triage.progress import activity
+from triage.pipeline import Run, Shortcuts, parameters, run_stages
 from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Held, Node, Repro
 from triage.reducers.rounding import may_be_rounding
 from triage.samples.sample import GIVEN, PYTORCH
+from triage.system.errors import NoAnswer
+from triage.system.files import Journal
+from triage.system.own_files import OwnFiles
+from triage.system.processes import OverBudget
+from triage.system.progress import activity
 from triage.toolchains import Toolchain
+from triage.verdicts import Match, Verdict
 
 _REPRO_FILES = (
     *(f"repro/repro.{suffix}" for suffix in ("onnx", "onnx.data", "onnxtxt", "mlir", "py", "sh")),

@@ -7,19 +7,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from triage.case import Case
+from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.failures.reason import Reason
-from triage.files import human_size
-from triage.pipeline import Budget, Case, Examiner, Outcome, OverBudget, Verdict, identity
+from triage.pipeline import identity
 from triage.pipeline.data_reason import reason_in_the_data
 from triage.reducers import flags
-from triage.reducers.contrast import Change, ContrastSearch, Variant, no_lowering, reason_from
 from triage.reducers.engine import Pass, Search
 from triage.reducers.guard import Guard
 from triage.reducers.language import Language
 from triage.reducers.own_values import MakingUp
+from triage.reducers.reasons.contrast import Change, ContrastSearch, Variant, no_lowering, reason_from
 from triage.reducers.repro import Held
+from triage.system.files import human_size
+from triage.system.processes import OverBudget
 from triage.toolchains import Toolchain
+from triage.verdicts import Outcome, Verdict
 
 T = TypeVar("T")
 

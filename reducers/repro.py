@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from triage.case import Case
 from triage.failures import Failure
-from triage.pipeline import Case, Run
+from triage.pipeline import Run
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 
 from triage.failures import Failure
 from triage.pipeline import Run
-from triage.programs.mlir_files import head_of
+from triage.programs.mlir.files import head_of
 from triage.samples.tolerance import precision_of
 
 _FEW_OPS = 8

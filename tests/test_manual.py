@@ -12,9 +12,9 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from tests.support import ROOT
 from triage.cli import triage as command_line
 
-ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES.remove(ROOT / "docs/example-issue.md")  # what triage wrote, not a page of instructions
 QUICK = ("classify", "reduce")

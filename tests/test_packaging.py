@@ -17,9 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from tests import builders
-
-ROOT = Path(__file__).parent.parent
+from tests.support import ROOT, builders
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -12,17 +12,18 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests import builders
-from tests import toy_project as toy
-from tests.known_cases import CASES
+from tests.support import builders
+from tests.support import toy_project as toy
 from tests.support.build_trees import CHAIN, build_tree
+from tests.support.known_cases import CASES
 from tests.support.running import ONLY_STAGES, run
 from tests.support.torch_scripts import exporting
 from tests.support.waiting import wait_until
 from triage import api
-from triage.jobs.task import Task, perform
-from triage.models import open_model
-from triage.pipeline import Case, Shortcuts
+from triage.case import Case
+from triage.commands.suite_task import Task, perform
+from triage.opening.models import open_model
+from triage.pipeline import Shortcuts
 from triage.toolchains import Toolchain
 
 DIAGNOSE = api.Settings(reduce=False)

@@ -8,29 +8,31 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from triage.bisect.answer import Bisection, Question
-from triage.errors import BadInput, NoAnswer, ToolMissing, TriageError
+from triage.case import Export, Options
+from triage.commands.bisect import bisect_failure
+from triage.commands.check import check_failure
+from triage.commands.merge import merge_folders
+from triage.commands.reduce import reduce_failure
+from triage.commands.report import report_failure
+from triage.commands.settings import Settings
+from triage.commands.suite import SuiteSettings, run_models
 from triage.failures import Failure
 from triage.failures.reason import Reason
 from triage.failures.sources import classify_sources
-from triage.jobs.bisect import bisect_failure
-from triage.jobs.cases import Opened, open_case
-from triage.jobs.check import check_failure
-from triage.jobs.given import Given
-from triage.jobs.many_models import SuiteSettings, run_models
-from triage.jobs.merge import merge_folders
-from triage.jobs.reduce import reduce_failure
-from triage.jobs.report import report_failure
-from triage.jobs.selection import Selection
-from triage.jobs.settings import Settings
-from triage.models import Model, catalogue
-from triage.pipeline import Export, Options, Outcome, Verdict
+from triage.opening.cases import Opened, open_case
+from triage.opening.catalogue import catalogue
+from triage.opening.selection import Selection
+from triage.opening.user_options import Given
+from triage.programs.model import Model
 from triage.reducers.repro import Repro
-from triage.reports.advice import Advice
-from triage.reports.fixes import Fix
-from triage.reports.results import Report, Result
-from triage.reports.suite import Suite
+from triage.reports.suite.groups import Suite
+from triage.results.advice import Advice
+from triage.results.fix import Fix
+from triage.results.result import Report, Result
 from triage.samples.search import Search
+from triage.system.errors import BadInput, NoAnswer, ToolMissing, TriageError
 from triage.toolchains import ToolchainSpec
+from triage.verdicts import Outcome, Verdict
 
 __all__ = [
     "Advice", "BadInput", "Bisection", "Export", "Failure", "Fix", "Given", "Model", "NoAnswer", "Options", "Outcome",
@@ -63,7 +65,7 @@ def run(
 
 def fix(model: Name | None = None, *, given: Given | None = None, settings: Settings | None = None) -> Fix:
     """Change a model until it runs. With `Settings(reduce=False)`, no issues are drafted."""
-    from triage.jobs import fixing
+    from triage.commands import fix as fixing
 
     return fixing.fix(*_opened(model, given, settings))
 
@@ -72,7 +74,7 @@ def fix_all(
     *models: Name, given: Given | None = None, settings: Settings | None = None, selection: Selection | None = None
 ) -> list[Fix]:
     """`fix` for each model that `run` would take. A cause that several have gets one issue."""
-    from triage.jobs import many_fixes
+    from triage.commands import fix_suite as many_fixes
 
     texts = [fspath(model) for model in models]
     return many_fixes.fix_models(texts, given or Given(), settings or Settings(), selection or Selection())

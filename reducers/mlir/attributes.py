@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from triage.programs.mlir import Op
+from triage.programs.mlir.ir import Op
 from triage.reducers.engine import Pass
 from triage.reducers.mlir.program import Program
 

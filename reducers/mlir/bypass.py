@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from triage.programs import mlir_cuts
-from triage.programs.mlir import Op, Shaped, Value, rewrite, substitute
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir.ir import Op, Shaped, Value, rewrite, substitute
 from triage.reducers.engine import Pass
 from triage.reducers.mlir.program import Program
 

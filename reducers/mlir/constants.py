@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from triage.programs import mlir_constants, mlir_cuts, mlir_files
-from triage.programs.mlir import Blob, Module, Op, Shaped
+from triage.programs.mlir import constants as mlir_constants
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.ir import Blob, Module, Op, Shaped
 from triage.reducers.engine import Pass
 from triage.reducers.mlir.cut import cut_ops
 from triage.reducers.mlir.program import Program

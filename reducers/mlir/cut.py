@@ -3,8 +3,8 @@
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 
-from triage.programs import mlir_cuts
-from triage.programs.mlir import Op, rewrite
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir.ir import Op, rewrite
 from triage.reducers.engine import Pass
 from triage.reducers.language import DEPTHS, ancestors
 from triage.reducers.mlir.program import Program

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from triage.pipeline.mlir_tool import MlirTool
-from triage.programs import mlir_files
+from triage.programs.mlir import files as mlir_files
 from triage.reducers.mlir import attributes, constants, cut
 from triage.reducers.mlir.program import Program
 

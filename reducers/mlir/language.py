@@ -6,18 +6,21 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from triage.files import digest
-from triage.pipeline import Case
+from triage.case import Case
 from triage.pipeline.mlir_tool import MlirTool, entry_function
-from triage.programs import mlir_cuts, mlir_files, tensors
-from triage.programs.mlir import Blob, Shaped, Value
-from triage.reducers.contrast import Variation
+from triage.programs import tensors
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.ir import Blob, Shaped, Value
 from triage.reducers.engine import all_at_once, followed_by
 from triage.reducers.feeds import content_of, own_data
 from triage.reducers.language import Language, Own, Size, Step
-from triage.reducers.mlir import attributes, bypass, constants, cut, own_values, regions, shapes, symbols, vary
+from triage.reducers.mlir import attributes, bypass, constants, cut, own_values, regions, shapes, symbols
 from triage.reducers.mlir.program import Program
 from triage.reducers.mlir.references import reading_garbage
+from triage.reducers.reasons import of_mlir as vary
+from triage.reducers.reasons.contrast import Variation
+from triage.system.files import digest
 from triage.toolchains import Toolchain
 
 PASSES = (
@@ -121,8 +124,8 @@ class MlirLanguage(Language[Program]):
         return own_values.with_values(program, arrays)
 
     def _is_valid_onnx(self, program: Program) -> bool:
-        from triage.programs.mlir_to_onnx import to_onnx
-        from triage.programs.onnx_graphs import why_invalid
+        from triage.programs.mlir.to_onnx import to_onnx
+        from triage.programs.onnx.graphs import why_invalid
 
         models = (to_onnx(function, program.module.resources) for function in program.functions)
         return all(model is None or why_invalid(model) is None for model in models)
@@ -140,7 +143,7 @@ class MlirLanguage(Language[Program]):
     def runs(self, program: Program) -> bool:
         if not self.is_onnx or len(program.functions) != 1 or self.size(program).weights:
             return False
-        from triage.programs.mlir_to_onnx import to_onnx
+        from triage.programs.mlir.to_onnx import to_onnx
         from triage.reducers.onnx.language import can_run
 
         model = to_onnx(program.functions[0], program.module.resources)
@@ -177,7 +180,7 @@ class MlirLanguage(Language[Program]):
             return (vary.dropped_attributes,)
         if not self.is_onnx:
             return vary.VARIATIONS
-        from triage.reducers.mlir.vary_as_onnx import ThroughOnnx, as_onnx
+        from triage.reducers.reasons.mlir_as_onnx import ThroughOnnx, as_onnx
 
         through = ThroughOnnx(self.case, self.toolchain, self.tool, self.scratch)
         if as_onnx(program) and self._is_valid_onnx(program):

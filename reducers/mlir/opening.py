@@ -6,16 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from triage.errors import BadInput, ToolMissing
+from triage.case import Case
+from triage.dispatches.wrong import first_wrong_dispatch
 from triage.failures import Failure
-from triage.pipeline import Case
 from triage.pipeline.mlir_tool import MlirTool, entry_function, iree_opt
-from triage.pipeline.wrong_dispatch import first_wrong_dispatch
 from triage.programs import tensors
 from triage.programs.data import Data
-from triage.programs.mlir import Module, Op
-from triage.programs.mlir_files import BYTECODE, head_of
-from triage.progress import activity
+from triage.programs.mlir.files import BYTECODE, head_of
+from triage.programs.mlir.ir import Module, Op
 from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints, Language, Origin
@@ -25,6 +23,8 @@ from triage.reducers.mlir.language import MlirLanguage
 from triage.reducers.mlir.own_values import constants_in
 from triage.reducers.mlir.program import Program
 from triage.reducers.mlir.references import inner_values, with_a_reference
+from triage.system.errors import BadInput, ToolMissing
+from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
 _REAL_VALUES_WITHIN = 4
@@ -58,7 +58,7 @@ def _with_real_values(program: Program, function: Op, case: Case, failure: Failu
 def _as_onnx(
     function: Op, module: Module, case: Case, failure: Failure, first: DispatchFirst
 ) -> Iterator[Language[Any]]:
-    from triage.programs.mlir_to_onnx import to_onnx
+    from triage.programs.mlir.to_onnx import to_onnx
     from triage.reducers.onnx.from_mlir import ImportedOnnx
 
     if (model := to_onnx(function, module.resources, with_weights=True)) is not None:

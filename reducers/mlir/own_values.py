@@ -4,9 +4,10 @@ import re
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
-from triage.programs import mlir_constants, mlir_files
-from triage.programs.mlir import Blob, Op, Shaped
-from triage.programs.mlir_constants import DENSE
+from triage.programs.mlir import constants as mlir_constants
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.constants import DENSE
+from triage.programs.mlir.ir import Blob, Op, Shaped
 from triage.programs.tensors import Array
 from triage.reducers.language import OWN_UP_TO, Own
 from triage.reducers.mlir.program import Program

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from triage.pipeline.mlir_tool import entry_function
-from triage.programs import mlir_cuts, mlir_files
-from triage.programs.mlir import Module, Op, Shaped, Value
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.ir import Module, Op, Shaped, Value
 from triage.programs.tensors import Array, dtype_of
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints

@@ -5,16 +5,19 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from triage.case import OWN_EVALUATION, Case
+from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Case, Examiner, Run, Shortcuts, run_stages
-from triage.pipeline.case import OWN_EVALUATION
+from triage.pipeline import Run, Shortcuts, run_stages
 from triage.pipeline.job import Job
-from triage.pipeline.mlir_oracles import evaluation_gives
-from triage.pipeline.other_compilations import Reference, of_other_releases, of_this_release, reference_setup
-from triage.programs import mlir_cuts, mlir_files, tensors
+from triage.pipeline.oracles.of_mlir import evaluation_gives
+from triage.pipeline.oracles.other_compilations import Reference, of_other_releases, of_this_release, reference_setup
+from triage.programs import tensors
 from triage.programs.data import Data
-from triage.programs.mlir import Module, Op
-from triage.progress import activity
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.ir import Module, Op
+from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from triage.programs import mlir_cuts
-from triage.programs.mlir import Block, Op, Region, Value, rewrite, substitute
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir.ir import Block, Op, Region, Value, rewrite, substitute
 from triage.reducers.engine import Pass
 from triage.reducers.mlir.program import Program
 

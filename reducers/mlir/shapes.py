@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from triage.programs.mlir import Attributes, Op, Shaped, Value
+from triage.programs.mlir.ir import Attributes, Op, Shaped, Value
 from triage.reducers.engine import Pass
 from triage.reducers.feeds import cropped
 from triage.reducers.language import smaller_sizes

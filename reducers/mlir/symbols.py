@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from triage.programs import mlir_cuts
-from triage.programs.mlir import Op
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir.ir import Op
 from triage.reducers.engine import Pass
 from triage.reducers.mlir.program import Program
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from triage.programs.onnx_files import all_nodes
+from triage.programs.onnx.files import all_nodes
 from triage.reducers.engine import Pass
 from triage.reducers.onnx.program import Program, refill, sweep
 

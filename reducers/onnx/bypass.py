@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from triage.programs.onnx_graphs import reads
+from triage.programs.onnx.graphs import reads
 from triage.reducers.engine import Pass
 from triage.reducers.onnx.program import Program, rename, sweep
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Sequence
 
-from triage.programs.onnx_graphs import op_name, reads
+from triage.programs.onnx.graphs import op_name, reads
 from triage.reducers.engine import Pass
 from triage.reducers.language import DEPTHS, ancestors
 from triage.reducers.onnx.program import Program, refill, sweep

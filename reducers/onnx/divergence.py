@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from triage.pipeline import Case, Shortcuts, run_stages
-from triage.programs import onnx_files, onnx_graphs, tensors
+from triage.case import Case
+from triage.pipeline import Shortcuts, run_stages
+from triage.programs import tensors
 from triage.programs.data import Data
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
 from triage.reducers.onnx.program import Program, refill
 from triage.samples.compare import compare
 from triage.samples.tolerance import Tolerance

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import helper, numpy_helper
 
-from triage.programs import onnx_files
-from triage.programs.onnx_graphs import reads
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx.graphs import reads
 from triage.programs.tensors import Array
 from triage.reducers.engine import Pass
 from triage.reducers.onnx.program import Program, constants, is_small, refill, sweep

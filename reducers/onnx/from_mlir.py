@@ -5,9 +5,11 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from triage.case import Case
 from triage.failures import Failure
-from triage.pipeline import Case, Run, Shortcuts, reference, run_stages
-from triage.programs import onnx_files
+from triage.pipeline import Run, Shortcuts, run_stages
+from triage.pipeline.oracles import reference
+from triage.programs.onnx import files as onnx_files
 from triage.reducers.language import Size
 from triage.reducers.onnx.language import OnnxLanguage
 from triage.reducers.onnx.program import Program

@@ -11,34 +11,29 @@ from pathlib import Path
 
 import onnx
 
+from triage.case import Case, Options
+from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.files import digest, write_text
-from triage.pipeline import Case, Examiner, Options, Run, reference
+from triage.pipeline import Run
 from triage.pipeline.mlir_tool import MlirTool
-from triage.programs import onnx_files, onnx_graphs, tensors
+from triage.pipeline.oracles import reference
+from triage.programs import tensors
 from triage.programs.data import Data
-from triage.programs.onnx_graphs import op_name
-from triage.reducers.contrast import Variation
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
+from triage.programs.onnx.graphs import op_name
 from triage.reducers.engine import all_at_once, followed_by
 from triage.reducers.feeds import Feeds, content_of
 from triage.reducers.language import Hints, Language, Own, Size, Step
 from triage.reducers.mlir.imported import write_tidied
-from triage.reducers.onnx import (
-    attributes,
-    bypass,
-    cut,
-    fold,
-    own_values,
-    shapes,
-    subgraphs,
-    tidy,
-    vary,
-    vary_op,
-    weights,
-)
+from triage.reducers.onnx import attributes, bypass, cut, fold, own_values, shapes, subgraphs, tidy, weights
 from triage.reducers.onnx.divergence import first_divergence
 from triage.reducers.onnx.program import Program
-from triage.reducers.onnx.vary_shapes import is_shapeless, stale_shapes
+from triage.reducers.reasons import of_onnx as vary
+from triage.reducers.reasons import onnx_op as vary_op
+from triage.reducers.reasons.contrast import Variation
+from triage.reducers.reasons.onnx_shapes import is_shapeless, stale_shapes
+from triage.system.files import digest, write_text
 from triage.toolchains import Toolchain
 
 PASSES = (

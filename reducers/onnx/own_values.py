@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, numpy_helper
 
-from triage.programs import onnx_files, tensors
-from triage.programs.onnx_graphs import reads
+from triage.programs import tensors
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx.graphs import reads
 from triage.programs.tensors import Array
 from triage.reducers.language import OWN_UP_TO, Origin, Own
 from triage.reducers.onnx.program import Program

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, onnx_files, onnx_graphs, tensors
-from triage.programs.onnx_graphs import dims_of, reads
+from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensors
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
+from triage.programs.onnx.graphs import dims_of, reads
 from triage.programs.tensors import Array
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints

@@ -8,8 +8,9 @@ import onnx
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
-from triage.programs import onnx_files, onnx_graphs
-from triage.programs.onnx_graphs import dims_of, op_name, opset_of
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
+from triage.programs.onnx.graphs import dims_of, op_name, opset_of
 from triage.programs.tensors import Array
 from triage.reducers.onnx.program import Program, constants, refill
 

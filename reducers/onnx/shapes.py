@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, numpy_helper
 
-from triage.programs import onnx_files, onnx_graphs
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensors import Array
 from triage.reducers.engine import Pass
 from triage.reducers.feeds import cropped

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import onnx.inliner
 from onnx import GraphProto, helper
 
-from triage.programs.onnx_files import all_nodes, subgraphs
-from triage.programs.onnx_graphs import inferred, op_name, outer_reads
+from triage.programs.onnx.files import all_nodes, subgraphs
+from triage.programs.onnx.graphs import inferred, op_name, outer_reads
 from triage.reducers.engine import Pass
 from triage.reducers.language import DEPTHS
 from triage.reducers.onnx import cut

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
 
-from triage.programs.onnx_files import all_graphs, all_nodes, all_tensors
+from triage.programs.onnx.files import all_graphs, all_nodes, all_tensors
 from triage.reducers.engine import Pass
 from triage.reducers.onnx.program import Program, refill, rename
 

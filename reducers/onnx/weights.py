@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from triage.programs import onnx_files, tensors
+from triage.programs import tensors
+from triage.programs.onnx import files as onnx_files
 from triage.reducers.engine import Pass
 from triage.reducers.onnx.own_values import may_be_trained
 from triage.reducers.onnx.program import Program, constants, is_small, refill

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from triage.case import Case
 from triage.failures import Failure
-from triage.pipeline import Case, Run
+from triage.pipeline import Run
 from triage.pipeline.torch_calls import case_of, recorded_calls
 from triage.programs.tensors import Array
 from triage.programs.torch_calls import Calls, short_source

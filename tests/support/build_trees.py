@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests import builders
+from tests.support import builders
 from triage import api
 from triage.toolchains import Toolchain
 

@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 from triage import api
-from triage.jobs.task import Task, perform
-from triage.models import open_model
-from triage.pipeline import Case, Shortcuts
+from triage.case import Case
+from triage.commands.suite_task import Task, perform
+from triage.opening.models import open_model
+from triage.pipeline import Shortcuts
 from triage.toolchains import Toolchain
 
 MODEL = """import torch

@@ -20,7 +20,7 @@ from triage.cli.reduce import reduce
 from triage.cli.report import report
 from triage.cli.run import run
 from triage.cli.toolchains import toolchains
-from triage.errors import TriageError, explained
+from triage.system.errors import TriageError, explained
 
 INTERRUPTED = 130
 BROKEN = 70

@@ -44,7 +44,7 @@ def bisect(case: str | None, **values: Any) -> int:
     from triage import api
     from triage.cli import output, summaries
     from triage.cli.display import progress_shown
-    from triage.documents import as_json
+    from triage.system.documents import as_json
 
     question = api.Question(**{field.name: values[field.name] for field in fields(api.Question)})
     with progress_shown():

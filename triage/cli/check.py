@@ -4,7 +4,7 @@ import click
 
 from triage.cli import options
 from triage.cli.completion import case_names
-from triage.errors import explained
+from triage.system.errors import explained
 
 _OUTCOMES = {"passes": (0, "passes"), "same": (1, "same failure"), "different": (125, "different")}
 

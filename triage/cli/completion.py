@@ -6,8 +6,8 @@ def case_names(context: click.Context, parameter: click.Parameter, begun: str) -
     """Files, and the catalogue's names where no file starts that way. A shell takes one of the two at a time."""
     from glob import escape, iglob
 
-    from triage.errors import TriageError
-    from triage.models import catalogue
+    from triage.opening.catalogue import catalogue
+    from triage.system.errors import TriageError
 
     try:
         names = [name for name in catalogue() if name.startswith(begun)]

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import click
 
-from triage.progress import Display, log, shown_on
+from triage.system.progress import Display, log, shown_on
 
 _PLAIN_EVERY = 15.0
 _WORTH_A_LINE = 0.5

@@ -27,7 +27,7 @@ def fix(models: tuple[str, ...], **values: Any) -> int:
     from triage.cli import output
     from triage.cli.display import progress_shown
     from triage.cli.fix_story import FixStory
-    from triage.jobs.cases import names_one_case
+    from triage.opening.cases import names_one_case
 
     given, settings, selection = options.given_of(values), options.settings_of(values), options.selection_of(values)
     story = FixStory(err=values["as_json"])

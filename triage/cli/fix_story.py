@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from triage.cli.output import fact, say, show_error, table
 from triage.failures import Failure
-from triage.files import shown
-from triage.reports.fixes import FOLDER, Fix
+from triage.results.fix import FOLDER, Fix
+from triage.system.files import shown
 
 _ALL_ROWS_UP_TO = 60
 

@@ -8,7 +8,7 @@ from triage.cli import options
 def models(as_json: bool) -> int:
     """List the catalogue. TRIAGE_MODELS names TOML files with more entries."""
     from triage.cli import output
-    from triage.models.catalogue import catalogue, untried
+    from triage.opening.catalogue import catalogue, untried
 
     entries, not_tried, rows = catalogue(), untried(), []
     for name, model in sorted(entries.items(), key=lambda item: item[0].lower()):

@@ -12,9 +12,9 @@ from triage.cli.completion import backend_names
 from triage.stages import STAGES
 
 if TYPE_CHECKING:
-    from triage.jobs.given import Given
-    from triage.jobs.selection import Selection
-    from triage.jobs.settings import Settings
+    from triage.commands.settings import Settings
+    from triage.opening.selection import Selection
+    from triage.opening.user_options import Given
     from triage.toolchains import ToolchainSpec
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -253,8 +253,8 @@ def toolchain_of(values: dict[str, Any]) -> "ToolchainSpec":
 
 
 def given_of(values: dict[str, Any]) -> "Given":
-    from triage.jobs.given import Given
-    from triage.pipeline import Export, Options
+    from triage.case import Export, Options
+    from triage.opening.user_options import Given
     from triage.samples.search import Search
     from triage.toolchains.targets import backend_name
 
@@ -296,14 +296,14 @@ def given_of(values: dict[str, Any]) -> "Given":
 
 
 def selection_of(values: dict[str, Any]) -> "Selection":
-    from triage.jobs.selection import Selection
+    from triage.opening.selection import Selection
 
     names = ("testsfile", "skip", "skip_file", "expected_failures", "shard")
     return Selection(**{name: values[name] for name in names if name in values})
 
 
 def settings_of(values: dict[str, Any]) -> "Settings":
-    from triage.jobs.settings import Settings
+    from triage.commands.settings import Settings
 
     names = (
         "out",

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from triage.failures.failure import Failure
-from triage.files import FORMAT
+from triage.system.files import FORMAT
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = {

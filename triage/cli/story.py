@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from triage.bisect.answer import NAMES, repo_for
 from triage.cli.output import counted, fact, say, show_error, show_owner, table
-from triage.files import human_size, shown
-from triage.reports.results import Result
+from triage.results.result import Result
 from triage.stages import STAGES
+from triage.system.files import human_size, shown
 
 Fact = tuple[str, list[str | None]]
 

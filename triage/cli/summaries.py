@@ -4,11 +4,11 @@ import shlex
 
 from triage.bisect.answer import NAMES, Bisection
 from triage.cli.output import counted, fact, say, table
-from triage.files import shown
-from triage.github_api import token
-from triage.reports.results import Report
-from triage.reports.suite import Suite
+from triage.reports.suite.groups import Suite
+from triage.results.result import Report
 from triage.stages import STAGES
+from triage.system.files import shown
+from triage.system.github_api import token
 
 _ALL_ROWS_UP_TO = 60
 _MOST_CAUSES = 25

@@ -31,7 +31,7 @@ def toolchains() -> None:
 def list_(as_json: bool) -> int:
     """List what is installed, with sizes."""
     from triage.cli import output
-    from triage.files import cache_dir, human_size
+    from triage.system.files import cache_dir, human_size
     from triage.toolchains import cache
 
     entries = sorted(cache.installed(), key=lambda entry: (entry.project, entry.version))
@@ -61,7 +61,7 @@ def install(words: tuple[str, ...], **values: Any) -> int:
     """Install releases ahead of their use: `triage toolchains install iree 3.1.0`."""
     from triage.cli import output
     from triage.cli.display import progress_shown
-    from triage.files import folder_size, human_size
+    from triage.system.files import folder_size, human_size
     from triage.toolchains import Toolchain
 
     if not (named := _named(words, values) or ([("iree", None)] if values["as_of"] else [])):
@@ -98,8 +98,8 @@ def install(words: tuple[str, ...], **values: Any) -> int:
 def remove(words: tuple[str, ...], everything: bool, **values: Any) -> int:
     """Remove one version, or all of a project."""
     from triage.cli import output
-    from triage.errors import NoAnswer
-    from triage.files import human_size
+    from triage.system.errors import NoAnswer
+    from triage.system.files import human_size
     from triage.toolchains import cache
 
     if not (named := _named(words, values)) and not everything:

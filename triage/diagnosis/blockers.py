@@ -8,15 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from triage.case import UserTest
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures import Failure
-from triage.pipeline import UserTest
 from triage.pipeline.mlir_tool import MlirTool
 from triage.pipeline.torch_calls import case_of, recorded_calls
-from triage.programs import mlir_cuts, mlir_files, onnx_files
-from triage.programs.mlir import Block, Module, Op, Shaped, Value
-from triage.programs.mlir_to_onnx import to_onnx
-from triage.programs.onnx_graphs import op_name, why_invalid
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.ir import Block, Module, Op, Shaped, Value
+from triage.programs.mlir.to_onnx import to_onnx
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx.graphs import op_name, why_invalid
 from triage.programs.torch_calls import Call, short_source
 
 T = TypeVar("T")

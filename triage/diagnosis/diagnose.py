@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from triage.diagnosis import blockers, lowering_source, origin, owner, passes, validity, workarounds
 from triage.diagnosis.inquiry import Inquiry
-from triage.errors import NoAnswer
-from triage.pipeline import Budget, OverBudget
+from triage.examiner import Budget
 from triage.pipeline.data_reason import reason_in_the_data
-from triage.processes import until
-from triage.progress import activity
 from triage.samples.sample import GIVEN
+from triage.system.errors import NoAnswer
+from triage.system.processes import OverBudget, until
+from triage.system.progress import activity
 
 _COMPILERS = ("torch-mlir", "iree-compile")
 

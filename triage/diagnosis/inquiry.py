@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from triage.case import Case
 from triage.diagnosis.findings import Diagnosis
+from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Case, Examiner, Match, Run
+from triage.pipeline import Run
 from triage.toolchains import Toolchain
+from triage.verdicts import Match
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures.reason import NO_LOWERING, Reason
-from triage.files import cache_dir
-from triage.processes import Command, capture
+from triage.system.files import cache_dir
+from triage.system.processes import Command, capture
 from triage.toolchains.tools import source_of
 
 _SUBMODULE = "third_party/torch-mlir"

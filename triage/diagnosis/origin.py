@@ -8,7 +8,8 @@ from contextlib import suppress
 from onnx import NodeProto
 
 from triage.diagnosis.inquiry import Inquiry
-from triage.programs import onnx_files, onnx_graphs
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.torch_calls import short_source
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)

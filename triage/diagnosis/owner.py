@@ -6,20 +6,21 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from triage.case import OWN_EVALUATION
 from triage.diagnosis.inquiry import Inquiry
 from triage.diagnosis.passes import CODEGEN_PHASES
-from triage.errors import ToolMissing
-from triage.pipeline import Match, Shortcuts
-from triage.pipeline.case import OWN_EVALUATION
+from triage.pipeline import Shortcuts
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.job import Job
-from triage.pipeline.mlir_oracles import evaluation_gives
 from triage.pipeline.mlir_tool import MlirTool
+from triage.pipeline.oracles.of_mlir import evaluation_gives
 from triage.programs import tensors
-from triage.programs.mlir_files import head_of, is_imported_onnx
+from triage.programs.mlir.files import head_of, is_imported_onnx
 from triage.samples.sample import GIVEN
+from triage.system.errors import ToolMissing
 from triage.toolchains import cache, flags
 from triage.toolchains.index import is_version
+from triage.verdicts import Match
 
 _IREES_OWN_PASSES = ("iree-", "torch-iree-")
 _TORCH_OPS = ("torch.", "onnx.", "tm_tensor.", "torch_c.")

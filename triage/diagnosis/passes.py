@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from triage import processes
+from triage.case import Case, UserTest, limits_of
 from triage.diagnosis.inquiry import Inquiry
-from triage.files import write_text
-from triage.own_files import OwnFiles
-from triage.pipeline import Case, Match, OverBudget, UserTest
-from triage.pipeline.case import limits_of
+from triage.dispatches.failing import DISPATCH_FILE, failing_dispatch
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
-from triage.pipeline.dispatches import DISPATCH_FILE, failing_dispatch
 from triage.pipeline.mlir_tool import MlirTool, iree_opt
-from triage.processes import Command
-from triage.programs.ir_dumps import FAILURE, HEADER
+from triage.programs.mlir.ir_dumps import FAILURE, HEADER
+from triage.system import processes
+from triage.system.files import write_text
+from triage.system.own_files import OwnFiles
+from triage.system.processes import Command, OverBudget
 from triage.toolchains import flags
+from triage.verdicts import Match
 
 CODEGEN_PHASES = ("executable-configurations", "executable-targets", "hal")
 _FROM_SOURCES = "--compile-from=executable-sources"

@@ -9,14 +9,17 @@ from pathlib import Path
 from onnx import ModelProto
 
 from triage.diagnosis.inquiry import Inquiry
-from triage.pipeline import reference
 from triage.pipeline.mlir_tool import MlirTool, entry_function
-from triage.pipeline.onnx_oracle import by_onnx
-from triage.pipeline.oracle import CannotRun
-from triage.programs import mlir_files, onnx_files, onnx_graphs, tensors
+from triage.pipeline.oracles import reference
+from triage.pipeline.oracles.of_onnx import by_onnx
+from triage.pipeline.oracles.oracle import CannotRun
+from triage.programs import tensors
 from triage.programs.data import Data
-from triage.programs.mlir import Module
-from triage.programs.mlir_to_onnx import to_onnx
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.ir import Module
+from triage.programs.mlir.to_onnx import to_onnx
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
 from triage.samples import missing_weights
 from triage.samples.sample import GIVEN, PYTORCH, Sample
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypedDict, Unpack
 
-from triage.documents import from_json
 from triage.failures.kinds import KINDS, Kind
 from triage.failures.reason import Reason
+from triage.system.documents import from_json
 
 OWNERS = ("pytorch", "onnxscript", "onnx", "torch-mlir", "iree", "user", "unknown")
 

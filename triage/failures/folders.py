@@ -8,8 +8,8 @@ from pathlib import Path
 from triage.failures.classify import classify_file
 from triage.failures.failure import Failure, failure_of
 from triage.failures.rules import Rule
-from triage.files import read_json
 from triage.stages import TABLE
+from triage.system.files import read_json
 
 _LOG_STAGES = {name: stage.name for stage in TABLE for name in (stage.name, *stage.other_logs)}
 _NUMERICS = failure_of("inference", "numerics", "values", "the outputs differ from the expected ones")

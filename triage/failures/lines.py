@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import chain, pairwise
 from typing import IO
 
-from triage.files import encoding_of
+from triage.system.files import encoding_of
 
 MAX_LINE = 4000
 _BLOCK = 1 << 18

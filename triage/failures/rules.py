@@ -9,12 +9,12 @@ from functools import cache
 from pathlib import Path
 from string import Formatter
 
-from triage.documents import from_toml
-from triage.errors import BadInput
 from triage.failures.failure import OWNERS
 from triage.failures.kinds import KINDS
-from triage.files import read_toml
 from triage.stages import STAGES
+from triage.system.documents import from_toml
+from triage.system.errors import BadInput
+from triage.system.files import read_toml
 
 SOURCES = ("mlir", "python", "status", "crash", "line", "any")
 

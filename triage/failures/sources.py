@@ -5,12 +5,12 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from triage.archives import files_in, is_zip, unpack
 from triage.failures.classify import classify_file, classify_stream
 from triage.failures.failure import Failure
 from triage.failures.folders import classify_folder, stored_in
 from triage.failures.rules import Rule, load_rules
 from triage.stages import STAGES
+from triage.system.archives import files_in, is_zip, unpack
 
 _OTHER_LOGS = (".txt", ".md", ".out", ".err", "")
 

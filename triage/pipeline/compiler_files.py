@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from triage.pipeline.case import Case, UserTest
+from triage.case import Case, UserTest
 from triage.pipeline.own_command import PLACEHOLDER
-from triage.programs import ir_dumps
-from triage.programs.mlir_files import head_of
+from triage.programs.mlir import ir_dumps
+from triage.programs.mlir.files import head_of
 from triage.toolchains.targets import chooses_backend
 
 EXECUTABLE_MODE = "--compile-mode=hal-executable"

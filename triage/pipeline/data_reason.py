@@ -6,13 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage.errors import BadInput
+from triage.case import Case
 from triage.failures.reason import Reason
-from triage.pipeline.case import Case
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Job
-from triage.pipeline.oracle import CannotRun, Oracle
-from triage.pipeline.oracles import oracle_for
+from triage.pipeline.oracles.choice import oracle_for
+from triage.pipeline.oracles.oracle import CannotRun, Oracle
 from triage.pipeline.parameters import settle_parameters
 from triage.pipeline.records import Run
 from triage.pipeline.runner import run_again
@@ -21,6 +20,7 @@ from triage.samples import conditions
 from triage.samples.conditions import Arrays, Condition
 from triage.samples.sample import Sample
 from triage.samples.signature import Input
+from triage.system.errors import BadInput
 from triage.toolchains import Toolchain
 
 _OPERANDS = {
@@ -39,8 +39,8 @@ def _inputs(run: Run, arrays: Arrays) -> list[Input]:
     if run.onnx is None:
         inputs, names = [Input("", array.dtype, array.shape) for array in arrays], {}
     else:
-        from triage.programs import onnx_files
-        from triage.samples.onnx_signature import signature_of
+        from triage.programs.onnx import files as onnx_files
+        from triage.samples.onnx.signature import signature_of
 
         inputs = list(signature_of(model := onnx_files.load(run.onnx)).inputs)
         names = {

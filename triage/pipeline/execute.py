@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from triage import processes
+from triage.case import Options, limits_of
 from triage.failures import Failure, classify_file, failure_of
 from triage.failures.failure import NO_FRAMES
-from triage.files import human_size
-from triage.pipeline.case import Options, limits_of
-from triage.processes import Command, Exit, Limits
 from triage.samples.search import MOST_BYTES
+from triage.system import processes
+from triage.system.files import human_size
+from triage.system.processes import Command, Exit, Limits
 
-REFERENCE_MODULES = ("onnx", "onnxruntime", "onnx.reference.ops", "triage.samples.onnx_worker")
+REFERENCE_MODULES = ("onnx", "onnxruntime", "onnx.reference.ops", "triage.samples.onnx.worker")
 _FULL_BELOW = 1 << 20
 DISK_FULL = "environment: disk full"
 

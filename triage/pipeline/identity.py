@@ -18,12 +18,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import triage
+from triage.case import Case
 from triage.failures.rules import load_rules
-from triage.files import digest, fingerprint, stamp
-from triage.pipeline.case import Case
 from triage.pipeline.job import Depends
 from triage.pipeline.own_command import WORD, search_path
 from triage.pipeline.stages import stages_of
+from triage.system.files import digest, fingerprint, stamp
 from triage.toolchains import Toolchain
 from triage.toolchains.tools import libraries_near
 
@@ -97,7 +97,7 @@ def _used_by(file: Path, path: str, seen: set[Path]) -> Iterator[Path]:
 
 def _program(case: Case) -> list[Path]:
     if case.format == "onnx":
-        from triage.programs.onnx_files import external_files
+        from triage.programs.onnx.files import external_files
 
         return [case.path, *external_files(case.path)]
     return [Path(case.model.torch.source)] if case.model.torch else [case.path]

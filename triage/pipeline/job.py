@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triage.pipeline.case import Case, limits_of
+from triage.case import Case, limits_of
 from triage.pipeline.execute import Shortcuts, execute
-from triage.pipeline.oracle import Oracle
+from triage.pipeline.oracles.oracle import Oracle
 from triage.pipeline.records import Run, StageRecord
-from triage.processes import Command
+from triage.system.processes import Command
 from triage.toolchains import Toolchain, Tools
 
 

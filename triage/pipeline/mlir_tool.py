@@ -11,14 +11,16 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from triage.errors import ToolMissing
-from triage.files import write_text
-from triage.pipeline.case import Case
+from triage.case import Case
 from triage.pipeline.own_command import resolve
-from triage.processes import Command, capture, worker
-from triage.programs import mlir_cuts, mlir_files, mlir_parser
-from triage.programs.mlir import Blob, Module, Op
-from triage.programs.mlir_files import BYTECODE
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir import parser as mlir_parser
+from triage.programs.mlir.files import BYTECODE
+from triage.programs.mlir.ir import Blob, Module, Op
+from triage.system.errors import ToolMissing
+from triage.system.files import write_text
+from triage.system.processes import Command, capture, worker
 from triage.toolchains import Toolchain, Tools
 
 _SECONDS = 300
@@ -31,7 +33,7 @@ def iree_opt(iree: Tools) -> tuple[str, ...]:
         return (found,)
     for folder in (*iree.native_dirs, iree.root / "lib"):
         for library in folder.glob("libIREECompiler.*"):
-            return worker(sys.executable, "iree_opt", str(library)).argv
+            return worker(sys.executable, "programs.mlir.iree_opt", str(library)).argv
     raise ToolMissing(f"IREE in {iree.root} has no iree-opt. Build that target too.")
 
 

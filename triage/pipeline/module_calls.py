@@ -10,13 +10,12 @@ from typing import NamedTuple
 from triage.pipeline.job import Job
 from triage.pipeline.mlir_tool import read_entry
 from triage.pipeline.records import StageRecord
-from triage.processes import Command
-from triage.programs import tensors
+from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
-from triage.programs.mlir_files import head_of
+from triage.programs.mlir.files import head_of
 from triage.samples.tolerance import is_a_threshold
+from triage.system.processes import Command
 from triage.toolchains import targets
-from triage.workers import tensor_files
 
 _PUBLIC_FUNCTION = re.compile(rb'^\s*(?:func|util)\.func (?:public )?@("[^"\\]*"|[\w$.]+)', re.MULTILINE)
 _RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n((?:\d+x)*[\w<>]+)=|([if]\d+=\S+))?", re.MULTILINE)

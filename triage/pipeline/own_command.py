@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from triage.errors import BadInput, ToolMissing
-from triage.pipeline.case import Case, UserTest
-from triage.processes import Command, capture
+from triage.case import Case, UserTest
 from triage.programs import tensors
 from triage.stages import TOOL_STAGES
+from triage.system.errors import BadInput, ToolMissing
+from triage.system.processes import Command, capture
 from triage.toolchains import Toolchain, ToolchainSpec, targets
 from triage.toolchains.toolchain import home_of
 

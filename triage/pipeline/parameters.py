@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from triage.errors import BadInput
-from triage.pipeline.case import Archive, Case
+from triage.case import Archive, Case
 from triage.pipeline.job import Job
-from triage.processes import Command, capture, worker
-from triage.programs import mlir_files
-from triage.programs.mlir import Shaped
+from triage.programs.mlir import files as mlir_files
+from triage.programs.mlir.ir import Shaped
+from triage.system.errors import BadInput
+from triage.system.processes import Command, capture, worker
 from triage.toolchains import Tools
 
 FLAG = "--parameters"
@@ -115,7 +115,9 @@ def carried(case: Case) -> Case:
         file = case.path.with_name(f"parameters.{index}.irpa")
         if (
             not keys
-            or not capture(worker(sys.executable, "some_parameters", str(archive.file), str(file), *keys))[0].ok
+            or not capture(worker(sys.executable, "programs.some_parameters", str(archive.file), str(file), *keys))[
+                0
+            ].ok
         ):
             return case
         archives.append(Archive(archive.scope, file))

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from triage.files import read_text
-from triage.pipeline.case import Case
-from triage.programs import ir_dumps
-from triage.programs.mlir_files import BYTECODE
-from triage.programs.mlir_paths import with_bare_locations
+from triage.case import Case
+from triage.programs.mlir import ir_dumps
+from triage.programs.mlir.files import BYTECODE
+from triage.programs.mlir.paths import with_bare_locations
 from triage.samples import missing_weights
+from triage.system.files import read_text
 
 CLEANED = "input.cleaned.mlir"
 UP_TO = 64 << 20

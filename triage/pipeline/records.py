@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from triage.case import Archive
 from triage.failures import Failure
-from triage.pipeline.case import Archive
-from triage.processes import Command
 from triage.programs.data import Data
 from triage.samples.sample import Agreement
 from triage.stages import STAGES
+from triage.system.processes import Command
 
 Status = Literal["passed", "failed", "mismatch", "notrun"]
 TRACED = "The export holds only for inputs like the example"

@@ -4,20 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage import environment
-from triage.errors import BadInput
-from triage.files import shown
-from triage.own_files import OwnFiles
+from triage.case import Case
 from triage.pipeline import identity
-from triage.pipeline.case import Case
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Job
-from triage.pipeline.oracle import Oracle
+from triage.pipeline.oracles.oracle import Oracle
 from triage.pipeline.pasted import CLEANED, prepared
 from triage.pipeline.records import Run, StageRecord
 from triage.pipeline.stages import StageModule, stages_of
-from triage.progress import activity
 from triage.stages import STAGES
+from triage.system import environment
+from triage.system.errors import BadInput
+from triage.system.files import shown
+from triage.system.own_files import OwnFiles
+from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
 

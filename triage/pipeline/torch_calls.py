@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from triage import processes
-from triage.errors import NoAnswer
-from triage.files import digest, read_json, write_json, write_text
-from triage.models import Model, TorchSource
-from triage.own_files import OwnFiles
-from triage.pipeline.case import Case, Export, Options, limits_of
+from triage.case import Case, Export, Options, limits_of
 from triage.pipeline.records import Run
 from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
+from triage.programs.model import Model, TorchSource
 from triage.programs.torch_calls import Calls
-from triage.progress import activity
+from triage.system import processes
+from triage.system.errors import NoAnswer
+from triage.system.files import digest, read_json, write_json, write_text
+from triage.system.own_files import OwnFiles
+from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
 
@@ -28,7 +28,7 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run) -> Calls:
             write_json(run.folder / "calls-job.json", export_job(case, toolchain))
             command = processes.worker(
                 tools.python,
-                "record_calls",
+                "pytorch.record_calls",
                 "calls-job.json",
                 path.name,
                 preload=TORCH_MODULES,

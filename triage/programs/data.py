@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triage.errors import BadInput
+from triage.system.errors import BadInput
 
 
 @dataclass(frozen=True)

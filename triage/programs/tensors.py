@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from triage.errors import BadInput
-from triage.files import cache_dir, digest, fingerprint
-from triage.programs import SMALL_FLOATS, SMALL_INTEGERS
+from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensor_files
 from triage.programs.data import Data
-from triage.workers import tensor_files
-from triage.workers.tensor_files import Array, is_float
+from triage.programs.tensor_files import Array, is_float
+from triage.system.errors import BadInput
+from triage.system.files import cache_dir, digest, fingerprint
 
 __all__ = [
     "Array",

@@ -7,20 +7,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage.errors import TriageError
+from triage.case import Case
 from triage.failures import Failure
-from triage.files import digest, read_json
-from triage.pipeline import Case, Run, Shortcuts, run_stages
+from triage.pipeline import Run, Shortcuts, run_stages
 from triage.pipeline.job import Job
-from triage.pipeline.oracle import CannotRun, Oracle
-from triage.pipeline.oracles import oracle_for
+from triage.pipeline.oracles.choice import oracle_for
+from triage.pipeline.oracles.oracle import CannotRun, Oracle
 from triage.pipeline.records import TRACED
-from triage.pipeline.rewriting import CannotRewrite, rewritten
 from triage.pipeline.runner import run_again
 from triage.remedies import faithful
 from triage.remedies.change import Change, Lossy, NothingToChange, Rejected, Situation
+from triage.rewrites.apply import CannotRewrite, rewritten
 from triage.samples.sample import Agreement, Sample
 from triage.stages import STAGES
+from triage.system.errors import TriageError
+from triage.system.files import digest, read_json
 from triage.toolchains import Toolchain
 
 Changes = tuple[Change, ...]

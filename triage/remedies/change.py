@@ -6,12 +6,13 @@ from functools import cached_property
 
 from onnx import ModelProto
 
+from triage.case import Case
 from triage.failures import Failure
-from triage.files import digest
-from triage.pipeline import Case, Run
-from triage.pipeline.rewriting import Rewrite
-from triage.programs import onnx_files
+from triage.pipeline import Run
+from triage.programs.onnx import files as onnx_files
+from triage.rewrites.apply import Rewrite
 from triage.samples.sample import Sample
+from triage.system.files import digest
 from triage.toolchains import Toolchain
 
 

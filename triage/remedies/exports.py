@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Iterator
 
-from triage.files import read_json
-from triage.pipeline import Case
+from triage.case import Case
+from triage.pytorch.export_lines import BITWISE_OPSET, SYMBOLICS, SYMBOLICS_OPSET
 from triage.remedies.change import Change, Situation
-from triage.workers.export_lines import BITWISE_OPSET, SYMBOLICS, SYMBOLICS_OPSET
+from triage.system.files import read_json
 
 _OPSETS = (18, 20)
 _ATEN_OP = re.compile(r"(?:torch\.)?aten(?:::|\.)(\w+)")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from triage.case import Case
 from triage.failures.reason import ON_DATA
-from triage.pipeline import Case
 from triage.remedies.change import Change, Situation
 from triage.samples.tolerance import is_a_threshold
 from triage.toolchains import flags, targets

@@ -1,15 +1,18 @@
-"""The ops that have an equivalent form. A new one is a row here, a function, and a family in `tests/test_forms.py`."""
+"""The ops that have an equivalent form.
+
+A new one is a row here, a function, and a family in `tests/rewrites/test_forms.py`.
+"""
 
 from dataclasses import dataclass
 
-from triage.samples.onnx_signature import BROADCASTING
+from triage.samples.onnx.signature import BROADCASTING
 
 
 @dataclass(frozen=True)
 class Form:
     ops: tuple[str, ...]
     function: str
-    """In `workers/rewrites/forms`."""
+    """In `rewrites/forms`."""
     text: str
     """Completes "Pad ...", as in "as a Gather"."""
 

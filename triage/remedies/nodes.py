@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from onnx import ModelProto, NodeProto, helper
 
-from triage.programs import onnx_files, onnx_graphs
-from triage.programs.onnx_graphs import op_name
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
+from triage.programs.onnx.graphs import op_name
 from triage.remedies.change import Situation
-from triage.workers.node_choice import NodeChoice, spelt
+from triage.rewrites.node_choice import NodeChoice, spelt
 
 _SMALL_REPRO = 5
 

@@ -3,11 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from triage.errors import TriageError
-from triage.pipeline import Examiner, Outcome, Verdict
-from triage.pipeline.rewriting import CannotRewrite, rewritten
+from triage.examiner import Examiner
 from triage.remedies.bench import with_changes
 from triage.remedies.change import Change, Situation
+from triage.rewrites.apply import CannotRewrite, rewritten
+from triage.system.errors import TriageError
+from triage.verdicts import Outcome, Verdict
 
 
 def on_the_repro(change: Change, it: Situation) -> Verdict | None:

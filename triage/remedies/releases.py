@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from packaging.version import Version
 
-from triage.errors import TriageError
 from triage.remedies.change import Change, Release, Situation
+from triage.system.errors import TriageError
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version, release_order, versions_of
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 import onnx
 from onnx import TensorProto
 
-from triage.pipeline.rewriting import Rewrite
-from triage.programs import onnx_files, onnx_graphs
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
 from triage.remedies.change import Change, Situation
 from triage.remedies.forms import FORMS
 from triage.remedies.nodes import element_types, like, suspects
-from triage.samples.onnx_signature import BROADCASTING
-from triage.workers.node_choice import NodeChoice
+from triage.rewrites.apply import Rewrite
+from triage.rewrites.node_choice import NodeChoice
+from triage.samples.onnx.signature import BROADCASTING
 
 _T = TensorProto
 _WIDER = {

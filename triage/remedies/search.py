@@ -5,15 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
+from triage.case import Case
+from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.files import Journal, digest
-from triage.pipeline import Case, Examiner, OverBudget
-from triage.progress import activity
 from triage.remedies.bench import Attempt, Bench
 from triage.remedies.change import Change, Lossy, NothingToChange, Rejected, Situation
 from triage.remedies.on_repro import on_the_repro
 from triage.remedies.table import changes_for
 from triage.stages import STAGES
+from triage.system.files import Journal, digest
+from triage.system.processes import OverBudget
+from triage.system.progress import activity
 
 _MOST_CHANGES = 16
 _CHEAP_SECONDS = 5.0

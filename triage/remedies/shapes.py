@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from triage.pipeline.rewriting import Rewrite
-from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, onnx_files, onnx_graphs, tensors
+from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensors
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
 from triage.remedies.change import Change, Situation
 from triage.remedies.nodes import suspects
+from triage.rewrites.apply import Rewrite
 from triage.samples.sample import Sample, spelt
 
 _FOLD = Rewrite("folding", {})

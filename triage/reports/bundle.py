@@ -12,26 +12,27 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from triage import processes
-from triage.archives import unpack
-from triage.documents import as_json
-from triage.files import FORMAT, human_size
-from triage.pipeline import Examiner, Outcome, Run, StageRecord, Verdict
-from triage.pipeline.examiner import FLAKY_REPEATS
+from triage.examiner import FLAKY_REPEATS, Examiner
+from triage.pipeline import Run, StageRecord
 from triage.pipeline.execute import failures_of
 from triage.pipeline.own_command import named_tool_dirs
-from triage.processes import Command, Limits
 from triage.programs.data import Data
-from triage.programs.mlir_constants import with_ones
+from triage.programs.mlir.constants import with_ones
 from triage.reducers.repro import Repro
 from triage.reports import script
-from triage.reports.manifest import MANIFEST, Manifest
 from triage.reports.markdown import printable
 from triage.reports.privacy import Scrubber, each_text, without_values
-from triage.reports.results import Result
+from triage.results.manifest import MANIFEST, Manifest
+from triage.results.result import Result
 from triage.stages import stage_named
+from triage.system import processes
+from triage.system.archives import unpack
+from triage.system.documents import as_json
+from triage.system.files import FORMAT, human_size
+from triage.system.processes import Command, Limits
 from triage.toolchains import Toolchain, ToolchainSpec
 from triage.toolchains.index import is_version
+from triage.verdicts import Outcome, Verdict
 
 ATTACHMENT_LIMIT = 25_000_000
 _READ_UP_TO = 200 << 20

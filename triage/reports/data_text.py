@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from triage.errors import BadInput
 from triage.programs import tensors
 from triage.programs.tensors import Array
 from triage.reducers.repro import Repro
 from triage.reports.markdown import block
 from triage.samples.compare import as_typed, distance
 from triage.samples.sample import IGNORED
+from triage.system.errors import BadInput
 
 _WHOLE_UP_TO = 64
 _WORST = 6

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from triage import github_api
-from triage.errors import BadInput, NoAnswer
 from triage.failures import Failure
-from triage.files import digest, read_text
-from triage.github_api import PER_PAGE, GitHub, Refused
 from triage.reports.privacy import each_text
-from triage.reports.results import Report, Result
 from triage.reports.write import scrubber_for
+from triage.results.result import Report, Result
+from triage.system import github_api
+from triage.system.errors import BadInput, NoAnswer
+from triage.system.files import digest, read_text
+from triage.system.github_api import PER_PAGE, GitHub, Refused
 
 
 @dataclass(frozen=True)

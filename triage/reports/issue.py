@@ -11,16 +11,16 @@ from triage.bisect.answer import REPOSITORIES, Bisection
 from triage.failures import Failure
 from triage.failures.reason import NO_LOWERING
 from triage.failures.wording import essence
-from triage.files import human_size
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.reports import script
 from triage.reports.bundle import Bundle
 from triage.reports.data_text import small_data
 from triage.reports.markdown import block, code, folded, mermaid, prose, side_by_side, title_of
 from triage.reports.privacy import Scrubber, each_text, without_values
-from triage.reports.results import Result
+from triage.results.result import Result
 from triage.samples.sample import OTHER_COMPILATION
 from triage.stages import stage_named
+from triage.system.files import human_size
 
 BODY_LIMIT = 65_536
 URL_LIMIT = 7_500

@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from triage import environment
 from triage.failures.wording import essence
-from triage.files import cache_dir
+from triage.system import environment
+from triage.system.files import cache_dir
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from triage.pipeline.case import Archive
+from triage.case import Archive
 from triage.pipeline.own_command import PLACEHOLDER
 from triage.pipeline.stages.onnx_import import as_typed
 from triage.programs.data import Data

@@ -4,15 +4,15 @@ import glob
 from collections.abc import Mapping
 from dataclasses import replace
 
-from triage.files import read_text, replacing, safe_name
-from triage.own_files import OwnFiles
-from triage.progress import activity
 from triage.reports import script
 from triage.reports.bundle import assemble, replays
 from triage.reports.issue import TOO_LONG, URL_LIMIT, compose, new_issue_link
-from triage.reports.manifest import MANIFEST
 from triage.reports.privacy import Scrubber
-from triage.reports.results import Report, Result
+from triage.results.manifest import MANIFEST
+from triage.results.result import Report, Result
+from triage.system.files import read_text, replacing, safe_name
+from triage.system.own_files import OwnFiles
+from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
 _BESIDE_THE_REPRO = (

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from triage.programs.tensor_files import Array, is_float
 from triage.samples.tolerance import NARROW, NUDGE, RELATIVE, Tolerance
 from triage.samples.values import unmasked
-from triage.workers.tensor_files import Array, is_float
 
 _GROSS = 0.05
 _MARGIN = 4

@@ -6,10 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
+from triage.programs.tensor_files import Array, is_float
 from triage.samples.compare import widened
 from triage.samples.signature import Input, Role
 from triage.samples.values import range_of, unmasked
-from triage.workers.tensor_files import Array, is_float
 
 Arrays = list[Array]
 _INTEGER_EDGES = (2**63, 2**53, 2**32, 2**31, 2**24, 2**16, 2**15, 2**11, 2**8, 2**7, 2**5)

@@ -7,11 +7,11 @@ import numpy as np
 
 from triage.programs import tensors
 from triage.programs.data import Data
+from triage.programs.tensor_files import Array, is_float
 from triage.samples.compare import distance, typical_size, widened
 from triage.samples.review import Doubt
 from triage.samples.sample import IGNORED, Sample
 from triage.samples.tolerance import NARROW, RELATIVE, Tolerance
-from triage.workers.tensor_files import Array, is_float
 
 _PRINTED_DECIMALS = 4
 _DIED_AWAY = 1e-2

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 
 from triage.programs import tensors
-from triage.programs.mlir import Shaped
-from triage.programs.mlir_files import RESOURCE
+from triage.programs.mlir.files import RESOURCE
+from triage.programs.mlir.ir import Shaped
 from triage.samples.values import example
 
 _RESOURCE_AND_TYPE = re.compile(rf"{RESOURCE.pattern} : (tensor<(?:\d+x)*(\w+)>)")

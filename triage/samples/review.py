@@ -10,10 +10,10 @@ from typing import Literal
 
 import numpy as np
 
+from triage.programs.tensor_files import Array, is_float
 from triage.samples.compare import Mismatch, allowance, as_typed, distance, widened, worst_mismatch
 from triage.samples.tolerance import FLOOR_NEAR_ONE, LOW_FLOOR, NO_FLOOR, Tolerance
 from triage.samples.values import unmasked
-from triage.workers.tensor_files import Array, is_float
 
 Outputs = Sequence[Array]
 _WORTH_A_NOTE = 0.01

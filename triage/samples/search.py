@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..workers import tensor_files
-from ..workers.tensor_files import Array, is_float
+from ..programs import tensor_files
+from ..programs.tensor_files import Array, is_float
 from . import sizes, values
 from .signature import Input, Role, Signature, Sizes
 from .values import PADDED, TYPICAL, Range, Span

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..workers.tensor_files import Array
+from ..programs.tensor_files import Array
 
 Shape = tuple[int, ...]
 Sizes = dict[str, int]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from triage.errors import BadInput
+from triage.system.errors import BadInput
 
 RELATIVE = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1}
 """Of each element itself. Compilers approximate functions such as exp and pow this well."""

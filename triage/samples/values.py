@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..workers.tensor_files import Array, is_float
+from ..programs.tensor_files import Array, is_float
 from .signature import Input, Role, Shape
 
 Range = tuple[float, float]

@@ -19,10 +19,10 @@ from packaging.requirements import Requirement
 from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
-from triage.errors import BadInput, ToolMissing
-from triage.files import cache_dir, digest, folder_size, locked, read_json, safe_name, write_json
-from triage.processes import Command, capture
-from triage.progress import activity
+from triage.system.errors import BadInput, ToolMissing
+from triage.system.files import cache_dir, digest, folder_size, locked, read_json, safe_name, write_json
+from triage.system.processes import Command, capture
+from triage.system.progress import activity
 from triage.toolchains.index import uv_settings
 
 _SLOW_TO_IMPORT = "ml_dtypes!=0.7.0"

@@ -6,7 +6,7 @@ nightly or a build tree needs no entry.
 
 import re
 
-from triage.processes import Command, capture
+from triage.system.processes import Command, capture
 from triage.toolchains.tools import MAIN_TOOL, Tools
 
 LARGE_MODEL = "--large-model"

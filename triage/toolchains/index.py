@@ -15,9 +15,9 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 from platformdirs import user_config_path
 
-from triage.errors import ToolMissing
-from triage.files import cache_dir, digest, read_json, read_toml, write_json
-from triage.processes import Command, Exit, capture
+from triage.system.errors import ToolMissing
+from triage.system.files import cache_dir, digest, read_json, read_toml, write_json
+from triage.system.processes import Command, Exit, capture
 
 _OLD_IREE_NAME_FROM = 20_000_000
 _KEEP_SECONDS = 900

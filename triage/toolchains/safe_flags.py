@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from triage.processes import Command, capture
+from triage.system.processes import Command, capture
 from triage.toolchains.toolchain import Toolchain
 
 _TAKES_NAMES = re.compile(

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triage.errors import BadInput, did_you_mean
-from triage.processes import Command, capture
+from triage.system.errors import BadInput, did_you_mean
+from triage.system.processes import Command, capture
 from triage.toolchains.flags import understands
 from triage.toolchains.tools import Tools
 

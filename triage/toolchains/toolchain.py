@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
-from triage.errors import BadInput, ToolMissing, did_you_mean
+from triage.system.errors import BadInput, ToolMissing, did_you_mean
 from triage.toolchains import cache
 from triage.toolchains.index import is_version, releases
 from triage.toolchains.requirements import LATEST, date_of_companions, python_for, requirements_of

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from triage.errors import ToolMissing
-from triage.files import digest, stamp
-from triage.processes import Command, capture
+from triage.system.errors import ToolMissing
+from triage.system.files import digest, stamp
+from triage.system.processes import Command, capture
 from triage.toolchains.index import day_in
 
 PACKAGES = {

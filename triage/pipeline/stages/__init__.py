@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Protocol, cast
 
-from triage.pipeline.case import Case
+from triage.case import Case
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.own_command import stage_of
 from triage.pipeline.records import StageRecord

@@ -10,26 +10,26 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from triage.case import OWN_EVALUATION, Case
 from triage.failures import Failure, classify_file
 from triage.failures.failure import Details
 from triage.failures.reason import Reason
-from triage.pipeline.case import OWN_EVALUATION, Case
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.job import Depends, Job
-from triage.pipeline.mlir_oracles import unasked_seconds
 from triage.pipeline.module_calls import Call, as_iree_compares, call, elsewhere, function_of, public_functions
-from triage.pipeline.oracle import CannotRun, Oracle
-from triage.pipeline.oracles import oracle_for
+from triage.pipeline.oracles.choice import oracle_for
+from triage.pipeline.oracles.of_mlir import unasked_seconds
+from triage.pipeline.oracles.oracle import CannotRun, Oracle
 from triage.pipeline.parameters import settle_parameters
 from triage.pipeline.records import StageRecord
 from triage.pipeline.stages.onnx_import import require_a_faithful_conversion
-from triage.processes import thread_pool
 from triage.programs.data import Data
 from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
 from triage.samples.doubts import doubt_about
 from triage.samples.review import Ruling
 from triage.samples.sample import Agreement, Compared, Sample, remarks_on, spelt
+from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets
 
 GIVES = ("inputs", "expected", "parameters", "function")

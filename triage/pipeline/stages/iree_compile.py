@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from triage.pipeline.case import Case
+from triage.case import Case
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import StageRecord
 from triage.programs.data import Data
-from triage.programs.mlir_files import head_of
+from triage.programs.mlir.files import head_of
 from triage.toolchains import ToolchainSpec, targets
 
 GIVES = ("compile_input", "compile_flags")

@@ -6,15 +6,15 @@ from typing import Any
 
 from packaging.version import Version
 
-from triage.errors import BadInput
+from triage.case import Case
 from triage.failures import Failure
-from triage.files import read_json, write_json
 from triage.pipeline import identity
-from triage.pipeline.case import Case
 from triage.pipeline.execute import most_input_bytes
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import TRACED, StageRecord
-from triage.processes import Command, worker
+from triage.system.errors import BadInput
+from triage.system.files import read_json, write_json
+from triage.system.processes import Command, worker
 from triage.toolchains import Toolchain, ToolchainSpec, Tools
 
 GIVES = ("onnx", "mlir")
@@ -119,7 +119,9 @@ def perform(job: Job) -> StageRecord:
     else:
         run.onnx = run.folder / "model.onnx"
     write_json(run.folder / "export.json", export_job(case, job.toolchain))
-    command = worker(tools.python, "export", "export.json", preload=TORCH_MODULES, cwd=run.folder, env=tools.env)
+    command = worker(
+        tools.python, "pytorch.export", "export.json", preload=TORCH_MODULES, cwd=run.folder, env=tools.env
+    )
     if source.plain and job.shortcuts.public:
         command = Command((tools.python, source.source), run.folder, tools.env)
     record = job.execute("model-run", "export", command, tools)

@@ -7,16 +7,16 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from triage.errors import BadInput, ToolMissing
-from triage.files import folder_size
-from triage.pipeline.case import Case
+from triage.case import Case
 from triage.pipeline.execute import REFERENCE_MODULES, Shortcuts
 from triage.pipeline.job import Depends, Job
-from triage.pipeline.oracle import Oracle
+from triage.pipeline.oracles.oracle import Oracle
 from triage.pipeline.records import StageRecord
-from triage.pipeline.rewriting import CannotRewrite, Rewrite, rewritten
-from triage.processes import Command, Warm, thread_pool, warm_up
+from triage.rewrites.apply import CannotRewrite, Rewrite, rewritten
 from triage.samples.sample import Sample
+from triage.system.errors import BadInput, ToolMissing
+from triage.system.files import folder_size
+from triage.system.processes import Command, Warm, thread_pool, warm_up
 from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
 
 GIVES = ("onnx", "mlir")
@@ -81,7 +81,7 @@ def _is_large(model: Path, folder: Path) -> bool:
     # An export's weights are in its folder, whose size is known without the seconds that loading onnx takes.
     if model.parent == folder and folder_size(folder) < _PROTOBUF_LIMIT:
         return False
-    from triage.programs.onnx_files import external_files
+    from triage.programs.onnx.files import external_files
 
     return sum(file.stat().st_size for file in external_files(model) if file.exists()) >= _PROTOBUF_LIMIT
 
@@ -118,7 +118,7 @@ def require_a_faithful_conversion(job: Job, oracle: Oracle, sample: Sample, scra
     case, converted = job.case, job.run.onnx
     if not (case.options.onnx_opset and converted) or converted == case.path:
         return
-    from triage.pipeline import reference
+    from triage.pipeline.oracles import reference
 
     with suppress(reference.NoReference):
         before, source = reference.outputs_of(case.path, sample.inputs, scratch / "before", case.options)
@@ -137,7 +137,7 @@ def perform(job: Job) -> StageRecord:
     run.mlir = run.folder / "model.mlir"
     command = import_command(tools, run.onnx, run.folder, options.import_flags)
     with thread_pool(1) as pool:
-        pool.submit(import_module, "triage.pipeline.reference")  # for the inference stage, while a core is idle
+        pool.submit(import_module, "triage.pipeline.oracles.reference")  # for the inference stage, while a core is idle
         record = job.execute("onnx-import", _IMPORTERS[tools.project][0], command, tools)
     if tools is job.toolchain.torch_mlir or tools is job.toolchain.iree:
         return record

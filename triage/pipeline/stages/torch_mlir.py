@@ -1,9 +1,9 @@
 """The torch-mlir stage: down to linalg with torch-mlir's own tool, if the user named one."""
 
-from triage.pipeline.case import Case
+from triage.case import Case
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import StageRecord
-from triage.programs.mlir_files import is_imported_onnx
+from triage.programs.mlir.files import is_imported_onnx
 from triage.toolchains import ToolchainSpec, flags
 
 GIVES = ("compile_input",)

@@ -6,14 +6,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from triage import processes
+from triage.case import Case, limits_of
 from triage.failures import classify_file, failure_of
-from triage.pipeline.case import Case, limits_of
 from triage.pipeline.execute import full_disk
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.own_command import PLACEHOLDER, resolve, search_path, stage_of
 from triage.pipeline.records import StageRecord
-from triage.processes import Command
+from triage.system import processes
+from triage.system.processes import Command
 from triage.toolchains import ToolchainSpec
 
 GIVES = ()
@@ -33,7 +33,7 @@ def _program_files(case: Case) -> list[Path]:
     """The program and its external data, relative to its folder."""
     files = [case.path]
     if case.format == "onnx":
-        from triage.programs.onnx_files import external_files
+        from triage.programs.onnx.files import external_files
 
         files += external_files(case.path)
     return [file.relative_to(case.path.parent) for file in files]

@@ -1,0 +1,1 @@
+"""The commits of a range that may be the cause."""

@@ -1,0 +1,1 @@
+"""Why a small program fails: the nearest variant of it that passes."""

@@ -1,0 +1,146 @@
+"""Find the nearest variant of a failing program that passes. It knows nothing of formats or tools."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
+
+from triage.case import Case
+from triage.failures.reason import NO_LOWERING, Reason
+from triage.system.processes import thread_pool
+
+T = TypeVar("T")
+
+_LARGE = 64
+
+
+@dataclass(frozen=True)
+class Change(Generic[T]):
+    """One thing about a program or its flags. It applies to any smaller program that still has that thing."""
+
+    kind: str
+    subject: str | None
+    before: str
+    """Completes "it fails ...", as in "at opset 11"."""
+    after: str
+    """Completes "it compiles ...", as in "at opset 13"."""
+    edit: Callable[[T], T | None] = lambda program: program
+    """None if the program has no such thing, or would not be valid."""
+    edit_flags: Callable[[Case], Case] = lambda case: case
+    simplifies: bool = True
+    """It leads toward the op's most common form, so it can be combined with all others that do."""
+    nearer: Sequence["Change[T]"] = ()
+    """Smaller steps in the same direction, the smallest first."""
+    opset: int | None = None
+    """The one that it goes to."""
+
+
+Variation = Callable[[T], Iterable[Change[T]]]
+"""Lists a program's changes of one kind, the likeliest first."""
+
+
+def size_changes(sizes: Iterable[int], to_two: Callable[[T, int], T | None]) -> Iterator[Change[T]]:
+    """An ordinary size in place of each that is empty, a single element, or large."""
+    for old in sorted(size for size in sizes if size < 2 or size > _LARGE):
+
+        def edit(program: T, old: int = old) -> T | None:
+            return to_two(program, old)
+
+        yield Change("size", str(old), f"with a dimension of size {old}", "with size 2", edit, simplifies=old == 0)
+
+
+class Variant(NamedTuple, Generic[T]):
+    program: T
+    case: Case
+    changes: tuple[Change[T], ...] = ()
+
+    def with_(self, *changes: Change[T]) -> "Variant[T] | None":
+        program, case = self.program, self.case
+        for change in changes:
+            if (edited := change.edit(program)) is None:
+                return None
+            program, case = edited, change.edit_flags(case)
+        return Variant(program, case, (*self.changes, *changes))
+
+
+@dataclass
+class ContrastSearch(Generic[T]):
+    start: Variant[T]
+    variations: Sequence[Variation[T]]
+    """In the order in which they are preferred, where several would do."""
+    passes: Callable[[Variant[T]], bool]
+    """Called from several threads."""
+    most: int
+    """How many variants may be tried in the search for a first one that passes."""
+    jobs: int = 1
+    tried: int = 0
+
+    @property
+    def is_exhaustive(self) -> bool:
+        return self.tried < self.most
+
+    def _neighbours(self, base: Variant[T]) -> Iterator[Variant[T]]:
+        changes = (change for variation in self.variations for change in variation(base.program))
+        return filter(None, map(base.with_, changes))
+
+    def _first_passing(self, variants: Iterator[Variant[T]]) -> Variant[T] | None:
+        with thread_pool(self.jobs) as pool:
+            while batch := list(islice(variants, min(self.jobs, self.most - self.tried))):
+                for variant, passes in zip(batch, list(pool.map(self.passes, batch)), strict=True):
+                    self.tried += 1
+                    if passes:
+                        return variant
+        return None
+
+    def _simplest(self) -> Variant[T]:
+        """The start with each of its features made the most common one."""
+        variant, done = self.start, set()
+        for variation in self.variations:
+            for change in list(variation(variant.program)):
+                if (
+                    change.simplifies
+                    and (change.kind, change.subject) not in done
+                    and (simpler := variant.with_(change))
+                ):
+                    variant = simpler
+                    done.add((change.kind, change.subject))
+        return variant
+
+    def _holds(self, changes: Sequence[Change[T]]) -> bool:
+        return (variant := self.start.with_(*changes)) is not None and self.passes(variant)
+
+    def _least(self, changes: Sequence[Change[T]]) -> tuple[Change[T], ...]:
+        """Without the changes that are not needed, and with the smallest step of each that is."""
+        needed = list(changes)
+        for change in reversed(changes):
+            if len(needed) > 1 and self._holds(rest := [other for other in needed if other is not change]):
+                needed = rest
+        for index, change in enumerate(needed):
+            steps, failing, passing = [*change.nearer, change], -1, len(change.nearer)
+            while passing - failing > 1:
+                middle = (failing + passing) // 2
+                holds = self._holds([*needed[:index], steps[middle], *needed[index + 1 :]])
+                failing, passing = (failing, middle) if holds else (middle, passing)
+            needed[index] = steps[passing]
+        return tuple(needed)
+
+    def run(self, combine: bool) -> tuple[Change[T], ...]:
+        """The changes that make the start pass: one if that will do, or with `combine` as few as are found."""
+        found = self._first_passing(self._neighbours(self.start))
+        if found is None and combine and (simplest := self._simplest()).changes:
+            several = [simplest] if len(simplest.changes) > 1 else []
+            found = self._first_passing(iter(several)) or self._first_passing(self._neighbours(simplest))
+        return self._least(found.changes) if found else ()
+
+
+def reason_from(changes: Sequence[Change[T]], op: str | None, outcome: str) -> Reason:
+    """`outcome` is what the variant does, such as "compiles"."""
+    before, after = " and ".join(each.before for each in changes), " and ".join(each.after for each in changes)
+    text = f"{op or 'The program'} fails {before}, and {outcome} {after}."
+    opset = next((each.opset for each in changes if each.opset), None)
+    return Reason(changes[0].kind, changes[0].subject, text, condition=before, change=after, opset=opset)
+
+
+def no_lowering(op: str, forms: int) -> Reason:
+    tried = f"none of the {forms} forms of it that were tried compiles" if forms > 1 else "it has no other form to try"
+    return Reason(NO_LOWERING, None, f"{op} seems to have no lowering: {tried}.")

@@ -1,0 +1,83 @@
+"""Variants of imported ONNX. The MLIR becomes a model again, which has schemas and a checker, and is imported anew."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from triage.case import Case
+from triage.pipeline import Shortcuts, run_stages
+from triage.pipeline.mlir_tool import MlirTool
+from triage.programs.mlir.to_onnx import to_onnx
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx.graphs import dims_of, why_invalid
+from triage.reducers.mlir.imported import write_tidied
+from triage.reducers.mlir.program import Program
+from triage.reducers.onnx.program import Program as OnnxProgram
+from triage.reducers.onnx.refit import refitted
+from triage.reducers.reasons.contrast import Change, Variation
+from triage.reducers.reasons.of_onnx import VARIATIONS
+from triage.reducers.reasons.onnx_shapes import with_result_types
+from triage.toolchains import Toolchain
+
+
+def as_onnx(program: Program) -> OnnxProgram | None:
+    functions = program.functions
+    model = to_onnx(functions[0], program.module.resources, with_weights=True) if len(functions) == 1 else None
+    return model and OnnxProgram(model, replace(program.hints, place=None))
+
+
+def _with_true_ranks(program: OnnxProgram) -> OnnxProgram | None:
+    """The importer gives rank 0 to a result whose rank it does not know."""
+    model = program.copy()
+    for value in (value for value in (*model.graph.value_info, *model.graph.output) if dims_of(value) == ()):
+        value.type.tensor_type.ClearField("shape")
+    blank = program.with_model(model)
+    found = with_result_types(blank) or refitted(blank, blank.copy())
+    return found if found and found.model != program.model and not why_invalid(found.model) else None
+
+
+@dataclass(frozen=True)
+class ThroughOnnx:
+    case: Case
+    toolchain: Toolchain
+    tool: MlirTool
+    scratch: Path
+
+    def _edit(self, program: Program, change: Change[OnnxProgram]) -> Program | None:
+        if (model := as_onnx(program)) is None or (changed := change.edit(model)) is None:
+            return None
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        onnx_files.save(changed.model, folder / "variant.onnx")
+        case = replace(self.case.on_file(folder / "variant.onnx"), test=None)
+        run = run_stages(case, self.toolchain, folder, last="onnx-import", shortcuts=Shortcuts(warm=True))
+        if run.failure or not run.mlir or not write_tidied(run.mlir, folder / "tidy.mlir", self.tool):
+            return None
+        found = self.tool.read(folder / "tidy.mlir", folder)
+        return found and Program(found[0], replace(program.hints, place=None))
+
+    def _lifted(self, change: Change[OnnxProgram]) -> Change[Program]:
+        return Change(
+            change.kind,
+            change.subject,
+            change.before,
+            change.after,
+            partial(self._edit, change=change),
+            simplifies=change.simplifies,
+            nearer=list(map(self._lifted, change.nearer)),
+        )
+
+    def _changes(self, variation: Variation[OnnxProgram], program: Program) -> Iterator[Change[Program]]:
+        model = as_onnx(program)
+        return map(self._lifted, variation(model) if model else ())
+
+    def true_ranks(self, program: Program) -> Iterator[Change[Program]]:
+        change = Change(
+            "unknown-shape", None, "when its result has no shape", "once that shape is declared", _with_true_ranks
+        )
+        yield self._lifted(change)
+
+    @property
+    def variations(self) -> list[Variation[Program]]:
+        return [partial(self._changes, variation) for variation in VARIATIONS]

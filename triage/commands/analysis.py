@@ -1,0 +1,220 @@
+"""What follows a failing run: find the op, reduce, explain, report."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from triage.commands.settings import Settings
+from triage.diagnosis.diagnose import (
+    AFTER_THE_REDUCTION,
+    ALL_BLOCKERS,
+    BEFORE_THE_REDUCTION,
+    THE_DISPATCH,
+    THE_LINE,
+    Experiment,
+    diagnose,
+)
+from triage.diagnosis.findings import Diagnosis, Workaround
+from triage.diagnosis.inquiry import Inquiry
+from triage.dispatches.failing import DISPATCH_FILE
+from triage.examiner import Budget, Examiner
+from triage.failures import Failure
+from triage.reducers.reduce import explain_case, reduce_case
+from triage.reports.write import withdraw_report, write_report
+from triage.results.result import Result
+from triage.system.errors import BadInput, NoAnswer
+from triage.system.files import digest
+from triage.system.progress import announce
+from triage.toolchains import Toolchain
+
+_PATIENCE_SECONDS = 22.0
+"""On a large model, the analysis waits for a long experiment until it has taken two failing runs and this long."""
+_LARGE = 1 << 20
+
+
+def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats: int = 1) -> None:
+    assert result.failure
+    result.notes += withdraw_report(result)
+    result.repro = None
+    result.save()
+    examiner = Examiner(result.failure, repeats=repeats)
+
+    def on_dispatch(name: str, path: Path) -> None:
+        result.diagnosis.dispatch_name, result.diagnosis.dispatch = name, path
+        result.save()
+        announce(result)
+
+    repro = reduce_case(
+        result.case,
+        toolchain,
+        result.run,
+        examiner,
+        jobs=settings.jobs,
+        max_time=settings.max_time,
+        on_best=lambda: announce(result),
+        on_dispatch=on_dispatch,
+    )
+    result.repro = repro
+    _learn_from_the_repro(result)
+    result.save()
+
+
+def _learn_from_the_repro(result: Result) -> None:
+    failure, repro = result.failure, result.repro
+    assert failure and repro
+    if len(repro.failure.signatures) > 1:
+        failure = failure.also_seen_as(repro.failure.signatures)
+    if failure.kind == "numerics":
+        failure = failure.with_details(gross=repro.failure.details.get("gross", True))
+    if (name := repro.details.get("dispatch")) and (path := result.dir / DISPATCH_FILE).exists():
+        result.diagnosis.dispatch_name, result.diagnosis.dispatch = name, path
+    result.failure = replace(failure, op=failure.op or repro.failure.op, reason=repro.failure.reason or failure.reason)
+    result.diagnosis.module = repro.details.get("module") or result.diagnosis.module
+    result.diagnosis.source = repro.details.get("source") or result.diagnosis.source
+    announce(result)
+
+
+@dataclass
+class _Analysis:
+    """The steps after a failing run. Each adds to the result, which is then saved and announced."""
+
+    result: Result
+    toolchain: Toolchain
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        self.seconds = self.settings.diagnosis_time
+        self.examiner = Examiner(None)
+        patience = self.seconds / Settings().diagnosis_time
+        self.for_long_ones = Budget(patience * (2 * self.result.run.seconds + _PATIENCE_SECONDS))
+
+    @property
+    def failure(self) -> Failure:
+        assert self.result.failure
+        return self.result.failure
+
+    def _found(self, failure: Failure) -> None:
+        self.result.failure = failure
+        self.result.save()
+        announce(self.result)
+
+    def _allowed(self, experiment: Experiment, budget: Budget) -> Budget:
+        program = self.result.run.mlir
+        if experiment.may_be_long and program and program.exists() and program.stat().st_size > _LARGE:
+            return min(budget, self.for_long_ones, key=lambda each: each.end)
+        return budget
+
+    def diagnose(self, *experiments: Experiment) -> None:
+        result = self.result
+        for experiment in experiments if self.settings.diagnosis_time > 0 else ():
+            inquiry = Inquiry(
+                case=result.case,
+                run=result.run,
+                toolchain=self.toolchain,
+                last=self.settings.last,
+                failure=self.failure,
+                found=result.diagnosis,
+                examiner=self.examiner,
+                repro=(result.repro.case, result.repro.run) if result.repro else None,
+                checkouts=self.settings.checkouts,
+            )
+            budget = Budget(self.seconds)
+            allowed = self._allowed(experiment, budget)
+            if (further := diagnose(inquiry, experiment, allowed)) is not inquiry:
+                result.diagnosis = further.found
+                self._found(further.failure)
+            self.seconds = budget.left
+
+    def find_the_op(self) -> None:
+        self.diagnose(*BEFORE_THE_REDUCTION)
+        if self.failure.op is None:
+            self.diagnose(ALL_BLOCKERS)
+
+    def find_the_reason(self) -> None:
+        """Without a reduction, for a failure whose signature does not tell its cause."""
+        result, failure, budget = self.result, self.failure, Budget(self.seconds)
+        if not failure.hides_its_cause or failure.reason or self.settings.diagnosis_time <= 0:
+            return
+        with tempfile.TemporaryDirectory(prefix="triage-") as folder, suppress(NoAnswer):
+            found = explain_case(
+                result.case,
+                self.toolchain,
+                result.run,
+                failure,
+                jobs=self.settings.jobs,
+                seconds=self.seconds / 2,
+                folder=Path(folder),
+            )
+            if not found.is_finished:
+                result.diagnosis.unfinished.append("the reason")
+            self._found(found.failure)
+        self.seconds = budget.left
+
+    @property
+    def may_reduce(self) -> bool:
+        return self.settings.reduce and self.failure.traits.reducible and "agrees_with" not in self.failure.details
+
+    def reduce(self) -> None:
+        if _has_a_finished_repro(self.result):
+            _learn_from_the_repro(self.result)
+        elif self.may_reduce:
+            try:
+                reduce_in(self.result, self.toolchain, self.settings)
+            except (NoAnswer, BadInput) as why:
+                self.result.notes.append(str(why))
+
+
+def _has_a_finished_repro(result: Result) -> bool:
+    return bool(result.repro and result.repro.complete and result.repro.path.exists())
+
+
+def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> None:
+    """Enough of the analysis to group the failure with others."""
+    steps, result.diagnosis.unfinished = _Analysis(result, toolchain, settings), []
+    steps.find_the_op()
+    steps.find_the_reason()
+    if not result.diagnosis.has_all_blockers:
+        steps.diagnose(ALL_BLOCKERS)
+    if steps.failure.kind == "numerics" and steps.failure.op is None:
+        steps.reduce()
+    # What the time cut short is tried again by the next run.
+    result.analysed = "" if result.diagnosis.unfinished else "culprits"
+    result.save()
+
+
+def find_the_place(result: Result, toolchain: Toolchain, settings: Settings) -> None:
+    """The two cheap experiments that go with a repro."""
+    _Analysis(result, toolchain, settings).diagnose(THE_LINE, THE_DISPATCH)
+
+
+def _settings_of_analysis(settings: Settings) -> str:
+    return digest(settings.reduce, settings.diagnosis_time, *settings.checkouts)
+
+
+def _is_analysed(result: Result, settings: Settings) -> bool:
+    repro, report = result.repro, result.report
+    if not (report and report.zip.exists() and report.issue.exists()) or (repro and not _has_a_finished_repro(result)):
+        return False
+    return result.analysed == _settings_of_analysis(settings) or bool(repro and not settings.reduce)
+
+
+def analyse(result: Result, toolchain: Toolchain, settings: Settings, known: Workaround | None = None) -> None:
+    """Everything that follows a failing run, unless it is done already. `known` is what `fix` has seen to work."""
+    is_done = _is_analysed(result, settings) and known in (None, *result.diagnosis.workarounds)
+    if result.failure is None or result.failure.kind == "environment" or is_done:
+        return
+
+    result.failure, result.notes, result.analysed = result.run.failure, [], ""
+    result.diagnosis = Diagnosis(workarounds=[known] if known else [])
+    steps = _Analysis(result, toolchain, settings)
+    if _has_a_finished_repro(result):
+        _learn_from_the_repro(result)
+    steps.find_the_op()
+    steps.reduce()
+    if result.repro is None:
+        steps.find_the_reason()
+    steps.diagnose(*(each for each in AFTER_THE_REDUCTION if not (known and each.may_be_long)))
+    result.report = write_report(result, toolchain)
+    result.analysed = _settings_of_analysis(settings)
+    result.save()

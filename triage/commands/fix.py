@@ -1,0 +1,158 @@
+"""`triage fix`: search for changes with which the model runs, hand it over, and then draft an issue for each bug."""
+
+import math
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from triage.case import Case
+from triage.commands.fix_issues import Drafted, Drafts
+from triage.commands.run import run_in
+from triage.commands.settings import Settings
+from triage.examiner import Budget
+from triage.failures import Failure
+from triage.opening.cases import Opened, is_at_hand
+from triage.opening.option_warnings import warn_of_idle_options
+from triage.pipeline import identity
+from triage.pipeline.stages.onnx_import import shortcuts_for
+from triage.reducers.reduce import explain_case
+from triage.remedies.bench import Attempt, Bench, with_changes
+from triage.remedies.change import Change
+from triage.remedies.search import Route, Search
+from triage.reports.fix_files import files_of, write_build_files
+from triage.results.fix import FOLDER, Fix, Step, load_fix
+from triage.results.folders import folder_for
+from triage.results.result import Result
+from triage.rewrites.apply import prepare_to_rewrite
+from triage.system.errors import BadInput, NoAnswer
+from triage.system.files import Journal, digest, shown
+from triage.system.own_files import OwnFiles
+from triage.system.processes import until
+from triage.system.progress import announce
+from triage.toolchains import Toolchain
+
+_SECONDS_TO_CUT = 8.0
+"""Beside two failing runs, for a failure whose every test is a whole compilation."""
+
+
+def _identity(result: Result) -> str:
+    return digest(result.task, result.run.read, version("onnxscript"))
+
+
+def _task(result: Result, fix: Fix) -> str:
+    return digest(_identity(result), [(path.name, identity.of_file(path)) for path in files_of(fix)])
+
+
+@dataclass
+class _Fixing:
+    result: Result
+    """Of the unchanged model."""
+    toolchain: Toolchain
+    settings: Settings
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        self.fix = Fix(self.result.name, self.result.dir, versions=self.result.run.versions)
+
+    def explain(self, attempt: Attempt) -> tuple[Failure, Case | None]:
+        failure, run, seconds = attempt.failure, attempt.run, self.settings.diagnosis_time / 2
+        assert failure
+        if not failure.hides_its_cause and failure.stage != "model-run":
+            seconds = min(seconds, 2 * run.seconds + _SECONDS_TO_CUT)
+        if seconds > 0 and failure.traits.has_culprit and failure.traits.lasts:
+            with suppress(NoAnswer, BadInput):
+                folder = Path(tempfile.mkdtemp(dir=self.scratch))
+                found = explain_case(
+                    attempt.case,
+                    attempt.toolchain,
+                    run,
+                    failure,
+                    jobs=self.settings.jobs,
+                    seconds=seconds,
+                    folder=folder,
+                    journal=Journal(self.result.dir / "reduce.journal"),
+                )
+                return found.failure, found.cut
+        return failure, None
+
+    def may_use(self, change: Change) -> bool:
+        spec = self.toolchain.spec
+        if change.release is None:
+            return True
+        named = [spec.iree, spec.torch_mlir] if change.release.project == "iree" else [spec.torch, spec.requirements]
+        return not (spec.as_of or any(named))
+
+    def tell(self, failure: Failure, change: Change | None) -> None:
+        self.fix.steps.append(Step(failure, change.text if change else None))
+        announce(self.fix)
+
+    def search(self) -> Route:
+        case, fix = self.result.case, self.fix
+        bench = Bench(case, self.toolchain, self.result.run, self.settings.last, self.scratch)
+        start = bench.attempt(())
+        search = Search(
+            bench, self.explain, self.may_use, self.tell, Journal(fix.dir / "fix.journal"), _identity(self.result)
+        )
+        with until(Budget(self.settings.max_time or math.inf).end):
+            route = search.run(start)
+        attempt = route.attempt
+
+        fix.steps = [Step(met.failure, met.change.text, is_needed=met.change in attempt.changes) for met in route.met]
+        fix.remaining, fix.runs, fix.versions = route.remaining, bool(attempt.compared), attempt.run.versions
+        passed = [stage for stage, record in attempt.run.stages.items() if record.status == "passed"]
+        fix.reached = next((stage for stage in reversed(passed) if fix.runs or stage != "inference"), None)
+        if fix.reached is None and case.format == "pytorch" and not attempt.run.stages["model-run"].failures:
+            fix.reached = "model-run"
+        fix.agreement, fix.compared = attempt.compared, str(attempt.compared) if fix.runs else None
+        fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *attempt.notes]
+        if search.ran_out_of_time:
+            fix.notes.append("The time ran out before all remedies were tried. See --max-time.")
+        if route.remaining:
+            fix.notes += [*search.offers, *(f"Not taken: {why}." for why in dict.fromkeys(search.rejected))]
+        write_build_files(fix, case, with_changes(case, self.toolchain, attempt.changes)[0].options.export, attempt)
+        fix.is_built, fix.task = True, _task(self.result, fix)
+        fix.save()
+        announce(fix)
+        return route
+
+
+def _finished(result: Result, settings: Settings) -> Fix | None:
+    """The earlier fix, if it runs and still holds. One that fails is tried again: a release may have come since."""
+    earlier = load_fix(result.dir) if (result.dir / "fix.journal").exists() else None
+    if not (earlier and earlier.runs and earlier.task == _task(result, earlier)):
+        return None
+    has_issues = earlier.has_issues and all(step.issue.exists() for step in earlier.steps if step.issue)
+    return earlier if has_issues or not settings.reduce else None
+
+
+def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted: Drafted) -> Fix:
+    """`result` is a run of the unchanged model, whose folder is held."""
+    if found := _finished(result, settings):
+        announce(found)
+        return found
+    # A folder from elsewhere and `--fresh` lose their journal, and so their earlier fix is not believed either.
+    (result.dir / "fix.journal").touch()
+    OwnFiles(result.dir).clear(f"{FOLDER}/fix.json")
+    if result.failure and result.run.onnx:
+        prepare_to_rewrite()
+    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+        fixing = _Fixing(result, toolchain, settings, Path(scratch))
+        route = fixing.search()
+        if settings.reduce:
+            Drafts(fixing.fix, result, settings, drafted).write(route)
+    return fixing.fix
+
+
+def fix(opened: Opened, settings: Settings) -> Fix:
+    case, toolchain = opened.case, Toolchain(opened.toolchain)
+    if not is_at_hand(case):
+        raise BadInput(f"{shown(case.path)} is gone.")
+    if case.test:
+        raise BadInput("This failure is defined by your own command or test. Give `triage fix` the model itself.")
+    warn_of_idle_options(opened.given, [case], settings.last)
+    out, own = (opened.result.dir.parent, opened.result.dir) if opened.result else (settings.out, None)
+    with folder_for(case, out, own) as (folder, earlier):
+        result = run_in(folder, earlier, case, toolchain, settings, shortcuts_for(case, toolchain))
+        return fix_after(result, toolchain, settings, {})

@@ -1,0 +1,100 @@
+"""A repro and an issue draft for each bug that `triage fix` met, with the remedy as its workaround."""
+
+import glob
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from triage.case import Case
+from triage.commands.analysis import analyse
+from triage.commands.run import run_in
+from triage.commands.settings import Settings
+from triage.diagnosis.findings import Workaround
+from triage.diagnosis.workarounds import workaround_of
+from triage.failures import Failure
+from triage.pipeline import Shortcuts
+from triage.programs import tensors
+from triage.remedies.bench import Attempt
+from triage.remedies.search import Met, Route, cause_of
+from triage.reports.fix_files import copy_program
+from triage.results.fix import FOLDER, Fix
+from triage.results.folders import folder_for
+from triage.results.result import Result
+from triage.system.files import safe_name
+from triage.system.own_files import OwnFiles
+from triage.system.progress import activity, announce, shown_on
+
+Drafted = dict[object, Path | None]
+"""By cause: its issue, or None if it is no bug to file."""
+
+
+def _as_workaround(met: Met, route: Route) -> Workaround | None:
+    """The change that got past a failure, with what was seen of it."""
+    changes = route.attempt.changes
+    if route.remaining is None and changes:
+        found = workaround_of(met.change, route.attempt)
+        others = [change.text for change in changes if change != met.change and change not in met.attempt.changes]
+        texts = [met.change.text, *others] if met.change in changes else others
+        release = found.release if met.change in changes else None
+        return replace(found, text=", and then ".join(dict.fromkeys(texts)), release=release)
+    if met.cures_the_repro:
+        return Workaround(met.change.text, on_whole_model=False, through=met.failure.stage or "")
+    return None
+
+
+@dataclass
+class Drafts:
+    fix: Fix
+    result: Result
+    """Of the unchanged model."""
+    settings: Settings
+    drafted: Drafted = field(default_factory=dict)
+
+    def _kept(self, attempt: Attempt, name: str) -> Case:
+        """The model as it was when it met a failure, in files that outlast the search."""
+        case = attempt.case
+        if case.format == "pytorch":
+            return replace(case, model=replace(case.model, name=name))
+        folder = self.result.dir / FOLDER / "models"
+        with OwnFiles(self.result.dir).writing(f"{FOLDER}/models/{glob.escape(name)}.*"):
+            path = copy_program(case.path, folder / f"{name}{case.path.suffix.lower()}")
+            inputs = tensors.store(folder, f"{name}.input", map(tensors.load, case.inputs))
+            expected = tensors.store(folder, f"{name}.expected", map(tensors.load, case.expected))
+        inputs = tuple(replace(new, made_up=old.made_up) for new, old in zip(inputs, case.inputs, strict=True))
+        kept = case.on_file(path, inputs, expected if case.format == "mlir" else ())
+        return replace(kept, model=replace(kept.model, name=name))
+
+    def _analysed(self, attempt: Attempt, failure: Failure, known: Workaround | None) -> Result:
+        settings = replace(self.settings, max_time=None, fresh=False)
+        if attempt.run is self.result.run:
+            analyse(self.result, attempt.toolchain, settings, known)
+            return self.result
+        name = safe_name(f"{len(attempt.changes) + 1}-{failure.op or failure.kind}").replace(".", "-")
+        case = self._kept(attempt, name)
+        with folder_for(case, self.result.dir / FOLDER / "bugs") as (folder, earlier):
+            result = run_in(folder, earlier, case, attempt.toolchain, settings, Shortcuts(warm=True))
+            analyse(result, attempt.toolchain, settings, known)
+            return result
+
+    def _issue(self, attempt: Attempt, failure: Failure, known: Workaround | None) -> Path | None:
+        """One for each cause, however many nodes had it."""
+        cause, named = cause_of(failure), failure.op or failure.kind
+        if cause not in self.drafted:
+            with activity(f"drafting the issue for {named}"), shown_on(None):
+                result = self._analysed(attempt, failure, known)
+            is_bug = result.advice and result.advice.is_to_file
+            self.drafted[cause] = result.report.issue if result.report and is_bug else None
+            if result.advice and not is_bug:
+                self.fix.notes.append(f"No issue for {named}. {result.advice.text}")
+        return self.drafted[cause]
+
+    def write(self, route: Route) -> None:
+        fix = self.fix
+        for step, met in zip(fix.steps, route.met, strict=True):
+            step.issue = self._issue(met.attempt, met.failure, _as_workaround(met, route))
+            fix.save()
+            announce(fix)
+        if route.remaining:
+            fix.remaining_issue = self._issue(route.attempt, route.remaining, None)
+        fix.has_issues = True
+        fix.save()
+        announce(fix)

@@ -1,0 +1,46 @@
+"""`triage merge`: one output folder and one report from several."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from triage.commands.suite import baseline_in, suite_of
+from triage.opening.selection import as_expected, read_expectations
+from triage.reports.suite.groups import Row, Suite, rows_in
+from triage.results.folders import folder_for, receive
+from triage.results.result import load_result, was_made_here
+from triage.system.errors import BadInput
+from triage.system.files import shown
+
+
+def _copied(row: Row, out: Path) -> Row:
+    source = load_result(row.folder)
+    if source is None or row.folder.parent == out:
+        return row
+    # Shards run on other machines, so an earlier merge's folder may have the model under another path.
+    earlier = load_result(out / row.folder.name)
+    case = earlier.case if earlier and earlier.name == source.name else source.case
+    with folder_for(case, out, own=out / row.folder.name) as (folder, earlier):
+        files = (path for path in row.folder.rglob("*") if path.is_file() and not path.is_symlink())
+        by_name = {str(path.relative_to(row.folder)): path for path in files}
+        return Row.of(receive(folder, earlier, by_name, trusted=was_made_here(source)))
+
+
+def merge_folders(
+    folders: Sequence[Path], out: Path, baseline: Path | None = None, expected_failures: Path | None = None
+) -> Suite:
+    """One output folder and one report from several, as from the shards of a CI matrix."""
+    from triage.reports.suite.files import write_suite_files
+
+    before, expectations = baseline_in(baseline), read_expectations(expected_failures)
+    found: dict[str, Row] = {}
+    for folder in folders:
+        if not (rows := rows_in(folder)):
+            raise BadInput(f"{folder} holds no results.")
+        for row in rows:
+            if row.name in found and found[row.name].folder != row.folder:
+                raise BadInput(f"{row.name} is in both {shown(found[row.name].folder)} and {shown(row.folder)}.")
+            found[row.name] = row
+    merged = [_copied(row, out.absolute()) for row in sorted(found.values(), key=lambda row: row.name)]
+    suite = suite_of(merged, as_expected(merged, expectations), before)
+    write_suite_files(suite, out)
+    return suite

@@ -1,0 +1,22 @@
+"""`triage reduce`: the smallest input with the same failure."""
+
+from triage.commands.failing import seen_failing
+from triage.commands.settings import Settings
+from triage.opening.cases import Opened
+from triage.results.result import Result
+from triage.system.errors import NoAnswer
+
+
+def reduce_failure(opened: Opened, settings: Settings) -> Result:
+    with seen_failing(opened, settings) as (result, toolchain, repeats):
+        from triage.commands.analysis import find_the_place, reduce_in
+        from triage.reports.write import write_script
+
+        assert result.failure
+        if result.failure.kind == "environment":
+            raise NoAnswer(f"The failure is in the environment, not in the input: {result.failure.message}")
+        result.analysed = ""
+        reduce_in(result, toolchain, settings, repeats)
+        write_script(result)
+        find_the_place(result, toolchain, settings)
+        return result

@@ -1,0 +1,130 @@
+"""One model's run, in its result folder."""
+
+import errno
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from triage.case import Case
+from triage.commands.settings import Settings
+from triage.examiner import STUDY_SECONDS, Examiner
+from triage.pipeline import Kept, Run, Shortcuts, identity, run_stages
+from triage.pipeline.execute import DISK_FULL
+from triage.pipeline.own_command import versions_of_command
+from triage.pipeline.stages.onnx_import import shortcuts_for
+from triage.results.folders import folder_for, set_aside, set_the_fix_aside
+from triage.results.result import Result, was_made_here
+from triage.system.files import digest, shown, write_text
+from triage.system.own_files import OwnFiles, seal_of
+from triage.system.progress import announce
+from triage.toolchains import Toolchain, targets
+
+_STUDY_UP_TO = 1 << 20
+
+
+def task_of(case: Case, toolchain: Toolchain, settings: Settings) -> str:
+    return digest(identity.of_case(case, toolchain, settings.last), settings.first)
+
+
+def _write_commands(run: Run) -> None:
+    text = "".join(f"# {stage}\n{command}\n" for stage, record in run.stages.items() for command in record.commands)
+    with OwnFiles(run.folder).writing("commands.log"):
+        write_text(run.folder / "commands.log", text)
+
+
+def _note_other_crash_sites(case: Case, toolchain: Toolchain, run: Run) -> None:
+    """So that a crash that moves from run to run is one failure, to a suite and to every later question."""
+    failure = run.failure
+    if not (failure and failure.kind == "crash" and failure.stage and run.mlir and run.compile_input):
+        return
+    record = run.stages[failure.stage]
+    # A large model is left to its reduction, which studies the repro.
+    is_cheap = record.seconds < STUDY_SECONDS and run.mlir.stat().st_size < _STUDY_UP_TO
+    if not record.reused and is_cheap and failure.stage != "inference":
+        examiner = Examiner(failure)
+        compiled = case.on_file(run.mlir).with_options(backend=None, compile_flags=run.compile_flags)
+        examiner.learn(examiner.study(compiled, toolchain, fails=True))
+        run.stages[failure.stage] = replace(record, failures=(examiner.failure or failure, *record.failures[1:]))
+
+
+def _target(case: Case, toolchain: Toolchain, run: Run) -> str | None:
+    is_default = not (case.options.target or targets.names_a_target(case.options.compile_flags))
+    return targets.describe(toolchain.iree, run.compile_flags, is_default) if run.compile_flags else None
+
+
+def _still_applies(earlier: Result, case: Case, run: Run) -> bool:
+    """Whether what was found out about the earlier failure holds for this run's."""
+
+    def inputs(run: Run) -> object:
+        return [record.key for record in run.stages.values()], run.read
+
+    same_failure = earlier.failure and run.failure and earlier.failure.is_repeated_by(run.failure)
+    return bool(same_failure) and earlier.case == case and inputs(earlier.run) == inputs(run)
+
+
+def run_in(
+    folder: Path,
+    earlier: Result | None,
+    case: Case,
+    toolchain: Toolchain,
+    settings: Settings,
+    shortcuts: Shortcuts | None = None,
+) -> Result:
+    """Run the stages. What was found out about an unchanged failure is kept."""
+    if case.format == "onnx":
+        from triage.programs.onnx import files as onnx_files
+
+        # A damaged file or missing weights get one plain message, before an earlier result is touched.
+        onnx_files.load(case.path)
+    fresh = settings.fresh or (earlier is not None and not was_made_here(earlier))
+    result = Result(
+        case.name, case, toolchain.spec, Run(folder), seal=seal_of(folder), program=earlier.program if earlier else ""
+    )
+    if earlier is None:
+        result.save()
+
+    def on_stage(run: Run) -> None:
+        _write_commands(run)
+        # A result with a repro or a report stays until the end, when it is known whether it still holds.
+        only_reused = all(record.reused for record in run.stages.values() if record.status != "notrun")
+        if earlier is None or not (earlier.repro or earlier.report or only_reused):
+            result.run = run
+            result.save()
+
+    task = task_of(case, toolchain, settings)
+    kept = Kept(earlier.run if earlier else Run(folder), first=settings.first, fresh=fresh, on_stage=on_stage)
+    run = run_stages(case, toolchain, folder, last=settings.last, shortcuts=shortcuts, kept=kept)
+    OwnFiles(folder).remove(*(run.log(stage).name for stage, record in run.stages.items() if not record.argv))
+    target = _target(case, toolchain, run)
+    result.run, result.failure, result.target = run, run.failure, target
+    if run.failure:
+        announce(result)
+    _note_other_crash_sites(case, toolchain, run)
+    run.versions |= versions_of_command(case, toolchain)
+    result.failure = run.failure
+    if earlier and not fresh and _still_applies(earlier, case, run):
+        result = replace(earlier, case=case, run=run, toolchain=toolchain.spec, seal=result.seal, target=target)
+    elif earlier:
+        set_aside(earlier)
+    result.program = digest(identity.of_program(case), run.read)
+    if earlier and earlier.program not in ("", result.program):
+        set_the_fix_aside(folder)
+    if fresh:
+        for journal in ("reduce.journal", "fix.journal"):
+            (folder / journal).unlink(missing_ok=True)
+    result.task = task
+    result.save()
+    if run.failure and run.failure.signature == DISK_FULL:
+        # As if it had been triage's own turn to write.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), shown(run.log(run.failure.stage)))
+    return result
+
+
+def triage_model(case: Case, toolchain: Toolchain, settings: Settings) -> Result:
+    with folder_for(case, settings.out) as (folder, earlier):
+        result = run_in(folder, earlier, case, toolchain, settings, shortcuts_for(case, toolchain))
+        if result.failure:
+            from triage.commands.analysis import analyse
+
+            analyse(result, toolchain, settings)
+        return result

@@ -1,0 +1,107 @@
+"""The dispatches of a compilation, and the one of them that fails alone."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from triage.case import Case
+from triage.examiner import Examiner
+from triage.pipeline.compiler_files import EXECUTABLE_MODE
+from triage.pipeline.records import Run
+from triage.programs.mlir.constants import with_ones
+from triage.system.processes import thread_pool
+from triage.toolchains import Toolchain
+from triage.verdicts import Match
+
+DISPATCH_FILE = "dispatch.mlir"
+_LOCATION = re.compile(r' loc\((?:"(?:[^"\\]|\\.)*"|[^()"]|\((?:"(?:[^"\\]|\\.)*"|[^()"]|\([^()]*\))*\))*\)')
+SOURCES, _CONFIGURED = "executable-sources", "executable-configurations"
+_PHASES = {
+    "executable-targets": "failed to run translation of source executable|TranslateTargetExecutableVariants",
+    _CONFIGURED: "failed to run configuration of source executable|ConfigureTargetExecutableVariants",
+}
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    path: Path
+    """Its source as a hal.executable, with locations."""
+
+    @cached_property
+    def name(self) -> str:
+        found = re.search(r'hal\.executable (?:\w+ )?@("[^"]*"|[\w$.]+)', self.path.read_text("utf-8"))
+        return found[1].strip('"') if found else self.path.stem
+
+    @property
+    def number(self) -> int:
+        return int(re.findall(r"\d+", f"0 {self.name}")[-1])
+
+    @property
+    def text(self) -> str:
+        """Without the locations, which name the user's files."""
+        return _LOCATION.sub("", self.path.read_text("utf-8"))
+
+    def lines_of(self, source: Path) -> set[int]:
+        """Where its ops were in the compiler's input."""
+        place = re.compile(rf'{re.escape(source.name)}":(\d+):\d+')
+        ops = (
+            line for line in self.path.read_text("utf-8").splitlines() if "constant" not in line.partition(" loc")[0]
+        )
+        return {int(number) for line in ops for number in place.findall(line)}
+
+
+def phase_in_the_log(run: Run) -> str | None:
+    """The phase of code generation that a failing compilation's own message or stack names."""
+    log = run.log("iree-compile")
+    text = log.read_text("utf-8", "replace") if run.stages["iree-compile"].failures and log.exists() else ""
+    return next((phase for phase, words in _PHASES.items() if re.search(words, text)), None)
+
+
+def dump_flags(folder: Path) -> tuple[str, ...]:
+    return (f"--iree-hal-dump-executable-sources-to={folder}", "--mlir-print-debuginfo")
+
+
+def dumped_in(folder: Path) -> list[Dispatch]:
+    return sorted(map(Dispatch, folder.glob("*.mlir")), key=lambda dispatch: dispatch.number)
+
+
+def alone(case: Case, compile_flags: Sequence[str], dispatch: Path) -> Case:
+    return case.on_file(dispatch).with_options(backend=None, compile_flags=(*compile_flags, EXECUTABLE_MODE))
+
+
+def failing_dispatch(
+    case: Case, toolchain: Toolchain, run: Run, examiner: Examiner, scratch: Path, jobs: int = 1
+) -> Dispatch | None:
+    """One compilation up to code generation dumps them all. The log's own suspects are tried first."""
+    source, toolchain = run.compile_input, toolchain.variant("torch-mlir", None)
+    if source is None or EXECUTABLE_MODE in run.compile_flags or examiner.failure is None:
+        return None
+    failure, examiner = run.failure or examiner.failure, replace(examiner, match=Match.LOWERED)
+    whole = case.on_file(source).with_options(backend=None, compile_flags=(*run.compile_flags, *dump_flags(scratch)))
+    phase = phase_in_the_log(run)
+    fails_early = examiner.ask(whole, toolchain, phase=SOURCES if phase else _CONFIGURED).same or phase == _CONFIGURED
+    mentioned = {int(number) for number in re.findall(r"dispatch_(\d+)", failure.excerpt)}
+
+    def likelihood(dispatch: Dispatch) -> tuple[bool, bool]:
+        return dispatch.number not in mentioned, failure.line not in dispatch.lines_of(source)
+
+    def fails(dispatch: Dispatch) -> bool:
+        # A dispatch that passes costs far less if its code need not be generated.
+        flags = (*run.compile_flags, f"--compile-from={SOURCES}")
+        early = case.on_file(dispatch.path).with_options(backend=None, compile_flags=flags)
+        if fails_early and examiner.ask(early, toolchain, phase=_CONFIGURED).passes:
+            return False
+        return examiner.ask(alone(case, run.compile_flags, dispatch.path), toolchain).same
+
+    waiting = iter(sorted(dumped_in(scratch), key=likelihood))
+    with thread_pool(jobs) as pool:
+        while batch := list(islice(waiting, jobs)):
+            for dispatch, is_it in zip(batch, pool.map(fails, batch), strict=True):
+                if is_it:
+                    text = dispatch.path.read_text("utf-8")
+                    (blank := Dispatch(scratch / "with-ones.mlir")).path.write_text(with_ones(text), "utf-8")
+                    return blank if with_ones(text) != text and fails(blank) else dispatch
+    return None

@@ -1,0 +1,115 @@
+"""The first dispatch that gets the same inputs in two compilations, and gives other outputs."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from triage.case import Case, limits_of
+from triage.dispatches.failing import SOURCES, Dispatch, dump_flags, dumped_in
+from triage.pipeline.execute import Shortcuts
+from triage.pipeline.job import Job
+from triage.pipeline.module_calls import module_command
+from triage.pipeline.oracles.other_compilations import NO_DATA_TILING, reference_setup
+from triage.pipeline.parameters import settle_parameters
+from triage.pipeline.runner import run_stages
+from triage.programs import tensors
+from triage.programs.data import Data
+from triage.programs.tensors import Array
+from triage.samples.compare import compare
+from triage.system import processes
+from triage.system.errors import BadInput
+from triage.toolchains import Toolchain
+
+_TRACE = "--iree-flow-trace-dispatch-tensors"
+_HEADING = re.compile(r"=== (.+) (inputs|outputs) ===")
+_TENSOR = re.compile(r"(?:\d+x)*\w+=")
+_TRACE_UP_TO = 256 << 20
+
+
+class WrongDispatch(NamedTuple):
+    dispatch: Dispatch
+    inputs: list[Array]
+    """As the trace prints them, to six digits."""
+    remark: str
+    """What goes after its name, if it is from a compilation with other flags."""
+
+
+class _Call(NamedTuple):
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+
+
+def _trace(case: Case, toolchain: Toolchain, folder: Path, *more_flags: str) -> Path:
+    """Empty if the program does not compile with tracing."""
+    case = case.with_options(compile_flags=(*case.options.compile_flags, _TRACE, *more_flags))
+    run = run_stages(case, toolchain, folder, last="iree-compile")
+    with (path := folder / "trace.txt").open("wb") as stream:
+
+        def keep(block: bytes) -> None:
+            if stream.tell() < _TRACE_UP_TO:
+                stream.write(block)
+
+        if run.failure is None:
+            settle_parameters(job := Job(case, toolchain, run, Shortcuts()))
+            processes.run(module_command(job, case.inputs), keep, limits_of(case.options))
+    return path
+
+
+def _calls(trace: Path) -> Iterator[_Call]:
+    call, side = _Call("", [], []), None
+    with trace.open(encoding="utf-8", errors="replace") as lines:
+        for line in lines:
+            if heading := _HEADING.match(line):
+                call = _Call(heading[1], [], []) if heading[2] == "inputs" else call
+                side = getattr(call, heading[2])
+            elif side is not None and _TENSOR.match(line):
+                side.append(line.strip())
+            elif side is call.outputs:
+                yield call
+                side = None
+
+
+def _differ(ours: list[str], theirs: list[str]) -> bool:
+    def differs(one: str, other: str) -> bool:
+        mismatch = compare(tensors.load(Data(one)), tensors.load(Data(other))) if one != other else None
+        return mismatch is not None and mismatch.is_gross
+
+    return len(ours) != len(theirs) or any(map(differs, ours, theirs))
+
+
+def _first_to_differ(ours: Path, theirs: Path) -> _Call | None:
+    with suppress(BadInput):
+        for one, other in zip(_calls(ours), _calls(theirs), strict=False):
+            if one.name != other.name or _differ(one.inputs, other.inputs):
+                break
+            if _differ(one.outputs, other.outputs):
+                return one
+    return None
+
+
+def _untiled(case: Case) -> Case:
+    name = NO_DATA_TILING.partition("=")[0]
+    others = (flag for flag in case.options.compile_flags if flag.partition("=")[0] != name)
+    return case.with_options(compile_flags=(*others, NO_DATA_TILING))
+
+
+def first_wrong_dispatch(case: Case, toolchain: Toolchain, scratch: Path) -> WrongDispatch | None:
+    """None if the two compilations form other dispatches, or if tracing hides the difference.
+
+    Data tiling adds dispatches that depend on the target, so both are traced without it.
+    """
+    reference, other = reference_setup(case, toolchain)
+    theirs = _trace(_untiled(reference), other, scratch / "traced-reference")
+    ours = _trace(_untiled(case), toolchain, scratch / "traced", *dump_flags(scratch / "untiled"))
+    call = _first_to_differ(ours, theirs)
+    named = (each for each in dumped_in(scratch / "untiled") if call and each.name == call.name.partition("::")[0])
+    if call is None or (dispatch := next(named, None)) is None:
+        return None
+    dumping = case.with_options(compile_flags=(*case.options.compile_flags, *dump_flags(scratch / "as-given")))
+    run_stages(dumping, toolchain, scratch / "dumped", last="iree-compile", shortcuts=Shortcuts(phase=SOURCES))
+    is_as_given = any(each.text == dispatch.text for each in dumped_in(scratch / "as-given"))
+    inputs = [tensors.load(Data(text)) for text in call.inputs]
+    return WrongDispatch(dispatch, inputs, "" if is_as_given else f" (with {NO_DATA_TILING})")

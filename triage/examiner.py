@@ -1,0 +1,198 @@
+"""The one question: does this case, with this toolchain, show this failure?
+
+`run` asks once, `reduce` varies the case, `bisect` the toolchain, and diagnosis the options. Only the examiner
+judges a run, repeats it, journals the verdict and watches the clock.
+"""
+
+import math
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from triage.case import Case
+from triage.failures import Failure
+from triage.failures.failure import NO_FRAMES
+from triage.pipeline import identity
+from triage.pipeline.execute import Shortcuts
+from triage.pipeline.records import Run
+from triage.pipeline.runner import run_stages
+from triage.programs.tensors import shape_of
+from triage.stages import STAGES
+from triage.system.documents import Malformed, as_json, from_json
+from triage.system.files import Journal, digest
+from triage.system.processes import until
+from triage.toolchains import Toolchain
+from triage.verdicts import Match, Outcome, Verdict
+
+FLAKY_REPEATS = 8
+"""If the failure is intermittent, a case counts as passing only after so many passing runs."""
+STUDY_SECONDS = 10.0
+"""No further run of a study starts once it has taken this long."""
+_STEADY_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float = math.inf
+    spares_first_test: bool = False
+    """So that a command that is run again and again makes progress, however little time it gets."""
+    start: float = field(default_factory=time.monotonic)
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds
+
+    @property
+    def left(self) -> float:
+        return self.end - time.monotonic()
+
+
+@dataclass
+class Examiner:
+    """Questions may be asked from several threads. Only `learn` changes how they are judged."""
+
+    failure: Failure | None
+    """With None, any failure counts as the same, unless it is the environment's."""
+    match: Match = Match.SIGNATURE
+    repeats: int = 1
+    journal: Journal | None = None
+    budget: Budget = field(default_factory=Budget)
+    shortcuts: Shortcuts = field(default_factory=lambda: Shortcuts(warm=True, traces={}))
+    tests: int = 0
+    """How many runs it has made."""
+
+    def last_stage(self, toolchain: Toolchain) -> str:
+        """How far a case must get to have passed."""
+        stage = self.failure.stage if self.failure else None
+        if stage == "torch-mlir" and toolchain.spec.torch_mlir is None:
+            return "iree-compile"
+        return stage if stage in STAGES else STAGES[-1]
+
+    @contextmanager
+    def trial(
+        self, case: Case, toolchain: Toolchain, last: str | None = None, phase: str | None = None
+    ) -> Iterator[Run]:
+        """One run, in a folder that is removed after the block. A run that the budget ends raises OverBudget."""
+        end = math.inf if self.budget.spares_first_test and not self.tests else self.budget.end
+        # The user's pattern may look for a symbol, so their crashes are always symbolized.
+        traces = None if case.test and case.test.match else self.shortcuts.traces
+        with tempfile.TemporaryDirectory(prefix="triage-") as folder, until(end):
+            run = run_stages(
+                case,
+                toolchain,
+                Path(folder),
+                last=last or self.last_stage(toolchain),
+                shortcuts=replace(self.shortcuts, phase=phase, traces=traces),
+            )
+            self.tests += 1
+            yield run
+
+    def judge(self, case: Case, run: Run) -> Verdict:
+        """What a finished run says."""
+        return replace(self._outcome(case, run), versions=run.versions, read=run.read)
+
+    def _outcome(self, case: Case, run: Run) -> Verdict:
+        sought, first, test = self.failure, run.failure, case.test
+        if first is None:
+            return self._without_failure(case, run)
+        if test and (test.script or test.match):
+            log = run.log(first.stage).read_text("utf-8", "replace")
+            same = test.match is None or bool(re.search(test.match, log))
+        elif sought is None:
+            same = first.kind != "environment"
+        elif seen := next((seen for seen in run.failures if self.match.holds(sought, seen)), None):
+            sites = sought.signatures if len(sought.signatures) > 1 else ()
+            return Verdict(Outcome.SAME, seen.also_seen_as(sites), seen.message)
+        elif self.match.may_hold(sought, first):
+            return Verdict(Outcome.SAME, first, "a crash, matched without its signature", guessed=True)
+        else:
+            same = False
+        return Verdict(Outcome.SAME if same else Outcome.DIFFERENT, first, first.message)
+
+    def _without_failure(self, case: Case, run: Run) -> Verdict:
+        """A run has passed only if it got as far as the failure, and for wrong numbers, compared them."""
+        sought, inference = self.failure, run.stages["inference"]
+        if undecided := [record for record in run.stages.values() if record.undecided]:
+            return Verdict(Outcome.DIFFERENT, why=" ".join(undecided[0].notes))
+        if sought and sought.stage == "inference" and not case.has_own_command:
+            ran = inference.compared_with if sought.kind == "numerics" else inference.status == "passed"
+            if not ran:
+                return Verdict(Outcome.DIFFERENT, why=" ".join(inference.notes))
+            if sought.signature.startswith("numerics: values") and all(0 in shape_of(data) for data in run.expected):
+                return Verdict(Outcome.DIFFERENT, why="Its results are empty.")
+        return Verdict(Outcome.PASSES)
+
+    def _once(self, case: Case, toolchain: Toolchain, last: str | None, phase: str | None) -> Verdict:
+        with self.trial(case, toolchain, last, phase) as run:
+            return self.judge(case, run)
+
+    def insist(self, attempt: Callable[[], Verdict], patience: int = 1) -> Verdict:
+        """Repeat an attempt until it shows the failure, as often as the failure's flakiness calls for."""
+        for _ in range(self.repeats * patience if self.repeats > 1 else 1):
+            if (found := attempt()).same:
+                break
+        return found
+
+    def ask(self, case: Case, toolchain: Toolchain, last: str | None = None, phase: str | None = None) -> Verdict:
+        """`last` is the failure's stage unless it is given. With `phase`, the compiler stops after that one."""
+        return self.insist(lambda: self._once(case, toolchain, last, phase))
+
+    def study(self, case: Case, toolchain: Toolchain, last: str | None = None, *, fails: bool = False) -> Verdict:
+        """Run a case several times, to see whether its failure is flaky, or is a crash with several sites.
+
+        If one run shows the failure, or the case is known to have it (`fails`), every crash of the case is that
+        failure: code that reads stray memory crashes at another site from run to run.
+        """
+        judge, samples, start = replace(self, repeats=1), list[Verdict](), time.monotonic()
+        while len(samples) < FLAKY_REPEATS and (not samples or time.monotonic() - start < STUDY_SECONDS):
+            samples.append(found := judge.ask(case, toolchain, last))
+            if found.same and judge.failure is None:
+                judge.failure = found.seen
+            crashes = found.seen is not None and found.seen.kind == "crash"
+            steady = len(samples) >= _STEADY_RUNS and all(sample.same for sample in samples)
+            if (steady and not crashes) or (found.seen and not found.lasts):
+                break
+        self.tests += len(samples)
+        shown, sites = [sample for sample in samples if sample.same], list[str]()
+        if judge.failure and judge.failure.kind == "crash" and (shown or fails):
+            others = [s for s in samples if s.seen and s.seen.kind == "crash" and not s.same]
+            others = [s for s in others if s.seen and NO_FRAMES not in s.seen.signature]
+            shown, sites = shown + others, [s.seen.signature for s in others if s.seen]
+        if not shown or shown[0].seen is None:
+            return samples[0]
+        seen = shown[0].seen.also_seen_as(sites)
+        return replace(shown[0], outcome=Outcome.SAME, seen=seen, flaky=len(shown) < len(samples))
+
+    def learn(self, studied: Verdict) -> bool:
+        """Judge from now on by what a study found. Returns whether that is news."""
+        before = (self.failure, self.repeats)
+        if studied.same and studied.seen:
+            if self.failure is None or studied.guessed:
+                self.failure = replace(studied.seen, op=(self.failure and self.failure.op) or studied.seen.op)
+            elif studied.seen.kind == "crash":
+                self.failure = self.failure.also_seen_as(studied.seen.signatures)
+            self.repeats = FLAKY_REPEATS if studied.flaky else self.repeats
+        return (self.failure, self.repeats) != before
+
+    def recall(self, question: object, answer: Callable[[], Verdict], at: str | None = None) -> Verdict:
+        """The journal's verdict on a question, or else a new one. `question` must hold the case's identity."""
+        assert self.journal
+        sought = self.failure and (self.failure.stage, self.failure.signatures)
+        key = digest(question, sought, self.match.name, self.repeats)
+        if entry := self.journal.get(key):
+            with suppress(Malformed):
+                if identity.unchanged((found := read_entry(entry)).read):
+                    return found
+        found = answer()
+        entry = as_json(found)
+        self.journal.add(key, {"at": at, "failure": entry.pop("seen"), **entry}, lasts=found.lasts)
+        return found
+
+
+def read_entry(entry: dict[str, object]) -> Verdict:
+    """A journal's line."""
+    return from_json(entry | {"seen": entry.get("failure")}, Verdict)

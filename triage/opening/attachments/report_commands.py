@@ -1,0 +1,121 @@
+"""The commands in a bug report, as the options of a case. No shell ever sees them."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
+
+from triage.case import Case, UserTest
+from triage.pipeline.own_command import PLACEHOLDER, running_with
+from triage.stages import TOOL_STAGES
+from triage.system.errors import BadInput
+from triage.toolchains.targets import split_backend
+
+_STAGES = TOOL_STAGES | {"mlir-opt": "iree-compile"}
+_TOOL = re.compile(
+    rf"(?<![\w.-])({'|'.join(_STAGES)})(?:\.exe)?[ \t]+"
+    rf"(?=['\"]?-|%s|[<$]|['\"]?\S{{1,500}}\.(?:mlir|onnx))([^`\n]{{1,8000}})"
+)
+_CONTINUED = re.compile(r"(?:\\|(?<= )[\^`]) *\n(?:> ?|\s*// RUN:)*|\n(?:> ?)*[ \t]+(?=--?[a-z])")
+_ECHOED = re.compile(r"Program arguments:|Invoked with:|Try: '")
+_IS_FILE = re.compile(r".*\.(?:mlir|mlirbc|onnx|vmfb|txt)|%s|-|\$.*")
+# What names the reporter's own output, and what IREE's Python API adds about their machine.
+_THEIRS = re.compile(r"-+(?:o|output|module|[\w-]*linker-path|benchmark_\w+)=")
+_DATA_FILE = re.compile(r"(--(?:input|expected_output)=(?:[^@]*@|[*+](?=.*\.npy$)))(.+)")
+_TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2014": "--"})
+
+
+@dataclass(frozen=True)
+class Typed:
+    tool: str
+    flags: tuple[str, ...]
+    file_name: str | None
+    """Of its input."""
+
+    def __str__(self) -> str:
+        return shlex.join([self.tool, *self.flags])
+
+
+def _words(text: str) -> Iterator[str]:
+    """Up to the end of the command, without its redirections."""
+    text = re.sub(r"(?<!\S)(?:\d(?=>)|<[\w./-]+>|# .*)", "", text)  # the 2 of 2>, a <placeholder>, a comment
+    lexer = shlex.shlex(text, posix=True, punctuation_chars="|&;<>")
+    lexer.whitespace_split, lexer.commenters = True, ""
+    for word in lexer:
+        if word in ("|", "||", "|&", "&", "&&", ";"):
+            return
+        if word in (">", ">>", ">&", "&>"):
+            lexer.get_token()
+        elif word != "<":
+            yield word
+
+
+def _typed(tool: str, text: str) -> Typed:
+    flags: list[str] = []
+    file = None
+    for word in _words(text):
+        is_value = (
+            bool(flags) and "=" not in flags[-1] and (flags[-1] in ("-o", "--module") or not _IS_FILE.fullmatch(word))
+        )
+        if word.startswith("-") and word != "-":
+            flags.append(word)
+        elif is_value:
+            flags[-1] += f"={word}"
+        elif file is None:
+            file = PureWindowsPath(word).name
+    return Typed(tool, tuple(flag for flag in flags if not _THEIRS.match(flag)), file)
+
+
+def commands_in(markdown: str) -> list[Typed]:
+    """In the report's order, but those that the reporter typed before those that a log repeats."""
+    typed: list[Typed] = []
+    echoed: list[Typed] = []
+    for line in _CONTINUED.sub(" ", markdown.translate(_TYPOGRAPHY)).split("\n"):
+        at = 0
+        while found := _TOOL.search(line, at):
+            at = found.end(1)
+            try:
+                command = _typed(found[1], found[2])
+            except ValueError:  # an open quote: this is prose
+                continue
+            if not {"--help", "--version"} & set(command.flags):
+                (echoed if _ECHOED.search(line) else typed).append(command)
+    return list(dict.fromkeys(typed + echoed))
+
+
+def to_run(commands: Sequence[Typed], case: Case) -> list[Typed]:
+    """The first that imports, the first that compiles or runs passes, and the first that runs the module."""
+    steps: dict[str, Typed] = {}
+    for command in commands:
+        steps.setdefault(_STAGES[command.tool].replace("torch-mlir", "iree-compile"), command)
+    if case.format != "onnx":
+        steps.pop("onnx-import", None)
+    if "iree-compile" in steps and steps["iree-compile"].tool != "iree-compile":
+        # A tool that runs passes takes MLIR, and makes no module.
+        steps.pop("inference" if case.format == "mlir" else "iree-compile", None)
+    return list(steps.values())
+
+
+def _with_data_in(folder: Path, flag: str) -> str:
+    """A data file is looked for beside the report, wherever the reporter had it."""
+    if not (named := _DATA_FILE.fullmatch(flag)):
+        return flag
+    file = folder / PureWindowsPath(named[2]).name
+    if file.suffix not in (".npy", ".bin") or not file.is_file():
+        raise BadInput(f"The report's command reads {file.name}. Put that .npy or .bin file beside the report.")
+    return f"{named[1]}{file}"
+
+
+def with_commands(case: Case, commands: Sequence[Typed], folder: Path) -> Case:
+    for command in commands:
+        if _STAGES[command.tool] == "onnx-import":
+            case = case.with_options(import_flags=command.flags)
+        elif _STAGES[command.tool] == "inference":
+            case = running_with(case, [_with_data_in(folder, flag) for flag in command.flags])
+        elif command.tool == "iree-compile":
+            backend, rest = split_backend(command.flags)
+            case = case.with_options(backend=backend, compile_flags=rest)
+        else:
+            case = replace(case, test=UserTest((command.tool, *command.flags, PLACEHOLDER)))
+    return case

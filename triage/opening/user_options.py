@@ -1,0 +1,65 @@
+"""What the user said about a case, beside naming it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from triage.case import Case, Export, Options
+from triage.opening.trust import risk_of_case
+from triage.pipeline.compiler_files import as_the_file_says
+from triage.pipeline.own_command import with_absolute_paths, with_command
+from triage.pipeline.parameters import archive_from, out_of_the_run_flags
+from triage.programs import tensors
+from triage.system.errors import BadInput
+from triage.system.files import shown
+from triage.toolchains import ToolchainSpec
+from triage.toolchains.targets import backend_of_target
+
+
+@dataclass(frozen=True)
+class Given:
+    toolchain: ToolchainSpec = field(default_factory=ToolchainSpec)
+    options: Options = field(default_factory=Options)
+    """Those that are not at their defaults replace a stored case's own."""
+    inputs: Sequence[str] = ()
+    expected: Sequence[str] = ()
+    command: Sequence[str] = ()
+    match: str | None = None
+    test: Path | None = None
+    trust: bool = False
+    explicit: Collection[str] = ()
+    """The names of options that replace a stored case's own even at their defaults."""
+    parameters: Sequence[str] = ()
+    """Each is `[SCOPE=]FILE`."""
+
+    def _chosen(self, given: Options | Export) -> dict[str, Any]:
+        defaults = vars(type(given)())
+        return {name: value for name, value in vars(given).items() if value != defaults[name] or name in self.explicit}
+
+    def applied_to(self, case: Case) -> Case:
+        if (self.command or self.test) and (case.format == "pytorch" or case.model.path is None):
+            raise BadInput("A command or --test needs an ONNX or MLIR file. A PyTorch script is run as it is.")
+        chosen = self._chosen(self.options)
+        for name in ("compile_flags", "run_flags", "reference_flags", "import_flags"):
+            if chosen.get(name):
+                chosen[name] = with_absolute_paths(chosen[name])
+        chosen["export"] = replace(case.options.export, **self._chosen(self.options.export))
+        if case.format == "onnx" and self.options.export.opset:
+            chosen["onnx_opset"] = self.options.export.opset
+        if self.parameters:
+            chosen["parameters"] = tuple(map(archive_from, self.parameters))
+        if self.options.target and "backend" not in chosen and case.options.backend == Options().backend:
+            chosen["backend"] = backend_of_target(self.options.target)
+        inputs, expected = tensors.parsed(self.inputs), tensors.parsed(self.expected)
+        case = replace(case.with_options(**chosen), inputs=inputs or case.inputs, expected=expected or case.expected)
+        case = out_of_the_run_flags(with_command(case, self.command, self.match, self.test))
+        return self._as_the_file_says(case)
+
+    def _as_the_file_says(self, case: Case) -> Case:
+        """A reproducer or a dump may be a stranger's, and so may the passes that it names."""
+        said = as_the_file_says(case)
+        is_its_own = said.test != case.test and not case.has_own_command
+        if is_its_own and not self.trust and (risk := risk_of_case(replace(said, options=Options()))):
+            raise BadInput(f"{shown(case.path)} would run {risk}. Read it, then pass --trust.")
+        return said

@@ -1,0 +1,87 @@
+"""Choose what a case's module is held to."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from triage.case import limits_of
+from triage.pipeline.job import Job
+from triage.pipeline.oracles import compiled as compiled_oracle
+from triage.pipeline.oracles.of_mlir import of_mlir
+from triage.pipeline.oracles.of_onnx import by_onnx, of_onnx
+from triage.pipeline.oracles.oracle import Oracle, ruling_with, tolerance_of
+from triage.programs import tensors
+from triage.samples.mlir.signature import floor_of
+from triage.samples.review import Witness
+from triage.samples.sample import GIVEN, OTHER_COMPILATION, PYTORCH, Sample, read_all
+from triage.system import processes
+from triage.system.files import write_json
+
+
+def _from_pytorch(job: Job, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
+    """The model is loaded again for this."""
+    from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
+
+    folder, tools = Path(mkdtemp(dir=scratch)), export_tools(job.case, job.toolchain)
+    sets = [[str(data.file) for data in sample.inputs] for sample in samples]
+    write_json(folder / "job.json", export_job(job.case, job.toolchain) | {"sets": sets})
+    command = processes.worker(
+        tools.python, "pytorch.samples", "job.json", preload=TORCH_MODULES, cwd=folder, env=tools.env
+    )
+    processes.run(command, lambda output: None, limits_of(job.case.options))
+    outputs = (tensors.stored(folder / str(number), "expected") for number in range(len(samples)))
+    return [
+        replace(each, expected=found, source=PYTORCH) if found else None
+        for each, found in zip(samples, outputs, strict=True)
+    ]
+
+
+def _of_pytorch(job: Job, scratch: Path) -> Oracle:
+    """The export has left the example and the made-up samples, each with PyTorch's outputs."""
+    case, run, folder = job.case, job.run, job.run.folder / "data"
+    inputs, is_matched = tensors.stored(folder, "input"), (folder / "from-pytorch").exists()
+    if run.onnx and not (case.expected or is_matched):
+        return of_onnx(replace(case, inputs=inputs), run.onnx, scratch)
+    expected, source = (case.expected, GIVEN) if case.expected else (tensors.stored(folder, "expected"), PYTORCH)
+    example = Sample.given(inputs, expected, source, *([] if case.inputs else ["its example inputs"]))
+    samples = [example, *read_all(folder / "samples", PYTORCH)]
+    if run.onnx:
+        return by_onnx(case, run.onnx, samples)
+
+    assert run.mlir
+    floor = floor_of(run.mlir, has_float_inputs=False)
+
+    def witness(sample: Sample) -> Witness:
+        place = file.parent if sample.source == PYTORCH and (file := sample.expected[0].file) else folder
+        return Witness(lambda: filter(None, [list(map(tensors.load, tensors.stored(place, "moves")))]))
+
+    return Oracle(samples, tolerance_of(case, floor), ruling_with(witness), partial(_from_pytorch, job, scratch))
+
+
+def oracle_for(job: Job, scratch: Path) -> Oracle:
+    """Its files are in `scratch`. Raises CannotRun."""
+    oracle = _of_its_format(job, scratch)
+    if job.case.has_private_data:
+        return oracle  # the search keeps near that data, and copies its settings
+    samples = (replace(s, inputs=tuple(replace(data, made_up=True) for data in s.inputs)) for s in oracle.samples)
+    return replace(oracle, samples=list(samples))
+
+
+def _of_its_format(job: Job, scratch: Path) -> Oracle:
+    case = job.case
+    if case.format == "mlir":
+        return of_mlir(job, scratch)
+    # A model that was converted to another opset is held to the outputs of the user's own.
+    oracle = _of_pytorch(job, scratch) if case.format == "pytorch" else of_onnx(case, case.path, scratch)
+    if not case.options.compares_compilations or case.expected:
+        return oracle
+    module = compiled_oracle.compiled_as_the_reference(job, case)
+    samples = compiled_oracle.recomputed(module, oracle.samples, OTHER_COMPILATION, scratch)
+    return replace(
+        oracle,
+        samples=samples,
+        expect=partial(compiled_oracle.expect, module, OTHER_COMPILATION, scratch),
+        independent=False,
+    )

@@ -1,0 +1,143 @@
+"""Another compilation of the same program as the reference, and what any module can tell of its own noise."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+import numpy as np
+
+from triage.case import Case
+from triage.pipeline.execute import Shortcuts, most_input_bytes
+from triage.pipeline.job import Job
+from triage.pipeline.module_calls import call, elsewhere, function_of
+from triage.pipeline.oracles.oracle import CannotRun
+from triage.pipeline.oracles.other_compilations import reference_setup
+from triage.programs import tensors
+from triage.programs.data import Data
+from triage.programs.tensors import Array
+from triage.samples import review, search
+from triage.samples.compare import typical_size, widened
+from triage.samples.sample import Sample
+from triage.samples.search import Refused
+from triage.samples.signature import Signature
+from triage.samples.tolerance import NUDGE
+from triage.system.errors import BadInput
+
+_PAIRS_OF_NUDGES = 2
+_MOST_OWN_NOISE = 1e-3
+"""Beside the element. A module that is unstable may be so by the very bug that is sought."""
+
+
+def compiled_as_the_reference(job: Job, case: Case) -> Job:
+    """`case` names the reference. Raises CannotRun."""
+    from triage.pipeline.runner import run_stages
+
+    assert job.run.mlir
+    case, toolchain = reference_setup(case.on_file(job.run.mlir).with_options(function=function_of(job)), job.toolchain)
+    shortcuts = Shortcuts(warm=True)
+    run = run_stages(case, toolchain, job.run.folder / "reference", last="iree-compile", shortcuts=shortcuts)
+    if run.failure:
+        why = f"the reference compilation fails too ({run.failure.message[:200]})"
+        raise CannotRun(why, by_machine=not run.failure.traits.lasts)
+    run.parameters = job.run.parameters
+    return Job(case, toolchain, run, shortcuts)
+
+
+def outputs_of(module: Job, inputs: Sequence[Data], scratch: Path, like: Sequence[Data] = ()) -> tuple[Data, ...]:
+    """Raises CannotRun."""
+    called = call(elsewhere(module, scratch), inputs, like)
+    if called.record.failures:
+        failure = called.record.failures[0]
+        raise CannotRun(f"the reference compilation fails too ({failure.message[:200]})", not failure.traits.lasts)
+    if called.outputs is None:
+        raise CannotRun("a result is neither a tensor nor a number")
+    return called.outputs
+
+
+def recomputed(module: Job, samples: Sequence[Sample], source: str, scratch: Path) -> list[Sample]:
+    """With the outputs of another compilation. It must run the first, and may refuse the others."""
+    found: list[Sample] = []
+    for sample in samples:
+        try:
+            expected = outputs_of(module, sample.inputs, scratch, sample.expected)
+            found.append(replace(sample, expected=expected, source=source))
+        except CannotRun:
+            if not found:
+                raise
+    return found
+
+
+def expect(module: Job, source: str | None, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
+    def with_outputs(sample: Sample) -> Sample | None:
+        with suppress(CannotRun):
+            return replace(sample, expected=outputs_of(module, sample.inputs, scratch), source=source)
+        return None
+
+    return list(map(with_outputs, samples))
+
+
+def as_arguments(arrays: Sequence[Array], numbers: Sequence[bool], scratch: Path) -> tuple[Data, ...]:
+    """`numbers` says which are passed as plain numbers."""
+    stored = tensors.store(Path(mkdtemp(dir=scratch)), "input", arrays)
+    plain = (
+        f"{np.real(array).item():.6g}" if is_plain else "" for array, is_plain in zip(arrays, numbers, strict=True)
+    )
+    return tuple(Data(text) if text else data for text, data in zip(plain, stored, strict=True))
+
+
+def searched(
+    job: Job, module: Job | None, signature: Signature, numbers: Sequence[bool], source: str | None, scratch: Path
+) -> Iterator[Sample]:
+    """The made-up samples that the reference runs, or with no reference the first alone. Raises Refused."""
+    like: tuple[Data, ...] = ()
+
+    def evaluate(arrays: list[Array]) -> list[Array]:
+        nonlocal like
+        try:
+            like = outputs_of(module, as_arguments(arrays, numbers, scratch), scratch, like) if module else ()
+            return list(map(tensors.load, like))
+        except (CannotRun, BadInput) as why:
+            if isinstance(why, CannotRun) and why.by_machine:
+                raise
+            raise Refused(str(why)) from None
+
+    options = job.case.options
+    wanted = options.search if module else replace(options.search, is_on=False)
+    for draw in search.made_up(signature, evaluate, wanted, most_input_bytes(options)):
+        inputs = as_arguments(draw.inputs, numbers, scratch)
+        yield Sample(inputs, tensors.store(Path(mkdtemp(dir=scratch)), "expected", draw.outputs), source, draw.label)
+
+
+def _moves(module: Job, sample: Sample, scratch: Path, is_the_suspect: bool) -> Iterator[list[Array | None]]:
+    """Only the inputs can be nudged, since a module does not show what is inside it."""
+    with suppress(BadInput, CannotRun):
+        floats = {index: tensors.load(data) for index, data in enumerate(sample.inputs) if tensors.holds_floats(data)}
+        if not floats:
+            return
+        exact = outputs_of(module, sample.inputs, scratch)
+        before = list(map(tensors.load, exact))
+        for number in range(2 * _PAIRS_OF_NUDGES):
+            random, inputs, sign = np.random.default_rng(number // 2), list(sample.inputs), (-1) ** number
+            for index, array in floats.items():
+                by = (
+                    NUDGE.get(array.dtype.name, 0)
+                    * random.uniform(0.5, 1, array.shape)
+                    * random.choice([-1, 1], array.shape)
+                )
+                with np.errstate(all="ignore"):
+                    nudged = np.asarray(widened(array) * (1 + sign * by)).astype(array.dtype)
+                (inputs[index],) = tensors.store(Path(mkdtemp(dir=scratch)), "input", [nudged])
+            moves = review.moved(before, list(map(tensors.load, outputs_of(module, inputs, scratch, exact))))
+            caps = (_MOST_OWN_NOISE * _typical_or_own(array) if is_the_suspect else np.inf for array in before)
+            yield [None if move is None else np.minimum(move, cap) for move, cap in zip(moves, caps, strict=True)]
+
+
+def _typical_or_own(array: Array) -> Array:
+    return np.asarray(np.maximum(np.nan_to_num(np.abs(widened(array)), posinf=0), typical_size(array)))
+
+
+def witness_of(module: Job, scratch: Path, sample: Sample, is_the_suspect: bool = False) -> review.Witness:
+    return review.Witness(partial(_moves, module, sample, scratch, is_the_suspect))

@@ -1,0 +1,203 @@
+"""What an MLIR program is held to: ONNX's references if it is imported ONNX, or else another compilation."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from triage.case import OWN_EVALUATION, Case
+from triage.pipeline.job import Job
+from triage.pipeline.mlir_tool import Entry, read_entry
+from triage.pipeline.oracles import compiled as compiled_oracle
+from triage.pipeline.oracles.of_onnx import of_onnx
+from triage.pipeline.oracles.oracle import (
+    WITHOUT_A_WITNESS,
+    CannotRun,
+    Oracle,
+    given_samples,
+    ruling_with,
+    tolerance_of,
+)
+from triage.pipeline.oracles.other_compilations import of_this_release
+from triage.programs import tensors
+from triage.programs.data import Data
+from triage.programs.mlir.files import is_imported_onnx
+from triage.samples.doubts import doubt_about
+from triage.samples.mlir import signature as mlir_signature
+from triage.samples.mlir.arithmetic import Undefined, Unsupported
+from triage.samples.mlir.evaluation import evaluate
+from triage.samples.sample import OTHER_COMPILATION, Sample
+from triage.samples.search import Refused, TooLarge
+from triage.samples.signature import Signature
+from triage.samples.tolerance import Tolerance
+from triage.system.errors import BadInput
+
+_UNASKED_SECONDS = 20.0
+"""What nobody asked for gets this long for each command, and five times what the compilation took."""
+_AS_ONNX_UP_TO = 64 << 20
+_EVALUATE_UP_TO = 4 << 20
+
+
+def unasked_seconds(job: Job) -> float:
+    return min(job.case.options.timeout, _UNASKED_SECONDS + 5 * job.run.seconds)
+
+
+def _as_onnx(job: Job, entry: Entry, scratch: Path) -> Oracle | None:
+    from triage.programs.mlir.to_onnx import to_onnx
+    from triage.programs.onnx import files as onnx_files
+    from triage.programs.onnx import graphs as onnx_graphs
+
+    model = to_onnx(entry.function, entry.module.resources, with_weights=True)
+    if model is None or onnx_graphs.why_invalid(model):
+        return None
+    with suppress(BadInput, CannotRun):
+        onnx_files.save(model, path := scratch / "imported.onnx")
+        if (oracle := of_onnx(job.case, path, scratch)).samples[0].expected:
+            return oracle
+    return None
+
+
+def _signature(case: Case, entry: Entry | None) -> tuple[Signature | None, list[bool]]:
+    """With which arguments are plain numbers. None if no inputs can be made up, or none like the user's."""
+    if entry is None:
+        return None, []
+    args, shapes = entry.function.blocks[0].args, case.options.input_shapes
+    numbers = [mlir_signature.is_a_number(arg.type) for arg in args]
+    if not case.inputs:
+        if len(shapes) > len(args):
+            raise BadInput(f"--input-shape was given {len(shapes)} times, but the function has {len(args)} inputs.")
+        return mlir_signature.signature_of(entry.module.root, entry.function, shapes), numbers
+    if len(case.inputs) == len(args) and not any(numbers):
+        with suppress(BadInput):
+            arrays = list(map(tensors.load, case.inputs))
+            found = mlir_signature.signature_of(entry.module.root, entry.function, [each.shape for each in arrays])
+            return found and found.with_examples(arrays), numbers
+    return None, numbers
+
+
+def _tolerance(job: Job, samples: Sequence[Sample]) -> Tolerance:
+    assert job.run.mlir
+    return tolerance_of(
+        job.case, mlir_signature.floor_of(job.run.mlir, any(map(tensors.holds_floats, samples[0].inputs)))
+    )
+
+
+class Evaluation:
+    """The program as triage works it out itself."""
+
+    def __init__(self, job: Job, scratch: Path) -> None:
+        assert job.run.mlir
+        is_small, self.scratch = job.run.mlir.stat().st_size < _EVALUATE_UP_TO, scratch
+        self.entry = read_entry(job.run.mlir, job.case, job.toolchain, scratch, generalized=True) if is_small else None
+
+    def of(self, sample: Sample) -> Sample | None:
+        """With these expected outputs, if it can be worked out. Raises Undefined."""
+        with suppress(BadInput, Unsupported):
+            if self.entry:
+                outputs = evaluate(*self.entry, list(map(tensors.load, sample.inputs)))
+                expected = tensors.store(Path(mkdtemp(dir=self.scratch)), "expected", outputs)
+                return replace(sample, expected=expected, source=OWN_EVALUATION)
+        return None
+
+    def expect(self, samples: Sequence[Sample]) -> list[Sample | None]:
+        def defined(sample: Sample) -> Sample | None:
+            with suppress(Undefined):
+                return self.of(sample)
+            return None
+
+        return list(map(defined, samples))
+
+    def checked(self, samples: Sequence[Sample], tolerance: Tolerance) -> list[Sample]:
+        """Another compilation's samples, less those that are undefined. Where it is plainly wrong, it is overruled."""
+        found, why = [], ""
+        for sample in samples:
+            try:
+                own = self.of(sample)
+            except Undefined as error:
+                why = why or str(error)
+                continue
+            mismatch = own and doubt_about(own, sample.expected, tolerance, ()).mismatch()
+            found.append(own if own and mismatch and mismatch.in_values and mismatch.is_gross else sample)
+        if not found or (not samples[0].is_made_up and found[0].is_made_up):
+            return [replace(samples[0], expected=(), source=None, label=replace(samples[0].label, undefined=why))]
+        return found
+
+
+def evaluation_gives(job: Job, outputs: Sequence[Data]) -> bool:
+    """Whether triage's own evaluation gives these outputs for the run's inputs."""
+    with tempfile.TemporaryDirectory(prefix="triage-") as scratch, suppress(BadInput):
+        sample = Sample.given(job.run.inputs, outputs, None)
+        (own,) = Evaluation(job, Path(scratch)).expect([sample])
+        return bool(own and not doubt_about(sample, own.expected, _tolerance(job, [sample]), ()).mismatch())
+    return False
+
+
+def _by_the_module_itself(job: Job, samples: Sequence[Sample], scratch: Path) -> Oracle:
+    rulings = ruling_with(partial(compiled_oracle.witness_of, job, scratch, is_the_suspect=True))
+    return Oracle(samples, _tolerance(job, samples), rulings)
+
+
+def _by_evaluation(job: Job, scratch: Path) -> Oracle:
+    evaluation = Evaluation(job, scratch)
+    if not (samples := list(filter(None, evaluation.expect([Sample.given(job.case.inputs, (), None)])))):
+        raise CannotRun(f"{OWN_EVALUATION} has no result for it")
+    return replace(_by_the_module_itself(job, samples, scratch), expect=evaluation.expect)
+
+
+def _by_a_compilation(job: Job, module: Job, samples: Sequence[Sample], scratch: Path) -> Oracle:
+    rulings = ruling_with(partial(compiled_oracle.witness_of, module, scratch))
+    expect = partial(compiled_oracle.expect, module, samples[0].source, scratch)
+    return Oracle(samples, _tolerance(job, samples), rulings, expect, independent=False)
+
+
+def of_mlir(job: Job, scratch: Path) -> Oracle:
+    case, options, mlir = job.case, job.case.options, job.run.mlir
+    assert mlir
+    if options.evaluator == OWN_EVALUATION and not case.expected:
+        return _by_evaluation(job, scratch)
+    has_own_inputs = any(flag.startswith(("--input", "--flagfile")) for flag in options.run_flags)
+    given = given_samples(case) or ([Sample.given((), (), None)] if has_own_inputs else [])
+    compares = options.finds_reference or options.compares_compilations
+    is_unasked = options.finds_reference and not (options.compares_compilations or has_own_inputs or job.run.parameters)
+    may_be_onnx = is_unasked and is_imported_onnx(mlir) and mlir.stat().st_size < _AS_ONNX_UP_TO
+    searches = options.search.is_on and compares and not case.expected and not has_own_inputs
+    entry = read_entry(mlir, case, job.toolchain, scratch) if may_be_onnx or searches or not given else None
+    if may_be_onnx and entry and (oracle := _as_onnx(job, entry, scratch)):
+        return oracle
+    if case.expected:
+        # IREE is no judge of further inputs for a program on which the user knows better.
+        return _by_the_module_itself(job, given, scratch)
+    signature, numbers = _signature(case, entry)
+    if signature is None and not given:
+        if not options.function:
+            raise CannotRun("no inputs can be made up for its function. Give --input")
+        given = [Sample.given((), (), None)]
+
+    def samples(module: Job | None, source: str | None) -> list[Sample]:
+        found = compiled_oracle.recomputed(module, given, source, scratch) if module and source else list(given)
+        try:
+            if signature and (not given or (module and signature.inputs)):
+                found += compiled_oracle.searched(job, module, signature, numbers, source, scratch)
+        except Refused as why:
+            if not found:
+                raise CannotRun(str(why)) from why
+        return found
+
+    if options.compares_compilations:
+        module = compiled_oracle.compiled_as_the_reference(job, case)
+        return _by_a_compilation(job, module, samples(module, OTHER_COMPILATION), scratch)
+    hurried = case.with_options(timeout=unasked_seconds(job))
+    for reference in of_this_release(job.toolchain, job.run.compile_flags) if compares else ():
+        try:
+            module = compiled_oracle.compiled_as_the_reference(job, reference.named_in(hurried))
+            oracle = _by_a_compilation(job, module, samples(module, reference.name), scratch)
+        except CannotRun as why:
+            if isinstance(why.__cause__, TooLarge):
+                raise
+            continue
+        checked = Evaluation(job, scratch).checked(oracle.samples, oracle.tolerance) if is_unasked else oracle.samples
+        return replace(oracle, samples=checked, unasked=reference.flags, no_reference=checked[0].label.undefined)
+    return Oracle(samples(None, None), Tolerance(), WITHOUT_A_WITNESS)

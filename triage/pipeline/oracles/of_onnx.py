@@ -1,0 +1,84 @@
+"""What an ONNX model is held to: the user's data, and the samples that its references accept."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+from triage.case import Case
+from triage.pipeline.oracles.oracle import (
+    WITHOUT_A_WITNESS,
+    CannotRun,
+    Oracle,
+    Results,
+    TooLargeToRun,
+    given_samples,
+    tolerance_of,
+)
+from triage.programs import tensors
+from triage.samples.review import Ruling
+from triage.samples.sample import GIVEN, Sample
+from triage.samples.tolerance import FLOOR_NEAR_ONE, LOW_FLOOR, Tolerance
+
+
+def by_onnx(case: Case, model: Path, samples: Sequence[Sample]) -> Oracle:
+    """ONNX's references rule on these samples, from that model."""
+    from triage.pipeline.oracles import reference
+
+    def rulings(results: Results, tolerance: Tolerance) -> list[Ruling]:
+        try:
+            return reference.rulings_on(model, results, tolerance, case.options)
+        except reference.ReferenceStopped as why:
+            raise CannotRun(str(why), by_machine=True) from None
+        except reference.NoReference:
+            return WITHOUT_A_WITNESS(results, replace(tolerance, floor=FLOOR_NEAR_ONE))
+
+    return Oracle(samples, tolerance_of(case, LOW_FLOOR), rulings, random=reference.random_outputs(model))
+
+
+def of_onnx(case: Case, model: Path, scratch: Path) -> Oracle:
+    from triage.pipeline.oracles import reference
+
+    def expect(samples: Sequence[Sample]) -> list[Sample | None]:
+        try:
+            found = reference.all_outputs(model, samples, Path(mkdtemp(dir=scratch)), case.options)
+        except reference.NoReference as why:
+            raise CannotRun(str(why)) from None
+        return [
+            replace(each, expected=outputs, source=case.options.evaluator) if outputs else None
+            for each, outputs in zip(samples, found, strict=True)
+        ]
+
+    return replace(_with_its_samples(case, model, scratch), expect=expect)
+
+
+def _with_its_samples(case: Case, model: Path, scratch: Path) -> Oracle:
+    from triage.pipeline.oracles import reference
+
+    given = given_samples(case)
+    try:
+        if case.model.test_data and not case.inputs:
+            given = list(reference.test_data(model, case.model.test_sets, scratch))
+            given = [replace(given[0], expected=case.expected, source=GIVEN)] if case.expected else given
+        elif case.expected and not case.inputs:
+            inputs = tensors.store(scratch, "input", reference.example_inputs(model, case.options.input_shapes))
+            given = [Sample.given(inputs, case.expected, GIVEN, "made-up inputs")]
+        if given and all(each.expected for each in given) and not case.options.search.is_on:
+            return by_onnx(case, model, given)
+        return by_onnx(case, model, reference.samples_of(model, given, scratch / "samples", case.options))
+    except reference.InputsTooLarge as why:
+        raise TooLargeToRun(why) from None
+    except reference.NoReference as why:
+        stopped = isinstance(why, reference.ReferenceStopped)
+        if case.options.compares_compilations and not given and not stopped:
+            with suppress(reference.NoReference):
+                inputs = tensors.store(scratch, "input", reference.example_inputs(model, case.options.input_shapes))
+                given = [Sample.given(inputs, (), None, "made-up inputs")]
+        # Given inputs are worth running anyway. Made-up ones may be what the reference refused.
+        if not given or (stopped and not given[0].expected):
+            hint = "" if stopped or given else ". If it needs certain inputs, give them with --input"
+            raise CannotRun(f"there is no reference ({why}){hint}", by_machine=stopped) from None
+        return replace(
+            by_onnx(case, model, [each for each in given if each.expected] or given[:1]), no_reference=str(why)
+        )

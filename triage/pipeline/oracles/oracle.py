@@ -1,0 +1,78 @@
+"""What a module is held to: samples, and someone to rule on a result that differs."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from triage.case import Case
+from triage.pipeline.records import StageRecord
+from triage.programs.data import Data
+from triage.samples.doubts import doubt_about
+from triage.samples.review import Ruling, Witness, review
+from triage.samples.sample import GIVEN, Sample
+from triage.samples.tolerance import Floor, Tolerance
+from triage.system.errors import BadInput
+
+Results = Sequence[tuple[Sample, Sequence[Data] | None]]
+"""Each sample with the module's outputs, or with None if it failed to run."""
+
+
+class CannotRun(Exception):
+    def __init__(self, why: str, by_machine: bool = False) -> None:
+        super().__init__(why)
+        self.by_machine = by_machine
+
+    @property
+    def record(self) -> StageRecord:
+        return StageRecord(notes=(f"The module was compiled but not run: {self}.",), undecided=self.by_machine)
+
+
+class TooLargeToRun(BadInput):
+    def __init__(self, why: object) -> None:
+        ways = "Give smaller ones with --input-shape or your own with --input, or stop with --runupto iree-compile"
+        super().__init__(f"The module was compiled, but {why}. {ways}.")
+
+
+@dataclass(frozen=True)
+class Oracle:
+    samples: Sequence[Sample]
+    """The user's data first. Only a lone sample may be without expected outputs."""
+    tolerance: Tolerance
+    rulings: Callable[[Results, Tolerance], list[Ruling]]
+    """Up to the first that is wrong."""
+    expect: Callable[[Sequence[Sample]], list[Sample | None]] | None = None
+    """Gives other inputs their expected outputs, or None if it refuses them."""
+    random: Collection[int] = ()
+    """The outputs that depend on a random op."""
+    independent: bool = True
+    unasked: tuple[str, ...] | None = None
+    """The flags of the other compilation, if that is a reference which the user did not name."""
+    no_reference: str = ""
+    """Why there are no expected outputs, if that is known."""
+
+    def __post_init__(self) -> None:
+        samples = [*self.samples[:1], *(replace(each, usual=self.samples[0].expected) for each in self.samples[1:])]
+        object.__setattr__(self, "samples", samples)
+
+
+def ruling_with(witness: Callable[[Sample], Witness]) -> Callable[[Results, Tolerance], list[Ruling]]:
+    def rulings(results: Results, tolerance: Tolerance) -> list[Ruling]:
+        found: list[Ruling] = []
+        for sample, actual in results:
+            found.append(review(doubt_about(sample, actual, tolerance, ()), witness(sample)))
+            if found[-1].outcome == "wrong":
+                break
+        return found
+
+    return rulings
+
+
+WITHOUT_A_WITNESS = ruling_with(lambda sample: Witness())
+
+
+def tolerance_of(case: Case, floor: Floor) -> Tolerance:
+    return Tolerance.of(case.options.tolerance, case.options.run_flags, floor)
+
+
+def given_samples(case: Case) -> list[Sample]:
+    has_data = case.inputs or case.expected
+    return [Sample.given(case.inputs, case.expected, GIVEN if case.expected else None)] if has_data else []

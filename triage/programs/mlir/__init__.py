@@ -1,0 +1,1 @@
+"""MLIR as data, in any dialect and version."""

@@ -1,0 +1,1 @@
+"""ONNX as data, with the weights left on disk."""

@@ -1,0 +1,4 @@
+"""The only code that another Python runs: the one that has the user's torch.
+
+It imports, by relative names, only those parts of triage that need just NumPy.
+"""

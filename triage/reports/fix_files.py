@@ -1,0 +1,123 @@
+"""The files of a fix: the changed model, its module, and scripts that need only the public tools."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.version import Version
+
+from triage.case import Case, Export
+from triage.pipeline.stages.onnx_import import as_typed
+from triage.programs import tensors
+from triage.programs.onnx import files as onnx_files
+from triage.pytorch import export_lines
+from triage.remedies.bench import Attempt
+from triage.results.fix import FOLDER, Fix
+from triage.system.files import write_text
+from triage.system.own_files import OwnFiles
+from triage.toolchains.index import is_version
+
+_FILES = (
+    *("model.onnx", "model.onnx.data", "model.mlir", "model.vmfb"),
+    *("build.sh", "run.sh", "requirements.txt", "export-changes.txt", "input.[0-9]*", "expected.[0-9]*"),
+)
+_PACKAGES = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir", "onnx")
+
+
+def files_of(fix: Fix) -> list[Path]:
+    """Those that are there now."""
+    return sorted({*(path for name in _FILES for path in (fix.dir / FOLDER).glob(name)), *filter(None, [fix.model])})
+
+
+def copy_program(source: Path, target: Path) -> Path:
+    if source.suffix.lower() == ".onnx":
+        onnx_files.save(onnx_files.load(source), target)
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+    return target
+
+
+def _write_script(path: Path, purpose: str, commands: list[list[str]]) -> Path:
+    head = ["#!/bin/sh", f"# {purpose}", "# It needs the tools of requirements.txt on PATH.", "set -e"]
+    write_text(path, "\n".join([*head, 'cd "$(dirname "$0")"', *map(shlex.join, commands)]) + "\n")
+    path.chmod(0o755)
+    return path
+
+
+def _build_commands(attempt: Attempt, source: str) -> Iterator[list[str]]:
+    stages = attempt.run.stages
+    if stages["onnx-import"].argv:
+        importer, flags = as_typed(stages["onnx-import"])
+        yield [importer, source, *flags, "-o", source := "imported.mlir"]
+    if stages["torch-mlir"].argv:
+        yield ["torch-mlir-opt", stages["torch-mlir"].argv[1], source, "-o", source := "lowered.mlir"]
+    if stages["iree-compile"].argv:
+        yield ["iree-compile", source, *attempt.run.compile_flags, "-o", "model.vmfb"]
+
+
+def _write_run_script(attempt: Attempt, folder: Path) -> None:
+    run = attempt.run
+    inputs = tensors.store(folder, "input", map(tensors.load, run.inputs))
+    tensors.store(folder, "expected", (tensors.load(data) for data in run.expected if data.text != "(ignored)"))
+    flags = [re.sub(r"^--output=@data/", "--output=@", flag) for flag in run.stages["inference"].argv[1:]]
+    command = ["iree-run-module", *(flag for flag in flags if not flag.startswith("--input="))]
+    command += [f"--input={data.argument(folder)}" for data in inputs]
+    purpose = "Runs the module on input.*, and writes actual.*. The original model gives expected.*."
+    _write_script(folder / "run.sh", purpose, [command])
+
+
+def _requirements(versions: dict[str, str]) -> str:
+    lines = [f"{name}=={Version(versions[name]).public}" for name in _PACKAGES if is_version(versions.get(name, ""))]
+    lines += [f"# {name}: {text}" for name in ("iree", "torch-mlir") if not is_version(text := versions.get(name, "0"))]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def export_changes(before: Export, after: Export, is_rewritten: bool) -> str:
+    """Python lines, for a user's own export script."""
+    parts = []
+    if after.symbolics:
+        parts.append("# Before the export:\n" + export_lines.symbolic_lines(after.symbolics))
+    if after.decompose:
+        lines = "program = torch.export.export(model, args)\n" + export_lines.decomposition_lines(after.decompose)
+        parts.append(f"# Export this program in place of the model:\n{lines}")
+    settings = []
+    if after.exporter and after.exporter != before.exporter:
+        settings.append(f"dynamo={after.exporter == 'dynamo'}")
+    if after.opset and after.opset != before.opset:
+        settings.append(f"opset_version={after.opset}")
+    if after.mode == "onnx" and (settings or after.decompose or after.mode != before.mode):
+        arguments = ", ".join(["program" if after.decompose else "model", "args", '"model.onnx"', *settings])
+        parts.append(f"# Keep your other arguments:\ntorch.onnx.export({arguments})\n")
+    if is_rewritten:
+        parts.append("# The exported ONNX was rewritten. After a new export, run triage fix on that.\n")
+    return "".join(parts)
+
+
+def write_build_files(fix: Fix, original: Case, export: Export, attempt: Attempt) -> None:
+    """Fills in the fix's paths and flags. `export` is how the model is exported after the changes."""
+    folder, run = fix.dir / FOLDER, attempt.run
+    folder.mkdir(exist_ok=True)
+    with OwnFiles(fix.dir).writing(*(f"{FOLDER}/{name}" for name in _FILES)) as kept:
+        fix.notes += kept
+        if original.format == "pytorch":
+            is_rewritten = any(change.rewrites for change in attempt.changes)
+            fix.export_lines = export_changes(original.options.export, export, is_rewritten) or None
+        if fix.export_lines:
+            write_text(folder / "export-changes.txt", fix.export_lines)
+        if run.stages["model-run"].failures or not (program := run.onnx or run.mlir):
+            return
+        is_theirs = program == original.model.path
+        fix.model = program if is_theirs else copy_program(program, folder / f"model{program.suffix.lower()}")
+        fix.compile_flags = run.compile_flags
+        if run.stages["onnx-import"].argv:
+            fix.import_flags = as_typed(run.stages["onnx-import"])[1]
+        commands = list(_build_commands(attempt, str(program) if is_theirs else fix.model.name))
+        fix.script = _write_script(folder / "build.sh", "Builds model.vmfb.", commands)
+        write_text(folder / "requirements.txt", _requirements(run.versions))
+        if run.stages["iree-compile"].status == "passed" and run.failure is None:
+            fix.module = Path(shutil.copyfile(run.folder / "model.vmfb", folder / "model.vmfb"))
+        if attempt.compared:
+            _write_run_script(attempt, folder)

@@ -1,0 +1,1 @@
+"""Many results as a few causes, and the files that show them."""

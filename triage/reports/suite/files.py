@@ -1,0 +1,113 @@
+"""A suite's reports as files: Markdown, JUnit XML, JSON and the page."""
+
+import json
+import os
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from xml.etree import ElementTree
+
+from triage.reports.markdown import cell, printable, prose
+from triage.reports.privacy import Scrubber, each_text
+from triage.reports.suite.groups import Suite
+from triage.reports.suite.page import page
+from triage.stages import STAGES
+from triage.system.files import shown, write_text
+from triage.system.own_files import OwnFiles
+from triage.system.progress import log
+
+_SUMMARY_ROWS = 50
+
+
+def status_report(suite: Suite) -> str:
+    """With e2eshark's columns."""
+    rows = [[cell(row.name), *(row.json["stages"][stage] for stage in STAGES)] for row in suite.rows]
+    lines = [["tests", *STAGES], [":---"] * (len(STAGES) + 1), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def job_summary(suite: Suite) -> str:
+    groups = suite.groups
+    lines = [f"## triage: {len(suite.failing)} of {len(suite.rows)} models fail, from {len(groups)} causes", ""]
+    for change, names in suite.changes.items() if suite.baseline is not None else ():
+        listed = ", ".join(map(cell, names[:_SUMMARY_ROWS])) + (", ..." if len(names) > _SUMMARY_ROWS else "")
+        lines += [f"**{change.replace('_', ' ').capitalize()}: {len(names)}** {listed}", ""]
+    if groups:
+        lines += ["| models | cause | owner | example |", "|---:|:---|:---|:---|"]
+    for group in groups[:_SUMMARY_ROWS]:
+        texts = (group.title, group.example.name)
+        cause, example = map(cell, texts)
+        lines.append(f"| {len(group.members)} | {cause} | {prose(group.example.owner)} | {example} |")
+    if len(groups) > _SUMMARY_ROWS:
+        lines += ["", f"{len(groups) - _SUMMARY_ROWS} smaller causes are in report.html."]
+    return "\n".join(lines) + "\n"
+
+
+def junit(suite: Suite) -> str:
+    root = ElementTree.Element("testsuites")
+    cases = ElementTree.SubElement(root, "testsuite", name="triage")
+    for row in suite.rows:
+        seconds = f"{sum(row.json['seconds'].values()):.3f}"
+        case = ElementTree.SubElement(cases, "testcase", classname="triage", name=printable(row.name), time=seconds)
+        if row.cause and suite.expected.get(row.name):
+            ElementTree.SubElement(case, "skipped", message=printable(f"expected failure: {row.cause}"))
+        elif row.cause:
+            failed = ElementTree.SubElement(
+                case, "failure", type=row.failure["kind"], message=printable(row.failure["message"])
+            )
+            failed.text = printable(f"{row.cause}\n{row.failure['excerpt']}")
+    for name in suite.skipped:
+        ElementTree.SubElement(
+            ElementTree.SubElement(cases, "testcase", classname="triage", name=printable(name)), "skipped"
+        )
+    counts = {
+        "tests": len(cases),
+        "failures": len(cases.findall("*/failure")),
+        "skipped": len(cases.findall("*/skipped")),
+        "errors": 0,
+    }
+    for element in (root, cases):
+        element.attrib.update({name: str(count) for name, count in counts.items()})
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
+    scrub = cache(scrubber.text)
+    rows = [
+        replace(
+            row,
+            name=scrub(row.name),
+            cause=row.cause and scrub(row.cause),
+            json=row.json | {"failure": each_text(row.json["failure"], scrub)},
+        )
+        for row in suite.rows
+    ]
+    baseline = suite.baseline and {scrub(name): cause and scrub(cause) for name, cause in suite.baseline.items()}
+    expected = {scrub(name): held for name, held in suite.expected.items()}
+    reasons = {scrub(name): each_text(reason, scrub) for name, reason in suite.baseline_reasons.items()}
+    return Suite(rows, expected, baseline, skipped=list(map(scrub, suite.skipped)), baseline_reasons=reasons)
+
+
+def write_suite_files(suite: Suite, out: Path) -> None:
+    """CI publishes these files, so they are scrubbed. suite.json keeps its paths, which programs open."""
+    settings = {value for row in suite.rows for value in row.settings}
+    scrubber = Scrubber([out.absolute()], (row.failure["message"] for row in suite.failing), settings)
+    public, own = _for_publishing(suite, scrubber), OwnFiles(out)
+    texts = {
+        "statusreport.md": status_report(public),
+        "junit.xml": junit(public),
+        "summary.md": job_summary(public),
+        "report.html": page(public, scrubber),
+        "suite.json": json.dumps(each_text(suite.to_json(), cache(scrubber.secrets)), indent=2) + "\n",
+    }
+    for name, text in texts.items():
+        path = out / name
+        while os.path.lexists(path) and not own.knows(path.name):
+            log.warning(f"{shown(path)} is not triage's, so triage-{path.name} is written in its place.")
+            path = path.with_name(f"triage-{path.name}")
+        with own.writing(path.name):
+            write_text(path, text)
+        suite.files[name] = path
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(summary, "a", encoding="utf-8") as stream:
+            stream.write(texts["summary.md"])

@@ -1,0 +1,231 @@
+"""Many results, as a few causes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from triage.failures import KINDS
+from triage.failures.reason import NO_LOWERING
+from triage.programs.model import origin_of
+from triage.results.result import RESULT_FILE, Result, load_result
+from triage.system.files import FORMAT
+
+_MOST_FIXES = 8
+
+
+@cache
+def family_of(op: str | None) -> object:
+    """Equal for ONNX ops that start with one word and take the same operands and attributes, as the Reduce ops do."""
+    from onnx import defs
+
+    name = (op or "").removeprefix("onnx.")
+    if not (op and op.startswith("onnx.") and defs.has(name) and (word := re.match(r"[A-Z][a-z]+", name))):
+        return None
+    schema = defs.get_schema(name)
+    return word[0], tuple(formal.name for formal in schema.inputs), tuple(sorted(schema.attributes))
+
+
+@dataclass(frozen=True)
+class Row:
+    """What a suite keeps of one result. The rest stays on disk."""
+
+    name: str
+    folder: Path
+    cause: str | None
+    size: int
+    """Of the program, in bytes."""
+    json: dict[str, Any]
+    origin: str = ""
+    settings: Sequence[str] = ()
+    """The values of environment variables that its failure shows."""
+
+    @classmethod
+    def of(cls, result: Result) -> "Row":
+        failure, run = result.failure, result.run
+        program = next((path for path in (run.onnx, run.mlir, result.case.model.path) if path and path.exists()), None)
+        cause = failure.cause if failure else None
+        if failure and failure.op is None and (failure.kind in ("numerics", "timeout") or failure.hides_its_cause):
+            # Nothing says that two of these are one bug.
+            cause = f"{cause} (in {result.name})"
+        if failure and "agrees_with" in failure.details:
+            cause = f"{cause} (IREE agrees with {failure.details['agrees_with']})"
+        size = program.stat().st_size if program else 1 << 60
+        return cls(result.name, result.dir, cause, size, result.to_json(), origin_of(result.case.model), run.settings)
+
+    @property
+    def failure(self) -> dict[str, Any]:
+        return self.json["failure"] or {}
+
+    @property
+    def owner(self) -> str:
+        """As people are shown it."""
+        certain = self.failure["owner_verified"] or self.failure["owner"] == "unknown"
+        return f"{self.failure['owner']}{'' if certain else ' (a guess)'}"
+
+    @property
+    def reason(self) -> tuple[str, str | None] | None:
+        """Its kind and subject, for a failure whose signature does not tell its cause."""
+        reason = self.failure.get("reason")
+        return (reason["kind"], reason["subject"]) if reason and KINDS[self.failure["kind"]].hides_its_cause else None
+
+    @property
+    def group_key(self) -> object:
+        """Equal for the rows of one cause. One reason across a family of ops is one cause."""
+        if self.reason and self.reason[0] not in (NO_LOWERING, "opset") and (family := family_of(self.failure["op"])):
+            return family, self.reason
+        return self.cause, self.reason
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """The fixes that stand between this model and its failing stage's end, as far as known."""
+        return frozenset([self.failure["op"] or self.cause or "", *self.failure["blockers"]])
+
+
+def _with_crash_sites_joined(rows: list[Row]) -> list[Row]:
+    """A crash that moves from run to run shows each model some of its sites. Those that share one are one cause."""
+    joined: dict[str, set[str]] = {}
+    for row in rows:
+        if others := row.failure.get("details", {}).get("other_signatures"):
+            sites = {row.failure["signature"], *others}
+            sites = sites.union(*(joined.get(site, ()) for site in sites))
+            joined |= dict.fromkeys(sites, sites)
+    return [replace(row, cause=min(joined[row.cause])) if row.cause and row.cause in joined else row for row in rows]
+
+
+@dataclass(frozen=True)
+class Group:
+    signature: str
+    members: list[Row]
+    """The smallest first."""
+
+    @property
+    def example(self) -> Row:
+        reduced = [row for row in self.members if row.json["repro"]]
+        return min(reduced, key=lambda row: row.json["repro"]["bytes"]) if reduced else self.members[0]
+
+    @property
+    def ops(self) -> list[str]:
+        return sorted({row.failure["op"] for row in self.members if row.failure["op"]})
+
+    @property
+    def title(self) -> str:
+        """The signature, or where that hides the cause, the ops and their reason."""
+        first = self.members[0]
+        if not first.reason:
+            return self.signature
+        ops = ", ".join(self.ops) if len(self.ops) <= 3 else f"{self.ops[0]} and {len(self.ops) - 1} like it"
+        kind, subject = first.reason
+        return f"{ops}: {kind} {subject}" if subject else f"{ops}: {kind}"
+
+    def to_json(self) -> dict[str, Any]:
+        example = self.example
+        known = {name: example.failure[name] for name in ("kind", "op", "owner", "owner_verified", "message", "reason")}
+        members = sorted(row.name for row in self.members)
+        return {
+            "signature": self.signature,
+            "title": self.title,
+            "ops": self.ops,
+            "members": members,
+            "repro": example.json["repro"],
+            "example": example.name,
+            **known,
+        }
+
+
+@dataclass
+class Suite:
+    rows: list[Row]
+    expected: Mapping[str, bool] = field(default_factory=dict)
+    """The models on the list of expected failures, and whether each failed as the list says."""
+    baseline: Mapping[str, str | None] | None = None
+    """An earlier run's causes, by model."""
+    skipped: Sequence[str] = ()
+    files: dict[str, Path] = field(default_factory=dict)
+    baseline_reasons: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.rows = _with_crash_sites_joined(self.rows)
+
+    def result(self, name: str) -> Result:
+        """One model's whole result."""
+        found = load_result(next(row.folder for row in self.rows if row.name == name))
+        assert found
+        return found
+
+    @property
+    def failing(self) -> list[Row]:
+        return [row for row in self.rows if row.cause]
+
+    @property
+    def groups(self) -> list[Group]:
+        """The cause that blocks the most models first."""
+        members = defaultdict(list)
+        for row in sorted(self.failing, key=lambda row: (row.size, row.name)):
+            members[row.group_key].append(row)
+        groups = (Group(rows[0].cause or "", rows) for rows in members.values())
+        return sorted(groups, key=lambda group: (-len(group.members), group.signature, group.title))
+
+    def _fails_differently(self, row: Row) -> bool:
+        """A baseline that has no reasons is compared by signature alone."""
+        before, reason = (self.baseline or {}).get(row.name), self.baseline_reasons.get(row.name)
+        return before not in (None, row.cause) or bool(before and reason and row.reason and reason != row.reason)
+
+    @property
+    def changes(self) -> dict[str, list[str]]:
+        """Against the baseline. A failing model that the baseline did not have is newly failing."""
+        before = self.baseline or {}
+        return {
+            "newly_failing": [row.name for row in self.failing if not before.get(row.name)],
+            "fixed": [row.name for row in self.rows if not row.cause and before.get(row.name)],
+            "failing_differently": [row.name for row in self.failing if self._fails_differently(row)],
+        }
+
+    @property
+    def unexpected_passes(self) -> list[str]:
+        return [row.name for row in self.rows if not row.cause and row.name in self.expected]
+
+    def passed(self, only_new: bool = False) -> bool:
+        """Whether nothing failed that was not expected, or with `only_new`, that the baseline did not have."""
+        names = self.changes["newly_failing"] if only_new else [row.name for row in self.failing]
+        return all(self.expected.get(name) for name in names)
+
+    def best_fixes(self) -> list[dict[str, Any]]:
+        """Greedily, the fixes that take the most models past their failure for each fix made."""
+        waiting: dict[frozenset[str], int] = defaultdict(int)
+        for row in self.failing:
+            if row.failure["owner"] != "user":
+                waiting[row.needs] += 1
+        steps: list[dict[str, Any]] = []
+        while waiting and len(steps) < _MOST_FIXES:
+            options = sorted(waiting, key=lambda needs: (-waiting[needs] / len(needs), sorted(needs)))[:50]
+            best = max(options, key=lambda fixes: sum(n for needs, n in waiting.items() if needs <= fixes) / len(fixes))
+            steps.append({"fix": sorted(best), "unblocks": sum(n for needs, n in waiting.items() if needs <= best)})
+            rest: dict[frozenset[str], int] = defaultdict(int)
+            for needs, count in waiting.items():
+                if needs - best:
+                    rest[needs - best] += count
+            waiting = rest
+        return steps
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "results": [row.json | {"expected_failure": bool(self.expected.get(row.name))} for row in self.rows],
+            "groups": [group.to_json() for group in self.groups],
+            "fixes": self.best_fixes(),
+            "baseline": None if self.baseline is None else self.changes,
+            "unexpected_passes": self.unexpected_passes,
+            "skipped": list(self.skipped),
+        }
+
+
+def rows_in(folder: Path) -> list[Row]:
+    """The finished results in an output folder, or in one model's folder."""
+    places = (
+        [folder] if (folder / RESULT_FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{RESULT_FILE}"))
+    )
+    return [Row.of(result) for place in places if (result := load_result(place)) and result.task]

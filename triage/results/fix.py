@@ -1,0 +1,92 @@
+"""What `triage fix` hands back, and its `fix.json`."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from triage.failures import Failure
+from triage.samples.sample import Agreement
+from triage.system.documents import Malformed, as_json, from_json, require_known_format
+from triage.system.files import FORMAT, read_json, write_json
+from triage.system.own_files import OwnFiles
+
+FOLDER = "fix"
+
+
+@dataclass
+class Step:
+    failure: Failure
+    change: str | None
+    """What got the model past it. None while that is being looked for."""
+    issue: Path | None = None
+    """The draft for its owner, if it is a bug to file."""
+    is_needed: bool = True
+    """False if the later changes avoid the failure too, so that this one was taken back."""
+
+
+@dataclass
+class Fix:
+    name: str
+    dir: Path
+    """The result folder of the unchanged model. What was made here is in its subfolder `fix`."""
+    runs: bool = False
+    """The module was run, and agreed with the original."""
+    reached: str | None = None
+    """The last stage that it passes."""
+    model: Path | None = None
+    """The changed model, or the user's own if only flags changed."""
+    import_flags: tuple[str, ...] = ()
+    compile_flags: tuple[str, ...] = ()
+    module: Path | None = None
+    script: Path | None = None
+    export_lines: str | None = None
+    """For a PyTorch model: what to change in its export."""
+    steps: list[Step] = field(default_factory=list)
+    compared: str | None = None
+    """With what, and on which inputs."""
+    agreement: Agreement | None = None
+    limits: list[str] = field(default_factory=list)
+    remaining: Failure | None = None
+    remaining_issue: Path | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    is_built: bool = False
+    """The search has ended and its files are written. Only the issues may be missing."""
+    has_issues: bool = False
+    """Each issue that it should have has been drafted."""
+    task: str = ""
+    """What it was made from, and the files that it left. It is reused only while they are unchanged."""
+
+    @property
+    def changes(self) -> list[str]:
+        return [step.change for step in self.steps if step.change and step.is_needed]
+
+    @property
+    def outcome(self) -> str:
+        """Completes "The model ..."."""
+        count = len(self.changes)
+        changes = f"after {count} change{'s' if count > 1 else ''}" if count else "as it is"
+        if self.runs:
+            return f"runs {changes}"
+        if self.remaining:
+            return f"still fails {changes}" if count else "still fails"
+        return f"passes {self.reached} {changes}, but was not compared"
+
+    def to_json(self) -> dict[str, Any]:
+        """Its paths open from the current folder."""
+        document: dict[str, Any] = as_json(self)
+        return document
+
+    def save(self) -> None:
+        with OwnFiles(self.dir).writing(f"{FOLDER}/fix.json"):
+            write_json(self.dir / FOLDER / "fix.json", {"format": FORMAT, **as_json(self, self.dir / FOLDER, self.dir)})
+
+
+def load_fix(folder: Path) -> Fix | None:
+    """`folder` is a result folder."""
+    document = read_json(folder / FOLDER / "fix.json")
+    require_known_format(document, folder / FOLDER / "fix.json")
+    with suppress(Malformed):
+        return replace(from_json(document, Fix, folder / FOLDER), dir=folder)
+    return None

@@ -1,0 +1,1 @@
+"""An MLIR function's signature, and the evaluation of simple ones."""

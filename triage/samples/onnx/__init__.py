@@ -1,0 +1,1 @@
+"""An ONNX model's signature, its references and their noise."""

@@ -1,0 +1,141 @@
+"""An ONNX model that rounds differently on each run, which shows how far any two implementations may be apart.
+
+Each op that computes has its result changed in the last bits. One that sums or approximates has its operands changed
+too, since a sound implementation of it is exact for operands that are only nearly the same. Values that are merely
+moved, compared or rounded stay as they are, so a tie in the inputs is still a tie.
+"""
+
+from collections.abc import Collection
+from itertools import count
+from typing import Any
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from triage.programs import SMALL_FLOATS
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
+from triage.samples.onnx.signature import SETTINGS
+from triage.samples.tolerance import NUDGE
+
+_T = TensorProto
+_ELEMENTS = {"float32": _T.FLOAT, "float64": _T.DOUBLE, "float16": _T.FLOAT16, "bfloat16": _T.BFLOAT16}
+_NUDGE: dict[int | None, float] = {element: NUDGE[name] for name, element in _ELEMENTS.items()}
+_NO_RANDOM_OPS_FROM = 22
+"""From this opset on, Dropout is the only random op that onnxruntime has."""
+
+_STEPS = {
+    *("Floor", "Ceil", "Round", "Sign", "ArgMax", "ArgMin", "TopK", "Hardmax", "NonZero", "Unique", "Mod", "Shrink"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ThresholdedRelu", "Cast", "CastLike", "MaxPool"),
+}
+_EXACT = _STEPS - {"Mod"} | {
+    *("Constant", "ConstantOfShape", "Identity", "Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+    *("Transpose", "Expand", "Tile", "Slice", "Split", "Concat", "Pad", "Gather", "GatherElements", "GatherND"),
+    *("Compress", "Where", "Trilu", "OneHot", "EyeLike", "DepthToSpace", "SpaceToDepth", "ReverseSequence"),
+    *("Abs", "Neg", "Relu", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "GlobalMaxPool", "MaxUnpool"),
+    *("IsNaN", "IsInf", "If", "Loop", "Scan", "CenterCropPad", "Range"),
+}
+_ROUNDED_ONCE = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal", "Pow", "LeakyRelu", "PRelu", "DequantizeLinear"}
+_COUNTING = {"CumSum", "ReduceSum"}
+"""On masks and sizes, these are as exact as the ops that round once."""
+_NEAR_ONE_INSIDE = {
+    *("Erf", "Tanh", "Sigmoid", "Gelu", "Elu", "Selu", "Celu", "Softplus", "Mish", "Swish", "LSTM", "GRU", "RNN"),
+    *("Sin", "Cos", "Sinh", "Asin", "Acos", "Asinh", "Acosh", "Atanh", "Log", "LogSoftmax", "ReduceLogSumExp"),
+    *("SoftmaxCrossEntropyLoss", "BlackmanWindow", "HammingWindow", "HannWindow", "AffineGrid", "DFT", "STFT"),
+}
+"""Their usual formulas add or subtract 1, so a small result is as uncertain as 1 is."""
+
+
+def has_steps(model: ModelProto) -> bool:
+    """Whether a last bit can move an output far. That happens on few runs, so more are needed to see it."""
+    ops = {node.op_type for node in onnx_files.all_nodes(model.graph.node)}
+    return bool(ops & _STEPS) or any("Quantize" in op or op.startswith("QLinear") for op in ops)
+
+
+def is_measurable(model: ModelProto) -> bool:
+    """A value cannot be nudged unless its type is known, which it is not after an op of another domain."""
+    graph = onnx_graphs.inferred(model).graph
+    typed = {value.name for value in (*graph.value_info, *graph.output) if value.type.WhichOneof("value")}
+    return all(name in typed for node in graph.node for name in node.output[:1])
+
+
+class _Nudger:
+    def __init__(self, skimmed: ModelProto, data: Collection[str], seed: int) -> None:
+        graphs = onnx_files.all_graphs(onnx_graphs.inferred(skimmed))
+        values = (value for graph in graphs for value in (*graph.input, *graph.value_info, *graph.output))
+        self.types = {value.name: value.type.tensor_type.elem_type for value in values}
+        stored = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
+        nodes = (node for graph in graphs for node in graph.node if node.op_type == "Constant")
+        stored |= {node.output[0]: each.t for node in nodes for each in node.attribute if each.HasField("t")}
+        self.types |= {name: tensor.data_type for name, tensor in stored.items()}
+        self.stored = set(stored)
+        weights = (
+            name for name, t in stored.items() if t.data_type in _NUDGE and onnx_files.elements(t) > SMALL_FLOATS
+        )
+        self.inexact = {*data, *weights, *(value.name for graph in graphs[1:] for value in graph.input)}
+        """What follows from data and weights. Sizes, masks and what is worked out from them are exact."""
+        self.numbers, self.opset = count(seed << 16), onnx_graphs.opset_of(skimmed)
+        self.made: list[NodeProto] = []
+
+    def _node(self, op: str, *operands: str, **attributes: Any) -> str:
+        self.made.append(helper.make_node(op, operands, [name := f"nudged {next(self.numbers)}"], **attributes))
+        return name
+
+    def _constant(self, value: float, element: int) -> str:
+        return self._node("Constant", value=helper.make_tensor("", element, [], [value]))
+
+    def _random(self, like: str, element: int, middle: float, reach: float) -> str:
+        if self.opset < _NO_RANDOM_OPS_FROM:
+            ends = {"low": middle - reach, "high": middle + reach}
+            return self._node("RandomUniformLike", like, dtype=element, seed=float(next(self.numbers)), **ends)
+        total, shape = self._constant(middle - reach, element), self._node("Shape", like)
+        for share in (0.8, 0.2):
+            # Each element is dropped or doubled.
+            steps = self._node("Expand", self._constant(share * reach, element), shape)
+            training = (self._constant(0.5, _T.FLOAT), self._constant(True, _T.BOOL))
+            total = self._node("Add", total, self._node("Dropout", steps, *training, seed=next(self.numbers)))
+        return total
+
+    def _nudge(self, source: str, target: str, element: int, absolute: bool = False) -> list[NodeProto]:
+        self.made, by, wide = [], _NUDGE[element], _T.DOUBLE if element == _T.DOUBLE else _T.FLOAT
+        x = self._node("Cast", source, to=wide)
+        x = self._node("Mul", x, self._random(x, wide, 1.0, by))
+        x = self._node("Add", x, self._random(x, wide, 0.0, by / 4)) if absolute else x
+        return [*self.made, helper.make_node("Cast", [x], [target], to=element)]
+
+    def _around(self, node: NodeProto) -> tuple[list[NodeProto], list[NodeProto]]:
+        """The nodes that go before this one and after it. It is changed to read and feed them."""
+        op, before, after = node.op_type, [], []
+        for body in onnx_files.subgraphs(node):
+            self.change(body)
+        is_inexact = op not in ("Shape", "Size") and not self.inexact.isdisjoint(onnx_graphs.reads(node))
+        is_plain = op in _ROUNDED_ONCE or (op in _COUNTING and not is_inexact)
+        has_floats = any(self.types.get(name) in _NUDGE for name in (*node.input, *node.output))
+        if is_inexact or (has_floats and not is_plain and op not in _EXACT):
+            self.inexact.update(node.output)
+        if op in _EXACT or "Sequence" in op or (is_plain and not is_inexact):
+            return [], []
+        for index, name in enumerate(node.input) if not is_plain else ():
+            if self.types.get(name) in _NUDGE and name not in self.stored and index not in SETTINGS.get(op, ()):
+                node.input[index] = f"nudged {next(self.numbers)}"
+                before += self._nudge(name, node.input[index], self.types[name])
+        for index, name in enumerate(node.output):
+            if self.types.get(name) in _NUDGE:
+                node.output[index] = f"nudged {next(self.numbers)}"
+                after += self._nudge(node.output[index], name, self.types[name], op in _NEAR_ONE_INSIDE)
+        return before, after
+
+    def change(self, graph: GraphProto) -> None:
+        nodes = []
+        for node in graph.node:
+            before, after = self._around(node)
+            nodes += [*before, node, *after]
+        copies = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
+        del graph.node[:]
+        graph.node.extend(copies)
+
+
+def nudged(model: ModelProto, skimmed: ModelProto, data: Collection[str], seed: int) -> ModelProto:
+    """`skimmed` is the model without its weights, and `data` names the inputs whose role that is."""
+    copy = onnx_files.copied(model)
+    _Nudger(skimmed, data, seed).change(copy.graph)
+    return copy

@@ -1,0 +1,227 @@
+"""ONNX's two implementations: onnxruntime, and onnx.reference for what that lacks or gets wrong."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+from triage.programs import tensor_files
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
+from triage.programs.tensor_files import Array, is_float
+from triage.samples import review
+from triage.samples.onnx import noise as onnx_noise
+from triage.samples.onnx.session import session_for
+from triage.samples.onnx.signature import misfits, signature_of
+from triage.samples.onnx.undefined import why_undefined
+from triage.samples.search import Refused
+from triage.samples.signature import Role, Signature
+
+Evaluator = Callable[[dict[str, Any]], list[Any]]
+
+_SECONDS_FOR_A_SECOND = 20
+"""onnx.reference loops in Python, and would take hours on a large model. A repro is always small enough for it."""
+_RUNS, _RUNS_WITH_STEPS = 6, 32
+
+
+class InvalidInputs(Refused):
+    """The reference takes the model, but not these tensors."""
+
+
+def _onnxruntime(model: onnx.ModelProto, folder: Path) -> Evaluator:
+    # It hands back the types that NumPy lacks as plain integers, and does not take them.
+    for value in (*model.graph.output, *onnx_graphs.real_inputs(model.graph)):
+        element = value.type.tensor_type.elem_type
+        if element and onnx.helper.tensor_dtype_to_np_dtype(element).name in tensor_files.RAW_TYPES:
+            raise TypeError(f"cannot pass the type of {value.name}")
+    return partial(session_for(model, folder).run, None)
+
+
+def _onnx_reference(model: onnx.ModelProto, folder: Path) -> Evaluator:
+    from onnx.reference import ReferenceEvaluator
+
+    onnx.load_external_data_for_model(model := onnx_files.copied(model), str(folder))
+    evaluator = ReferenceEvaluator(model)
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return list(evaluator.run(None, feeds))
+
+    return run
+
+
+EVALUATORS = {"onnxruntime": _onnxruntime, "onnx.reference": _onnx_reference}
+
+
+def _said(name: str, error: Exception) -> str:
+    return f"{name}: {' '.join(str(error).split())[:200]}"
+
+
+@contextmanager
+def _at_most(seconds: int) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise TimeoutError(f"it did not end within {seconds} s")
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+
+
+class References:
+    """For one model. The first that runs it, and gives the shapes that it declares, is its reference."""
+
+    def __init__(self, path: Path, first: str) -> None:
+        self.path, self.model = path, onnx.load(path, load_external_data=False)
+        self.order = sorted(EVALUATORS, key=lambda name: name != first)
+        self.inputs = onnx_graphs.real_inputs(self.model.graph)
+        self.name: str | None = None
+        """Set once one of them has given outputs."""
+        self._made: dict[tuple[str, object], Evaluator | Exception] = {}
+        self._misnamed: set[int | str] = set()
+
+    @cached_property
+    def _skimmed(self) -> onnx.ModelProto:
+        return onnx_files.load(self.path)
+
+    @cached_property
+    def signature(self) -> Signature:
+        return signature_of(self._skimmed)
+
+    @property
+    def is_measurable(self) -> bool:
+        return onnx_noise.is_measurable(self._skimmed)
+
+    def _run(self, name: str, inputs: Sequence[Array], variant: object = None, make: Any = None) -> list[Any]:
+        """`make` gives the `variant` of the model."""
+        if (name, variant) not in self._made:
+            try:
+                self._made[name, variant] = EVALUATORS[name](
+                    make() if make else self.model, self.path.absolute().parent
+                )
+            except Exception as error:
+                self._made[name, variant] = error
+        if isinstance(evaluator := self._made[name, variant], Exception):
+            raise NotImplementedError(str(evaluator))
+        return evaluator({value.name: array for value, array in zip(self.inputs, inputs, strict=True)})
+
+    def _tensors(self, name: str, inputs: Sequence[Array]) -> list[Array]:
+        outputs = self._run(name, inputs)
+        if not all(map(tensor_files.can_store, outputs)):
+            raise TypeError("an output is not a tensor of numbers")
+        declared = (value.type.tensor_type.elem_type for value in self.model.graph.output)
+        # onnx.reference computes some ops in a wider type than they have.
+        types = [onnx.helper.tensor_dtype_to_np_dtype(element) if element else None for element in declared]
+        return [np.asarray(array, dtype) for array, dtype in zip(outputs, types, strict=True)]
+
+    def as_declared(self, inputs: Sequence[Array]) -> list[Array]:
+        """IREE spells integers without their sign."""
+        if len(inputs) != len(self.inputs):
+            raise InvalidInputs(f"the model takes {len(self.inputs)} inputs, and was given {len(inputs)}")
+        types = [onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or 1) for value in self.inputs]
+        return [
+            array.view(dtype)
+            if array.itemsize == dtype.itemsize and not (is_float(array.dtype) or is_float(dtype))
+            else array
+            for array, dtype in zip(inputs, types, strict=True)
+        ]
+
+    def outputs(self, inputs: Sequence[Array], is_given: bool = False) -> list[Array]:
+        """Raises Refused. onnx.reference checks little, so it gets no made-up inputs that the other refuses."""
+        problems, error_type, seconds = [], Refused, 0
+        for name in [self.name] if self.name else self.order:
+            try:
+                with _at_most(seconds):
+                    outputs = self._tensors(name, inputs)
+            except Exception as error:
+                problems.append(_said(name, error))
+                error_type = InvalidInputs if isinstance(error, errors.InvalidArgument) else error_type
+                if is_given or isinstance(error, NotImplementedError | errors.NotImplemented):
+                    continue
+                break
+            wrong = misfits(self.model, inputs, outputs) - self._misnamed
+            if self.name is None and all(isinstance(dim, str) for dim in wrong):
+                # Exporters give one name to sizes that differ.
+                self.name, self._misnamed, wrong = name, wrong, set()
+            if not wrong:
+                return outputs
+            problems.append(f"{name} gives other shapes than the model declares")
+            seconds = _SECONDS_FOR_A_SECOND
+        raise error_type("; ".join(problems))
+
+    def whatever_is_declared(self, inputs: Sequence[Array]) -> list[Array]:
+        """Raises Refused."""
+        try:
+            return self._tensors("onnxruntime", inputs)
+        except Exception as error:
+            raise Refused(_said("onnxruntime", error)) from None
+
+    def values(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        """Every tensor that the main graph computes. Raises Refused."""
+
+        def with_all_outputs() -> onnx.ModelProto:
+            model = onnx_files.copied(self.model)
+            types = {value.name: value for value in model.graph.value_info}
+            model.graph.output.extend(types.get(name, onnx.ValueInfoProto(name=name)) for name in inner)
+            return model
+
+        graph, problems = self.model.graph, []
+        outer = [value.name for value in graph.output]
+        inner = [name for node in graph.node for name in node.output if name and name not in outer]
+        for name in self.order:
+            try:
+                found = zip([*outer, *inner], self._run(name, inputs, "values", with_all_outputs), strict=True)
+                return {key: np.asarray(value) for key, value in found if tensor_files.can_store(value)}
+            except Exception as error:
+                problems.append(_said(name, error))
+        raise Refused("; ".join(problems))
+
+    def _moves(self, inputs: Sequence[Array]) -> Iterator[list[Array | None]]:
+        try:
+            exact = self.outputs(inputs, is_given=True)
+        except Refused:
+            return
+        assert self.name
+        data = [each.name for each in self.signature.inputs if each.role is Role.DATA]
+        for number in range(_RUNS_WITH_STEPS if onnx_noise.has_steps(self._skimmed) else _RUNS):
+            # onnxruntime draws new numbers on each run, and onnx.reference the same ones.
+            seed = 0 if self.name == "onnxruntime" else number
+            with suppress(Exception):
+                outputs = self._run(
+                    self.name, inputs, seed, partial(onnx_noise.nudged, self.model, self._skimmed, data, seed)
+                )
+                yield review.moved(exact, list(map(np.asarray, outputs)))
+
+    def _undefined(self, inputs: Sequence[Array], is_made_up: bool) -> str:
+        graph = self._skimmed.graph
+        with suppress(Refused):
+            values = self.values(inputs) | {value.name: array for value, array in zip(self.inputs, inputs, strict=True)}
+            return why_undefined(
+                graph, values | {t.name: onnx_files.to_array(t) for t in graph.initializer}, is_made_up
+            )
+        return ""
+
+    def _second(self, inputs: Sequence[Array]) -> tuple[str, list[Array]] | None:
+        with suppress(Exception):
+            self.outputs(inputs, is_given=True)
+            name = next(name for name in self.order if name != self.name)
+            with _at_most(_SECONDS_FOR_A_SECOND):
+                outputs = self._tensors(name, inputs)
+            return None if misfits(self.model, inputs, outputs) - self._misnamed else (name, outputs)
+        return None
+
+    def witness(self, inputs: Sequence[Array], is_made_up: bool, is_the_source: bool) -> review.Witness:
+        """Expected outputs that came from elsewhere stand, whatever ONNX's implementations make of the inputs."""
+        moves = partial(self._moves, inputs)
+        if not (is_made_up or is_the_source):
+            return review.Witness(moves)
+        undefined = partial(self._undefined, inputs, is_made_up)
+        return review.Witness(moves, undefined, partial(self._second, inputs) if is_the_source else lambda: None)

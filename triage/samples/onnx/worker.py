@@ -1,0 +1,154 @@
+"""Runs ONNX's references in a process of their own, within the user's limits.
+
+Usage: samples.onnx_worker MODEL FIRST_REFERENCE TASK FOLDER
+
+FOLDER/task.pickle holds the task's arguments, and its answer goes to FOLDER/answer.pickle. The last line printed says
+why there is none.
+"""
+
+import pickle
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from triage.programs import tensors
+from triage.programs.data import Data
+from triage.programs.onnx import graphs as onnx_graphs
+from triage.programs.tensor_files import INPUTS_REFUSED, INPUTS_TOO_LARGE, Array
+from triage.samples import search
+from triage.samples.doubts import doubt_about
+from triage.samples.onnx.references import EVALUATORS, InvalidInputs, References
+from triage.samples.review import Ruling, review
+from triage.samples.sample import Sample, read_all, spelt
+from triage.samples.search import Refused, Search, TooLarge
+from triage.samples.tolerance import FLOOR_NEAR_ONE, Tolerance
+
+_MARK = "trying"
+
+
+def _loaded(references: References, inputs: Sequence[Data]) -> list[Array]:
+    return references.as_declared(list(map(tensors.load, inputs)))
+
+
+def outputs(references: References, inputs: Sequence[Data], into: Path) -> tuple[tuple[Data, ...], str | None]:
+    return tensors.store(
+        into, "expected", references.outputs(_loaded(references, inputs), is_given=True)
+    ), references.name
+
+
+def values(references: References, inputs: Sequence[Data], into: Path) -> dict[str, Data]:
+    found = references.values(_loaded(references, inputs))
+    return dict(zip(found, tensors.store(into, "value", found.values()), strict=True))
+
+
+def samples(
+    references: References,
+    given: Sequence[Sample],
+    shapes: Sequence[Sequence[int]],
+    wanted: Search,
+    into: Path,
+    most_bytes: int,
+) -> list[Sample]:
+    """The given ones, each with expected outputs if it can have any, and then the made-up ones."""
+    found, signature, calls = [], references.signature.with_shapes(shapes), 0
+
+    def evaluate(inputs: list[Array]) -> list[Array]:
+        # Made-up inputs can crash the reference. Its caller then starts it again, and these marks say on which.
+        nonlocal calls
+        if (mark := into / f"{_MARK}.{(calls := calls + 1)}").exists():
+            raise Refused("the reference crashed")
+        mark.touch()
+        try:
+            return references.outputs(inputs)
+        finally:
+            mark.unlink()
+
+    into.mkdir(parents=True, exist_ok=True)
+    for number, sample in enumerate(given):
+        if not sample.expected:
+            expected, source = outputs(references, sample.inputs, into / f"given.{number}")
+            sample = replace(sample, expected=expected, source=source)
+        found.append(sample)
+    if given and not (wanted.is_on and signature.inputs):
+        return found
+    try:
+        if given:
+            references.outputs(examples := _loaded(references, given[0].inputs), is_given=True)
+            signature = references.signature.with_examples(examples)
+        for number, draw in enumerate(search.made_up(signature, evaluate, wanted, most_bytes)):
+            search.save(into / str(number), draw)
+            found.append(Sample.read(into / str(number), references.name))
+    except Refused:
+        if not given:
+            raise
+    return found
+
+
+def extremes(references: References, inputs: Sequence[Data], into: Path) -> list[Sample]:
+    """With the shapes and settings of these inputs."""
+    references.outputs(examples := _loaded(references, inputs), is_given=True)
+    for number, draw in enumerate(search.extremes(references.signature.with_examples(examples), references.outputs)):
+        search.save(into / str(number), draw)
+    return read_all(into, references.name)
+
+
+def rulings(
+    references: References,
+    results: Sequence[tuple[Sample, Sequence[Data] | None]],
+    tolerance: Tolerance,
+    random: set[int],
+) -> list[Ruling]:
+    """On a module's outputs for each sample, up to the first that is wrong."""
+    found: list[Ruling] = []
+    tolerance = tolerance if references.is_measurable else replace(tolerance, floor=FLOOR_NEAR_ONE)
+    for sample, actual in results:
+        try:
+            inputs = _loaded(references, sample.inputs)
+        except Refused:
+            inputs = []
+        witness = references.witness(inputs, sample.is_made_up, sample.source in EVALUATORS)
+        found.append(review(doubt_about(sample, actual, tolerance, random), witness))
+        if found[-1].outcome == "wrong":
+            break
+    return found
+
+
+def stale_output(references: References) -> str | None:
+    """A sentence on an output whose declared size holds only for some of the sizes that the inputs take."""
+    found: list[str] = []
+
+    def evaluate(inputs: list[Array]) -> list[Array]:
+        outputs = references.whatever_is_declared(inputs)
+        for value, array in zip(references.model.graph.output, outputs, strict=True):
+            dims = onnx_graphs.dims_of(value) or ()
+            if any(dim not in (None, size) for dim, size in zip(dims, array.shape, strict=False)):
+                declared, given = "x".join(str(dim or "?") for dim in dims), spelt([each.shape for each in inputs])
+                found.append(
+                    f"an output is declared as {declared}, but is {spelt([array.shape])} for inputs of {given}"
+                )
+        return outputs
+
+    draws = search.made_up(references.signature, evaluate, Search())
+    return next((found[0] for _ in draws if found), None)
+
+
+def all_outputs(references: References, samples: Sequence[Sample], into: Path) -> list[tuple[Data, ...] | None]:
+    """None for each that it refuses."""
+    found: list[tuple[Data, ...] | None] = []
+    for number, sample in enumerate(samples):
+        try:
+            found.append(outputs(references, sample.inputs, into / str(number))[0])
+        except Refused:
+            found.append(None)
+    return found
+
+
+def main(model: str, first: str, task: str, folder: str) -> None:
+    arguments = pickle.loads(Path(folder, "task.pickle").read_bytes())
+    try:
+        answer = globals()[task](References(Path(model), first), *arguments)
+    except Refused as why:
+        print(why)
+        sys.exit({InvalidInputs: INPUTS_REFUSED, TooLarge: INPUTS_TOO_LARGE}.get(type(why), 1))
+    Path(folder, "answer.pickle").write_bytes(pickle.dumps(answer))

@@ -1,0 +1,1 @@
+"""What any program needs: processes, files, errors and progress."""
