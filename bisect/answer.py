@@ -40,7 +40,7 @@ class Suspect:
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     project: str
     at: str
     outcome: str
@@ -64,9 +64,9 @@ class Bisection:
     commit: str | None = None
     subject: str | None = None
     suspects: list[Suspect] = field(default_factory=list)
-    hidden: list[Seen] = field(default_factory=list)
+    hidden: list[Observation] = field(default_factory=list)
     """What lies between the two ends and could not tell."""
-    probes: list[Seen] = field(default_factory=list)
+    probes: list[Observation] = field(default_factory=list)
     confirmed: bool | None = None
     """Whether the original case changes at the same two points. None if that was not tried."""
     notes: list[str] = field(default_factory=list)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from triage.bisect.answer import Seen
+from triage.bisect.answer import Observation
 from triage.case import Case
 from triage.examiner import FLAKY_REPEATS, Examiner
 from triage.pipeline import identity
@@ -95,12 +95,12 @@ class Prober:
         if self.original and self.original.probe(point) is Outcome.PASSES:
             raise ReproMisleads(f"does not pass on {point}")
 
-    def seen_at(self, point: Point) -> Seen:
+    def seen_at(self, point: Point) -> Observation:
         return self.seen[point.project, point.name]
 
     @property
-    def seen(self) -> dict[tuple[str, str], Seen]:
-        return {at: Seen(*at, found.outcome.value, found.why[:300]) for at, found in self.verdicts.items()}
+    def seen(self) -> dict[tuple[str, str], Observation]:
+        return {at: Observation(*at, found.outcome.value, found.why[:300]) for at, found in self.verdicts.items()}
 
     def probe(self, point: Point, *, is_bad_end: bool = False, is_likely_an_end: bool = False) -> Outcome:
         """How the failure looks at the bad end is what the other points are held to.

@@ -53,7 +53,7 @@ def followed_by(step: Pass[T], then: Pass[T]) -> Pass[T]:
 
 
 @dataclass
-class Search(Generic[T]):
+class Engine(Generic[T]):
     best: T
     size: Callable[[T], tuple[int, ...]]
     accepts: Callable[[T, T, Pass[T]], bool]

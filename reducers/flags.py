@@ -8,7 +8,7 @@ from typing import Any
 from triage.case import Case
 from triage.pipeline import parameters
 from triage.reducers.engine import Pass
-from triage.reducers.reasons.contrast import Change
+from triage.reducers.reasons.contrast import Variation
 from triage.toolchains.targets import capable_targets
 
 # Without these the command would not be the same job with fewer options, but another job.
@@ -49,18 +49,18 @@ def _with_flag(case: Case, flag: str) -> Case:
     return case.with_options(compile_flags=(*case.options.compile_flags, flag))
 
 
-def changes_of(case: Case) -> Iterator[Change[Any]]:
+def changes_of(case: Case) -> Iterator[Variation[Any]]:
     """Without each of the user's flags, and with a GPU named where the compiler's default target was taken."""
     # The flags of an `opt` are its passes. Without one of them it does another job, as it does without these.
     for flag in () if case.has_own_command else optional_flags(case):
         if flag.startswith(("--compile-to", parameters.FLAG)):
             continue
         edit = partial(without, flags=[flag])
-        yield Change("flag", flag, f"with `{flag}`", f"without `{flag}`", edit_flags=edit, simplifies=False)
+        yield Variation("flag", flag, f"with `{flag}`", f"without `{flag}`", edit_flags=edit, simplifies=False)
     options = case.options
     for flag in () if case.has_own_command else capable_targets(options.backend, options.compile_flags, options.target):
         edit, target = partial(_with_flag, flag=flag), flag.partition("=")[2]
-        yield Change("target", target, "on the default target", f"with `{flag}`", edit_flags=edit, simplifies=False)
+        yield Variation("target", target, "on the default target", f"with `{flag}`", edit_flags=edit, simplifies=False)
 
 
 DROP_FLAGS: Pass[Case] = Pass("drop flags", optional_flags, without)

@@ -10,7 +10,7 @@ from triage.case import Case
 from triage.pipeline import Run
 from triage.programs.tensors import Array
 from triage.reducers.engine import Pass
-from triage.reducers.reasons.contrast import Variation
+from triage.reducers.reasons.contrast import Variations
 
 T = TypeVar("T")
 
@@ -114,7 +114,7 @@ class Language(ABC, Generic[T]):
         """For each op, what it sees of its operands and results, and its attributes."""
         return set()
 
-    def variations(self, program: T) -> Sequence[Variation[T]]:
+    def variations(self, program: T) -> Sequence[Variations[T]]:
         """The kinds of variant that can be made of this program, in the order in which they are preferred."""
         return ()
 

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from triage.programs.tensors import Array, is_float
-from triage.reducers.engine import Pass, Search
+from triage.reducers.engine import Engine, Pass
 from triage.reducers.language import Language
 from triage.reducers.repro import Held
 from triage.samples import values
@@ -112,7 +112,7 @@ class MakingUp(Generic[T]):
         def accepts(state: _State, best: _State, step: Pass[_State]) -> bool:
             return self.fails(self.language.with_values(self.program, state.arrays))
 
-        search = Search(start, lambda state: (state.count,), accepts, jobs=self.jobs, on_try=self._on_try)
+        search = Engine(start, lambda state: (state.count,), accepts, jobs=self.jobs, on_try=self._on_try)
         with suppress(_Spent):
             for step in self._passes(thorough):
                 search.run([step])

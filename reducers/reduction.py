@@ -14,11 +14,11 @@ from triage.failures.reason import Reason
 from triage.pipeline import identity
 from triage.pipeline.data_reason import reason_in_the_data
 from triage.reducers import flags
-from triage.reducers.engine import Pass, Search
+from triage.reducers.engine import Engine, Pass
 from triage.reducers.guard import Guard
 from triage.reducers.language import Language
 from triage.reducers.own_values import MakingUp
-from triage.reducers.reasons.contrast import Change, ContrastSearch, Variant, no_lowering, reason_from
+from triage.reducers.reasons.contrast import ContrastSearch, Variant, Variation, no_lowering, reason_from
 from triage.reducers.repro import Held
 from triage.system.files import human_size
 from triage.system.processes import OverBudget
@@ -58,7 +58,7 @@ class Reduction(Generic[T]):
     """For each stage of a candidate."""
     on_best: Callable[[], None] = lambda: None
     """Called once a better program is in the folder."""
-    changes: tuple[Change[T], ...] = ()
+    changes: tuple[Variation[T], ...] = ()
     """What makes the failure go away."""
     reason: Reason | None = None
     passing: list[str] = field(default_factory=list)
@@ -118,12 +118,14 @@ class Reduction(Generic[T]):
         # A compiler turns an invalid program down at once, so there only a success needs the verifier.
         if not language.is_valid(program) or (case.has_own_command and not language.verifies(program)):
             return _INVALID
-        found = self._recall(program, case, phase, lambda it: self.examiner.ask(it, self.toolchain, phase=phase))
+        found = self._recall(program, case, phase, lambda each: self.examiner.ask(each, self.toolchain, phase=phase))
         return _INVALID if found.same and not case.has_own_command and not language.verifies(program) else found
 
     def study(self, program: T) -> Verdict:
         """Several runs of a program that is known to fail."""
-        return self._recall(program, self.case, "study", lambda it: self.examiner.study(it, self.toolchain, fails=True))
+        return self._recall(
+            program, self.case, "study", lambda each: self.examiner.study(each, self.toolchain, fails=True)
+        )
 
     def _passes(self, variant: Variant[T] | None, whole: bool = False) -> bool:
         return variant is not None and self.ask(variant.program, whole, variant.case).passes
@@ -195,7 +197,7 @@ class Reduction(Generic[T]):
             if once:
                 raise _Found
 
-        search = Search(
+        search = Engine(
             self.best,
             size,
             self._accepts,
@@ -239,7 +241,7 @@ class Reduction(Generic[T]):
             return (len(flags.optional_flags(case)),)
 
         before = self.case
-        self.case = Search(before, size, accepts, jobs=self.jobs, on_try=self._on_try).run([flags.DROP_FLAGS])
+        self.case = Engine(before, size, accepts, jobs=self.jobs, on_try=self._on_try).run([flags.DROP_FLAGS])
         return self.case != before
 
     def _find_reason(self) -> None:
@@ -297,7 +299,9 @@ class Reduction(Generic[T]):
         step: Pass[T] = Pass("made-up values", lambda _: (), lambda program, _: program, changes_meaning=True)
         self.examiner.budget = Budget()
         self.show("making up values")
-        return MakingUp(self.language, program, lambda it: self._accepts(it, program, step), self.jobs).run(thorough)
+        return MakingUp(self.language, program, lambda each: self._accepts(each, program, step), self.jobs).run(
+            thorough
+        )
 
     def _cut_as_it_is(self) -> None:
         self._search([step for step in self.language.passes if not step.changes_meaning])

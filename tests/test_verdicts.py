@@ -173,7 +173,7 @@ def test_a_rewritten_model_is_held_to_the_originals_outputs(offset):
         exporting(exporter="torchscript", opset=15).applied_to(Case(open_model("net.py"))),
         api.ToolchainSpec(),
         settings,
-        analyse=True,
+        work="analyse",
     )
     ways = [way.text for way in perform(task, Toolchain(), Shortcuts(warm=True)).diagnosis.workarounds]
     assert ways == ([] if offset else ["opset 17, by ONNX's version converter"])

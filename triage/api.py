@@ -11,6 +11,7 @@ from triage.bisect.answer import Bisection, Question
 from triage.case import Export, Options
 from triage.commands.bisect import bisect_failure
 from triage.commands.check import check_failure
+from triage.commands.fix_suite import fix_models
 from triage.commands.merge import merge_folders
 from triage.commands.reduce import reduce_failure
 from triage.commands.report import report_failure
@@ -19,7 +20,7 @@ from triage.commands.suite import SuiteSettings, run_models
 from triage.failures import Failure
 from triage.failures.reason import Reason
 from triage.failures.sources import classify_sources
-from triage.opening.cases import Opened, open_case
+from triage.opening.cases import Subject, open_case
 from triage.opening.catalogue import catalogue
 from triage.opening.selection import Selection
 from triage.opening.user_options import Given
@@ -44,7 +45,7 @@ __all__ = [
 Name = str | PathLike[str]
 
 
-def _opened(case: Name | None, given: Given | None, settings: Settings | None) -> tuple[Opened, Settings]:
+def _opened(case: Name | None, given: Given | None, settings: Settings | None) -> tuple[Subject, Settings]:
     settings = settings or Settings()
     return open_case(None if case is None else fspath(case), settings.out, given or Given()), settings
 
@@ -65,19 +66,21 @@ def run(
 
 def fix(model: Name | None = None, *, given: Given | None = None, settings: Settings | None = None) -> Fix:
     """Change a model until it runs. With `Settings(reduce=False)`, no issues are drafted."""
-    from triage.commands import fix as fixing
+    from triage.commands.fix import fix_model
 
-    return fixing.fix(*_opened(model, given, settings))
+    return fix_model(*_opened(model, given, settings))
 
 
 def fix_all(
-    *models: Name, given: Given | None = None, settings: Settings | None = None, selection: Selection | None = None
+    *models: Name,
+    given: Given | None = None,
+    settings: Settings | None = None,
+    selection: Selection | None = None,
+    scheduler: str | None = None,
 ) -> list[Fix]:
     """`fix` for each model that `run` would take. A cause that several have gets one issue."""
-    from triage.commands import fix_suite as many_fixes
-
     texts = [fspath(model) for model in models]
-    return many_fixes.fix_models(texts, given or Given(), settings or Settings(), selection or Selection())
+    return fix_models(texts, given or Given(), settings or Settings(), selection or Selection(), scheduler)
 
 
 def classify(*sources: Name, rules: Sequence[Path] = ()) -> list[Failure]:

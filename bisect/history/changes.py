@@ -49,7 +49,7 @@ class Edit:
 
 
 @dataclass
-class Change:
+class CommitDiff:
     sha: str
     subject: str
     body: str
@@ -100,12 +100,12 @@ def _download(repo: Repo, blobs: Sequence[str]) -> bool:
     return not any(downloading(repo.git_dir, *fetch, "--no-recurse-submodules", "origin", *batch) for batch in batches)
 
 
-def changes_of(repo: Repo, commits: Sequence[str]) -> list[Change]:
+def changes_of(repo: Repo, commits: Sequence[str]) -> list[CommitDiff]:
     """Where the files cannot be had, the changes have their messages and paths alone."""
     changes, blobs = {}, set[str]()
     for sha, message in _log(repo, commits, "--format=%x00%H%B"):
         subject, _, body = message.partition("\n")
-        changes[sha] = Change(sha, subject, body)
+        changes[sha] = CommitDiff(sha, subject, body)
     for sha, listed in _log(repo, commits, "--format=%x00%H", "--raw", "--no-abbrev", "--no-renames", *_PATHS):
         for old, new, path in _CHANGED_FILE.findall(listed):
             changes[sha].paths.append(path)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from git import Repo
 
-from triage.bisect.history.changes import Change, Edit, changes_of
+from triage.bisect.history.changes import CommitDiff, Edit, changes_of
 from triage.bisect.history.repositories import is_blobless
 from triage.bisect.suspects.clues import Clue, Clues
 
@@ -28,7 +28,7 @@ class Sign:
 
     worth: float
     why: str
-    strength: Callable[[Change], float]
+    strength: Callable[[CommitDiff], float]
     """From 0 to 1."""
 
 
@@ -40,13 +40,13 @@ class Scored:
     why: str
 
 
-def _in_edits(test: Callable[[Edit], float]) -> Callable[[Change], float]:
+def _in_edits(test: Callable[[Edit], float]) -> Callable[[CommitDiff], float]:
     """A commit that changes everything, such as a renaming, says little by changing this too."""
     return lambda change: max(map(test, change.edits), default=0) / math.sqrt(1 + len(change.edits) / 25)
 
 
 def _signs_of_a_name(clue: Clue) -> Iterator[Sign]:
-    def file_names(change: Change) -> float:
+    def file_names(change: CommitDiff) -> float:
         return clue.in_code(" ".join(path.rpartition("/")[2] for path in change.paths))
 
     weight, what = clue.weight, clue.what
@@ -68,7 +68,7 @@ def _registers(edit: Edit) -> bool:
 
 
 def _signs_in_the_lowering(clues: Clues, op: Clue, failing_side: Callable[[Edit], str]) -> Iterator[Sign]:
-    def within(test: Callable[[Edit], object]) -> Callable[[Change], float]:
+    def within(test: Callable[[Edit], object]) -> Callable[[CommitDiff], float]:
         return _in_edits(lambda edit: op.in_code(edit.start) == 1 and bool(test(edit)))
 
     reason = clues.reason
@@ -126,7 +126,7 @@ def _signs_of_files(repo: Repo, commit: str, clues: Clues) -> Iterator[Sign]:
         yield _sign_of_files(repo, commit, 8, "it changes the file that gives this error", sentence)
 
 
-def _on_the_way(change: Change, clues: Clues) -> Change:
+def _on_the_way(change: CommitDiff, clues: Clues) -> CommitDiff:
     """Without what it changes for a back end that is not in use. If that is its topic, its words do not count."""
     unused = [folder for name, folder in _OTHER_BACK_ENDS.items() if name not in clues.context]
     paths = [path for path in change.paths if not any(folder in path for folder in unused)]
@@ -134,7 +134,7 @@ def _on_the_way(change: Change, clues: Clues) -> Change:
         return change
     edits = [edit for edit in change.edits if edit.path in paths]
     is_elsewhere = not any("/Conversion/" in path for path in paths)
-    return Change(change.sha, "", "", paths, edits) if is_elsewhere else replace(change, paths=paths, edits=edits)
+    return CommitDiff(change.sha, "", "", paths, edits) if is_elsewhere else replace(change, paths=paths, edits=edits)
 
 
 def rank(repo: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[Scored]:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from triage.programs.mlir.ir import Op
 from triage.reducers.engine import Pass
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 
 # Without its opset every ONNX op fails to legalize, and the rest make an op what it is.
 _NEEDED = ("torch.onnx_meta.opset_version", "torch.onnx.value", "sym_name", "function_type", "name")
 _OPTIONAL_PROPERTIES = ("arg_attrs", "res_attrs")
 
 
-def attribute_names(program: Program) -> list[tuple[str, str]]:
+def attribute_names(program: MlirProgram) -> list[tuple[str, str]]:
     found = []
     for op in program.module.root.walk():
         keys = [key for key, _ in op.attributes if not key.startswith(_NEEDED)]
@@ -20,7 +20,7 @@ def attribute_names(program: Program) -> list[tuple[str, str]]:
     return list(dict.fromkeys(found))
 
 
-def drop_attributes(program: Program, sites: Sequence[tuple[str, str]]) -> Program | None:
+def drop_attributes(program: MlirProgram, sites: Sequence[tuple[str, str]]) -> MlirProgram | None:
     def change(op: Op) -> list[Op]:
         for key in [key for label, key in sites if label == op.label]:
             op = op.with_(key, None)
@@ -31,7 +31,7 @@ def drop_attributes(program: Program, sites: Sequence[tuple[str, str]]) -> Progr
     return program.with_module(module) if module != program.module else None
 
 
-def _rename(program: Program, sites: Sequence[int]) -> Program:
+def _rename(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:
     (function,) = program.entry_points
     module = program.module.rewritten(lambda op: [op.with_("sym_name", '"f"') if op.id == function.id else op])
     module = replace(
@@ -41,4 +41,4 @@ def _rename(program: Program, sites: Sequence[int]) -> Program:
 
 
 DROP_ATTRIBUTES = Pass("drop attributes", attribute_names, drop_attributes, changes_meaning=True)
-SHORT_NAMES: Pass[Program] = Pass("short names", lambda program: [0] * (len(program.entry_points) == 1), _rename)
+SHORT_NAMES: Pass[MlirProgram] = Pass("short names", lambda program: [0] * (len(program.entry_points) == 1), _rename)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir.ir import Op, Shaped, Value, rewrite, substitute
 from triage.reducers.engine import Pass
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 
 
-def _sites(program: Program) -> list[tuple[int, Value]]:
+def _sites(program: MlirProgram) -> list[tuple[int, Value]]:
     used = mlir_cuts.used_ids(program.module.root)
     sources = {value.id: op for op in program.module.root.walk() for value in op.results}
 
@@ -27,7 +27,7 @@ def _sites(program: Program) -> list[tuple[int, Value]]:
     return found
 
 
-def _bypass(program: Program, sites: Sequence[tuple[int, Value]]) -> Program:
+def _bypass(program: MlirProgram, sites: Sequence[tuple[int, Value]]) -> MlirProgram:
     return program.edited(lambda function: substitute(function, dict(sites)))
 
 
@@ -40,14 +40,14 @@ def _one(type_: str) -> str | None:
     return number and (f"dense<{number}> : {type_}" if shape else f"{number} : {type_}")
 
 
-def _replaceable(program: Program) -> list[int]:
+def _replaceable(program: MlirProgram) -> list[int]:
     """Where the signature is fixed, as in a dispatch, a constant does the job of a new argument."""
     entries = {function.id for function in program.entry_points}
     ops = (op for function in program.functions if function.id not in entries for op in function.walk())
     return [op.id for op in ops if op.counts and len(op.results) == 1 and _one(op.results[0].type)]
 
 
-def _to_constants(program: Program, sites: Sequence[int]) -> Program:
+def _to_constants(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:
     chosen = set(sites)
 
     def change(op: Op) -> list[Op]:

@@ -10,7 +10,7 @@ from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Blob, Module, Op, Shaped
 from triage.reducers.engine import Pass
 from triage.reducers.mlir.cut import cut_ops
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 
 _ELEMENTS = re.compile(r'(dense_resource<[^>]*>|dense<(?:"0x|\[)[^>]*>) : (tensor<[^<>]*(?:<[^<>]*>[^<>]*)*>)')
 
@@ -25,22 +25,24 @@ def weight_bytes(op: Op, module: Module) -> int:
     return total
 
 
-def _large(program: Program) -> list[int]:
+def _large(program: MlirProgram) -> list[int]:
     ops = [op for function in program.entry_points for op in function.walk() if op.is_constant and op.results]
     sizes = {op.id: weight_bytes(op, program.module) for op in ops}
     return sorted((op for op in sizes if sizes[op]), key=lambda op: -sizes[op])
 
 
-def _to_arguments(program: Program, sites: Sequence[int]) -> Program:
+def _to_arguments(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:
     return cut_ops(program, set(sites))
 
 
-def _any_tensor(program: Program) -> list[int]:
+def _any_tensor(program: MlirProgram) -> list[int]:
     ops = (op for function in program.entry_points for op in function.walk() if op.is_constant and op.results)
     return [op.id for op in ops if mlir_cuts.is_tensor(op.results[0])]
 
 
-def _with_elements(program: Program, sites: Sequence[int], literal: Callable[[str, Shaped], str | None]) -> Program:
+def _with_elements(
+    program: MlirProgram, sites: Sequence[int], literal: Callable[[str, Shaped], str | None]
+) -> MlirProgram:
     chosen = set(sites)
 
     def replaced(found: re.Match[str]) -> str:
@@ -55,20 +57,20 @@ def _with_elements(program: Program, sites: Sequence[int], literal: Callable[[st
     return replace(program, module=program.module.rewritten(change))
 
 
-def _weights(program: Program) -> list[int]:
+def _weights(program: MlirProgram) -> list[int]:
     return [op.id for op in program.module.root.walk() if weight_bytes(op, program.module)]
 
 
-def _splat(program: Program, sites: Sequence[int]) -> Program:
+def _splat(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:
     return _with_elements(program, sites, lambda literal, shape: mlir_constants.ones_for(shape.element))
 
 
-def _resources(program: Program) -> list[int]:
+def _resources(program: MlirProgram) -> list[int]:
     ops = program.module.root.walk()
     return [op.id for op in ops if any(text.startswith("dense_resource") for _, text in op.properties + op.attributes)]
 
 
-def _inline(program: Program, sites: Sequence[int]) -> Program:
+def _inline(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:
     def in_place(literal: str, shape: Shaped) -> str | None:
         blobs = list(mlir_files.used_resources(literal, program.module.resources).values())
         # A resource starts with four bytes that give its alignment. Dense booleans are packed differently.

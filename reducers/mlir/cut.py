@@ -7,13 +7,13 @@ from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir.ir import Op, rewrite
 from triage.reducers.engine import Pass
 from triage.reducers.language import DEPTHS, ancestors
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 from triage.reducers.mlir.symbols import without_unused
 
 _MOST_SUSPECTS = 8
 
 
-def cut_ops(program: Program, ids: Collection[int]) -> Program:
+def cut_ops(program: MlirProgram, ids: Collection[int]) -> MlirProgram:
     def edit(function: Op) -> Op:
         if not any(op.id in ids for op in function.walk()):
             return function
@@ -22,16 +22,16 @@ def cut_ops(program: Program, ids: Collection[int]) -> Program:
     return program.edited(edit, entry_points_only=True)
 
 
-def _outer_ops(program: Program) -> list[int]:
+def _outer_ops(program: MlirProgram) -> list[int]:
     return [op.id for f in program.entry_points for block in f.blocks for op in block.ops if op.counts]
 
 
-def _inner_ops(program: Program) -> list[int]:
+def _inner_ops(program: MlirProgram) -> list[int]:
     outer = set(_outer_ops(program))
     return [op.id for f in program.entry_points for op in f.walk() if op.counts and op.id not in outer]
 
 
-def _guesses(program: Program) -> list[tuple[int, int]]:
+def _guesses(program: MlirProgram) -> list[tuple[int, int]]:
     hints, outer = program.hints, [op for f in program.entry_points for op in f.blocks[0].ops]
     for op in outer:
         if any(inner.id == hints.place for inner in op.walk()):
@@ -40,7 +40,7 @@ def _guesses(program: Program) -> list[tuple[int, int]]:
     return [(suspect, depth) for depth in DEPTHS[:2] for suspect in suspects[:_MOST_SUSPECTS]]
 
 
-def with_ancestors(program: Program, start: Collection[Hashable], depth: int) -> set[Hashable]:
+def with_ancestors(program: MlirProgram, start: Collection[Hashable], depth: int) -> set[Hashable]:
     outer: dict[Hashable, Op] = {op.id: op for f in program.entry_points for op in f.blocks[0].ops}
     producers = {value.id: op.id for op in outer.values() for value in op.results}
 
@@ -50,19 +50,19 @@ def with_ancestors(program: Program, start: Collection[Hashable], depth: int) ->
     return ancestors([op for op in start if op in outer], parents, depth)
 
 
-def _only(program: Program, kept: Collection[Hashable]) -> Program | None:
+def _only(program: MlirProgram, kept: Collection[Hashable]) -> MlirProgram | None:
     return without_unused(cut_ops(program, {op for op in _outer_ops(program) if op not in kept})) if kept else None
 
 
-def _around(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
+def _around(program: MlirProgram, sites: Sequence[tuple[int, int]]) -> MlirProgram | None:
     return _only(program, with_ancestors(program, [sites[0][0]], sites[0][1]))
 
 
-def _the_dispatch(program: Program, depths: Sequence[int]) -> Program | None:
+def _the_dispatch(program: MlirProgram, depths: Sequence[int]) -> MlirProgram | None:
     return _only(program, with_ancestors(program, program.hints.dispatch, depths[0]))
 
 
-def at_lines(program: Program, lines: Collection[int]) -> Program:
+def at_lines(program: MlirProgram, lines: Collection[int]) -> MlirProgram:
     """The program with the ops at these lines as its failing dispatch."""
     # An op without operands, such as a tensor.empty, has been merged with its like from anywhere in the program.
     outer = (op for function in program.entry_points for op in function.blocks[0].ops if op.counts and op.operands)
@@ -70,11 +70,11 @@ def at_lines(program: Program, lines: Collection[int]) -> Program:
     return replace(program, hints=replace(program.hints, dispatch=ids))
 
 
-def _results(program: Program) -> list[tuple[int, int]]:
+def _results(program: MlirProgram) -> list[tuple[int, int]]:
     return [(f.id, index) for f in program.entry_points for index in range(len(mlir_cuts.returned(f)))]
 
 
-def _drop_results(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+def _drop_results(program: MlirProgram, sites: Sequence[tuple[int, int]]) -> MlirProgram:
     def edit(function: Op) -> Op:
         kept = [value for i, value in enumerate(mlir_cuts.returned(function)) if (function.id, i) not in sites]
         return mlir_cuts.with_signature(function, function.blocks[0].args, kept)
@@ -82,7 +82,7 @@ def _drop_results(program: Program, sites: Sequence[tuple[int, int]]) -> Program
     return program.edited(edit, entry_points_only=True)
 
 
-def _unused(program: Program) -> list[int]:
+def _unused(program: MlirProgram) -> list[int]:
     """Arguments and ops, in any function, that nothing reads."""
     used = mlir_cuts.used_ids(program.module.root)
     args = [arg.id for f in program.entry_points for arg in f.blocks[0].args if arg.id not in used]
@@ -90,7 +90,7 @@ def _unused(program: Program) -> list[int]:
     return args + [op.id for op in ops if not any(value.id in used for value in op.results)]
 
 
-def _drop_unused(program: Program, sites: Sequence[int]) -> Program:
+def _drop_unused(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:
     gone = set(sites)
 
     def edit(function: Op) -> Op:
@@ -102,27 +102,27 @@ def _drop_unused(program: Program, sites: Sequence[int]) -> Program:
     return program.edited(edit)
 
 
-def _last_users(program: Program) -> list[int]:
+def _last_users(program: MlirProgram) -> list[int]:
     """In a function whose signature is fixed, as in a dispatch."""
     entries, unused = {function.id for function in program.entry_points}, set(_unused(program))
     ops = (op for function in program.functions if function.id not in entries for op in function.walk())
     return [op.id for op in ops if op.id in unused and op.operands]
 
 
-def _drop_alone(program: Program, sites: Sequence[int]) -> Program:
+def _drop_alone(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:
     """What fed the ops stays, though nothing reads it now. An allocation can fail by itself."""
     return program.with_module(program.module.rewritten(lambda op: [] if op.id in sites else [op]))
 
 
 AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, _around, together=False)
-THE_DISPATCH: Pass[Program] = Pass(
+THE_DISPATCH: Pass[MlirProgram] = Pass(
     "cut out the ops of the failing dispatch",
     lambda program: DEPTHS if program.hints.dispatch else (),
     _the_dispatch,
     together=False,
 )
-DROP_OPS: Pass[Program] = Pass("drop ops", _outer_ops, lambda program, sites: cut_ops(program, set(sites)))
-DROP_INNER_OPS: Pass[Program] = Pass(
+DROP_OPS: Pass[MlirProgram] = Pass("drop ops", _outer_ops, lambda program, sites: cut_ops(program, set(sites)))
+DROP_INNER_OPS: Pass[MlirProgram] = Pass(
     "drop ops in regions", _inner_ops, lambda program, sites: cut_ops(program, set(sites))
 )
 DROP_RESULTS = Pass("drop results", _results, _drop_results)

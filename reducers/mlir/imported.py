@@ -6,7 +6,7 @@ from pathlib import Path
 from triage.pipeline.mlir_tool import MlirTool
 from triage.programs.mlir import files as mlir_files
 from triage.reducers.mlir import attributes, constants, cut
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 
 _UP_TO = 1 << 20
 _ABOUT_THE_FILE = ("producer_name", "producer_version", "ir_version")
@@ -19,7 +19,7 @@ def write_tidied(imported: Path, target: Path, tool: MlirTool) -> bool:
     with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
         if (found := tool.read(imported, Path(scratch))) is None:
             return False
-        program = Program(found[0])
+        program = MlirProgram(found[0])
         unused = set(cut.DROP_UNUSED.sites(program))
         for step, sites in (
             (cut.DROP_UNUSED, [op.id for op in found[0].root.walk() if op.is_constant and op.id in unused]),

@@ -16,10 +16,10 @@ from triage.reducers.engine import all_at_once, followed_by
 from triage.reducers.feeds import content_of, own_data
 from triage.reducers.language import Language, Own, Size, Step
 from triage.reducers.mlir import attributes, bypass, constants, cut, own_values, regions, shapes, symbols
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 from triage.reducers.mlir.references import reading_garbage
 from triage.reducers.reasons import of_mlir as vary
-from triage.reducers.reasons.contrast import Variation
+from triage.reducers.reasons.contrast import Variations
 from triage.system.files import digest
 from triage.toolchains import Toolchain
 
@@ -61,11 +61,11 @@ KEEPING_VALUES = (
 """What is left when the expected outputs cannot be recomputed."""
 
 
-class MlirLanguage(Language[Program]):
+class MlirLanguage(Language[MlirProgram]):
     def __init__(
         self,
         case: Case,
-        start: Program,
+        start: MlirProgram,
         *,
         tool: MlirTool,
         toolchain: Toolchain,
@@ -83,7 +83,7 @@ class MlirLanguage(Language[Program]):
         self.is_onnx = '"onnx.' in start.text
         self.onnx_was_valid = self.is_onnx and self._is_valid_onnx(start)
 
-    def size(self, program: Program) -> Size:
+    def size(self, program: MlirProgram) -> Size:
         module = program.module
         blobs = mlir_files.used_resources(program.text, module.resources)
         stored = sum(len(name) + (b.length if isinstance(b, Blob) else len(b)) for name, b in blobs.items())
@@ -97,10 +97,10 @@ class MlirLanguage(Language[Program]):
     def original_size(self) -> Size:
         return Size(self.start.module.count_ops(), self.case.path.stat().st_size)
 
-    def content(self, program: Program) -> str:
+    def content(self, program: MlirProgram) -> str:
         return digest(program.text, content_of([array for array in program.inputs.values() if array is not None]))
 
-    def write(self, program: Program, folder: Path, readable: bool = False) -> Case:
+    def write(self, program: MlirProgram, folder: Path, readable: bool = False) -> Case:
         text = (self.tool.custom_text(program.module) if readable else None) or program.text
         mlir_files.write(text, program.module.resources, folder / "repro.mlir")
         inputs = tensors.store(folder, "input", (array for array in program.inputs.values() if array is not None))
@@ -112,7 +112,7 @@ class MlirLanguage(Language[Program]):
             return replace(case.on_file(folder / "repro.mlir"), inputs=self.case.inputs, expected=self.case.expected)
         return case.on_file(folder / "repro.mlir", inputs, expected)
 
-    def own_values(self, program: Program) -> Mapping[Hashable, Own]:
+    def own_values(self, program: MlirProgram) -> Mapping[Hashable, Own]:
         own = own_values.constants_in(program.text, program.module.resources, replaceable=not self.fixed_outputs)
         fed = program.feeds.own(program.inputs) if program.feeds else own_data(self.case.inputs)
         if not self.fixed_outputs:
@@ -120,27 +120,27 @@ class MlirLanguage(Language[Program]):
         # Other values would differ from the expected outputs with any compiler.
         return own | {key: each._replace(array=None) for key, each in fed.items()}
 
-    def with_values(self, program: Program, arrays: Mapping[Hashable, tensors.Array]) -> Program:
+    def with_values(self, program: MlirProgram, arrays: Mapping[Hashable, tensors.Array]) -> MlirProgram:
         return own_values.with_values(program, arrays)
 
-    def _is_valid_onnx(self, program: Program) -> bool:
+    def _is_valid_onnx(self, program: MlirProgram) -> bool:
         from triage.programs.mlir.to_onnx import to_onnx
         from triage.programs.onnx.graphs import why_invalid
 
         models = (to_onnx(function, program.module.resources) for function in program.functions)
         return all(model is None or why_invalid(model) is None for model in models)
 
-    def is_valid(self, program: Program) -> bool:
+    def is_valid(self, program: MlirProgram) -> bool:
         if any(array is None for array in program.inputs.values()):
             return False
         if self.garbage is not None and not reading_garbage(program.module) <= self.garbage:
             return False
         return not self.onnx_was_valid or self._is_valid_onnx(program)
 
-    def verifies(self, program: Program) -> bool:
+    def verifies(self, program: MlirProgram) -> bool:
         return not self.verified or self.tool.custom_text(program.module) is not None
 
-    def runs(self, program: Program) -> bool:
+    def runs(self, program: MlirProgram) -> bool:
         if not self.is_onnx or len(program.functions) != 1 or self.size(program).weights:
             return False
         from triage.programs.mlir.to_onnx import to_onnx
@@ -150,10 +150,10 @@ class MlirLanguage(Language[Program]):
         inputs = [array for array in program.inputs.values() if array is not None]
         return model is not None and can_run(model, inputs, self.case.options)
 
-    def ops(self, program: Program) -> list[str]:
+    def ops(self, program: MlirProgram) -> list[str]:
         return [op.label for op in program.module.root.walk() if op.counts]
 
-    def views(self, program: Program) -> set[tuple[Hashable, Hashable]]:
+    def views(self, program: MlirProgram) -> set[tuple[Hashable, Hashable]]:
         found: set[tuple[Hashable, Hashable]] = set()
         for function in program.functions:
             known = mlir_cuts.known_values(function)
@@ -167,13 +167,13 @@ class MlirLanguage(Language[Program]):
                 found.add(((op.label, *map(operand, op.operands), *(operand(v)[1] for v in op.results)), settings))
         return found
 
-    def steps(self, program: Program) -> list[Step]:
+    def steps(self, program: MlirProgram) -> list[Step]:
         blocks = [function.blocks[0] for function in program.functions]
         inputs = [Step(arg.type, [arg.id]) for block in blocks for arg in block.args]
         ops = (op for block in blocks for op in block.ops if op.counts)
         return inputs + [Step(op.label, [v.id for v in op.results], [v.id for v in op.reads()]) for op in ops]
 
-    def variations(self, program: Program) -> Sequence[Variation[Program]]:
+    def variations(self, program: MlirProgram) -> Sequence[Variations[MlirProgram]]:
         if self.expected:
             return ()
         if program.feeds:
@@ -187,17 +187,17 @@ class MlirLanguage(Language[Program]):
             return through.variations
         return (through.true_ranks, *vary.VARIATIONS)
 
-    def with_dispatch(self, program: Program, lines: Collection[int]) -> Program:
+    def with_dispatch(self, program: MlirProgram, lines: Collection[int]) -> MlirProgram:
         return cut.at_lines(program, lines)
 
-    def about(self, program: Program, op: str | None) -> Program:
+    def about(self, program: MlirProgram, op: str | None) -> MlirProgram:
         return replace(program, hints=replace(program.hints, op=op))
 
-    def is_lowered_by_torch_mlir(self, program: Program, op: str) -> bool:
+    def is_lowered_by_torch_mlir(self, program: MlirProgram, op: str) -> bool:
         has_body = any(each.regions for each in program.module.root.walk() if each.label == op)
         return op.startswith(("onnx.", "torch.")) and not has_body
 
-    def write_as_text(self, program: Program, stem: Path) -> Path | None:
+    def write_as_text(self, program: MlirProgram, stem: Path) -> Path | None:
         mlir_files.write(
             self.tool.custom_text(program.module) or program.text, program.module.resources, stem.with_suffix(".mlir")
         )

@@ -21,7 +21,7 @@ from triage.reducers.lines import LinesLanguage
 from triage.reducers.mlir import cut
 from triage.reducers.mlir.language import MlirLanguage
 from triage.reducers.mlir.own_values import constants_in
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 from triage.reducers.mlir.references import inner_values, with_a_reference
 from triage.system.errors import BadInput, ToolMissing
 from triage.system.progress import activity
@@ -39,7 +39,9 @@ def _is_array(data: Data) -> bool:
     return True
 
 
-def _with_real_values(program: Program, function: Op, case: Case, failure: Failure, first: DispatchFirst) -> Program:
+def _with_real_values(
+    program: MlirProgram, function: Op, case: Case, failure: Failure, first: DispatchFirst
+) -> MlirProgram:
     """For a case that has a reference for any program."""
     assert program.feeds
     given = program.feeds
@@ -81,7 +83,7 @@ def _by_structure(case: Case, failure: Failure, first: DispatchFirst) -> Iterato
         return
     module, verifies = found
     at_line = [op for op in module.root.walk() if op.line == failure.line and op.counts and failure.line]
-    program = Program(module, Hints(failure.op, at_line[0].id if at_line else None, failure.hides_its_cause))
+    program = MlirProgram(module, Hints(failure.op, at_line[0].id if at_line else None, failure.hides_its_cause))
     function, is_wrong = entry_function(module, case.options.function), failure.kind == "numerics"
     runs = failure.stage == "inference" and not case.has_own_command
     if runs and function and len(case.inputs) == len(function.blocks[0].args) and all(map(_is_array, case.inputs)):

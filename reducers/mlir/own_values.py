@@ -10,7 +10,7 @@ from triage.programs.mlir.constants import DENSE
 from triage.programs.mlir.ir import Blob, Op, Shaped
 from triage.programs.tensors import Array
 from triage.reducers.language import OWN_UP_TO, Own
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 
 
 def constants_in(text: str, resources: Mapping[str, str | Blob], replaceable: bool) -> dict[Hashable, Own]:
@@ -33,7 +33,7 @@ def _spelt(array: Array, type_: str) -> str:
     return f'dense<"0x{array.tobytes().hex().upper()}">'
 
 
-def with_values(program: Program, arrays: Mapping[Hashable, Array]) -> Program:
+def with_values(program: MlirProgram, arrays: Mapping[Hashable, Array]) -> MlirProgram:
     def replaced(found: re.Match[str]) -> str:
         return f"{_spelt(arrays[found[0]], found[2])} : {found[2]}" if found[0] in arrays else found[0]
 

@@ -22,7 +22,7 @@ def _example_for(value: Value, dynamic: int) -> Array | None:
 
 
 @dataclass(frozen=True)
-class Program:
+class MlirProgram:
     module: Module
     hints: Hints = field(default_factory=Hints)
     feeds: Feeds | None = None
@@ -61,10 +61,10 @@ class Program:
             for arg in args
         }
 
-    def with_module(self, module: Module) -> "Program":
+    def with_module(self, module: Module) -> "MlirProgram":
         return replace(self, module=module)
 
-    def edited(self, edit: Callable[[Op], Op], entry_points_only: bool = False) -> "Program":
+    def edited(self, edit: Callable[[Op], Op], entry_points_only: bool = False) -> "MlirProgram":
         """The program with each function edited. Only an entry point's signature may change."""
         free = {function.id for function in self.entry_points}
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir.ir import Block, Op, Region, Value, rewrite, substitute
 from triage.reducers.engine import Pass
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 
 
-def _bodies(program: Program) -> list[tuple[int, int]]:
+def _bodies(program: MlirProgram) -> list[tuple[int, int]]:
     ops = (op for function in program.functions for op in function.walk() if not op.is_function)
     return [(op.id, k) for op in ops for k, region in enumerate(op.regions) if len(region) == 1 and region[0].ops]
 
 
-def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
+def _inline(program: MlirProgram, sites: Sequence[tuple[int, int]]) -> MlirProgram | None:
     """One turn of a loop, or one branch. Block arguments take the op's last operands of their types."""
     target = next(op for op in program.module.root.walk() if op.id == sites[0][0])
     body = target.regions[sites[0][1]][0]
@@ -48,7 +48,7 @@ def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | Non
     return program.edited(edit)
 
 
-def _branches(program: Program) -> list[tuple[int, int]]:
+def _branches(program: MlirProgram) -> list[tuple[int, int]]:
     return [(op.id, way) for op in program.module.root.walk() if op.name == "cf.cond_br" for way in (0, 1)]
 
 
@@ -60,7 +60,7 @@ def _reachable(region: Region) -> Region:
     return tuple(block for block in region if block.label in labels)
 
 
-def _take_branch(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+def _take_branch(program: MlirProgram, sites: Sequence[tuple[int, int]]) -> MlirProgram:
     branch, way = sites[0]
     labelled = {(op.id, block.label): block for op in program.module.root.walk() for block in op.blocks}
 
@@ -89,12 +89,12 @@ def _merged(function: Op) -> Op:
     return function
 
 
-def _straighten(program: Program, sites: Sequence[object]) -> Program:
+def _straighten(program: MlirProgram, sites: Sequence[object]) -> MlirProgram:
     return program.edited(_merged)
 
 
 INLINE_REGIONS = Pass("inline a region", _bodies, _inline, together=False)
 TAKE_BRANCHES = Pass("take one branch", _branches, _take_branch, together=False)
-JOIN_BLOCKS: Pass[Program] = Pass(
+JOIN_BLOCKS: Pass[MlirProgram] = Pass(
     "join blocks", lambda p: [f.id for f in p.functions if len(f.blocks) > 1][:1], _straighten
 )

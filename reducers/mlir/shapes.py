@@ -8,7 +8,7 @@ from triage.programs.mlir.ir import Attributes, Op, Shaped, Value
 from triage.reducers.engine import Pass
 from triage.reducers.feeds import cropped
 from triage.reducers.language import smaller_sizes
-from triage.reducers.mlir.program import Program
+from triage.reducers.mlir.program import MlirProgram
 
 _DIMENSIONS = re.compile(r"(?:(?<=tensor<)|(?<=memref<)|(?<=vector<))(?:(?:\d+|\?)x)+|(?<=tensor<\[)[\d?,]+")
 _SIZES = re.compile(r"array<i64: [-\d, ]+>|dense<\[[-\d, ]+\]>(?= : tensor<\d+x(?:s?i64|index)>)|^\d+(?= : index$)")
@@ -31,7 +31,7 @@ def _unchecked(op: Op) -> bool:
     return op.name.startswith("torch.prim.") or any(size not in given for shape in _shapes(op) for size in shape.dims)
 
 
-def _mappings(program: Program) -> list[tuple[dict[int, int], bool]]:
+def _mappings(program: MlirProgram) -> list[tuple[dict[int, int], bool]]:
     ops = list(program.module.root.walk())
     sizes = {size for op in ops for shape in _shapes(op) for size in shape.dims if size}
     sizes |= {size for array in program.inputs.values() if array is not None for size in array.shape}
@@ -40,11 +40,11 @@ def _mappings(program: Program) -> list[tuple[dict[int, int], bool]]:
     return [(mapping, inside) for mapping in smaller_sizes(sizes) for inside in (True, False)]
 
 
-def _shrink(program: Program, sites: Sequence[tuple[dict[int, int], bool]]) -> Program:
+def _shrink(program: MlirProgram, sites: Sequence[tuple[dict[int, int], bool]]) -> MlirProgram:
     return resized(program, *sites[0])
 
 
-def resized(program: Program, mapping: dict[int, int], inside_attributes: bool) -> Program:
+def resized(program: MlirProgram, mapping: dict[int, int], inside_attributes: bool) -> MlirProgram:
     def numbers(found: re.Match[str]) -> str:
         return _NUMBER.sub(lambda number: str(mapping.get(int(number[0]), number[0])), found[0])
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from triage.programs.onnx.files import all_nodes
 from triage.reducers.engine import Pass
-from triage.reducers.onnx.program import Program, refill, sweep
+from triage.reducers.onnx.program import OnnxProgram, refill, sweep
 
 
-def attribute_names(program: Program) -> list[tuple[str, str]]:
+def attribute_names(program: OnnxProgram) -> list[tuple[str, str]]:
     nodes = (node for node in all_nodes(program.graph.node) if node.op_type != "Constant")
     return list(dict.fromkeys((node.op_type, a.name) for node in nodes for a in node.attribute if not a.HasField("g")))
 
 
-def drop_attributes(program: Program, sites: Sequence[tuple[str, str]]) -> Program | None:
+def drop_attributes(program: OnnxProgram, sites: Sequence[tuple[str, str]]) -> OnnxProgram | None:
     model = program.copy()
     for node in all_nodes(model.graph.node):
         if any((node.op_type, attribute.name) in sites for attribute in node.attribute):
@@ -20,13 +20,13 @@ def drop_attributes(program: Program, sites: Sequence[tuple[str, str]]) -> Progr
     return program.with_model(model) if model != program.model else None
 
 
-def _later_inputs(program: Program) -> list[tuple[int, int]]:
+def _later_inputs(program: OnnxProgram) -> list[tuple[int, int]]:
     """The checker tells which of them are optional."""
     nodes = enumerate(program.graph.node)
     return [(index, at) for index, node in nodes for at, name in enumerate(node.input) if at and name][::-1]
 
 
-def _drop_input(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+def _drop_input(program: OnnxProgram, sites: Sequence[tuple[int, int]]) -> OnnxProgram:
     model = program.copy()
     index, at = sites[0]
     names = model.graph.node[index].input

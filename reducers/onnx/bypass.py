@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from triage.programs.onnx.graphs import reads
 from triage.reducers.engine import Pass
-from triage.reducers.onnx.program import Program, rename, sweep
+from triage.reducers.onnx.program import OnnxProgram, rename, sweep
 
 
-def _type(program: Program, name: str) -> object:
+def _type(program: OnnxProgram, name: str) -> object:
     return (
         (program.dims(name), program.types[name].type.tensor_type.elem_type) if program.dims(name) is not None else name
     )
 
 
-def _sites(program: Program) -> list[tuple[str, str]]:
+def _sites(program: OnnxProgram) -> list[tuple[str, str]]:
     used = {name for node in program.graph.node for name in reads(node)}
     found = []
     for node in program.graph.node:
@@ -24,7 +24,7 @@ def _sites(program: Program) -> list[tuple[str, str]]:
     return found
 
 
-def _bypass(program: Program, sites: Sequence[tuple[str, str]]) -> Program:
+def _bypass(program: OnnxProgram, sites: Sequence[tuple[str, str]]) -> OnnxProgram:
     names: dict[str, str] = {}
     for output, source in sites:
         names[output] = names.get(source, source)

@@ -5,13 +5,13 @@ from collections.abc import Collection, Hashable, Sequence
 from triage.programs.onnx.graphs import op_name, reads
 from triage.reducers.engine import Pass
 from triage.reducers.language import DEPTHS, ancestors
-from triage.reducers.onnx.program import Program, refill, sweep
+from triage.reducers.onnx.program import OnnxProgram, refill, sweep
 
 _MOST_SUSPECTS, _FEW_NODES = 8, 8
 _DISPATCH_DEPTHS, _WITH_USERS_FROM = (0, 1, 2, 4, 8, 16, 32), 4
 
 
-def keep(program: Program, wanted: Collection[Hashable]) -> Program:
+def keep(program: OnnxProgram, wanted: Collection[Hashable]) -> OnnxProgram:
     nodes, producers = program.graph.node, program.producers
     pinned = program.known if program.hints.keep_known else set()
     kept, incoming = {index for index in range(len(nodes)) if index in wanted}, []
@@ -47,16 +47,16 @@ def keep(program: Program, wanted: Collection[Hashable]) -> Program:
     return program.with_model(model)
 
 
-def _working_nodes(program: Program) -> list[int]:
+def _working_nodes(program: OnnxProgram) -> list[int]:
     return [index for index, node in enumerate(program.graph.node) if node.op_type != "Constant"]
 
 
-def _drop(program: Program, sites: Sequence[int]) -> Program | None:
+def _drop(program: OnnxProgram, sites: Sequence[int]) -> OnnxProgram | None:
     rest = set(_working_nodes(program)) - set(sites)
     return keep(program, rest) if rest else None
 
 
-def _guesses(program: Program) -> list[tuple[int, int]]:
+def _guesses(program: OnnxProgram) -> list[tuple[int, int]]:
     hints = program.hints
     if hints.place in program.producers:
         return [(program.producers[str(hints.place)], depth) for depth in DEPTHS]
@@ -64,7 +64,7 @@ def _guesses(program: Program) -> list[tuple[int, int]]:
     return [(index, depth) for depth in DEPTHS[:2] for index in suspects[:_MOST_SUSPECTS]]
 
 
-def _ancestors(program: Program, start: Collection[int], depth: int) -> set[Hashable]:
+def _ancestors(program: OnnxProgram, start: Collection[int], depth: int) -> set[Hashable]:
     def parents(index: Hashable) -> list[int]:
         assert isinstance(index, int)
         return [program.producers[name] for name in reads(program.graph.node[index]) if name in program.producers]
@@ -72,16 +72,16 @@ def _ancestors(program: Program, start: Collection[int], depth: int) -> set[Hash
     return ancestors(start, parents, depth)
 
 
-def around(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+def around(program: OnnxProgram, sites: Sequence[tuple[int, int]]) -> OnnxProgram:
     index, depth = sites[0]
     return keep(program, _ancestors(program, [index], depth))
 
 
-def _of_the_dispatch(program: Program) -> set[int]:
+def _of_the_dispatch(program: OnnxProgram) -> set[int]:
     return {index for name, index in program.producers.items() if name in program.hints.dispatch}
 
 
-def _the_dispatch(program: Program, depths: Sequence[int]) -> Program:
+def _the_dispatch(program: OnnxProgram, depths: Sequence[int]) -> OnnxProgram:
     """Further out, their other users come too: those decide what is fused, and what is known of dynamic sizes."""
     kept, nodes = _ancestors(program, _of_the_dispatch(program), depths[0]), program.graph.node
     if depths[0] >= _WITH_USERS_FROM:
@@ -92,7 +92,7 @@ def _the_dispatch(program: Program, depths: Sequence[int]) -> Program:
     return keep(program, kept)
 
 
-def _with_users(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
+def _with_users(program: OnnxProgram, sites: Sequence[tuple[int, int]]) -> OnnxProgram:
     """For a failure that needs the op to be fused with what follows it."""
     nodes = program.graph.node
     users: dict[str, list[int]] = {}
@@ -108,13 +108,13 @@ def _with_users(program: Program, sites: Sequence[tuple[int, int]]) -> Program:
     return keep(program, ancestors([index], children, depth))
 
 
-def _first_steps(program: Program) -> list[tuple[int, int]]:
+def _first_steps(program: OnnxProgram) -> list[tuple[int, int]]:
     if len(_working_nodes(program)) <= _FEW_NODES:
         return []  # dropping nodes finds these cuts as soon
     return [(index, depth) for depth in DEPTHS[1:4] for index, up in _guesses(program) if up == 0][:_MOST_SUSPECTS]
 
 
-def _drop_outputs(program: Program, sites: Sequence[int]) -> Program | None:
+def _drop_outputs(program: OnnxProgram, sites: Sequence[int]) -> OnnxProgram | None:
     if len(sites) == len(program.graph.output):
         return None
     model = program.copy()
@@ -125,11 +125,11 @@ def _drop_outputs(program: Program, sites: Sequence[int]) -> Program | None:
 
 AROUND_THE_FAILING_OP = Pass("cut around the failing op", _guesses, around, together=False)
 WITH_ITS_USERS = Pass("cut out the failing op and its users", _first_steps, _with_users, together=False)
-THE_DISPATCH: Pass[Program] = Pass(
+THE_DISPATCH: Pass[OnnxProgram] = Pass(
     "cut out the ops of the failing dispatch",
     lambda program: _DISPATCH_DEPTHS if _of_the_dispatch(program) else (),
     _the_dispatch,
     together=False,
 )
 DROP_NODES = Pass("drop nodes", _working_nodes, _drop)
-DROP_OUTPUTS: Pass[Program] = Pass("drop outputs", lambda program: range(len(program.graph.output)), _drop_outputs)
+DROP_OUTPUTS: Pass[OnnxProgram] = Pass("drop outputs", lambda program: range(len(program.graph.output)), _drop_outputs)

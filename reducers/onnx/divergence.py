@@ -9,14 +9,14 @@ from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.reducers.onnx.program import Program, refill
+from triage.reducers.onnx.program import OnnxProgram, refill
 from triage.samples.compare import compare
 from triage.samples.tolerance import Tolerance
 from triage.toolchains import Toolchain
 
 
 def first_divergence(
-    program: Program, values: Mapping[str, Data], case: Case, toolchain: Toolchain, scratch: Path
+    program: OnnxProgram, values: Mapping[str, Data], case: Case, toolchain: Toolchain, scratch: Path
 ) -> str | None:
     """One compilation with every value as an output. It may fuse differently, so the answer is only a guess."""
     skipped = program.known | onnx_graphs.random_values(program.graph.node)

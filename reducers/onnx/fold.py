@@ -9,10 +9,10 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import reads
 from triage.programs.tensors import Array
 from triage.reducers.engine import Pass
-from triage.reducers.onnx.program import Program, constants, is_small, refill, sweep
+from triage.reducers.onnx.program import OnnxProgram, constants, is_small, refill, sweep
 
 
-def _evaluated(program: Program) -> dict[str, Array]:
+def _evaluated(program: OnnxProgram) -> dict[str, Array]:
     from onnx.reference import ReferenceEvaluator
 
     opsets = {opset.domain: opset.version for opset in program.model.opset_import}
@@ -32,7 +32,7 @@ def _evaluated(program: Program) -> dict[str, Array]:
     return values
 
 
-def _sites(program: Program) -> list[tuple[str, Array]]:
+def _sites(program: OnnxProgram) -> list[tuple[str, Array]]:
     outputs = {value.name for value in program.graph.output}
     nodes = [n for n in program.graph.node if n.op_type != "Constant" and len(n.output) == 1]
     names = [node.output[0] for node in nodes if node.output[0] not in outputs]
@@ -53,7 +53,7 @@ def _sites(program: Program) -> list[tuple[str, Array]]:
     return [(name, values[name]) for name in names if name in values and values[name].nbytes <= onnx_files.LARGE]
 
 
-def _fold(program: Program, sites: Sequence[tuple[str, Array]]) -> Program:
+def _fold(program: OnnxProgram, sites: Sequence[tuple[str, Array]]) -> OnnxProgram:
     model, folded = program.copy(), dict(sites)
     graph = model.graph
     for node in graph.node:

@@ -12,7 +12,7 @@ from triage.pipeline.oracles import reference
 from triage.programs.onnx import files as onnx_files
 from triage.reducers.language import Size
 from triage.reducers.onnx.language import OnnxLanguage
-from triage.reducers.onnx.program import Program
+from triage.reducers.onnx.program import OnnxProgram
 from triage.toolchains import Toolchain
 
 
@@ -25,7 +25,7 @@ class ImportedOnnx(OnnxLanguage):
         as_onnx = case.on_file(scratch / "imported.onnx", case.inputs).with_options(function=None)
         super().__init__(as_onnx, toolchain, failure, scratch)
 
-    def write(self, program: Program, folder: Path, readable: bool = False) -> Case:
+    def write(self, program: OnnxProgram, folder: Path, readable: bool = False) -> Case:
         written = super().write(program, folder)
         if not readable:
             return written
@@ -41,5 +41,5 @@ class ImportedOnnx(OnnxLanguage):
     def original_size(self) -> Size:
         return replace(super().original_size(), bytes=self.given.stat().st_size)
 
-    def other_forms(self, program: Program, case: Case, run: Run) -> list[Path]:
+    def other_forms(self, program: OnnxProgram, case: Case, run: Run) -> list[Path]:
         return [case.path.with_suffix(".onnx")] if case.format == "mlir" else []

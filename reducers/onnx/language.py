@@ -28,10 +28,10 @@ from triage.reducers.language import Hints, Language, Own, Size, Step
 from triage.reducers.mlir.imported import write_tidied
 from triage.reducers.onnx import attributes, bypass, cut, fold, own_values, shapes, subgraphs, tidy, weights
 from triage.reducers.onnx.divergence import first_divergence
-from triage.reducers.onnx.program import Program
+from triage.reducers.onnx.program import OnnxProgram
 from triage.reducers.reasons import of_onnx as vary
 from triage.reducers.reasons import onnx_op as vary_op
-from triage.reducers.reasons.contrast import Variation
+from triage.reducers.reasons.contrast import Variations
 from triage.reducers.reasons.onnx_shapes import is_shapeless, stale_shapes
 from triage.system.files import digest, write_text
 from triage.toolchains import Toolchain
@@ -88,14 +88,14 @@ def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options:
         )
 
 
-class OnnxLanguage(Language[Program]):
+class OnnxLanguage(Language[OnnxProgram]):
     passes, first_cuts = PASSES, FIRST_CUTS
 
     def __init__(
         self, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path, mlir: Path | None = None
     ) -> None:
         self.case, self.toolchain, self.failure, self.mlir = case, toolchain, failure, mlir
-        program = Program(onnx_files.load(case.path), Hints(failure.op, keep_known=failure.hides_its_cause))
+        program = OnnxProgram(onnx_files.load(case.path), Hints(failure.op, keep_known=failure.hides_its_cause))
         self.was_valid = onnx_graphs.why_invalid(program.model) is None
         # Ops inside bodies and functions have no view yet, so they may come out as they are.
         inner = [node for outer in program.graph.node for body in onnx_files.subgraphs(outer) for node in body.node]
@@ -123,7 +123,7 @@ class OnnxLanguage(Language[Program]):
                 place = first_divergence(program, values, case, toolchain, scratch)
         self.start = replace(program, hints=replace(program.hints, place=place))
 
-    def size(self, program: Program) -> Size:
+    def size(self, program: OnnxProgram) -> Size:
         data = sum(array.nbytes for array in program.inputs.values())
         total = program.model.ByteSize() + onnx_files.weight_bytes(program.model) + data
         dims = [onnx_graphs.dims_of(value) or () for value in program.graph.input]
@@ -134,33 +134,33 @@ class OnnxLanguage(Language[Program]):
         files = {self.case.path, *onnx_files.external_files(self.case.path)}
         return Size(onnx_graphs.count_ops(self.start.model), sum(file.stat().st_size for file in files))
 
-    def content(self, program: Program) -> str:
+    def content(self, program: OnnxProgram) -> str:
         return digest(
             hashlib.sha256(program.model.SerializeToString()).hexdigest(), content_of(list(program.inputs.values()))
         )
 
-    def write(self, program: Program, folder: Path, readable: bool = False) -> Case:
+    def write(self, program: OnnxProgram, folder: Path, readable: bool = False) -> Case:
         onnx_files.save(program.model, folder / "repro.onnx")
         case = self.case.with_options(input_shapes=())
         return case.on_file(folder / "repro.onnx", tensors.store(folder, "input", program.inputs.values()))
 
-    def own_values(self, program: Program) -> Mapping[Hashable, Own]:
+    def own_values(self, program: OnnxProgram) -> Mapping[Hashable, Own]:
         return own_values.own_values(program)
 
-    def with_values(self, program: Program, arrays: Mapping[Hashable, tensors.Array]) -> Program:
+    def with_values(self, program: OnnxProgram, arrays: Mapping[Hashable, tensors.Array]) -> OnnxProgram:
         return own_values.with_values(program, arrays)
 
-    def is_valid(self, program: Program) -> bool:
+    def is_valid(self, program: OnnxProgram) -> bool:
         return not self.was_valid or onnx_graphs.complaint_about(program.model) in self.complaints
 
-    def runs(self, program: Program) -> bool:
+    def runs(self, program: OnnxProgram) -> bool:
         return can_run(program.model, list(program.inputs.values()), self.case.options)
 
-    def ops(self, program: Program) -> list[str]:
+    def ops(self, program: OnnxProgram) -> list[str]:
         nodes = [*program.graph.node, *(node for function in program.model.functions for node in function.node)]
         return [op_name(node) for node in onnx_files.all_nodes(nodes) if node.op_type != "Constant"]
 
-    def views(self, program: Program) -> set[tuple[Hashable, Hashable]]:
+    def views(self, program: OnnxProgram) -> set[tuple[Hashable, Hashable]]:
         def operand(name: str) -> Hashable:
             element = program.types[name].type.tensor_type.elem_type if name in program.types else None
             dims = program.dims(name)
@@ -189,7 +189,7 @@ class OnnxLanguage(Language[Program]):
             ((node.op_type, *map(operand, node.input), *map(result, node.output)), settings(node)) for node in nodes
         }
 
-    def variations(self, program: Program) -> Sequence[Variation[Program]]:
+    def variations(self, program: OnnxProgram) -> Sequence[Variations[OnnxProgram]]:
         stale = partial(stale_shapes, lambda: self._stale_output)
         return vary.KEEPING_THE_DATA if program.feeds else (stale, *vary.VARIATIONS)
 
@@ -201,20 +201,20 @@ class OnnxLanguage(Language[Program]):
     def _constant_operands(self) -> frozenset[tuple[str, int]]:
         return vary_op.always_constant(self.start.model)
 
-    def with_dispatch(self, program: Program, lines: Collection[int]) -> Program:
+    def with_dispatch(self, program: OnnxProgram, lines: Collection[int]) -> OnnxProgram:
         nodes = onnx_graphs.nodes_at(program.graph, self.mlir, lines) if self.mlir else []
         return replace(program, hints=replace(program.hints, dispatch=frozenset(node.output[0] for node in nodes)))
 
-    def about(self, program: Program, op: str | None) -> Program:
+    def about(self, program: OnnxProgram, op: str | None) -> OnnxProgram:
         return replace(program, hints=replace(program.hints, op=op, constant_operands=self._constant_operands))
 
-    def is_lowered_by_torch_mlir(self, program: Program, op: str) -> bool:
+    def is_lowered_by_torch_mlir(self, program: OnnxProgram, op: str) -> bool:
         nodes = [node for node in program.graph.node if op_name(node) == op]
         # An operand without a shape keeps its producers in the program, and they rule out most variants.
         is_tied = any(is_shapeless(program, name) for node in nodes for name in node.input if name in program.producers)
         return not is_tied and not any(map(onnx_files.subgraphs, nodes))
 
-    def write_as_text(self, program: Program, stem: Path) -> Path | None:
+    def write_as_text(self, program: OnnxProgram, stem: Path) -> Path | None:
         if self.size(program).bytes > _TEXT_UP_TO:
             return None
         with tempfile.TemporaryDirectory(prefix="triage-") as folder:
@@ -223,7 +223,7 @@ class OnnxLanguage(Language[Program]):
         write_text(stem.with_suffix(".onnxtxt"), text + "\n")
         return stem.with_suffix(".onnxtxt")
 
-    def steps(self, program: Program) -> list[Step]:
+    def steps(self, program: OnnxProgram) -> list[Step]:
         graph = program.graph
         inputs = [
             Step(f"input {list(onnx_graphs.dims_of(v) or ())}".replace("None", "?"), [v.name]) for v in graph.input
@@ -231,7 +231,7 @@ class OnnxLanguage(Language[Program]):
         nodes = (node for node in graph.node if node.op_type != "Constant")
         return inputs + [Step(op_name(node), list(node.output), onnx_graphs.reads(node)) for node in nodes]
 
-    def other_forms(self, program: Program, case: Case, run: Run) -> list[Path]:
+    def other_forms(self, program: OnnxProgram, case: Case, run: Run) -> list[Path]:
         forms = list(filter(None, [self.write_as_text(program, case.path)]))
         if run.mlir and run.mlir.exists():
             forms.append(case.path.with_suffix(".mlir"))

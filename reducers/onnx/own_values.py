@@ -11,7 +11,7 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import reads
 from triage.programs.tensors import Array
 from triage.reducers.language import OWN_UP_TO, Origin, Own
-from triage.reducers.onnx.program import Program
+from triage.reducers.onnx.program import OnnxProgram
 
 
 def _array(tensor: TensorProto) -> Array | None:
@@ -24,7 +24,7 @@ def may_be_trained(tensor: TensorProto) -> bool:
     return bool(onnx_files.on_disk(tensor)) or (array := _array(tensor)) is None or tensors.may_be_trained(array)
 
 
-def origins_in(program: Program, of_inputs: Mapping[Hashable, Origin]) -> dict[Hashable, Origin]:
+def origins_in(program: OnnxProgram, of_inputs: Mapping[Hashable, Origin]) -> dict[Hashable, Origin]:
     """Follows the weights and the data to each value that is computed from them. A shape tells nothing of them."""
     graph, origins = program.graph, dict(of_inputs)
     origins |= {tensor.name: "weights" for tensor in graph.initializer if may_be_trained(tensor)}
@@ -45,7 +45,7 @@ def _lists(model: ModelProto) -> Iterator[AttributeProto]:
     return (a for node in nodes for a in node.attribute if tensors.may_be_trained(np.array(a.floats, np.float32)))
 
 
-def own_values(program: Program) -> dict[Hashable, Own]:
+def own_values(program: OnnxProgram) -> dict[Hashable, Own]:
     model, found = program.model, program.feeds.own(program.inputs) if program.feeds else {}
     is_light = onnx_files.weight_bytes(model) <= OWN_UP_TO
     for index, tensor in enumerate(onnx_files.all_tensors(model)):
@@ -59,7 +59,7 @@ def own_values(program: Program) -> dict[Hashable, Own]:
     return found
 
 
-def with_values(program: Program, arrays: Mapping[Hashable, Array]) -> Program:
+def with_values(program: OnnxProgram, arrays: Mapping[Hashable, Array]) -> OnnxProgram:
     model = program.copy()
     for index, attribute in enumerate(list(_lists(model))):
         attribute.floats[:] = arrays["list", index].tolist()

@@ -34,7 +34,7 @@ def constants(graph: GraphProto) -> dict[str, TensorProto]:
 
 
 @dataclass(frozen=True)
-class Program:
+class OnnxProgram:
     model: ModelProto
     hints: Hints = field(default_factory=Hints)
     feeds: Feeds | None = None
@@ -97,7 +97,7 @@ class Program:
     def copy(self) -> ModelProto:
         return onnx_files.copied(self.model)
 
-    def with_model(self, model: ModelProto, **changes: Any) -> "Program":
+    def with_model(self, model: ModelProto, **changes: Any) -> "OnnxProgram":
         return replace(self, model=model, **changes)
 
 

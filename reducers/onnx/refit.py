@@ -12,7 +12,7 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import dims_of, op_name, opset_of
 from triage.programs.tensors import Array
-from triage.reducers.onnx.program import Program, constants, refill
+from triage.reducers.onnx.program import OnnxProgram, constants, refill
 
 _MOST_SUSPECTS = 3
 
@@ -21,7 +21,7 @@ def nodes_of(model: ModelProto, op_type: str) -> list[NodeProto]:
     return [node for node in onnx_files.all_nodes(model.graph.node) if node.op_type == op_type]
 
 
-def suspects(program: Program) -> list[NodeProto]:
+def suspects(program: OnnxProgram) -> list[NodeProto]:
     """One node of each op that may be at fault: the failing one and what its bodies hold, or else the last few."""
     nodes = [node for node in onnx_files.all_nodes(program.graph.node) if node.op_type != "Constant"]
     blamed = onnx_files.all_nodes(node for node in nodes if op_name(node) == program.hints.op)
@@ -54,7 +54,7 @@ def set_constant(model: ModelProto, name: str, array: Array) -> None:
     graph.initializer.append(numpy_helper.from_array(array, name))
 
 
-def resize_vector(model: ModelProto, program: Program, name: str, keep: Sequence[int]) -> None:
+def resize_vector(model: ModelProto, program: OnnxProgram, name: str, keep: Sequence[int]) -> None:
     """Make a one-dimensional operand of those of its elements that `keep` lists."""
     if name in (stored := constants(program.graph)):
         set_constant(model, name, onnx_files.to_array(stored[name])[np.array(keep, int)])
@@ -63,7 +63,7 @@ def resize_vector(model: ModelProto, program: Program, name: str, keep: Sequence
             value.type.tensor_type.shape.dim[0].dim_value = len(keep)
 
 
-def if_valid(program: Program, model: ModelProto) -> Program | None:
+def if_valid(program: OnnxProgram, model: ModelProto) -> OnnxProgram | None:
     """The edited program, if the checker has nothing new against it."""
     complaint = onnx_graphs.complaint_about(model)
     if model == program.model or (complaint and complaint != onnx_graphs.complaint_about(program.model)):
@@ -71,7 +71,7 @@ def if_valid(program: Program, model: ModelProto) -> Program | None:
     return program.with_model(model)
 
 
-def refitted(program: Program, model: ModelProto, same_sizes: bool = True) -> Program | None:
+def refitted(program: OnnxProgram, model: ModelProto, same_sizes: bool = True) -> OnnxProgram | None:
     """An edited model with its results' types inferred again, or None if it is not valid.
 
     With `same_sizes`, a dimension that inference cannot tell stays as it was declared.

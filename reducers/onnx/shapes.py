@@ -12,7 +12,7 @@ from triage.programs.tensors import Array
 from triage.reducers.engine import Pass
 from triage.reducers.feeds import cropped
 from triage.reducers.language import smaller_sizes
-from triage.reducers.onnx.program import Program, constants, refill
+from triage.reducers.onnx.program import OnnxProgram, constants, refill
 
 _LOAD_UP_TO = 64 << 20
 
@@ -26,11 +26,11 @@ def _carries_sizes(array: Array) -> bool:
 
 
 def _reshaped(
-    program: Program,
+    program: OnnxProgram,
     declared: Callable[[ValueInfoProto], None],
     data: Callable[[Array], Array],
     sizes: Callable[[Array], Array],
-) -> Program | None:
+) -> OnnxProgram | None:
     """Change the inputs, their data, the weights and the constants that hold sizes. Inference does the rest."""
     if onnx_files.weight_bytes(program.model) > _LOAD_UP_TO:
         return None
@@ -65,14 +65,14 @@ def _infer_outputs(model: ModelProto) -> None:
                     dim.dim_value = size
 
 
-def _mappings(program: Program) -> list[tuple[dict[int, int], bool]]:
+def _mappings(program: OnnxProgram) -> list[tuple[dict[int, int], bool]]:
     sizes = {dim.dim_value for value in program.graph.input for dim in _dims(value)}
     sizes |= {size for t in constants(program.graph).values() if t.data_type != t.INT64 for size in t.dims}
     sizes |= {size for array in program.inputs.values() for size in array.shape}
     return [(mapping, inside) for mapping in smaller_sizes(sizes) for inside in (True, False)]
 
 
-def _shrink(program: Program, sites: Sequence[tuple[dict[int, int], bool]]) -> Program | None:
+def _shrink(program: OnnxProgram, sites: Sequence[tuple[dict[int, int], bool]]) -> OnnxProgram | None:
     mapping, inside_constants = sites[0]
 
     def declared(value: ValueInfoProto) -> None:
@@ -92,11 +92,11 @@ def _shrink(program: Program, sites: Sequence[tuple[dict[int, int], bool]]) -> P
     return _reshaped(program, declared, lambda array: cropped(array, mapping), sizes)
 
 
-def _rank(program: Program) -> int:
+def _rank(program: OnnxProgram) -> int:
     return max((len(_dims(value)) for value in (*program.graph.input, *program.graph.output)), default=0)
 
 
-def _axes(program: Program) -> range:
+def _axes(program: OnnxProgram) -> range:
     """A vector of sizes keeps two elements: compilers fold a single one by other patterns, with other bugs."""
     rank = _rank(program)
     has_sizes = any(
@@ -106,7 +106,7 @@ def _axes(program: Program) -> range:
     return range(rank if rank > 1 + has_sizes else 0)
 
 
-def _drop_axis(program: Program, sites: Sequence[int]) -> Program | None:
+def _drop_axis(program: OnnxProgram, sites: Sequence[int]) -> OnnxProgram | None:
     axis, rank = sites[0], _rank(program)
 
     def declared(value: ValueInfoProto) -> None:
@@ -122,11 +122,11 @@ def _drop_axis(program: Program, sites: Sequence[int]) -> Program | None:
     return _reshaped(program, declared, data, lambda a: np.delete(a, axis) if a.shape == (rank,) else a)
 
 
-def dynamic_inputs(program: Program) -> list[str]:
+def dynamic_inputs(program: OnnxProgram) -> list[str]:
     return [value.name for value in program.graph.input if None in (onnx_graphs.dims_of(value) or ())]
 
 
-def fix_dimensions(program: Program, names: Sequence[str]) -> Program:
+def fix_dimensions(program: OnnxProgram, names: Sequence[str]) -> OnnxProgram:
     model = program.copy()
     for value in model.graph.input:
         actual = program.inputs.get(value.name)

@@ -10,25 +10,25 @@ from triage.programs.onnx.graphs import inferred, op_name, outer_reads
 from triage.reducers.engine import Pass
 from triage.reducers.language import DEPTHS
 from triage.reducers.onnx import cut
-from triage.reducers.onnx.program import Program, constants, refill, rename, sweep
+from triage.reducers.onnx.program import OnnxProgram, constants, refill, rename, sweep
 
 _MOST_BODIES = 2
 
 
-def _sites(program: Program) -> list[tuple[int, int]]:
+def _sites(program: OnnxProgram) -> list[tuple[int, int]]:
     return [(index, k) for index, node in enumerate(program.graph.node) for k in range(len(subgraphs(node)))]
 
 
-def _holding_the_op(program: Program) -> list[tuple[int, int]]:
+def _holding_the_op(program: OnnxProgram) -> list[tuple[int, int]]:
     bodies = ((site, subgraphs(program.graph.node[site[0]])[site[1]]) for site in _sites(program))
     return [site for site, body in bodies if any(op_name(node) == program.hints.op for node in all_nodes(body.node))]
 
 
-def _typed_body(program: Program, site: tuple[int, int]) -> GraphProto:
+def _typed_body(program: OnnxProgram, site: tuple[int, int]) -> GraphProto:
     return subgraphs(inferred(program.copy()).graph.node[site[0]])[site[1]]
 
 
-def _enter(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
+def _enter(program: OnnxProgram, sites: Sequence[tuple[int, int]]) -> OnnxProgram | None:
     """Make a body the main graph. What it read from outside becomes inputs and constants."""
     body, stored = _typed_body(program, sites[0]), constants(program.graph)
     for name in outer_reads(body):
@@ -44,14 +44,14 @@ def _enter(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None
     return program.with_model(model)
 
 
-def _places_inside(program: Program) -> list[tuple[tuple[int, int], int]]:
+def _places_inside(program: OnnxProgram) -> list[tuple[tuple[int, int], int]]:
     """Bodies that hold the failing op, with the depths of a cut. Only the failing node's, if that is known."""
     place = program.producers.get(str(program.hints.place))
     bodies = [site for site in _holding_the_op(program) if place in (None, site[0])]
     return [(site, depth) for depth in DEPTHS for site in bodies[:_MOST_BODIES]]
 
 
-def _cut_inside(program: Program, sites: Sequence[tuple[tuple[int, int], int]]) -> Program | None:
+def _cut_inside(program: OnnxProgram, sites: Sequence[tuple[tuple[int, int], int]]) -> OnnxProgram | None:
     site, depth = sites[0]
     if (body := _enter(program, [site])) is None:
         return None
@@ -61,7 +61,7 @@ def _cut_inside(program: Program, sites: Sequence[tuple[tuple[int, int], int]]) 
     return cut.around(body, [(at, depth)])
 
 
-def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | None:
+def _inline(program: OnnxProgram, sites: Sequence[tuple[int, int]]) -> OnnxProgram | None:
     """Put one branch in the place of its If, or one iteration in the place of its Loop."""
     node, body = program.graph.node[sites[0][0]], _typed_body(program, sites[0])
     results = [value.name for value in body.output][node.op_type == "Loop" :]
@@ -87,12 +87,12 @@ def _inline(program: Program, sites: Sequence[tuple[int, int]]) -> Program | Non
     return program.with_model(model)
 
 
-def _inner_nodes(program: Program) -> list[tuple[int, int, str]]:
+def _inner_nodes(program: OnnxProgram) -> list[tuple[int, int, str]]:
     bodies = ((site, subgraphs(program.graph.node[site[0]])[site[1]]) for site in _sites(program))
     return [(*site, n.output[0]) for site, body in bodies for n in body.node if n.input and len(n.output) == 1]
 
 
-def _bypass_inside(program: Program, sites: Sequence[tuple[int, int, str]]) -> Program:
+def _bypass_inside(program: OnnxProgram, sites: Sequence[tuple[int, int, str]]) -> OnnxProgram:
     """For a failure that needs the control flow itself. The checker rejects the edits that change a type."""
     model = program.copy()
     for index, k, name in sites:
@@ -106,24 +106,24 @@ def _bypass_inside(program: Program, sites: Sequence[tuple[int, int, str]]) -> P
     return program.with_model(model)
 
 
-def inlined(program: Program) -> Program:
+def inlined(program: OnnxProgram) -> OnnxProgram:
     return program.with_model(onnx.inliner.inline_local_functions(program.model))
 
 
-def _inline_functions(program: Program, sites: Sequence[object]) -> Program | None:
+def _inline_functions(program: OnnxProgram, sites: Sequence[object]) -> OnnxProgram | None:
     try:
         return inlined(program)
     except (onnx.checker.ValidationError, RuntimeError):
         return None
 
 
-def _function_nodes(program: Program) -> list[int]:
+def _function_nodes(program: OnnxProgram) -> list[int]:
     """Inlining alone may grow the model, so a part of the result is offered as well."""
     flat = _inline_functions(program, ()) if program.model.functions else None
     return list(range(-1, len(flat.graph.node))) if flat else []
 
 
-def _into_functions(program: Program, sites: Sequence[int]) -> Program | None:
+def _into_functions(program: OnnxProgram, sites: Sequence[int]) -> OnnxProgram | None:
     flat = inlined(program)
     return flat if sites[0] < 0 else cut.keep(flat, {sites[0]})
 

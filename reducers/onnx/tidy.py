@@ -6,10 +6,10 @@ from itertools import count
 
 from triage.programs.onnx.files import all_graphs, all_nodes, all_tensors
 from triage.reducers.engine import Pass
-from triage.reducers.onnx.program import Program, refill, rename
+from triage.reducers.onnx.program import OnnxProgram, refill, rename
 
 
-def _metadata(program: Program) -> Program:
+def _metadata(program: OnnxProgram) -> OnnxProgram:
     model = program.copy()
     for name in ("producer_name", "producer_version", "domain", "model_version", "training_info"):
         model.ClearField(name)
@@ -36,7 +36,7 @@ def _metadata(program: Program) -> Program:
     return program.with_model(model)
 
 
-def _unused(program: Program) -> Program:
+def _unused(program: OnnxProgram) -> OnnxProgram:
     model = program.copy()
     nodes = list(all_nodes(model.graph.node))
     functions = {(function.domain, function.name): function for function in model.functions}
@@ -51,13 +51,13 @@ def _unused(program: Program) -> Program:
     return program.with_model(model)
 
 
-def _inner_types(program: Program) -> Program:
+def _inner_types(program: OnnxProgram) -> OnnxProgram:
     model = program.copy()
     del model.graph.value_info[:]
     return program.with_model(model)
 
 
-def _short_names(program: Program) -> Program:
+def _short_names(program: OnnxProgram) -> OnnxProgram:
     model = program.copy()
     defined = []
     for graph in all_graphs(model):
@@ -73,12 +73,12 @@ def _short_names(program: Program) -> Program:
     )
 
 
-def _apply(program: Program, steps: Sequence[Callable[[Program], Program]]) -> Program:
+def _apply(program: OnnxProgram, steps: Sequence[Callable[[OnnxProgram], OnnxProgram]]) -> OnnxProgram:
     for step in steps:
         program = step(program)
     return program
 
 
-TIDY: Pass[Program] = Pass(
+TIDY: Pass[OnnxProgram] = Pass(
     "drop metadata and names", lambda _: (_metadata, _unused, _inner_types, _short_names), _apply
 )

@@ -9,7 +9,7 @@ from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.reducers.engine import Pass
 from triage.reducers.onnx.own_values import may_be_trained
-from triage.reducers.onnx.program import Program, constants, is_small, refill
+from triage.reducers.onnx.program import OnnxProgram, constants, is_small, refill
 
 _FILL_UP_TO = 8 << 20
 _FEED_UP_TO = 64 << 20
@@ -27,12 +27,12 @@ def is_weight(tensor: TensorProto) -> bool:
     return bool((array != array.flat[0]).any())
 
 
-def _large(program: Program) -> list[str]:
+def _large(program: OnnxProgram) -> list[str]:
     found = {n: t for n, t in constants(program.graph).items() if not is_small(t.dims, t.data_type)}
     return sorted(found, key=lambda name: -onnx_files.elements(found[name]))
 
 
-def _to_inputs(program: Program, names: Sequence[str]) -> Program:
+def _to_inputs(program: OnnxProgram, names: Sequence[str]) -> OnnxProgram:
     model, gone, feeds = program.copy(), set(names), program.feeds
     graph = model.graph
     refill(graph.initializer, [tensor for tensor in graph.initializer if tensor.name not in gone])
@@ -46,21 +46,21 @@ def _to_inputs(program: Program, names: Sequence[str]) -> Program:
     return program.with_model(model, feeds=feeds)
 
 
-def _large_to_inputs(program: Program) -> list[str]:
+def _large_to_inputs(program: OnnxProgram) -> list[str]:
     # Data has to be loaded to be fed, so a program that runs is cut down first.
     return [] if program.feeds and onnx_files.weight_bytes(program.model) > _FEED_UP_TO else _large(program)
 
 
-def _small(program: Program) -> list[str]:
+def _small(program: OnnxProgram) -> list[str]:
     return [name for name in constants(program.graph) if name in program.known and not program.hints.keep_known]
 
 
-def _fillable(program: Program) -> list[int]:
+def _fillable(program: OnnxProgram) -> list[int]:
     listed = enumerate(onnx_files.all_tensors(program.model))
     return [index for index, tensor in listed if is_weight(tensor) and onnx_files.elements(tensor) <= _FILL_UP_TO]
 
 
-def _fill(program: Program, sites: Sequence[int]) -> Program:
+def _fill(program: OnnxProgram, sites: Sequence[int]) -> OnnxProgram:
     """Ones in place of weights that must stay constants, in subgraphs too."""
     model, chosen = program.copy(), set(sites)
     for index, tensor in enumerate(onnx_files.all_tensors(model)):
@@ -70,7 +70,7 @@ def _fill(program: Program, sites: Sequence[int]) -> Program:
     return program.with_model(model)
 
 
-def weight_bytes(program: Program) -> int:
+def weight_bytes(program: OnnxProgram) -> int:
     stored = [tensor for tensor in onnx_files.all_tensors(program.model) if is_weight(tensor)]
     places = [(onnx_files.on_disk(tensor), tensor) for tensor in stored]
     return sum(place[2] if place else onnx_files.to_array(tensor).nbytes for place, tensor in places)

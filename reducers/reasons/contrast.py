@@ -15,7 +15,7 @@ _LARGE = 64
 
 
 @dataclass(frozen=True)
-class Change(Generic[T]):
+class Variation(Generic[T]):
     """One thing about a program or its flags. It applies to any smaller program that still has that thing."""
 
     kind: str
@@ -29,32 +29,32 @@ class Change(Generic[T]):
     edit_flags: Callable[[Case], Case] = lambda case: case
     simplifies: bool = True
     """It leads toward the op's most common form, so it can be combined with all others that do."""
-    nearer: Sequence["Change[T]"] = ()
+    nearer: Sequence["Variation[T]"] = ()
     """Smaller steps in the same direction, the smallest first."""
     opset: int | None = None
     """The one that it goes to."""
 
 
-Variation = Callable[[T], Iterable[Change[T]]]
+Variations = Callable[[T], Iterable[Variation[T]]]
 """Lists a program's changes of one kind, the likeliest first."""
 
 
-def size_changes(sizes: Iterable[int], to_two: Callable[[T, int], T | None]) -> Iterator[Change[T]]:
+def size_changes(sizes: Iterable[int], to_two: Callable[[T, int], T | None]) -> Iterator[Variation[T]]:
     """An ordinary size in place of each that is empty, a single element, or large."""
     for old in sorted(size for size in sizes if size < 2 or size > _LARGE):
 
         def edit(program: T, old: int = old) -> T | None:
             return to_two(program, old)
 
-        yield Change("size", str(old), f"with a dimension of size {old}", "with size 2", edit, simplifies=old == 0)
+        yield Variation("size", str(old), f"with a dimension of size {old}", "with size 2", edit, simplifies=old == 0)
 
 
 class Variant(NamedTuple, Generic[T]):
     program: T
     case: Case
-    changes: tuple[Change[T], ...] = ()
+    changes: tuple[Variation[T], ...] = ()
 
-    def with_(self, *changes: Change[T]) -> "Variant[T] | None":
+    def with_(self, *changes: Variation[T]) -> "Variant[T] | None":
         program, case = self.program, self.case
         for change in changes:
             if (edited := change.edit(program)) is None:
@@ -66,7 +66,7 @@ class Variant(NamedTuple, Generic[T]):
 @dataclass
 class ContrastSearch(Generic[T]):
     start: Variant[T]
-    variations: Sequence[Variation[T]]
+    variations: Sequence[Variations[T]]
     """In the order in which they are preferred, where several would do."""
     passes: Callable[[Variant[T]], bool]
     """Called from several threads."""
@@ -106,10 +106,10 @@ class ContrastSearch(Generic[T]):
                     done.add((change.kind, change.subject))
         return variant
 
-    def _holds(self, changes: Sequence[Change[T]]) -> bool:
+    def _holds(self, changes: Sequence[Variation[T]]) -> bool:
         return (variant := self.start.with_(*changes)) is not None and self.passes(variant)
 
-    def _least(self, changes: Sequence[Change[T]]) -> tuple[Change[T], ...]:
+    def _least(self, changes: Sequence[Variation[T]]) -> tuple[Variation[T], ...]:
         """Without the changes that are not needed, and with the smallest step of each that is."""
         needed = list(changes)
         for change in reversed(changes):
@@ -124,7 +124,7 @@ class ContrastSearch(Generic[T]):
             needed[index] = steps[passing]
         return tuple(needed)
 
-    def run(self, combine: bool) -> tuple[Change[T], ...]:
+    def run(self, combine: bool) -> tuple[Variation[T], ...]:
         """The changes that make the start pass: one if that will do, or with `combine` as few as are found."""
         found = self._first_passing(self._neighbours(self.start))
         if found is None and combine and (simplest := self._simplest()).changes:
@@ -133,7 +133,7 @@ class ContrastSearch(Generic[T]):
         return self._least(found.changes) if found else ()
 
 
-def reason_from(changes: Sequence[Change[T]], op: str | None, outcome: str) -> Reason:
+def reason_from(changes: Sequence[Variation[T]], op: str | None, outcome: str) -> Reason:
     """`outcome` is what the variant does, such as "compiles"."""
     before, after = " and ".join(each.before for each in changes), " and ".join(each.after for each in changes)
     text = f"{op or 'The program'} fails {before}, and {outcome} {after}."

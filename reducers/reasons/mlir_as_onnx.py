@@ -13,16 +13,16 @@ from triage.programs.mlir.to_onnx import to_onnx
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import dims_of, why_invalid
 from triage.reducers.mlir.imported import write_tidied
-from triage.reducers.mlir.program import Program
-from triage.reducers.onnx.program import Program as OnnxProgram
+from triage.reducers.mlir.program import MlirProgram
+from triage.reducers.onnx.program import OnnxProgram
 from triage.reducers.onnx.refit import refitted
-from triage.reducers.reasons.contrast import Change, Variation
+from triage.reducers.reasons.contrast import Variation, Variations
 from triage.reducers.reasons.of_onnx import VARIATIONS
 from triage.reducers.reasons.onnx_shapes import with_result_types
 from triage.toolchains import Toolchain
 
 
-def as_onnx(program: Program) -> OnnxProgram | None:
+def as_onnx(program: MlirProgram) -> OnnxProgram | None:
     functions = program.functions
     model = to_onnx(functions[0], program.module.resources, with_weights=True) if len(functions) == 1 else None
     return model and OnnxProgram(model, replace(program.hints, place=None))
@@ -45,7 +45,7 @@ class ThroughOnnx:
     tool: MlirTool
     scratch: Path
 
-    def _edit(self, program: Program, change: Change[OnnxProgram]) -> Program | None:
+    def _edit(self, program: MlirProgram, change: Variation[OnnxProgram]) -> MlirProgram | None:
         if (model := as_onnx(program)) is None or (changed := change.edit(model)) is None:
             return None
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
@@ -55,10 +55,10 @@ class ThroughOnnx:
         if run.failure or not run.mlir or not write_tidied(run.mlir, folder / "tidy.mlir", self.tool):
             return None
         found = self.tool.read(folder / "tidy.mlir", folder)
-        return found and Program(found[0], replace(program.hints, place=None))
+        return found and MlirProgram(found[0], replace(program.hints, place=None))
 
-    def _lifted(self, change: Change[OnnxProgram]) -> Change[Program]:
-        return Change(
+    def _lifted(self, change: Variation[OnnxProgram]) -> Variation[MlirProgram]:
+        return Variation(
             change.kind,
             change.subject,
             change.before,
@@ -68,16 +68,16 @@ class ThroughOnnx:
             nearer=list(map(self._lifted, change.nearer)),
         )
 
-    def _changes(self, variation: Variation[OnnxProgram], program: Program) -> Iterator[Change[Program]]:
+    def _changes(self, variation: Variations[OnnxProgram], program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
         model = as_onnx(program)
         return map(self._lifted, variation(model) if model else ())
 
-    def true_ranks(self, program: Program) -> Iterator[Change[Program]]:
-        change = Change(
+    def true_ranks(self, program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
+        change = Variation(
             "unknown-shape", None, "when its result has no shape", "once that shape is declared", _with_true_ranks
         )
         yield self._lifted(change)
 
     @property
-    def variations(self) -> list[Variation[Program]]:
+    def variations(self) -> list[Variations[MlirProgram]]:
         return [partial(self._changes, variation) for variation in VARIATIONS]

@@ -10,8 +10,8 @@ from pathlib import Path
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir.ir import Attributes, Op, Shaped, Value
 from triage.reducers.mlir import attributes, shapes
-from triage.reducers.mlir.program import Program
-from triage.reducers.reasons.contrast import Change, size_changes
+from triage.reducers.mlir.program import MlirProgram
+from triage.reducers.reasons.contrast import Variation, size_changes
 
 _OPSET = "torch.onnx_meta.opset_version"
 _RECENT_OPSET = 21
@@ -29,7 +29,7 @@ _SCALARS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 
 
-def _suspect(program: Program) -> Op | None:
+def _suspect(program: MlirProgram) -> Op | None:
     ops = [op for op in program.module.root.walk() if op.counts]
     return next((op for op in ops if op.label == program.hints.op), ops[-1] if ops else None)
 
@@ -38,11 +38,11 @@ def _shapes(op: Op | None) -> list[Shaped]:
     return [shape for value in (*op.operands, *op.results) if (shape := Shaped.of(value.type))] if op else []
 
 
-def _if_changed(program: Program, changed: Program) -> Program | None:
+def _if_changed(program: MlirProgram, changed: MlirProgram) -> MlirProgram | None:
     return changed if changed.text != program.text else None
 
 
-def _retyped(program: Program, change: Callable[[str], str]) -> Program | None:
+def _retyped(program: MlirProgram, change: Callable[[str], str]) -> MlirProgram | None:
     """With the text of each type changed, also where an attribute spells one."""
 
     def values(old: tuple[Value, ...]) -> tuple[Value, ...]:
@@ -59,21 +59,21 @@ def _retyped(program: Program, change: Callable[[str], str]) -> Program | None:
     return _if_changed(program, replace(program, module=program.module.rewritten(edited)))
 
 
-def opsets(program: Program) -> Iterator[Change[Program]]:
+def opsets(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     stated = next(filter(None, (function.get(_OPSET) for function in program.functions)), None)
     now = int(stated.split()[0]) if stated else _RECENT_OPSET
 
-    def change(version: int) -> Change[Program]:
-        def edit(other: Program) -> Program:
+    def change(version: int) -> Variation[MlirProgram]:
+        def edit(other: MlirProgram) -> MlirProgram:
             return replace(other, module=other.module.rewritten(lambda op: [op.with_(_OPSET, f"{version} : si64")]))
 
-        return Change("opset", str(now), f"at opset {now}", f"at opset {version}", edit)
+        return Variation("opset", str(now), f"at opset {now}", f"at opset {version}", edit)
 
     if now < _RECENT_OPSET:
         yield replace(change(_RECENT_OPSET), nearer=list(map(change, range(now + 1, _RECENT_OPSET))))
 
 
-def unknown_shapes(program: Program) -> Iterator[Change[Program]]:
+def unknown_shapes(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     op = _suspect(program)
     unknown = [v.type for v in (*op.operands, *op.results) if re.match(r"(!torch\.v)?tensor<\*", v.type)] if op else []
     if unknown:
@@ -86,12 +86,12 @@ def unknown_shapes(program: Program) -> Iterator[Change[Program]]:
             )
 
         edit = partial(_retyped, change=ranked)
-        yield Change("unknown-shape", None, "on a tensor of unknown rank", "once its shape is declared", edit)
+        yield Variation("unknown-shape", None, "on a tensor of unknown rank", "once its shape is declared", edit)
 
 
-def static_shapes(program: Program) -> Iterator[Change[Program]]:
+def static_shapes(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     edit = partial(_retyped, change=lambda text: re.sub(r"(?<=[<\[,x])\?(?=[,\]x])", "2", text))
-    yield Change("dynamic-shape", None, "with dynamic dimensions", "with static shapes", edit)
+    yield Variation("dynamic-shape", None, "with dynamic dimensions", "with static shapes", edit)
 
 
 @cache
@@ -109,7 +109,7 @@ def _operand_name(op: Op, index: int) -> str:
     return names[index] if len(names) == len(op.operands) else f"operand {index}"
 
 
-def _with_operand(program: Program, label: str, index: int, name: str, value: str) -> Program | None:
+def _with_operand(program: MlirProgram, label: str, index: int, name: str, value: str) -> MlirProgram | None:
     """The op's operand replaced by a new constant, which comes just before it."""
     op = next((op for op in program.module.root.walk() if op.label == label and op.operands[index:]), None)
     if op is None:
@@ -122,7 +122,7 @@ def _with_operand(program: Program, label: str, index: int, name: str, value: st
     )
 
 
-def torch_operands(program: Program) -> Iterator[Change[Program]]:
+def torch_operands(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     """In the torch dialect an op's settings are operands: each is made a constant, or another constant."""
     op = _suspect(program)
     if op is None or not op.name.startswith("torch."):
@@ -142,7 +142,7 @@ def torch_operands(program: Program) -> Iterator[Change[Program]]:
         for value in (value for value in values if value != now):
             edit = partial(_with_operand, label=op.label, index=index, name=constant, value=value)
             if operand.id not in known:
-                yield Change(
+                yield Variation(
                     "operand-not-constant",
                     name,
                     f"when `{name}` is known only at run time",
@@ -151,35 +151,35 @@ def torch_operands(program: Program) -> Iterator[Change[Program]]:
                 )
             elif now and not shape:
                 before, after = (f"with `{name}` = {text.partition(' :')[0]}" for text in (now, value))
-                yield Change("attribute", name, before, after, edit, simplifies=False)
+                yield Variation("attribute", name, before, after, edit, simplifies=False)
 
 
-def dropped_attributes(program: Program) -> Iterator[Change[Program]]:
+def dropped_attributes(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     op = _suspect(program)
     for site in (site for site in attributes.attribute_names(program) if op and site[0] == op.label):
         name = site[1].removeprefix("torch.onnx.")
         edit = partial(attributes.drop_attributes, sites=[site])
-        yield Change("attribute", name, f"with `{name}`", f"without `{name}`", edit)
+        yield Variation("attribute", name, f"with `{name}`", f"without `{name}`", edit)
 
 
-def element_types(program: Program) -> Iterator[Change[Program]]:
+def element_types(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     for old in dict.fromkeys(shape.element for shape in _shapes(_suspect(program))):
         for new in next((others for pattern, others in _NEAREST if pattern.fullmatch(old)), ()):
             change = partial(re.compile(rf"(?<![a-wyzA-Z_.\"]){re.escape(old)}(?!\w)").sub, new)
-            yield Change("element-type", old, f"on {old}", f"on {new}", partial(_retyped, change=change))
+            yield Variation("element-type", old, f"on {old}", f"on {new}", partial(_retyped, change=change))
 
 
-def ranks(program: Program) -> Iterator[Change[Program]]:
+def ranks(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     """Only where all tensors have one rank and no list describes them, since no verifier checks a torch op's shapes."""
     op = _suspect(program)
     found = {len(shape.dims) for shape in _shapes(op)}
     if op and len(found) == 1 and (rank := found.pop()) > 1 and not any("list" in value.type for value in op.operands):
         change = partial(re.compile(r"(?<=vtensor<\[)[\d?]+,|(?<=\btensor<)[\d?]+x").sub, "")
         edit = partial(_retyped, change=change)
-        yield Change("rank", None, f"on tensors of rank {rank}", f"at rank {rank - 1}", edit, simplifies=False)
+        yield Variation("rank", None, f"on tensors of rank {rank}", f"at rank {rank - 1}", edit, simplifies=False)
 
 
-def sizes(program: Program) -> Iterator[Change[Program]]:
+def sizes(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     found = {
         size for op in program.module.root.walk() for shape in _shapes(op) for size in shape.dims if size is not None
     }

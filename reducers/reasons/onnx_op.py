@@ -17,7 +17,7 @@ from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import opset_of
 from triage.programs.tensors import Array
-from triage.reducers.onnx.program import Program, constants, refill, sweep
+from triage.reducers.onnx.program import OnnxProgram, constants, refill, sweep
 from triage.reducers.onnx.refit import (
     formal_name,
     if_valid,
@@ -28,7 +28,7 @@ from triage.reducers.onnx.refit import (
     set_constant,
     suspects,
 )
-from triage.reducers.reasons.contrast import Change
+from triage.reducers.reasons.contrast import Variation
 from triage.reducers.reasons.onnx_types import TYPE_ATTRIBUTES
 
 _OPTIONAL = OpSchema.FormalParameterOption.Optional
@@ -38,7 +38,7 @@ _MOST_VALUES = 5
 _RECENT_OPSET = 21
 
 
-def _at_opset(program: Program, version: int) -> Program | None:
+def _at_opset(program: OnnxProgram, version: int) -> OnnxProgram | None:
     """The same nodes if they are still valid, and otherwise converted ones."""
     model = program.copy()
     for entry in model.opset_import:
@@ -55,22 +55,22 @@ def _at_opset(program: Program, version: int) -> Program | None:
     return None
 
 
-def opsets(program: Program) -> Iterator[Change[Program]]:
+def opsets(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     now = opset_of(program.model)
     ops = {node.op_type for node in suspects(program) if node.domain in ("", "ai.onnx")}
     history = onnx.defs.get_all_schemas_with_history() if ops else ()
     later = sorted({s.since_version for s in history if s.name in ops and not s.domain and s.since_version > now})
 
-    def change(version: int, **more: Any) -> Change[Program]:
+    def change(version: int, **more: Any) -> Variation[OnnxProgram]:
         edit = partial(_at_opset, version=version)
-        return Change("opset", str(now), f"at opset {now}", f"at opset {version}", edit, opset=version, **more)
+        return Variation("opset", str(now), f"at opset {now}", f"at opset {version}", edit, opset=version, **more)
 
     targets = [max([_RECENT_OPSET, *later]), *later[:1]] if ops else []
     for version in (version for version in dict.fromkeys(targets) if version > now):
         yield change(version, nearer=list(map(change, range(now + 1, version))))
 
 
-def _plausible(program: Program, node: NodeProto, dims: tuple[int, ...]) -> Iterator[Array]:
+def _plausible(program: OnnxProgram, node: NodeProto, dims: tuple[int, ...]) -> Iterator[Array]:
     """Values that an operand may have: axes, a shape, scales, padding, or just a number."""
     count, empty = math.prod(dims), ()
     source, result = ([size or 1 for size in program.dims(name) or empty] for name in (node.input[0], node.output[0]))
@@ -91,7 +91,7 @@ def _plausible(program: Program, node: NodeProto, dims: tuple[int, ...]) -> Iter
     return (np.reshape(vector, dims) for vector in vectors if len(vector) == count)
 
 
-def _made_constant(program: Program, op_type: str, index: int) -> Program | None:
+def _made_constant(program: OnnxProgram, op_type: str, index: int) -> OnnxProgram | None:
     """Preferably with values under which the result keeps its declared shape."""
     node = next((node for node in program.graph.node if node.op_type == op_type and node.input[index:]), None)
     if node is None or (name := node.input[index]) in constants(program.graph) or not program.is_static(name):
@@ -123,7 +123,7 @@ def _made_constant(program: Program, op_type: str, index: int) -> Program | None
     return next(filter(None, (refitted(program, model, same_sizes=False) for model in models)), None)
 
 
-def _is_data(program: Program, node: NodeProto, schema: OpSchema | None) -> bool:
+def _is_data(program: OnnxProgram, node: NodeProto, schema: OpSchema | None) -> bool:
     """Whether the first operand is what the op works on. As a constant, it would let the compiler fold the op away."""
     if schema and schema.inputs and set(schema.inputs[0].types) <= {"tensor(int64)", "tensor(int32)"}:
         return False
@@ -138,7 +138,7 @@ def always_constant(model: onnx.ModelProto) -> frozenset[tuple[str, int]]:
     return frozenset((op_type, index) for op_type, index, _ in uses if (op_type, index, False) not in uses)
 
 
-def constant_operands(program: Program) -> Iterator[Change[Program]]:
+def constant_operands(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     for node in suspects(program):
         schema, first = schema_of(program.model, node), 0
         if node.input and _is_data(program, node, schema):
@@ -153,7 +153,7 @@ def constant_operands(program: Program) -> Iterator[Change[Program]]:
         given = [at for at in range(first, len(node.input)) if node.input[at] and at not in stored]
         for index in sorted(given, key=is_float):
             name = formal_name(schema.inputs if schema else (), index, "operand")
-            yield Change(
+            yield Variation(
                 "operand-not-constant",
                 name,
                 f"when `{name}` is known only at run time",
@@ -162,7 +162,7 @@ def constant_operands(program: Program) -> Iterator[Change[Program]]:
             )
 
 
-def _with_attribute(program: Program, op_type: str, name: str, value: Any) -> Program | None:
+def _with_attribute(program: OnnxProgram, op_type: str, name: str, value: Any) -> OnnxProgram | None:
     """With None, without the attribute."""
     model = program.copy()
     for node in nodes_of(model, op_type):
@@ -176,7 +176,7 @@ def _with_attribute(program: Program, op_type: str, name: str, value: Any) -> Pr
     return next(filter(None, (if_valid(program, each) for each in models)), None) or refitted(program, models[0])
 
 
-def _for_all_axes(program: Program, edited: onnx.ModelProto, op_type: str, neutral: int | None) -> onnx.ModelProto:
+def _for_all_axes(program: OnnxProgram, edited: onnx.ModelProto, op_type: str, neutral: int | None) -> onnx.ModelProto:
     """Each axis that was not listed gets the `neutral` value, or with None its own size."""
     model, stored = onnx_files.copied(edited), constants(program.graph)
     for node in nodes_of(program.model, op_type):
@@ -211,7 +211,7 @@ def _spelt(value: Any) -> str:
     return f'"{value.decode()}"' if isinstance(value, bytes) else f'"{value}"' if isinstance(value, str) else str(value)
 
 
-def attributes(program: Program) -> Iterator[Change[Program]]:
+def attributes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     """First each attribute at its default, then at other values."""
     others = []
     for node in suspects(program):
@@ -232,17 +232,17 @@ def attributes(program: Program) -> Iterator[Change[Program]]:
             )
             edit = partial(_with_attribute, op_type=node.op_type, name=name)
             if name in given and not (formal and formal.required):
-                yield Change("attribute", name, before, f"without `{name}`", partial(edit, value=None))
+                yield Variation("attribute", name, before, f"without `{name}`", partial(edit, value=None))
             values = (
                 [value for value in _other_values(formal, now) if _spelt(value) != _spelt(default)] if formal else []
             )
             for value in values[:_MOST_VALUES]:
                 after = f"with `{name}` = {_spelt(value)}"
-                others.append(Change("attribute", name, before, after, partial(edit, value=value), simplifies=False))
+                others.append(Variation("attribute", name, before, after, partial(edit, value=value), simplifies=False))
     yield from others
 
 
-def _without_optional(program: Program, op_type: str, side: str, index: int) -> Program | None:
+def _without_optional(program: OnnxProgram, op_type: str, side: str, index: int) -> OnnxProgram | None:
     model, gone = program.copy(), set()
     for names in (getattr(node, side) for node in nodes_of(model, op_type)):
         if names[index:]:
@@ -256,7 +256,7 @@ def _without_optional(program: Program, op_type: str, side: str, index: int) -> 
     return refitted(program, model) if model.graph.output or not program.graph.output else None
 
 
-def optional_values(program: Program) -> Iterator[Change[Program]]:
+def optional_values(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     for node in suspects(program):
         if (schema := schema_of(program.model, node)) is None:
             continue
@@ -265,4 +265,4 @@ def optional_values(program: Program) -> Iterator[Change[Program]]:
                 if name and formal.option == _OPTIONAL:
                     edit = partial(_without_optional, op_type=node.op_type, side=side, index=index)
                     before = f"with the optional {noun} `{formal.name}`"
-                    yield Change(f"optional-{noun}", formal.name, before, f"without `{formal.name}`", edit)
+                    yield Variation(f"optional-{noun}", formal.name, before, f"without `{formal.name}`", edit)

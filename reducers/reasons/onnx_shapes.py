@@ -16,9 +16,9 @@ from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import dims_of
 from triage.programs.tensors import Array
 from triage.reducers.onnx import shapes
-from triage.reducers.onnx.program import Program, constants, refill
+from triage.reducers.onnx.program import OnnxProgram, constants, refill
 from triage.reducers.onnx.refit import declared, if_valid, nodes_of, refitted, resize_vector, set_constant, suspects
-from triage.reducers.reasons.contrast import Change, size_changes
+from triage.reducers.reasons.contrast import Variation, size_changes
 from triage.system.errors import BadInput
 
 # Sizes for dynamic dimensions. An op with a window or a kernel refuses small ones.
@@ -26,7 +26,7 @@ _TRIAL_SIZES = ((2, 3), (64, 96), (1, 1), (1024, 1536))
 _TRIAL_UP_TO = 1 << 24
 
 
-def is_shapeless(program: Program, name: str) -> bool:
+def is_shapeless(program: OnnxProgram, name: str) -> bool:
     kind = program.types[name].type.WhichOneof("value") if name in program.types else None
     return kind in (None, "tensor_type") and program.dims(name) is None
 
@@ -46,7 +46,7 @@ def _results_with(model: ModelProto, size: int) -> list[Array] | None:
         return list(map(tensors.load, outputs))
 
 
-def with_result_types(program: Program) -> Program | None:
+def with_result_types(program: OnnxProgram) -> OnnxProgram | None:
     """Declare what inference cannot tell, as the reference computes it. A size that differs in two runs is dynamic."""
     names = [name for name in program.producers if is_shapeless(program, name)]
     probe = program.copy()
@@ -66,18 +66,18 @@ def with_result_types(program: Program) -> Program | None:
     return program.with_model(model)
 
 
-def unknown_shapes(program: Program) -> Iterator[Change[Program]]:
+def unknown_shapes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     for node in suspects(program):
         for side, names in (("its result", node.output), ("an operand", node.input)):
             if unknown := [name for name in names if name in program.producers and is_shapeless(program, name)]:
                 has_type = unknown[0] in program.types and program.types[unknown[0]].type.tensor_type.elem_type
                 lacks = "shape" if has_type else "type"
                 before, after = f"when {side} has no {lacks}", f"once that {lacks} is declared"
-                yield Change("unknown-shape", None, before, after, with_result_types)
+                yield Variation("unknown-shape", None, before, after, with_result_types)
                 return
 
 
-def _undeclared(program: Program) -> Program | None:
+def _undeclared(program: OnnxProgram) -> OnnxProgram | None:
     """With only the sizes that follow from the inputs'."""
     model = program.copy()
     for value in (*model.graph.value_info, *model.graph.output):
@@ -87,20 +87,20 @@ def _undeclared(program: Program) -> Program | None:
     return loose if any(loose.dims(name) != program.dims(name) for name in program.producers) else None
 
 
-def stale_shapes(evidence: Callable[[], str | None], program: Program) -> Iterator[Change[Program]]:
+def stale_shapes(evidence: Callable[[], str | None], program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     """`evidence` is from the whole model. In a cut, any size may seem to be declared for no reason."""
     if shapes.dynamic_inputs(program) and _undeclared(program) and (seen := evidence()):
         before = f"when the model declares a fixed size for what follows a dynamic one ({seen})"
-        yield Change("declared-shape", None, before, "once that size is declared dynamic", _undeclared)
+        yield Variation("declared-shape", None, before, "once that size is declared dynamic", _undeclared)
 
 
-def _static(program: Program) -> Program | None:
+def _static(program: OnnxProgram) -> OnnxProgram | None:
     fixed = shapes.fix_dimensions(program, shapes.dynamic_inputs(program))
     return refitted(program, fixed.model) if shapes.dynamic_inputs(program) else None
 
 
-def static_shapes(program: Program) -> Iterator[Change[Program]]:
-    yield Change("dynamic-shape", None, "with dynamic dimensions", "with static input shapes", _static)
+def static_shapes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
+    yield Variation("dynamic-shape", None, "with dynamic dimensions", "with static input shapes", _static)
 
 
 def _positions(length: int, axis: int, step: int) -> list[int]:
@@ -116,7 +116,7 @@ def _per_dimension(length: int, rank: int, axis: int, step: int) -> list[int] | 
     return None
 
 
-def _with_rank(program: Program, rank: int, axis: int, step: int, coordinates: bool) -> Program | None:
+def _with_rank(program: OnnxProgram, rank: int, axis: int, step: int, coordinates: bool) -> OnnxProgram | None:
     """One dimension less or more in each operand of this rank, and in the lists that describe them."""
     model = program.copy()
     for value in declared(model):
@@ -150,7 +150,7 @@ def _with_rank(program: Program, rank: int, axis: int, step: int, coordinates: b
     return refitted(program, model, same_sizes=False)
 
 
-def _stepped(program: Program, rank: int, target: int) -> Program | None:
+def _stepped(program: OnnxProgram, rank: int, target: int) -> OnnxProgram | None:
     step, changed = 1 if target > rank else -1, program
     for now in range(rank, target, step):
         # A spatial dimension, then the first, then the last.
@@ -162,7 +162,7 @@ def _stepped(program: Program, rank: int, target: int) -> Program | None:
     return changed
 
 
-def _with_scalars(program: Program, op_type: str, rank: int) -> Program | None:
+def _with_scalars(program: OnnxProgram, op_type: str, rank: int) -> OnnxProgram | None:
     """The op's later operands of this rank as scalars."""
     model = program.copy()
     names = {
@@ -176,21 +176,21 @@ def _with_scalars(program: Program, op_type: str, rank: int) -> Program | None:
     return refitted(program, model)
 
 
-def ranks(program: Program) -> Iterator[Change[Program]]:
+def ranks(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     for node in suspects(program)[:1]:
         found = [len(dims) for name in node.input if (dims := program.dims(name)) is not None]
         rank = max(found, default=0)
         for target in dict.fromkeys([rank - 1, rank + 1, min(rank, 4), min(rank, 2)]) if found else ():
             if 0 < target != rank:
                 edit = partial(_stepped, rank=rank, target=target)
-                yield Change("rank", None, f"on tensors of rank {rank}", f"at rank {target}", edit, simplifies=False)
+                yield Variation("rank", None, f"on tensors of rank {rank}", f"at rank {target}", edit, simplifies=False)
         if later := max(found[1:], default=0):
             edit = partial(_with_scalars, op_type=node.op_type, rank=later)
             before, after = f"with later operands of rank {later}", "with scalars in their place"
-            yield Change("rank", None, before, after, edit, simplifies=False)
+            yield Variation("rank", None, before, after, edit, simplifies=False)
 
 
-def _resized(program: Program, sizes: Mapping[int, int]) -> Program | None:
+def _resized(program: OnnxProgram, sizes: Mapping[int, int]) -> OnnxProgram | None:
     model = program.copy()
     for dim in (dim for value in declared(model) for dim in value.type.tensor_type.shape.dim):
         if dim.HasField("dim_value"):
@@ -202,6 +202,6 @@ def _resized(program: Program, sizes: Mapping[int, int]) -> Program | None:
     return if_valid(program, onnx_files.copied(model)) or refitted(program, model, same_sizes=False)
 
 
-def sizes(program: Program) -> Iterator[Change[Program]]:
+def sizes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     found = {size for value in program.graph.input for size in dims_of(value) or () if size is not None}
     return size_changes(found, lambda other, old: _resized(other, {old: 2}))

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from triage.programs.onnx import files as onnx_files
-from triage.reducers.onnx.program import Program
+from triage.reducers.onnx.program import OnnxProgram
 from triage.reducers.onnx.refit import declared, refitted, suspects
-from triage.reducers.reasons.contrast import Change
+from triage.reducers.reasons.contrast import Variation
 
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 """Their values are element types."""
@@ -46,7 +46,7 @@ def _tensor_in(type_: TypeProto) -> TypeProto:
     return type_
 
 
-def _retyped(program: Program, old: int, new: int) -> Program | None:
+def _retyped(program: OnnxProgram, old: int, new: int) -> OnnxProgram | None:
     model = program.copy()
     for value in declared(model):
         if (tensor_type := _tensor_in(value.type).tensor_type).elem_type == old:
@@ -63,7 +63,7 @@ def _retyped(program: Program, old: int, new: int) -> Program | None:
     return refitted(program, model)
 
 
-def _unwrapped(program: Program, kind: str) -> Program | None:
+def _unwrapped(program: OnnxProgram, kind: str) -> OnnxProgram | None:
     model = program.copy()
     for value in declared(model):
         if value.type.HasField(kind):
@@ -74,7 +74,7 @@ def _unwrapped(program: Program, kind: str) -> Program | None:
     return refitted(program, model)
 
 
-def element_types(program: Program) -> Iterator[Change[Program]]:
+def element_types(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     names = [name for node in suspects(program) for name in (*node.input, *node.output)]
     types = [program.types[name].type for name in names if name in program.types]
     elements = dict.fromkeys(filter(None, (_tensor_in(type_).tensor_type.elem_type for type_ in types)))
@@ -82,10 +82,10 @@ def element_types(program: Program) -> Iterator[Change[Program]]:
         for new in _nearest(old):
             edit = partial(_retyped, old=old, new=new)
             before, after = f"on {_name(old)}", f"on {_name(new)}"
-            yield Change("element-type", _name(old), before, after, edit, simplifies=old not in _COMMON)
+            yield Variation("element-type", _name(old), before, after, edit, simplifies=old not in _COMMON)
     for kind, word in _CONTAINERS.items():
         if any(type_.WhichOneof("value") == kind for type_ in types):
-            yield Change(
+            yield Variation(
                 "element-type",
                 word,
                 f"on a value of {word} type",

@@ -3,13 +3,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from triage.reducers.reasons.contrast import Change, ContrastSearch, Variant
+from triage.reducers.reasons.contrast import ContrastSearch, Variant, Variation
 
 FEATURES = st.frozensets(st.sampled_from("abcdef"))
 
 
 def removals(program):
-    return [Change("attribute", name, "", "", lambda other, name=name: other - {name}) for name in sorted(program)]
+    return [Variation("attribute", name, "", "", lambda other, name=name: other - {name}) for name in sorted(program)]
 
 
 def search(program, causes, most=99, jobs=1):
@@ -24,7 +24,7 @@ def test_it_finds_each_cause_and_nothing_else(causes, others, jobs):
 @given(first=st.integers(2, 21))
 def test_it_takes_the_smallest_step_that_passes(first):
     def to(version):
-        return Change(
+        return Variation(
             "opset", "1", "", str(version), lambda _: version, nearer=[to(n) for n in range(2, 21) if version == 21]
         )
 

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from triage.reducers.engine import Pass, Search
+from triage.reducers.engine import Engine, Pass
 from triage.system.files import digest
 
 PASSES = (
@@ -30,7 +30,7 @@ def erratic(seed):
 @given(lists, st.integers())
 def test_it_ends_at_a_fixed_point_and_only_takes_smaller_accepted_cases(start, seed):
     taken = [start]
-    best = Search(start, size, erratic(seed), on_better=taken.append).run(PASSES)
+    best = Engine(start, size, erratic(seed), on_better=taken.append).run(PASSES)
     assert best == taken[-1]
     assert all(erratic(seed)(after) and size(after) < size(before) for before, after in zip(taken, taken[1:]))  # noqa: B905, RUF007
     neighbours = (step.edit(best, [site]) for step in PASSES for site in step.sites(best))
@@ -39,7 +39,7 @@ def test_it_ends_at_a_fixed_point_and_only_takes_smaller_accepted_cases(start, s
 
 @given(lists, st.integers(), st.integers(2, 5))
 def test_jobs_do_not_change_the_result(start, seed, jobs):
-    assert Search(start, size, erratic(seed), jobs).run(PASSES) == Search(start, size, erratic(seed)).run(PASSES)
+    assert Engine(start, size, erratic(seed), jobs).run(PASSES) == Engine(start, size, erratic(seed)).run(PASSES)
 
 
 @given(st.sets(st.integers(0, 999), min_size=1, max_size=3))
@@ -50,5 +50,5 @@ def test_a_few_needed_items_are_found_in_few_tests(needed):
         tests.append(xs)
         return needed <= set(xs)
 
-    assert set(Search(tuple(range(1000)), size, accepts).run(PASSES[1:2])) == needed
+    assert set(Engine(tuple(range(1000)), size, accepts).run(PASSES[1:2])) == needed
     assert len(tests) <= 40 * len(needed)

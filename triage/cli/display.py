@@ -6,21 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
-from typing import Any, Protocol
+from typing import Any
 
 import click
 
+from triage.cli.teller import Teller
 from triage.system.progress import Display, log, shown_on
 
 _PLAIN_EVERY = 15.0
 _WORTH_A_LINE = 0.5
-
-
-class Teller(Protocol):
-    """Prints findings as they come."""
-
-    def go_on(self, result: Any, /) -> None: ...
-    def break_off(self) -> None: ...
 
 
 class _Plain:
@@ -45,7 +39,7 @@ class _Plain:
 
     def found(self, result: Any) -> None:
         if self.story:
-            self.story.go_on(result)
+            self.story.update(result)
 
 
 class _Live:
@@ -86,7 +80,7 @@ class _Live:
             for task in self.progress.task_ids:
                 self.progress.update(task, visible=False)
             self.progress.refresh()
-            self.story.go_on(result)
+            self.story.update(result)
             for task in self.progress.task_ids:
                 self.progress.update(task, visible=True)
 

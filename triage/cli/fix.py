@@ -14,6 +14,7 @@ from triage.cli.completion import case_names
 @options.runupto_option
 @options.diagnosis_time_option
 @options.selection_options
+@options.suite_options
 @options.trust_option
 @click.option("--reduce/--no-reduce", default=True, help="Draft an issue with a repro for each bug on the way.")
 @click.option("--max-time", type=options.SECONDS, metavar="SECONDS", help="Stop a model's search for remedies then.")
@@ -30,13 +31,16 @@ def fix(models: tuple[str, ...], **values: Any) -> int:
     from triage.opening.cases import names_one_case
 
     given, settings, selection = options.given_of(values), options.settings_of(values), options.selection_of(values)
+    is_suite = len(models) > 1 or selection != api.Selection() or values["scheduler"] or values["reports"]
     story = FixStory(err=values["as_json"])
     with progress_shown(story):
-        if selection == api.Selection() and len(models) < 2 and all(map(names_one_case, models)):
+        if not is_suite and all(map(names_one_case, models)):
             fixes = [api.fix(*models, given=given, settings=settings)]
             document = fixes[0].to_json()
         else:
-            fixes = api.fix_all(*models, given=given, settings=settings, selection=selection)
+            fixes = api.fix_all(
+                *models, given=given, settings=settings, selection=selection, scheduler=values["scheduler"]
+            )
             document = {"fixes": [each.to_json() for each in fixes]}
     story.show_issues(fixes)
     if values["as_json"]:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from triage.cli.output import fact, say, show_error, table
+from triage.cli.teller import Teller
 from triage.failures import Failure
+from triage.reports.suite.groups import Suite
 from triage.results.fix import FOLDER, Fix
 from triage.system.files import shown
 
@@ -24,15 +26,8 @@ def _row(fix: Fix) -> list[str]:
     return [fix.name, now, "; ".join(fix.changes)[:90] or "-", _named(fix.remaining) if fix.remaining else "-"]
 
 
-class FixStory:
-    def __init__(self, err: bool) -> None:
-        self.err = err
-        self.fix: Fix | None = None
-        self._told: set[object] = set()
-
-    def _once(self, label: str, *lines: str | None) -> None:
-        fact(label, *(line for line in lines if (label, line) not in self._told), err=self.err)
-        self._told.update((label, line) for line in lines)
+class FixStory(Teller):
+    fix: Fix | None = None
 
     def _show_step(self, fix: Fix) -> None:
         step = fix.steps[-1]
@@ -57,13 +52,13 @@ class FixStory:
         rows += [[_named(fix.remaining), _reason(fix.remaining), "none found"]] if fix.remaining else []
         if rows:
             table(["failure", "reason", "change"], rows, err=self.err)
-        self._once("agrees", fix.compared and f"with {fix.compared}")
-        self._once("passes", fix.reached if fix.remaining else None)
-        self._once("error", fix.remaining.message[:240] if fix.remaining else None)
-        self._once("limits", *fix.limits)
+        self.tell("agrees", fix.compared and f"with {fix.compared}")
+        self.tell("passes", fix.reached if fix.remaining else None)
+        self.tell("error", fix.remaining.message[:240] if fix.remaining else None)
+        self.tell("limits", *fix.limits)
         fact("export", *(fix.export_lines or "").splitlines(), err=self.err)
         for label, path in (("model", fix.model), ("module", fix.module), ("build", fix.script)):
-            self._once(label, shown(path) if path else None)
+            self.tell(label, shown(path) if path else None)
 
     def _show_all(self, fixes: Sequence[Fix]) -> None:
         listed = [fix for fix in fixes if len(fixes) <= _ALL_ROWS_UP_TO or fix.steps or fix.remaining]
@@ -73,27 +68,28 @@ class FixStory:
         say(err=self.err)
         say(f"{len(running)} of {len(fixes)} models run, {len(changed)} of them after changes", bold=True, err=self.err)
         limited = sum(bool(fix.limits) for fix in changed)
-        self._once("limits", f"{limited} of the fixes have limits; see each fix.json" if limited else None)
-        self._once("results", f"{shown(fixes[0].dir.parent)}/MODEL/{FOLDER}" if fixes else None)
+        self.tell("limits", f"{limited} of the fixes have limits; see each fix.json" if limited else None)
+        self.tell("results", f"{shown(fixes[0].dir.parent)}/MODEL/{FOLDER}" if fixes else None)
 
     def show_issues(self, fixes: Sequence[Fix]) -> None:
         issues = (path for fix in fixes for path in (*(step.issue for step in fix.steps), fix.remaining_issue))
-        self._once("issue", *dict.fromkeys(shown(path) for path in issues if path))
+        self.tell("issue", *dict.fromkeys(shown(path) for path in issues if path))
 
-    def go_on(self, found: object) -> None:
+    def update(self, found: object) -> None:
         if isinstance(found, list):
             self._show_all(found)
+        if isinstance(found, Suite):
+            self.tell("reports", ", ".join(map(shown, found.files.values())))
         if not isinstance(found, Fix):
             return
         self.fix = fix = found
         if not fix.is_built:
             self._show_step(fix)
             return
-        if "outcome" not in self._told:
-            self._told.add("outcome")
+        if self.is_new("outcome"):
             self._show_outcome(fix)
         self.show_issues([fix])
-        self._once("note", *(note.replace("`", "") for note in fix.notes))
+        self.tell("note", *(note.replace("`", "") for note in fix.notes))
 
     def break_off(self) -> None:
         if self.fix and self.fix.is_built:

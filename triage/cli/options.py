@@ -208,6 +208,10 @@ selection_options = _all(
         "--shard", metavar="I/N", callback=parsed(r"[1-9]\d*/[1-9]\d*", "2/4", _shard), help="Run the Ith of N parts."
     ),
 )
+suite_options = _all(
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
+    click.option("--report", "reports", is_flag=True, help="Write the suite's reports even for one model."),
+)
 trust_option = click.option(
     "--trust", is_flag=True, help="Let a case from elsewhere run its own script, command or flags."
 )

@@ -23,8 +23,7 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @click.option("--expected-failures", type=FILE, help="A list of models whose failure does not fail the run.")
 @click.option("--baseline", type=FOLDER, help="An earlier output folder to compare with.")
 @click.option("--fail-on", type=click.Choice(["any", "new"]), default="any", help="Which failures give exit status 1.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@click.option("--report", "reports", is_flag=True, help="Write the suite's reports even for one model.")
+@options.suite_options
 @click.option("--keep-artifacts", is_flag=True, help="In a suite, keep the large files of passing models.")
 def run(models: tuple[str, ...], **values: Any) -> int:
     """Run the stages; classify, diagnose, reduce and bundle a failure.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from triage.bisect.answer import NAMES, repo_for
 from triage.cli.output import counted, fact, say, show_error, show_owner, table
+from triage.cli.teller import Teller
 from triage.results.result import Result
 from triage.stages import STAGES
 from triage.system.files import human_size, shown
@@ -73,20 +74,15 @@ def _last_words(result: Result) -> Iterator[Fact]:
     yield "advice", [advice.text.replace("`", "")]
 
 
-class Story:
+class Story(Teller):
     def __init__(self, with_stages: bool = True, err: bool = False) -> None:
-        self.with_stages, self.err = with_stages, err
+        super().__init__(err)
+        self.with_stages = with_stages
         self.result: Result | None = None
-        self._told: set[object] = set()
-
-    def _is_new(self, what: object) -> bool:
-        is_new = what not in self._told
-        self._told.add(what)
-        return is_new
 
     def _tell(self, facts: Iterator[Fact]) -> None:
         for label, lines in facts:
-            fact(label, *(line for line in lines if self._is_new((label, line))), err=self.err)
+            self.tell(label, *lines)
 
     def _show_stages(self, result: Result) -> None:
         records, known = result.run.stages, result.run.versions
@@ -102,39 +98,38 @@ class Story:
     def _show_best_so_far(self, result: Result) -> None:
         programs = [result.dir / f"repro/repro.{suffix}" for suffix in ("onnx", "mlir", "py")]
         best = next((path for path in programs if path.exists()), None)
-        if best and not result.repro and self._is_new("so far"):
+        if best and not result.repro and self.is_new("so far"):
             fact("so far", f"{shown(best)} fails the same way, but is not finished", err=self.err)
 
-    def go_on(self, result: Result) -> None:
+    def update(self, result: Result) -> None:
         self.result, failure = result, result.failure
-        if self.with_stages and self._is_new("stages"):
+        if self.with_stages and self.is_new("stages"):
             self._show_stages(result)
         if failure is None:
             return
         # Diagnosis may name the op, or find that the model is at fault.
-        if self._is_new((failure.kind, failure.op)):
-            show_error(failure, with_message=self._is_new("message"), err=self.err)
+        if self.is_new((failure.kind, failure.op)):
+            show_error(failure, with_message=self.is_new("message"), err=self.err)
         # Until a new run is analysed, its folder may hold an earlier repro.
         if result.task:
             self._show_best_so_far(result)
         self._tell(_findings(result))
-        if failure.owner_verified and self._is_new("owner"):
+        if failure.owner_verified and self.is_new("owner"):
             show_owner(failure, err=self.err)
 
     def end(self, result: Result) -> None:
-        self.go_on(result)
+        self.update(result)
         if result.failure is None:
             fact("bisect", result.bisection.summary() if result.bisection else None, err=self.err)
             fact("compared", _compared(result), err=self.err)
             fact("note", *result.run.remarks, *result.notes, err=self.err)
             fact("results", shown(result.dir), err=self.err)
             return
-        if self._is_new("owner"):
+        if self.is_new("owner"):
             show_owner(result.failure, err=self.err)
         self._tell(_last_words(result))
 
     def break_off(self) -> None:
-        """After an interrupt: where to find what there is."""
         if result := self.result:
             self._told.discard("so far")
             self._show_best_so_far(result)

@@ -3,14 +3,14 @@
 from triage.bisect.answer import Bisection, Question
 from triage.commands.failing import last_stage, require_at_hand
 from triage.commands.settings import Settings
-from triage.opening.cases import Opened, is_at_hand
+from triage.opening.cases import Subject, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.results.folders import folder_for_bisection
 from triage.system.errors import BadInput
 from triage.toolchains import Toolchain
 
 
-def _bisect_a_slowdown(opened: Opened, settings: Settings, question: Question) -> Bisection:
+def _bisect_a_slowdown(opened: Subject, settings: Settings, question: Question) -> Bisection:
     """The whole case is timed, and the answer is no part of its stored failure."""
     from triage.bisect import run as bisection
 
@@ -26,7 +26,7 @@ def _bisect_a_slowdown(opened: Opened, settings: Settings, question: Question) -
         return bisection.bisect(question, subject, folder)
 
 
-def bisect_failure(opened: Opened, settings: Settings, question: Question) -> Bisection:
+def bisect_failure(opened: Subject, settings: Settings, question: Question) -> Bisection:
     from triage.bisect import run as bisection
     from triage.reports.write import write_report
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from triage.commands.failing import last_stage, require_at_hand
 from triage.commands.settings import Settings
 from triage.examiner import FLAKY_REPEATS, Examiner
-from triage.opening.cases import Opened
+from triage.opening.cases import Subject
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.pipeline import Shortcuts
 from triage.results.result import load_result
@@ -13,7 +13,7 @@ from triage.toolchains import Toolchain
 from triage.verdicts import Match, Verdict
 
 
-def check_failure(opened: Opened, settings: Settings) -> Verdict:
+def check_failure(opened: Subject, settings: Settings) -> Verdict:
     """With the tools that the user names or has, never the stored ones: `git bisect run` relies on that."""
     case, failure = require_at_hand(opened.smallest), opened.failure
     spec = opened.given.toolchain if failure else opened.toolchain

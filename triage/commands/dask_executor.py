@@ -12,12 +12,15 @@ from typing import Any
 
 from triage.commands.suite_task import Task, is_unchanged, not_run, perform, reusable
 from triage.pipeline import Shortcuts
+from triage.results.fix import FOLDER as FIX_FOLDER
+from triage.results.fix import forget_fix
 from triage.results.folders import folder_for, receive
 from triage.results.result import Result
 from triage.system.errors import ToolMissing, TriageError
 from triage.toolchains import Toolchain, ToolchainSpec
 
 _SEND_UP_TO = 32 << 20
+"""Larger files stay on the worker, unless they are what `fix` hands over."""
 
 
 @lru_cache(maxsize=4)
@@ -36,8 +39,9 @@ def _on_worker(task: Task, earlier: Result | None, suite: uuid.UUID) -> dict[str
         folder = perform(
             replace(task, settings=replace(task.settings, out=Path(out))), toolchain, Shortcuts(warm=True)
         ).dir
-        files = (path for path in folder.rglob("*") if path.is_file() and path.stat().st_size <= _SEND_UP_TO)
-        return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+        files = (path for path in folder.rglob("*") if path.is_file())
+        wanted = (path for path in files if path.parent == folder / FIX_FOLDER or path.stat().st_size <= _SEND_UP_TO)
+        return {str(path.relative_to(folder)): path.read_bytes() for path in wanted}
 
 
 def _stored(task: Task, future: Any) -> Result:
@@ -48,7 +52,11 @@ def _stored(task: Task, future: Any) -> Result:
             files = future.result()
         except KilledWorker:
             return not_run(task.case, task.toolchain, folder, "environment", "every worker that ran this model died")
-        return earlier if files is None and earlier else receive(folder, earlier, files, trusted=True)
+        if files is None and earlier:
+            return earlier
+        if task.work == "fix":
+            forget_fix(folder)
+        return receive(folder, earlier, files, trusted=True)
 
 
 class ClusterExecutor:

@@ -8,7 +8,7 @@ from triage.case import Case
 from triage.commands.run import run_in
 from triage.commands.settings import Settings
 from triage.examiner import FLAKY_REPEATS, STUDY_SECONDS, Examiner
-from triage.opening.cases import Opened, is_at_hand
+from triage.opening.cases import Subject, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.opening.user_options import Given
 from triage.pipeline.stages.onnx_import import shortcuts_for
@@ -55,7 +55,7 @@ def _run_until_it_fails(result: Result, toolchain: Toolchain, settings: Settings
 
 
 @contextmanager
-def seen_failing(opened: Opened, settings: Settings) -> Iterator[tuple[Result, Toolchain, int]]:
+def seen_failing(opened: Subject, settings: Settings) -> Iterator[tuple[Result, Toolchain, int]]:
     """The case's result in its locked folder, after seeing it fail, and how often it must be run to fail."""
     stored, case = opened.result, opened.case if is_at_hand(opened.stored) else opened.repro
     if case is None:

@@ -13,22 +13,21 @@ from triage.commands.run import run_in
 from triage.commands.settings import Settings
 from triage.examiner import Budget
 from triage.failures import Failure
-from triage.opening.cases import Opened, is_at_hand
+from triage.opening.cases import Subject, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.pipeline import identity
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.reducers.reduce import explain_case
 from triage.remedies.bench import Attempt, Bench, with_changes
-from triage.remedies.change import Change
-from triage.remedies.search import Route, Search
+from triage.remedies.remedy import Remedy
+from triage.remedies.search import RemedySearch, Route
 from triage.reports.fix_files import files_of, write_build_files
-from triage.results.fix import FOLDER, Fix, Step, load_fix
+from triage.results.fix import Fix, FixStep, forget_fix, load_fix
 from triage.results.folders import folder_for
 from triage.results.result import Result
 from triage.rewrites.apply import prepare_to_rewrite
 from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import Journal, digest, shown
-from triage.system.own_files import OwnFiles
 from triage.system.processes import until
 from triage.system.progress import announce
 from triage.toolchains import Toolchain
@@ -77,30 +76,33 @@ class _Fixing:
                 return found.failure, found.cut
         return failure, None
 
-    def may_use(self, change: Change) -> bool:
+    def may_use(self, change: Remedy) -> bool:
         spec = self.toolchain.spec
         if change.release is None:
             return True
         named = [spec.iree, spec.torch_mlir] if change.release.project == "iree" else [spec.torch, spec.requirements]
         return not (spec.as_of or any(named))
 
-    def tell(self, failure: Failure, change: Change | None) -> None:
-        self.fix.steps.append(Step(failure, change.text if change else None))
+    def tell(self, failure: Failure, change: Remedy | None) -> None:
+        self.fix.steps.append(FixStep(failure, change.text if change else None))
         announce(self.fix)
 
     def search(self) -> Route:
         case, fix = self.result.case, self.fix
         bench = Bench(case, self.toolchain, self.result.run, self.settings.last, self.scratch)
         start = bench.attempt(())
-        search = Search(
+        search = RemedySearch(
             bench, self.explain, self.may_use, self.tell, Journal(fix.dir / "fix.journal"), _identity(self.result)
         )
         with until(Budget(self.settings.max_time or math.inf).end):
             route = search.run(start)
         attempt = route.attempt
 
-        fix.steps = [Step(met.failure, met.change.text, is_needed=met.change in attempt.changes) for met in route.met]
+        fix.steps = [
+            FixStep(met.failure, met.change.text, is_needed=met.change in attempt.changes) for met in route.met
+        ]
         fix.remaining, fix.runs, fix.versions = route.remaining, bool(attempt.compared), attempt.run.versions
+        fix.stages = {stage: record.status for stage, record in attempt.run.stages.items()}
         passed = [stage for stage, record in attempt.run.stages.items() if record.status == "passed"]
         fix.reached = next((stage for stage in reversed(passed) if fix.runs or stage != "inference"), None)
         if fix.reached is None and case.format == "pytorch" and not attempt.run.stages["model-run"].failures:
@@ -118,7 +120,7 @@ class _Fixing:
         return route
 
 
-def _finished(result: Result, settings: Settings) -> Fix | None:
+def finished_fix(result: Result, settings: Settings) -> Fix | None:
     """The earlier fix, if it runs and still holds. One that fails is tried again: a release may have come since."""
     earlier = load_fix(result.dir) if (result.dir / "fix.journal").exists() else None
     if not (earlier and earlier.runs and earlier.task == _task(result, earlier)):
@@ -129,12 +131,12 @@ def _finished(result: Result, settings: Settings) -> Fix | None:
 
 def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted: Drafted) -> Fix:
     """`result` is a run of the unchanged model, whose folder is held."""
-    if found := _finished(result, settings):
+    if found := finished_fix(result, settings):
         announce(found)
         return found
     # A folder from elsewhere and `--fresh` lose their journal, and so their earlier fix is not believed either.
     (result.dir / "fix.journal").touch()
-    OwnFiles(result.dir).clear(f"{FOLDER}/fix.json")
+    forget_fix(result.dir)
     if result.failure and result.run.onnx:
         prepare_to_rewrite()
     with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
@@ -145,7 +147,7 @@ def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted:
     return fixing.fix
 
 
-def fix(opened: Opened, settings: Settings) -> Fix:
+def fix_model(opened: Subject, settings: Settings) -> Fix:
     case, toolchain = opened.case, Toolchain(opened.toolchain)
     if not is_at_hand(case):
         raise BadInput(f"{shown(case.path)} is gone.")

@@ -11,10 +11,11 @@ from triage.commands.settings import Settings
 from triage.diagnosis.findings import Workaround
 from triage.diagnosis.workarounds import workaround_of
 from triage.failures import Failure
+from triage.failures.cause import cause_of
 from triage.pipeline import Shortcuts
 from triage.programs import tensors
 from triage.remedies.bench import Attempt
-from triage.remedies.search import Met, Route, cause_of
+from triage.remedies.search import Obstacle, Route
 from triage.reports.fix_files import copy_program
 from triage.results.fix import FOLDER, Fix
 from triage.results.folders import folder_for
@@ -27,7 +28,7 @@ Drafted = dict[object, Path | None]
 """By cause: its issue, or None if it is no bug to file."""
 
 
-def _as_workaround(met: Met, route: Route) -> Workaround | None:
+def _as_workaround(met: Obstacle, route: Route) -> Workaround | None:
     """The change that got past a failure, with what was seen of it."""
     changes = route.attempt.changes
     if route.remaining is None and changes:
@@ -77,7 +78,7 @@ class Drafts:
 
     def _issue(self, attempt: Attempt, failure: Failure, known: Workaround | None) -> Path | None:
         """One for each cause, however many nodes had it."""
-        cause, named = cause_of(failure), failure.op or failure.kind
+        cause, named = cause_of(failure, self.fix.name).key, failure.op or failure.kind
         if cause not in self.drafted:
             with activity(f"drafting the issue for {named}"), shown_on(None):
                 result = self._analysed(attempt, failure, known)

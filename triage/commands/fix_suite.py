@@ -1,87 +1,70 @@
 """`triage fix` on several models: every search first, and then one issue for each cause."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from triage.commands.fix import fix_after
-from triage.commands.fix_issues import Drafted
-from triage.commands.local_executor import LocalExecutor
-from triage.commands.run import run_in
+from triage.commands.driver import Driver
 from triage.commands.settings import Settings
-from triage.commands.suite import chosen_cases, require_tools, unreadable_result
-from triage.commands.suite_task import Task, in_its_folder
+from triage.commands.suite_task import Task
+from triage.failures import Failure
+from triage.failures.cause import cause_of
+from triage.opening.many import open_models
 from triage.opening.selection import Selection
 from triage.opening.user_options import Given
-from triage.pipeline import Shortcuts
-from triage.remedies.search import cause_of
+from triage.reports.suite.groups import Row, Suite
 from triage.results.fix import Fix
-from triage.results.result import Result
-from triage.system.progress import activity, announce, log
+from triage.results.folders import holding
+from triage.system.progress import announce
 from triage.toolchains import Toolchain
 
 
-def _unfixed(result: Result) -> Fix:
-    return Fix(result.name, result.dir, remaining=result.failure, notes=result.notes)
+def _fixes(driver: Driver) -> list[Fix]:
+    return [row.fix for row in driver.rows.values() if row.fix]
 
 
-def _perform(drafted: Drafted, task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Fix:
-    def work(folder: Path, earlier: Result | None) -> Fix:
-        result = run_in(folder, earlier, task.case, toolchain, task.settings, shortcuts)
-        return fix_after(result, toolchain, task.settings, drafted)
-
-    found = in_its_folder(task, toolchain, work)
-    return found if isinstance(found, Fix) else _unfixed(found)
+def _bugs(fix: Fix) -> Iterator[tuple[Failure, Path | None]]:
+    yield from ((step.failure, step.issue) for step in fix.steps)
+    if fix.remaining:
+        yield fix.remaining, fix.remaining_issue
 
 
-def _causes(fix: Fix) -> set[object]:
-    return {cause_of(failure) for failure in (*(step.failure for step in fix.steps), fix.remaining) if failure}
-
-
-def _first_of_each_cause(fixes: Sequence[Fix]) -> list[str]:
-    seen, names = set[object](), []
-    for fix in fixes:
-        if fix.is_built and not _causes(fix) <= seen:
-            seen |= _causes(fix)
-            names.append(fix.name)
-    return names
+def _drafting_tasks(driver: Driver) -> Iterator[Task]:
+    """For the first model of each cause."""
+    seen = frozenset[object]()
+    for fix in _fixes(driver):
+        causes = {cause_of(failure, fix.name).key for failure, _ in _bugs(fix)}
+        if fix.is_built and not causes <= seen:
+            task = driver.tasks[fix.name]
+            yield replace(task, work="fix", settings=replace(task.settings, fresh=False), drafted=seen & causes)
+            seen |= causes
 
 
 def _share_issues(fixes: Sequence[Fix]) -> None:
-    issues = {cause_of(step.failure): step.issue for fix in fixes for step in fix.steps if step.issue}
-    issues |= {cause_of(fix.remaining): fix.remaining_issue for fix in fixes if fix.remaining and fix.remaining_issue}
-    for fix in fixes:
+    issues = {cause_of(failure, fix.name).key: issue for fix in fixes for failure, issue in _bugs(fix) if issue}
+    for fix in (fix for fix in fixes if fix.is_built and any(_bugs(fix))):
         for step in fix.steps:
-            step.issue = issues.get(cause_of(step.failure))
-        fix.remaining_issue = issues.get(cause_of(fix.remaining)) if fix.remaining else None
+            step.issue = issues.get(cause_of(step.failure, fix.name).key)
+        fix.remaining_issue = issues.get(cause_of(fix.remaining, fix.name).key) if fix.remaining else None
+        with holding(fix.dir):
+            fix.save()
 
 
-def fix_models(texts: Sequence[str], given: Given, settings: Settings, selection: Selection) -> list[Fix]:
-    cases, unreadable, *_ = chosen_cases(texts, given, selection, settings)
-    toolchain, out = Toolchain(given.toolchain), settings.out.absolute()
-    require_tools(cases, toolchain, settings.last)
-    executor, work = LocalExecutor(toolchain, settings.jobs), partial(_perform, {})
-    by_name = {case.name: case for case in cases}
-    fixes: dict[str, Fix] = {}
+def fix_models(
+    texts: Sequence[str], given: Given, settings: Settings, selection: Selection, scheduler: str | None
+) -> list[Fix]:
+    from triage.reports.suite.files import write_suite_files
 
-    def perform(title: str, names: Sequence[str], settings: Settings) -> None:
-        tasks = [Task(by_name[name], toolchain.spec, replace(settings, out=out, jobs=1)) for name in names]
-        with activity(title) as show:
-            for done, fix in enumerate(executor.each(work, tasks), 1):
-                fixes[fix.name] = fix
-                show(f"{done} of {len(tasks)}")
-                log.info(f"[{done}/{len(tasks)}] {fix.name} {fix.outcome}")
-
-    def in_order() -> list[Fix]:
-        return [*(fixes[name] for name in by_name), *(fix for name, fix in fixes.items() if name not in by_name)]
-
-    perform("fixing the models", list(by_name), replace(settings, reduce=False))
-    for path, why in unreadable.items():
-        result = unreadable_result(path, why, list(fixes), toolchain, out)
-        fixes[result.name] = _unfixed(result)
-    announce(in_order())
+    models = open_models(texts, given, selection, settings.out, settings.last)
+    driver = Driver(models, Toolchain(given.toolchain), settings, scheduler, Row.after_fix)
+    driver.perform_all(
+        "fixing the models", lambda task: replace(task, work="fix", settings=replace(task.settings, reduce=False))
+    )
+    announce(_fixes(driver))
     if settings.reduce:
-        perform("drafting one issue for each cause", _first_of_each_cause(in_order()), replace(settings, fresh=False))
-        _share_issues(in_order())
-    return in_order()
+        driver.perform("drafting one issue for each cause", list(_drafting_tasks(driver)))
+        _share_issues(_fixes(driver))
+    suite = Suite(list(driver.rows.values()), skipped=models.skipped)
+    write_suite_files(suite, driver.out)
+    announce(suite)
+    return _fixes(driver)

@@ -1,8 +1,8 @@
 """Where tasks run: on this machine's threads, each with its own processes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import psutil
 
@@ -12,7 +12,6 @@ from triage.results.result import Result
 from triage.system.processes import thread_pool
 from triage.toolchains import Toolchain
 
-T = TypeVar("T")
 _BASE_BYTES = 300 << 20
 _PYTORCH_BYTES = 4 << 30
 # Imported MLIR spells each byte with two, and the importer and the compiler hold several copies.
@@ -41,12 +40,9 @@ class LocalExecutor:
         self.shortcuts = Shortcuts(warm=True)
 
     def run(self, tasks: Sequence[Task]) -> Iterator[Result]:
-        return self.each(perform, tasks)
+        running: dict[Future[Result], int] = {}
 
-    def each(self, work: Callable[[Task, Toolchain, Shortcuts], T], tasks: Sequence[Task]) -> Iterator[T]:
-        running: dict[Future[T], int] = {}
-
-        def finished() -> Iterator[T]:
+        def finished() -> Iterator[Result]:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 del running[future]
                 yield future.result()
@@ -56,6 +52,6 @@ class LocalExecutor:
                 needs = memory_estimate(task)
                 while running and (len(running) >= self.jobs or sum(running.values()) + needs > self.memory):
                     yield from finished()
-                running[pool.submit(work, task, self.toolchain, self.shortcuts)] = needs
+                running[pool.submit(perform, task, self.toolchain, self.shortcuts)] = needs
             while running:
                 yield from finished()

@@ -6,10 +6,11 @@ from pathlib import Path
 from triage.commands.suite import baseline_in, suite_of
 from triage.opening.selection import as_expected, read_expectations
 from triage.reports.suite.groups import Row, Suite, rows_in
+from triage.results.fix import forget_fix
 from triage.results.folders import folder_for, receive
 from triage.results.result import load_result, was_made_here
 from triage.system.errors import BadInput
-from triage.system.files import shown
+from triage.system.files import read_json, shown
 
 
 def _copied(row: Row, out: Path) -> Row:
@@ -22,7 +23,9 @@ def _copied(row: Row, out: Path) -> Row:
     with folder_for(case, out, own=out / row.folder.name) as (folder, earlier):
         files = (path for path in row.folder.rglob("*") if path.is_file() and not path.is_symlink())
         by_name = {str(path.relative_to(row.folder)): path for path in files}
-        return Row.of(receive(folder, earlier, by_name, trusted=was_made_here(source)))
+        if row.fix:
+            forget_fix(folder)
+        return (Row.after_fix if row.fix else Row.of)(receive(folder, earlier, by_name, trusted=was_made_here(source)))
 
 
 def merge_folders(
@@ -34,7 +37,8 @@ def merge_folders(
     before, expectations = baseline_in(baseline), read_expectations(expected_failures)
     found: dict[str, Row] = {}
     for folder in folders:
-        if not (rows := rows_in(folder)):
+        is_after_fix = read_json(folder / "suite.json").get("after_fix")
+        if not (rows := rows_in(folder, Row.after_fix if is_after_fix else Row.of)):
             raise BadInput(f"{folder} holds no results.")
         for row in rows:
             if row.name in found and found[row.name].folder != row.folder:

@@ -2,12 +2,12 @@
 
 from triage.commands.failing import seen_failing
 from triage.commands.settings import Settings
-from triage.opening.cases import Opened
+from triage.opening.cases import Subject
 from triage.results.result import Result
 from triage.system.errors import NoAnswer
 
 
-def reduce_failure(opened: Opened, settings: Settings) -> Result:
+def reduce_failure(opened: Subject, settings: Settings) -> Result:
     with seen_failing(opened, settings) as (result, toolchain, repeats):
         from triage.commands.analysis import find_the_place, reduce_in
         from triage.reports.write import write_script

@@ -2,12 +2,12 @@
 
 from triage.commands.failing import seen_failing
 from triage.commands.settings import Settings
-from triage.opening.cases import Opened
+from triage.opening.cases import Subject
 from triage.opening.user_options import Given
 from triage.results.result import Result
 
 
-def report_failure(opened: Opened, settings: Settings, repository: str | None = None) -> Result:
+def report_failure(opened: Subject, settings: Settings, repository: str | None = None) -> Result:
     """The result with its issue and zip. Those that exist stay as they are, with any edits of the user's."""
     from triage.commands.analysis import analyse
     from triage.reports.write import addressed_to, write_report

@@ -8,7 +8,7 @@ from pathlib import Path
 from triage.case import Case
 from triage.commands.settings import Settings
 from triage.examiner import STUDY_SECONDS, Examiner
-from triage.pipeline import Kept, Run, Shortcuts, identity, run_stages
+from triage.pipeline import Reuse, Run, Shortcuts, identity, run_stages
 from triage.pipeline.execute import DISK_FULL
 from triage.pipeline.own_command import versions_of_command
 from triage.pipeline.stages.onnx_import import shortcuts_for
@@ -92,7 +92,7 @@ def run_in(
             result.save()
 
     task = task_of(case, toolchain, settings)
-    kept = Kept(earlier.run if earlier else Run(folder), first=settings.first, fresh=fresh, on_stage=on_stage)
+    kept = Reuse(earlier.run if earlier else Run(folder), first=settings.first, fresh=fresh, on_stage=on_stage)
     run = run_stages(case, toolchain, folder, last=settings.last, shortcuts=shortcuts, kept=kept)
     OwnFiles(folder).remove(*(run.log(stage).name for stage, record in run.stages.items() if not record.argv))
     target = _target(case, toolchain, run)

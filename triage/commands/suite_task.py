@@ -1,11 +1,9 @@
 """One model of a suite, as a unit of work that can run anywhere and never takes the suite down."""
 
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal
 
 from triage.case import Case
 from triage.commands.run import run_in, task_of
@@ -15,8 +13,9 @@ from triage.failures.wording import essence
 from triage.pipeline import Run, Shortcuts, StageRecord, identity
 from triage.pipeline.oracles.oracle import TooLargeToRun
 from triage.pipeline.stages import stages_of
+from triage.results.fix import forget_fix
 from triage.results.folders import folder_for, set_aside
-from triage.results.result import Result, load_result, was_made_here
+from triage.results.result import NOT_RUN, Result, load_result, was_made_here
 from triage.stages import STAGES
 from triage.system.errors import BadInput, ToolMissing
 from triage.system.files import write_text
@@ -24,7 +23,6 @@ from triage.system.own_files import OwnFiles, seal_of
 from triage.system.progress import shown_on
 from triage.toolchains import Toolchain, ToolchainSpec
 
-T = TypeVar("T")
 _KEEP_UP_TO = 64 << 10
 _ERROR_LOG = "triage-error.log"
 
@@ -34,8 +32,10 @@ class Task:
     case: Case
     toolchain: ToolchainSpec
     settings: Settings
-    analyse: bool = False
-    """Also diagnose, reduce and bundle it, as the example of its cause."""
+    work: Literal["name the cause", "analyse", "fix"] = "name the cause"
+    """What follows a failing run. To analyse is to diagnose, reduce and bundle it, as the example of its cause."""
+    drafted: frozenset[object] = frozenset()
+    """The causes for which another model's fix drafts the issue."""
 
 
 def not_run(case: Case, spec: ToolchainSpec, folder: Path, kind: str, message: str) -> Result:
@@ -45,16 +45,21 @@ def not_run(case: Case, spec: ToolchainSpec, folder: Path, kind: str, message: s
     if earlier := load_result(folder):
         set_aside(earlier)
     run = Run(folder, {stage: StageRecord("failed", failures=(failure,))})
-    result = Result(case.name, case, spec, run, failure, task="not run", seal=seal_of(folder))
+    result = Result(case.name, case, spec, run, failure, task=NOT_RUN, seal=seal_of(folder))
     result.save()
     return result
 
 
 def reusable(earlier: Result | None, task: Task) -> Result | None:
     """The earlier result, if it is finished and would still hold were the task's identity the same."""
-    if earlier is None or task.settings.fresh or task.analyse or task.settings.first != STAGES[0]:
+    if earlier is None or task.settings.fresh or task.work == "analyse" or task.settings.first != STAGES[0]:
         return None
-    finished = earlier.failure is None or earlier.analysed
+    if task.work == "fix":
+        from triage.commands.fix import finished_fix
+
+        finished = finished_fix(earlier, task.settings) is not None
+    else:
+        finished = earlier.failure is None or bool(earlier.analysed)
     return earlier if finished and earlier.run.lasts and was_made_here(earlier) else None
 
 
@@ -65,15 +70,20 @@ def is_unchanged(earlier: Result, task: Task, toolchain: Toolchain) -> bool:
 def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, earlier: Result | None) -> Result:
     if (done := reusable(earlier, task)) and is_unchanged(done, task, toolchain):
         return done
-    settings = replace(task.settings, jobs=1, fresh=task.settings.fresh and not task.analyse)
+    settings = replace(task.settings, jobs=1, fresh=task.settings.fresh and task.work != "analyse")
     result = run_in(folder, earlier, task.case, toolchain, settings, shortcuts)
+    if task.work == "fix":
+        from triage.commands.fix import fix_after
+
+        fix_after(result, toolchain, settings, dict.fromkeys(task.drafted))
+        return result
     if result.failure is None:
         if not settings.keep_artifacts:
             OwnFiles(folder).remove("model.*", "data/**/*", "reference/**/*", larger_than=_KEEP_UP_TO)
         return result
     from triage.commands.analysis import analyse, name_the_cause
 
-    if task.analyse:
+    if task.work == "analyse":
         analyse(result, toolchain, settings)
     elif not result.analysed:
         name_the_cause(result, toolchain, settings)
@@ -81,15 +91,11 @@ def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, 
 
 
 def perform(task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Result:
-    return in_its_folder(task, toolchain, partial(_work, task, toolchain, shortcuts))
-
-
-def in_its_folder(task: Task, toolchain: Toolchain, work: Callable[[Path, Result | None], T]) -> T | Result:
-    """`work` gets the folder and the earlier result in it. If it cannot be done, a result says why."""
+    """If the work cannot be done, the result says why."""
     case = task.case
     with shown_on(None), folder_for(case, task.settings.out) as (folder, earlier):
         try:
-            return work(folder, earlier)
+            return _work(task, toolchain, shortcuts, folder, earlier)
         except ToolMissing as error:
             if case.format != "pytorch":
                 raise
@@ -105,6 +111,8 @@ def in_its_folder(task: Task, toolchain: Toolchain, work: Callable[[Path, Result
                 write_text(folder / _ERROR_LOG, traceback.format_exc())
             message = f"triage itself failed; see {_ERROR_LOG}: {error!r}"
             if (stored := load_result(folder)) and stored.failure and stored.task:
+                if task.work == "fix":
+                    forget_fix(folder)
                 stored.notes.append(message)
                 stored.save()
                 return stored

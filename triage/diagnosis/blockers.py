@@ -36,7 +36,7 @@ class Blocker:
 
 
 @dataclass(frozen=True)
-class Form:
+class OpUse:
     """An op with these attributes, on these types."""
 
     op: str
@@ -50,12 +50,12 @@ class Form:
         return {each.label for each in self.function.walk()}
 
 
-def sole_op(it: Inquiry) -> Iterator[Inquiry]:
+def sole_op(inquiry: Inquiry) -> Iterator[Inquiry]:
     """A model with one kind of op needs no search."""
-    if it.run.onnx and it.failure.stage != "model-run":
-        ops = {op_name(node) for node in onnx_files.load(it.run.onnx).graph.node} - {"onnx.Constant"}
+    if inquiry.run.onnx and inquiry.failure.stage != "model-run":
+        ops = {op_name(node) for node in onnx_files.load(inquiry.run.onnx).graph.node} - {"onnx.Constant"}
         if len(ops) == 1:
-            yield replace(it, failure=replace(it.failure, op=ops.pop()))
+            yield replace(inquiry, failure=replace(inquiry.failure, op=ops.pop()))
 
 
 def _sift(items: Sequence[T], fails: Callable[[Sequence[T]], Failure | None]) -> Iterator[tuple[T, Failure]]:
@@ -68,12 +68,14 @@ def _sift(items: Sequence[T], fails: Callable[[Sequence[T]], Failure | None]) ->
             yield from _sift(items[len(items) // 2 :], fails)
 
 
-def _with_blocker(it: Inquiry, blocker: Blocker | None = None) -> Inquiry:
+def _with_blocker(inquiry: Inquiry, blocker: Blocker | None = None) -> Inquiry:
     """The first op that shows the model's own failure alone is its culprit. That op leads the list."""
-    op, ops = it.failure.op, [*it.failure.blockers, *([blocker.op] if blocker else [])]
-    if blocker and it.failure.is_repeated_by(blocker.failure) and not it.found.source:
-        op, it = op or blocker.op, it.finding(module=blocker.module or None, source=blocker.source)
-    return replace(it, failure=replace(it.failure, op=op, blockers=tuple(dict.fromkeys(filter(None, [op, *ops])))))
+    op, ops = inquiry.failure.op, [*inquiry.failure.blockers, *([blocker.op] if blocker else [])]
+    if blocker and inquiry.failure.is_repeated_by(blocker.failure) and not inquiry.found.source:
+        op, inquiry = op or blocker.op, inquiry.finding(module=blocker.module or None, source=blocker.source)
+    return replace(
+        inquiry, failure=replace(inquiry.failure, op=op, blockers=tuple(dict.fromkeys(filter(None, [op, *ops]))))
+    )
 
 
 def _forms(function: Op) -> Iterator[tuple[Hashable, Op, Op]]:
@@ -125,24 +127,24 @@ def _is_valid(function: Op, module: Module) -> bool:
 
 
 def _compiled_together(
-    it: Inquiry, module: Module, forms: Sequence[Form], phase: str | None
-) -> list[tuple[Form | None, Failure]]:
+    inquiry: Inquiry, module: Module, forms: Sequence[OpUse], phase: str | None
+) -> list[tuple[OpUse | None, Failure]]:
     """The failures of one compilation, each with the form that it points at."""
     named = [form.function.with_("sym_name", f'"f{n}"').with_("sym_visibility", None) for n, form in enumerate(forms)]
     text = mlir_files.generic_text(Module(replace(module.root, regions=((Block("^bb0", (), tuple(named)),),))))
     starts = [number for number, line in enumerate(text.split("\n"), 1) if "function_type = " in line]
     with tempfile.TemporaryDirectory(prefix="triage-") as folder:
         mlir_files.write(text, module.resources, Path(folder, "ops.mlir"))
-        case = it.case.on_file(Path(folder, "ops.mlir"))
+        case = inquiry.case.on_file(Path(folder, "ops.mlir"))
         # An op on types that make no sense may loop or allocate without end.
         seconds = _SECONDS_FOR_A_COMPILE + len(forms) * (_SECONDS_FOR_A_FORM if phase else 20 * _SECONDS_FOR_A_FORM)
         case = case.with_options(
             timeout=min(case.options.timeout, seconds), memory=_MEMORY if phase == _FIRST_PASS else case.options.memory
         )
         if phase == _FIRST_PASS:
-            command = (*MlirTool.of(case, it.toolchain).argv, _FIRST_PASS, "{}", "-o", "/dev/null")
+            command = (*MlirTool.of(case, inquiry.toolchain).argv, _FIRST_PASS, "{}", "-o", "/dev/null")
             case = replace(case, test=UserTest(command))
-        with it.examiner.trial(case, it.toolchain, "iree-compile", phase) as run:
+        with inquiry.examiner.trial(case, inquiry.toolchain, "iree-compile", phase) as run:
             # After the torch-mlir stage, a line is one of the lowered file.
             lines_hold = run.compile_input in (None, run.mlir) or run.stages["torch-mlir"].failures
             failures = run.failures
@@ -151,16 +153,16 @@ def _compiled_together(
 
 
 def _blockers_among(
-    it: Inquiry, module: Module, forms: list[Form], phase: str | None, done: set[str]
+    inquiry: Inquiry, module: Module, forms: list[OpUse], phase: str | None, done: set[str]
 ) -> Iterator[Blocker]:
     """Compile all forms at once, take out the ops that the errors point at, and repeat. Without a pointer, halve."""
     while (forms := [form for form in forms if form.op not in done]) and (
-        found := _compiled_together(it, module, forms, phase)
+        found := _compiled_together(inquiry, module, forms, phase)
     ):
         blamed = [(form or forms[0], failure) for form, failure in found if form or len(forms) == 1]
         if not blamed:
-            yield from _blockers_among(it, module, forms[: len(forms) // 2], phase, done)
-            yield from _blockers_among(it, module, forms[len(forms) // 2 :], phase, done)
+            yield from _blockers_among(inquiry, module, forms[: len(forms) // 2], phase, done)
+            yield from _blockers_among(inquiry, module, forms[len(forms) // 2 :], phase, done)
             return
         for form, failure in blamed:
             forms = [other for other in forms if other is not form]
@@ -168,54 +170,59 @@ def _blockers_among(
             if failure.traits.has_culprit and failure.traits.lasts and (form.is_valid or failure.hides_its_cause):
                 op = failure.op if failure.op in form.ops else form.op
                 # Another form of the op may still be the one that shows the model's own failure.
-                if it.failure.op or it.failure.is_repeated_by(failure):
+                if inquiry.failure.op or inquiry.failure.is_repeated_by(failure):
                     done.add(op or "")
                 yield Blocker(op or form.op, failure)
 
 
-def in_mlir(it: Inquiry) -> Iterator[Inquiry]:
-    assert it.run.mlir
+def in_mlir(inquiry: Inquiry) -> Iterator[Inquiry]:
+    assert inquiry.run.mlir
     with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        if not (found := MlirTool.of(it.case, it.toolchain).read(it.run.mlir, Path(scratch))) or not found[1]:
+        if (
+            not (found := MlirTool.of(inquiry.case, inquiry.toolchain).read(inquiry.run.mlir, Path(scratch)))
+            or not found[1]
+        ):
             return
         module = found[0]
         if module.count_ops() == 1:
-            yield from (_with_blocker(it, Blocker(op.label, it.failure)) for op in module.root.walk() if op.counts)
+            yield from (
+                _with_blocker(inquiry, Blocker(op.label, inquiry.failure)) for op in module.root.walk() if op.counts
+            )
             return
         functions = [op for op in module.top if op.is_function and len(op.blocks) == 1]
         distinct = {key: (op, alone) for function in functions for key, op, alone in _forms(function)}
         forms = [
-            Form(op.label, alone, _is_valid(alone, module)) for op, alone in distinct.values() if _stands_alone(alone)
+            OpUse(op.label, alone, _is_valid(alone, module)) for op, alone in distinct.values() if _stands_alone(alone)
         ]
         valid = [form for form in forms if form.is_valid]
         doubtful = {form.op: [form] for form in forms if not form.is_valid}
         # The first phase finds all that do not legalize. The slow ones after it are tried only for a culprit.
         for chosen, phase in [*((each, _FIRST_PASS) for each in doubtful.values()), (valid, "input"), (valid, None)]:
-            if phase or it.failure.op is None:
-                for blocker in _blockers_among(it, module, chosen, phase, set(it.failure.blockers)):
-                    yield (it := _with_blocker(it, blocker))
+            if phase or inquiry.failure.op is None:
+                for blocker in _blockers_among(inquiry, module, chosen, phase, set(inquiry.failure.blockers)):
+                    yield (inquiry := _with_blocker(inquiry, blocker))
 
 
-def in_pytorch(it: Inquiry) -> Iterator[Inquiry]:
-    calls = recorded_calls(it.case, it.toolchain, it.run)
+def in_pytorch(inquiry: Inquiry) -> Iterator[Inquiry]:
+    calls = recorded_calls(inquiry.case, inquiry.toolchain, inquiry.run)
     distinct: dict[object, Call] = {}
     for call in calls.calls:
         distinct.setdefault((call.name, call.source, tuple(calls.tensors[number].dtype for number in call.reads)), call)
 
     def fails(group: Sequence[Call]) -> Failure | None:
         with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            return it.examiner.ask(
-                case_of(calls.apart(group), it.case, Path(folder)), it.toolchain, last="model-run"
+            return inquiry.examiner.ask(
+                case_of(calls.apart(group), inquiry.case, Path(folder)), inquiry.toolchain, last="model-run"
             ).seen
 
     for call, failure in _sift(list(distinct.values()), fails):
         if failure.kind in ("unsupported-export-op", "export-error"):
             blocker = Blocker(failure.op or call.name, failure, call.module, short_source(call.source))
-            yield (it := _with_blocker(it, blocker))
+            yield (inquiry := _with_blocker(inquiry, blocker))
 
 
-def find_blockers(it: Inquiry) -> Iterator[Inquiry]:
-    yield (it := _with_blocker(it))
-    for further in in_pytorch(it) if it.failure.stage == "model-run" else in_mlir(it):
-        yield (it := further)
-    yield it.finding(has_all_blockers=True)
+def find_blockers(inquiry: Inquiry) -> Iterator[Inquiry]:
+    yield (inquiry := _with_blocker(inquiry))
+    for further in in_pytorch(inquiry) if inquiry.failure.stage == "model-run" else in_mlir(inquiry):
+        yield (inquiry := further)
+    yield inquiry.finding(has_all_blockers=True)

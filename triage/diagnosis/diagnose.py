@@ -27,60 +27,76 @@ class Experiment:
     """It compiles the whole model past its failure, which can take many times as long as the failing run."""
 
 
-def _has_culprit(it: Inquiry) -> bool:
-    return it.failure.traits.has_culprit and not (it.failure.owner == "user" and it.failure.owner_verified)
+def _has_culprit(inquiry: Inquiry) -> bool:
+    return inquiry.failure.traits.has_culprit and not (
+        inquiry.failure.owner == "user" and inquiry.failure.owner_verified
+    )
 
 
-def _in_a_compiler(it: Inquiry) -> bool:
-    return _has_culprit(it) and it.failure.stage in _COMPILERS
+def _in_a_compiler(inquiry: Inquiry) -> bool:
+    return _has_culprit(inquiry) and inquiry.failure.stage in _COMPILERS
 
 
-def _in_the_export(it: Inquiry) -> bool:
-    return _has_culprit(it) and it.failure.stage == "model-run"
+def _in_the_export(inquiry: Inquiry) -> bool:
+    return _has_culprit(inquiry) and inquiry.failure.stage == "model-run"
 
 
-def _is_open(it: Inquiry) -> bool:
+def _is_open(inquiry: Inquiry) -> bool:
     """False once the model or its export is shown to be at fault."""
-    return _has_culprit(it) and "agrees_with" not in it.failure.details
+    return _has_culprit(inquiry) and "agrees_with" not in inquiry.failure.details
 
 
-def _may_be_avoided(it: Inquiry) -> bool:
-    return _is_open(it) and it.failure.kind != "timeout"
+def _may_be_avoided(inquiry: Inquiry) -> bool:
+    return _is_open(inquiry) and inquiry.failure.kind != "timeout"
 
 
-def _has_a_lowering(it: Inquiry) -> bool:
-    reason, op = it.failure.reason, it.failure.op or ""
+def _has_a_lowering(inquiry: Inquiry) -> bool:
+    reason, op = inquiry.failure.reason, inquiry.failure.op or ""
     is_about_the_op = reason is not None and reason.kind not in ("flag", "target")
-    return is_about_the_op and it.failure.hides_its_cause and op.startswith(("onnx.", "torch."))
+    return is_about_the_op and inquiry.failure.hides_its_cause and op.startswith(("onnx.", "torch."))
 
 
-def _may_have_a_dispatch(it: Inquiry) -> bool:
+def _may_have_a_dispatch(inquiry: Inquiry) -> bool:
     """The repro's dispatch is smaller than the model's, and so takes its place."""
-    is_known = it.found.dispatch is not None and it.repro is None
-    return it.failure.may_be_in_a_dispatch and it.found.phase in (None, *passes.CODEGEN_PHASES) and not is_known
+    is_known = inquiry.found.dispatch is not None and inquiry.repro is None
+    return (
+        inquiry.failure.may_be_in_a_dispatch and inquiry.found.phase in (None, *passes.CODEGEN_PHASES) and not is_known
+    )
 
 
-def _has_blockers(it: Inquiry) -> bool:
-    return _has_culprit(it) and it.failure.stage in ("model-run", *_COMPILERS) and it.failure.kind != "timeout"
+def _has_blockers(inquiry: Inquiry) -> bool:
+    return (
+        _has_culprit(inquiry)
+        and inquiry.failure.stage in ("model-run", *_COMPILERS)
+        and inquiry.failure.kind != "timeout"
+    )
 
 
-def _differs_from_given_outputs(it: Inquiry) -> bool:
-    is_unsure = _is_open(it) and not it.failure.owner_verified
-    return is_unsure and it.case.format == "mlir" and it.failure.details.get("reference") == GIVEN
+def _differs_from_given_outputs(inquiry: Inquiry) -> bool:
+    is_unsure = _is_open(inquiry) and not inquiry.failure.owner_verified
+    return is_unsure and inquiry.case.format == "mlir" and inquiry.failure.details.get("reference") == GIVEN
 
 
-def _only_pytorch_recomputes(it: Inquiry) -> bool:
-    is_direct = it.case.format == "pytorch" and it.run.onnx is None
-    return is_direct and it.failure.kind == "numerics" and (it.failure.reason is None or "edge" in it.failure.details)
+def _only_pytorch_recomputes(inquiry: Inquiry) -> bool:
+    is_direct = inquiry.case.format == "pytorch" and inquiry.run.onnx is None
+    return (
+        is_direct
+        and inquiry.failure.kind == "numerics"
+        and (inquiry.failure.reason is None or "edge" in inquiry.failure.details)
+    )
 
 
-def _find_reason_in_the_data(it: Inquiry) -> Iterator[Inquiry]:
-    if reason := reason_in_the_data(it.case, it.toolchain, it.run, it.failure.op):
-        yield replace(it, failure=replace(it.failure, reason=reason))
+def _find_reason_in_the_data(inquiry: Inquiry) -> Iterator[Inquiry]:
+    if reason := reason_in_the_data(inquiry.case, inquiry.toolchain, inquiry.run, inquiry.failure.op):
+        yield replace(inquiry, failure=replace(inquiry.failure, reason=reason))
 
 
 BEFORE_THE_REDUCTION = (
-    Experiment("the only op", blockers.sole_op, lambda it: it.failure.op is None and it.run.onnx and _has_culprit(it)),
+    Experiment(
+        "the only op",
+        blockers.sole_op,
+        lambda inquiry: inquiry.failure.op is None and inquiry.run.onnx and _has_culprit(inquiry),
+    ),
     Experiment("the model's validity", validity.check_model, validity.applies, share=1.0),
 )
 
@@ -93,33 +109,47 @@ THE_DISPATCH = Experiment("the dispatch", passes.find_dispatch, _may_have_a_disp
 
 AFTER_THE_REDUCTION = (
     THE_LINE,
-    Experiment("the op's origin", origin.find_origin, lambda it: it.failure.op and it.run.onnx and _is_open(it)),
-    Experiment("the failing phase", passes.find_phase, lambda it: _in_a_compiler(it) and it.run.compile_flags),
+    Experiment(
+        "the op's origin",
+        origin.find_origin,
+        lambda inquiry: inquiry.failure.op and inquiry.run.onnx and _is_open(inquiry),
+    ),
+    Experiment(
+        "the failing phase", passes.find_phase, lambda inquiry: _in_a_compiler(inquiry) and inquiry.run.compile_flags
+    ),
     Experiment("the failing pass", passes.find_pass, _in_a_compiler),
     THE_DISPATCH,
     Experiment("the owner", owner.from_the_pass, _in_a_compiler),
-    Experiment("the owner", owner.from_the_target, lambda it: it.failure.reason and it.failure.reason.kind == "target"),
-    Experiment("the owner", owner.from_another_backend, lambda it: it.failure.kind == "numerics" and _is_open(it)),
+    Experiment(
+        "the owner",
+        owner.from_the_target,
+        lambda inquiry: inquiry.failure.reason and inquiry.failure.reason.kind == "target",
+    ),
+    Experiment(
+        "the owner",
+        owner.from_another_backend,
+        lambda inquiry: inquiry.failure.kind == "numerics" and _is_open(inquiry),
+    ),
     Experiment("the owner", owner.from_the_evaluation, _differs_from_given_outputs),
     Experiment(
         "the owner",
         owner.from_the_declaration,
-        lambda it: it.failure.reason and it.failure.reason.kind == "declared-shape",
+        lambda inquiry: inquiry.failure.reason and inquiry.failure.reason.kind == "declared-shape",
     ),
     Experiment("the inputs that it needs", _find_reason_in_the_data, _only_pytorch_recomputes),
-    Experiment("the owner", owner.from_the_script, lambda it: it.repro and _in_the_export(it)),
-    Experiment("the owner", owner.from_the_stage, lambda it: it.failure.owner == "unknown"),
+    Experiment("the owner", owner.from_the_script, lambda inquiry: inquiry.repro and _in_the_export(inquiry)),
+    Experiment("the owner", owner.from_the_stage, lambda inquiry: inquiry.failure.owner == "unknown"),
     Experiment(
         "torch-mlir alone",
         owner.in_torch_mlir_alone,
-        lambda it: it.failure.owner == "torch-mlir" and _in_a_compiler(it),
+        lambda inquiry: inquiry.failure.owner == "torch-mlir" and _in_a_compiler(inquiry),
     ),
-    replace(ALL_BLOCKERS, applies=lambda it: _has_blockers(it) and not it.found.has_all_blockers),
+    replace(ALL_BLOCKERS, applies=lambda inquiry: _has_blockers(inquiry) and not inquiry.found.has_all_blockers),
     Experiment("workarounds", workarounds.by_settings, _may_be_avoided, share=1.0),
     Experiment(
         "rewrites of the model",
         workarounds.by_rewriting,
-        lambda it: _may_be_avoided(it) and not _in_the_export(it) and it.run.onnx,
+        lambda inquiry: _may_be_avoided(inquiry) and not _in_the_export(inquiry) and inquiry.run.onnx,
         share=1.0,
         may_be_long=True,
     ),

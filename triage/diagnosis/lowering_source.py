@@ -39,18 +39,18 @@ def _git(repository: Path, *args: str) -> str | None:
     return text if ended.ok else None
 
 
-def _pinned(it: Inquiry, repositories: Sequence[Path]) -> str | None:
+def _pinned(inquiry: Inquiry, repositories: Sequence[Path]) -> str | None:
     """The commit of torch-mlir whose code failed."""
-    if it.toolchain.torch_mlir and it.failure.stage == "torch-mlir":
-        return it.toolchain.torch_mlir.commit
-    commit = it.toolchain.iree.commit
+    if inquiry.toolchain.torch_mlir and inquiry.failure.stage == "torch-mlir":
+        return inquiry.toolchain.torch_mlir.commit
+    commit = inquiry.toolchain.iree.commit
     entries = (_git(repository, "ls-tree", commit, _SUBMODULE) for repository in repositories) if commit else ()
     return next((found[1] for entry in entries if entry and (found := re.search(r"commit (\w{40})", entry))), None)
 
 
-def _repositories(it: Inquiry) -> list[Path]:
-    tools = filter(None, [it.toolchain.iree, it.toolchain.torch_mlir])
-    own = [*it.checkouts, *filter(None, (source_of(each.root) for each in tools if each.build_tree))]
+def _repositories(inquiry: Inquiry) -> list[Path]:
+    tools = filter(None, [inquiry.toolchain.iree, inquiry.toolchain.torch_mlir])
+    own = [*inquiry.checkouts, *filter(None, (source_of(each.root) for each in tools if each.build_tree))]
     inner = [path / _SUBMODULE for path in own if (path / _SUBMODULE / ".git").exists()]
     cached = [cache_dir() / "git" / f"{project}.git" for project in ("iree", "torch-mlir")]
     return [path for path in (*own, *inner, *cached) if path.is_dir()]
@@ -100,18 +100,18 @@ def line_for(reason: Reason, lowering: Lowering) -> tuple[int, str | None]:
     return best[0][1:] if len(best) == 1 else (lowering.first_line, None)
 
 
-def find_the_line(it: Inquiry) -> Iterator[Inquiry]:
-    reason, op, repositories = it.failure.reason, it.failure.op, _repositories(it)
+def find_the_line(inquiry: Inquiry) -> Iterator[Inquiry]:
+    reason, op, repositories = inquiry.failure.reason, inquiry.failure.op, _repositories(inquiry)
     assert reason and op
-    commit = _pinned(it, repositories)
+    commit = _pinned(inquiry, repositories)
     holders = (path for path in repositories if _git(path, "cat-file", "-e", f"{commit}^{{commit}}") is not None)
     if commit is None or (repository := next(holders, None)) is None:
         lacking = "None of the clones at hand has this toolchain's commit. Fetch there, or give others with --checkout."
-        yield it.finding(about_the_source=lacking if repositories else HOW_TO_GET_IT)
+        yield inquiry.finding(about_the_source=lacking if repositories else HOW_TO_GET_IT)
     elif lowering := lowering_of(op, repository, commit):
         line, quote = line_for(reason, lowering)
         link = f"https://github.com/llvm/torch-mlir/blob/{commit}/{lowering.path}#L{line}"
         if reason.kind == NO_LOWERING:
             text = f"{op} is registered in torch-mlir, but none of its forms that were tried compiles."
             reason = replace(reason, text=text)
-        yield replace(it, failure=replace(it.failure, reason=replace(reason, source=link, quote=quote)))
+        yield replace(inquiry, failure=replace(inquiry.failure, reason=replace(reason, source=link, quote=quote)))

@@ -29,10 +29,10 @@ def origin_of(node: NodeProto) -> tuple[str | None, str | None]:
     return re.sub(r"^inner\.?", "", str(module or "")) or None, short_source(lines[0]) if lines else None
 
 
-def find_origin(it: Inquiry) -> Iterator[Inquiry]:
-    run, failure = it.run, it.failure
+def find_origin(inquiry: Inquiry) -> Iterator[Inquiry]:
+    run, failure = inquiry.run, inquiry.failure
     if run.onnx and failure.stage != "model-run":
         node = onnx_graphs.failing_node(onnx_files.load(run.onnx).graph, failure.op, run.mlir, failure.line)
         if node is not None:
             module, source = origin_of(node)
-            yield it.finding(module=module, source=source)
+            yield inquiry.finding(module=module, source=source)

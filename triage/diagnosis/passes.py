@@ -56,85 +56,87 @@ class _Dumps:
                 self._size += len(line)
 
 
-def _probe(it: Inquiry) -> Case:
+def _probe(inquiry: Inquiry) -> Case:
     """The smallest case. A small program that hangs needs little time to show it."""
-    case, run = it.smallest
+    case, run = inquiry.smallest
     small = run.compile_input is not None and run.compile_input.exists() and run.compile_input.stat().st_size < 1 << 16
-    if it.failure.kind == "timeout" and small:
+    if inquiry.failure.kind == "timeout" and small:
         return case.with_options(timeout=min(case.options.timeout, _HANG_SECONDS))
     return case
 
 
-def _watch(it: Inquiry, *more: str) -> _Dumps:
+def _watch(inquiry: Inquiry, *more: str) -> _Dumps:
     """Run the failing command again with more flags."""
-    case, run, dumps = _probe(it), it.smallest[1], _Dumps()
-    argv = (*run.stages[it.failure.stage or ""].argv[:-2], "-o", "/dev/null", *more)
+    case, run, dumps = _probe(inquiry), inquiry.smallest[1], _Dumps()
+    argv = (*run.stages[inquiry.failure.stage or ""].argv[:-2], "-o", "/dev/null", *more)
     ended = processes.run(
         Command(argv, run.folder, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), dumps, limits_of(case.options)
     )
     # The last dump of a run that was cut short is not the failing pass's.
-    if ended.limit and it.failure.kind != "timeout":
+    if ended.limit and inquiry.failure.kind != "timeout":
         raise OverBudget
     return dumps
 
 
-def find_phase(it: Inquiry) -> Iterator[Inquiry]:
-    run, examiner = it.smallest[1], it.examining(Match.LOWERED)
+def find_phase(inquiry: Inquiry) -> Iterator[Inquiry]:
+    run, examiner = inquiry.smallest[1], inquiry.examining(Match.LOWERED)
     assert run.compile_input
     # An executable has come as far as code generation. The mode that compiles it alone cannot stop after a phase.
     chosen = [_FROM_SOURCES if flag == EXECUTABLE_MODE else flag for flag in run.compile_flags]
-    probe = _probe(it).on_file(run.compile_input).with_options(backend=None, compile_flags=tuple(chosen))
-    phases = flags.phases(it.toolchain.iree)
+    probe = _probe(inquiry).on_file(run.compile_input).with_options(backend=None, compile_flags=tuple(chosen))
+    phases = flags.phases(inquiry.toolchain.iree)
     for done in (flag.partition("=")[2] for flag in chosen if flag.startswith("--compile-from=")):
         phases = phases[phases.index(done) + 1 :] if done in phases else phases
     low, high = -1, len(phases) - 1
     while high - low > 1:
         # Most failures are in the first phase, which is also the cheapest to try.
         middle = (low + high) // 2 if low >= 0 else 0
-        found = examiner.ask(probe, it.toolchain.variant("torch-mlir", None), phase=phases[middle])
+        found = examiner.ask(probe, inquiry.toolchain.variant("torch-mlir", None), phase=phases[middle])
         if not (found.same or found.passes):
             return
         low, high = (low, middle) if found.same else (middle, high)
-    yield it.finding(phase=phases[high] if phases else None)
+    yield inquiry.finding(phase=phases[high] if phases else None)
 
 
-def find_pass(it: Inquiry) -> Iterator[Inquiry]:
-    dumps, source = _watch(it, *_QUIET, "--mlir-print-ir-before-all"), it.smallest[1].compile_input
+def find_pass(inquiry: Inquiry) -> Iterator[Inquiry]:
+    dumps, source = _watch(inquiry, *_QUIET, "--mlir-print-ir-before-all"), inquiry.smallest[1].compile_input
     if (header := dumps.header) is None:
         return
-    if it.failure.kind == "timeout" and dumps.counts[header["name"]] > 200:
+    if inquiry.failure.kind == "timeout" and dumps.counts[header["name"]] > 200:
         # One pass runs a pipeline again and again. It is the last to have started only a few times.
         header = [h for name, h in dumps.first_seen.items() if dumps.counts[name] < 20][-1]
     flag = header["old"] or header["new"]
-    yield (it := it.finding(failing_pass=header["name"], pass_flag=flag))
+    yield (inquiry := inquiry.finding(failing_pass=header["name"], pass_flag=flag))
     if not flag or not source or (source.exists() and source.stat().st_size > _KEEP_IR_UP_TO):
         return
-    dumps = _watch(it, f"--mlir-print-ir-before={flag}", "--mlir-print-ir-module-scope", "--mlir-disable-threading")
+    dumps = _watch(
+        inquiry, f"--mlir-print-ir-before={flag}", "--mlir-print-ir-module-scope", "--mlir-disable-threading"
+    )
     if dumps.header:
-        with OwnFiles(it.run.folder).writing("before-pass.mlir"):
-            write_text(it.run.folder / "before-pass.mlir", "\n".join(dumps.lines).strip() + "\n")
-        yield (it := it.finding(ir_before=it.run.folder / "before-pass.mlir"))
-        yield from _find_one_pass_command(it, dumps.header)
+        with OwnFiles(inquiry.run.folder).writing("before-pass.mlir"):
+            write_text(inquiry.run.folder / "before-pass.mlir", "\n".join(dumps.lines).strip() + "\n")
+        yield (inquiry := inquiry.finding(ir_before=inquiry.run.folder / "before-pass.mlir"))
+        yield from _find_one_pass_command(inquiry, dumps.header)
 
 
-def _find_one_pass_command(it: Inquiry, header: re.Match[str]) -> Iterator[Inquiry]:
-    case, before, in_torch_mlir = _probe(it), it.found.ir_before, it.failure.stage == "torch-mlir"
+def _find_one_pass_command(inquiry: Inquiry, header: re.Match[str]) -> Iterator[Inquiry]:
+    case, before, in_torch_mlir = _probe(inquiry), inquiry.found.ir_before, inquiry.failure.stage == "torch-mlir"
     assert before
-    tool = MlirTool.of(case, it.toolchain).argv if in_torch_mlir else iree_opt(it.toolchain.iree)
-    step, anchor = f"{it.found.pass_flag}{header['options'] or ''}", header["anchor"] or "builtin.module"
+    tool = MlirTool.of(case, inquiry.toolchain).argv if in_torch_mlir else iree_opt(inquiry.toolchain.iree)
+    step, anchor = f"{inquiry.found.pass_flag}{header['options'] or ''}", header["anchor"] or "builtin.module"
     step = step if anchor == "builtin.module" else f"{anchor}({step})"
     for nesting in _NESTINGS if "hal.executable" in before.read_text("utf-8") else _NESTINGS[:1]:
         pipeline = f"--pass-pipeline=builtin.module({nesting.format(step)})"
         probe = replace(case.on_file(before), test=UserTest((*tool, pipeline, "{}", "-o", "/dev/null")))
-        if it.examining(Match.LOWERED).ask(probe, it.toolchain).same:
-            yield it.finding(one_pass=("torch-mlir-opt" if in_torch_mlir else "iree-opt", pipeline, "{}"))
+        if inquiry.examining(Match.LOWERED).ask(probe, inquiry.toolchain).same:
+            yield inquiry.finding(one_pass=("torch-mlir-opt" if in_torch_mlir else "iree-opt", pipeline, "{}"))
             return
 
 
-def find_dispatch(it: Inquiry) -> Iterator[Inquiry]:
-    case, run = it.smallest
+def find_dispatch(inquiry: Inquiry) -> Iterator[Inquiry]:
+    case, run = inquiry.smallest
     with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        if found := failing_dispatch(case, it.toolchain, run, it.examining(), Path(scratch)):
-            with OwnFiles(it.run.folder).writing(DISPATCH_FILE):
-                write_text(it.run.folder / DISPATCH_FILE, found.text)
-            yield it.finding(dispatch=it.run.folder / DISPATCH_FILE)
+        if found := failing_dispatch(case, inquiry.toolchain, run, inquiry.examining(), Path(scratch)):
+            with OwnFiles(inquiry.run.folder).writing(DISPATCH_FILE):
+                write_text(inquiry.run.folder / DISPATCH_FILE, found.text)
+            yield inquiry.finding(dispatch=inquiry.run.folder / DISPATCH_FILE)

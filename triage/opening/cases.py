@@ -28,7 +28,7 @@ from triage.toolchains.tools import MAIN_TOOL
 
 
 @dataclass(frozen=True)
-class Opened:
+class Subject:
     """Each case and toolchain that it hands out has the user's choices on top, and may be run."""
 
     stored: Case
@@ -100,11 +100,11 @@ def _as_typed(given: Given) -> ToolchainSpec:
     return spec
 
 
-def _open_bundle(folder: Path, origin: Path, given: Given) -> Opened:
+def _open_bundle(folder: Path, origin: Path, given: Given) -> Subject:
     manifest, case = read_manifest(folder.absolute(), origin)
     if given.trust and case.test and case.test.script:
         case.test.script.chmod(0o755)
-    return Opened(
+    return Subject(
         case,
         manifest.toolchain,
         given,
@@ -115,7 +115,7 @@ def _open_bundle(folder: Path, origin: Path, given: Given) -> Opened:
     )
 
 
-def _open_attachment(text: str, out: Path, given: Given) -> Opened:
+def _open_attachment(text: str, out: Path, given: Given) -> Subject:
     from triage.opening.attachments.opener import Opener
 
     path, choice = split_choice(text)
@@ -141,10 +141,10 @@ def _open_attachment(text: str, out: Path, given: Given) -> Opened:
     if case.path != path.absolute() and not case.path.is_symlink():
         named = os.path.abspath(path) + (f"#{choice}" if choice else "")
         case = replace(case, model=replace(case.model, attachment=named, attachment_was=fingerprint(path)))
-    return Opened(case, _as_typed(given), given, stranger=None if given.trust else path, reported=reported)
+    return Subject(case, _as_typed(given), given, stranger=None if given.trust else path, reported=reported)
 
 
-def _with_its_edits(opened: Opened, out: Path) -> Opened:
+def _with_its_edits(opened: Subject, out: Path) -> Subject:
     """A model that was made from ONNX text, an archive or a report is made again once that has changed."""
     model = opened.stored.model
     if opened.stranger or not (model.attachment and is_attachment(model.attachment)):
@@ -158,10 +158,10 @@ def _with_its_edits(opened: Opened, out: Path) -> Opened:
     )
 
 
-def _open_result(result: Result, path: Path, given: Given) -> Opened:
+def _open_result(result: Result, path: Path, given: Given) -> Subject:
     if result.failure is None:
         raise NoAnswer(f"{shown(path)} holds no failure.")
-    opened = Opened(
+    opened = Subject(
         result.case, result.toolchain, given, stranger=None if given.trust or was_made_here(result) else path
     )
     opened = _with_its_edits(opened, result.dir.parent)
@@ -170,7 +170,7 @@ def _open_result(result: Result, path: Path, given: Given) -> Opened:
     return replace(opened, failure=result.failure, result=result, versions=result.run.versions)
 
 
-def open_case(text: str | None, out: Path, given: Given) -> Opened:
+def open_case(text: str | None, out: Path, given: Given) -> Subject:
     if text is None:
         files = (word for word in given.command[1:] if os.path.isfile(word))
         named = (word for word in files if inner_name(Path(word)).suffix.lower() in SUFFIXES)
@@ -185,7 +185,7 @@ def open_case(text: str | None, out: Path, given: Given) -> Opened:
         raise BadInput(f"{folder / RESULT_FILE} is damaged, or is not triage's. Run the model again.")
     if is_attachment(text):
         return _open_attachment(text, out, given)
-    return Opened(case_of(open_model(text)), _as_typed(given), given)
+    return Subject(case_of(open_model(text)), _as_typed(given), given)
 
 
 def names_one_case(text: str) -> bool:

@@ -2,6 +2,6 @@
 
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.records import Run, StageRecord
-from triage.pipeline.runner import Kept, run_stages
+from triage.pipeline.runner import Reuse, run_stages
 
-__all__ = ["Kept", "Run", "Shortcuts", "StageRecord", "run_stages"]
+__all__ = ["Reuse", "Run", "Shortcuts", "StageRecord", "run_stages"]

@@ -22,7 +22,7 @@ from triage.toolchains import Toolchain
 
 
 @dataclass(frozen=True)
-class Kept:
+class Reuse:
     """Makes a run's folder one that stays: its stages can be reused, and the user's files in it are safe."""
 
     earlier: Run
@@ -45,7 +45,7 @@ def _reuse(job: Job, name: str, stage: StageModule, earlier: Run) -> StageRecord
     return record.reused_in(job.run.folder, record.versions or earlier.versions)
 
 
-def _run_or_reuse(job: Job, name: str, stage: StageModule, kept: Kept, upstream: list[Path]) -> StageRecord:
+def _run_or_reuse(job: Job, name: str, stage: StageModule, kept: Reuse, upstream: list[Path]) -> StageRecord:
     case, folder, record = job.case, job.run.folder, kept.earlier.stages[name]
     if STAGES.index(name) < STAGES.index(kept.first) and not case.has_own_command:
         outputs = [folder / file for file in record.files if file.startswith("model.")]
@@ -88,7 +88,7 @@ def run_stages(
     *,
     last: str = STAGES[-1],
     shortcuts: Shortcuts | None = None,
-    kept: Kept | None = None,
+    kept: Reuse | None = None,
 ) -> Run:
     """Run the stages up to `last` in `folder`, and stop at the first that fails."""
     folder = folder.absolute()

@@ -16,7 +16,7 @@ from triage.pipeline.oracles.oracle import CannotRun, Oracle
 from triage.pipeline.records import TRACED
 from triage.pipeline.runner import run_again
 from triage.remedies import faithful
-from triage.remedies.change import Change, Lossy, NothingToChange, Rejected, Situation
+from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.rewrites.apply import CannotRewrite, rewritten
 from triage.samples.sample import Agreement, Sample
 from triage.stages import STAGES
@@ -24,7 +24,7 @@ from triage.system.errors import TriageError
 from triage.system.files import digest, read_json
 from triage.toolchains import Toolchain
 
-Changes = tuple[Change, ...]
+Changes = tuple[Remedy, ...]
 _WARM = Shortcuts(warm=True)
 
 
@@ -47,7 +47,7 @@ class Attempt:
         return self.run.failure
 
 
-def with_changes(case: Case, toolchain: Toolchain, changes: Sequence[Change]) -> tuple[Case, Toolchain]:
+def with_changes(case: Case, toolchain: Toolchain, changes: Sequence[Remedy]) -> tuple[Case, Toolchain]:
     """The options and tools after these changes. The program is as it was."""
     for change in changes:
         case = change.edit(case)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from triage.case import Case
 from triage.pytorch.export_lines import BITWISE_OPSET, SYMBOLICS, SYMBOLICS_OPSET
-from triage.remedies.change import Change, Situation
+from triage.remedies.remedy import Remedy, Situation
 from triage.system.files import read_json
 
 _OPSETS = (18, 20)
@@ -21,50 +21,56 @@ def _with_one_more(field: str, op: str, **changes: object) -> Callable[[Case], C
     return lambda case: case.with_export(**{field: (*getattr(case.options.export, field), op)}, **changes)
 
 
-def _exporter(it: Situation) -> str | None:
-    return it.failure.details.get("exporter") or read_json(it.run.folder / "exported.json").get("exporter")
+def _exporter(situation: Situation) -> str | None:
+    return situation.failure.details.get("exporter") or read_json(situation.run.folder / "exported.json").get(
+        "exporter"
+    )
 
 
-def _aten_op(it: Situation) -> str | None:
-    found = _ATEN_OP.match(it.failure.op or "")
+def _aten_op(situation: Situation) -> str | None:
+    found = _ATEN_OP.match(situation.failure.op or "")
     return found[1] if found else None
 
 
-def a_newer_opset(it: Situation) -> Iterator[Change]:
-    now = it.failure.details.get("opset") or it.case.options.export.opset or 0
-    for opset in _OPSETS if it.case.options.export.mode != "direct" else ():
+def a_newer_opset(situation: Situation) -> Iterator[Remedy]:
+    now = situation.failure.details.get("opset") or situation.case.options.export.opset or 0
+    for opset in _OPSETS if situation.case.options.export.mode != "direct" else ():
         if opset > now:
-            yield Change(
+            yield Remedy(
                 f"--opset {opset}",
                 edit=_with_export(opset=opset),
-                fits_the_repro=it.run.onnx is None or it.failure.stage == "model-run",
+                fits_the_repro=situation.run.onnx is None or situation.failure.stage == "model-run",
             )
 
 
-def the_other_exporter(it: Situation) -> Iterator[Change]:
-    in_the_export, exporter = it.failure.stage == "model-run", _exporter(it)
-    if it.case.options.export.mode == "direct":
-        yield Change("--mode onnx", edit=_with_export(mode="onnx"), fits_the_repro=False)
+def the_other_exporter(situation: Situation) -> Iterator[Remedy]:
+    in_the_export, exporter = situation.failure.stage == "model-run", _exporter(situation)
+    if situation.case.options.export.mode == "direct":
+        yield Remedy("--mode onnx", edit=_with_export(mode="onnx"), fits_the_repro=False)
         return
     for other in (other for other in ("dynamo", "torchscript") if other != exporter):
-        yield Change(f"--exporter {other}", edit=_with_export(exporter=other), fits_the_repro=in_the_export)
+        yield Remedy(f"--exporter {other}", edit=_with_export(exporter=other), fits_the_repro=in_the_export)
 
 
-def a_decomposition(it: Situation) -> Iterator[Change]:
-    export = it.case.options.export
-    if (op := _aten_op(it)) and op not in export.decompose:
+def a_decomposition(situation: Situation) -> Iterator[Remedy]:
+    export = situation.case.options.export
+    if (op := _aten_op(situation)) and op not in export.decompose:
         exporter = None if export.mode == "direct" else "dynamo"
         edit = _with_one_more("decompose", op, exporter=exporter)
-        yield Change(f"aten::{op} as torch decomposes it", edit=edit, fits_the_repro=False)
+        yield Remedy(f"aten::{op} as torch decomposes it", edit=edit, fits_the_repro=False)
 
 
-def a_translation(it: Situation) -> Iterator[Change]:
+def a_translation(situation: Situation) -> Iterator[Remedy]:
     """For the TorchScript exporter, which cannot take a decomposed program."""
-    export = it.case.options.export
-    if (op := _aten_op(it)) in SYMBOLICS and op not in export.symbolics and _exporter(it) == "torchscript":
-        now = it.failure.details.get("opset") or export.opset or 0
+    export = situation.case.options.export
+    if (
+        (op := _aten_op(situation)) in SYMBOLICS
+        and op not in export.symbolics
+        and _exporter(situation) == "torchscript"
+    ):
+        now = situation.failure.details.get("opset") or export.opset or 0
         # Old releases of torch write some invalid ops at opset 18, so the model's own is tried first.
         least = BITWISE_OPSET if op in ("bitwise_or", "bitwise_xor") else SYMBOLICS_OPSET
         for opset in dict.fromkeys([max(now, least), max(now, BITWISE_OPSET)]):
             edit = _with_one_more("symbolics", op, opset=opset)
-            yield Change(f"a translation of aten::{op}, at opset {opset}", edit=edit)
+            yield Remedy(f"a translation of aten::{op}, at opset {opset}", edit=edit)

@@ -6,7 +6,7 @@ from functools import partial
 
 from triage.case import Case
 from triage.failures.reason import ON_DATA
-from triage.remedies.change import Change, Situation
+from triage.remedies.remedy import Remedy, Situation
 from triage.samples.tolerance import is_a_threshold
 from triage.toolchains import flags, targets
 
@@ -54,36 +54,38 @@ def _without(case: Case, flag: str) -> Case:
     return case.with_options(**rest)
 
 
-def without_a_flag(it: Situation) -> Iterator[Change]:
-    options, reason = it.case.options, it.failure.reason
+def without_a_flag(situation: Situation) -> Iterator[Remedy]:
+    options, reason = situation.case.options, situation.failure.reason
     for flag in (*options.import_flags, *options.compile_flags, *options.run_flags):
         # A reason has already tried each flag of the compiler and the runtime.
         is_suspect = reason is None or reason.kind in ON_DATA or reason.subject == flag or flag in options.import_flags
         if is_suspect and not flag.startswith(_DEFINE_THE_JOB) and not is_a_threshold(flag):
-            yield Change(f"without {flag}", edit=partial(_without, flag=flag))
+            yield Remedy(f"without {flag}", edit=partial(_without, flag=flag))
 
 
-def a_named_target(it: Situation) -> Iterator[Change]:
-    options = it.case.options
+def a_named_target(situation: Situation) -> Iterator[Remedy]:
+    options = situation.case.options
     for flag in (
-        targets.capable_targets(options.backend, options.compile_flags, options.target) if it.reason == "target" else ()
+        targets.capable_targets(options.backend, options.compile_flags, options.target)
+        if situation.reason == "target"
+        else ()
     ):
         limit = f"It is compiled for the GPU {flag.partition('=')[2]}. Name your own in its place."
-        yield Change(flag, edit=partial(_with, flag=flag), limit=limit)
+        yield Remedy(flag, edit=partial(_with, flag=flag), limit=limit)
 
 
-def an_importer_flag(it: Situation) -> Iterator[Change]:
+def an_importer_flag(situation: Situation) -> Iterator[Remedy]:
     """Data propagation is the part of ONNX's shape inference that most often stops on a valid model."""
 
     def edit(case: Case) -> Case:
         return case.with_options(import_flags=(*case.options.import_flags, _NO_DATA_PROPAGATION))
 
-    if it.failure.stage == "onnx-import":
-        yield Change(f"{_NO_DATA_PROPAGATION}, for the importer", edit=edit)
+    if situation.failure.stage == "onnx-import":
+        yield Remedy(f"{_NO_DATA_PROPAGATION}, for the importer", edit=edit)
 
 
-def a_compiler_flag(it: Situation) -> Iterator[Change]:
-    for flag in _COMPILE_FLAGS if it.reason in (None, "size", "dynamic-shape", *ON_DATA) else ():
-        fits = any(part in it.failure.signature for part in flag.when)
-        if fits and flags.understands(it.toolchain.iree, flag.text):
-            yield Change(flag.text, edit=partial(_with, flag=flag.text), limit=flag.limit)
+def a_compiler_flag(situation: Situation) -> Iterator[Remedy]:
+    for flag in _COMPILE_FLAGS if situation.reason in (None, "size", "dynamic-shape", *ON_DATA) else ():
+        fits = any(part in situation.failure.signature for part in flag.when)
+        if fits and flags.understands(situation.toolchain.iree, flag.text):
+            yield Remedy(flag.text, edit=partial(_with, flag=flag.text), limit=flag.limit)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from packaging.version import Version
 
-from triage.remedies.change import Change, Release, Situation
+from triage.remedies.remedy import Release, Remedy, Situation
 from triage.system.errors import TriageError
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version, release_order, versions_of
@@ -20,37 +20,39 @@ def _iree_releases(toolchain: Toolchain) -> list[str]:
     return []
 
 
-def the_latest_iree(it: Situation) -> Iterator[Change]:
-    using = it.toolchain.iree.version
-    for latest in _iree_releases(it.toolchain)[-1:]:
+def the_latest_iree(situation: Situation) -> Iterator[Remedy]:
+    using = situation.toolchain.iree.version
+    for latest in _iree_releases(situation.toolchain)[-1:]:
         if not is_version(using) or release_order("iree", latest) > release_order("iree", using):
-            yield Change(f"IREE {latest}, the latest release", release=Release("iree", latest, is_newer=True))
+            yield Remedy(f"IREE {latest}, the latest release", release=Release("iree", latest, is_newer=True))
 
 
-def an_older_iree(it: Situation) -> Iterator[Change]:
+def an_older_iree(situation: Situation) -> Iterator[Remedy]:
     """For a regression. An op that is not supported now was hardly ever supported before."""
-    using = it.toolchain.iree.version
-    if is_version(using) and not it.failure.hides_its_cause:
-        older = [v for v in _iree_releases(it.toolchain) if release_order("iree", v) < release_order("iree", using)]
+    using = situation.toolchain.iree.version
+    if is_version(using) and not situation.failure.hides_its_cause:
+        older = [
+            v for v in _iree_releases(situation.toolchain) if release_order("iree", v) < release_order("iree", using)
+        ]
         for version in older[::-1][:_OLDER_RELEASES]:
             release, limit = Release("iree", version, is_newer=False), f"It needs IREE {version}, an older release."
-            yield Change(f"IREE {version}, an older release", release=release, limit=limit)
+            yield Remedy(f"IREE {version}, an older release", release=release, limit=limit)
 
 
-def the_torch_at_hand(it: Situation) -> Iterator[Change]:
+def the_torch_at_hand(situation: Situation) -> Iterator[Remedy]:
     """Not the latest on the index, which would be a download of gigabytes."""
     try:
-        here, using = Version(Toolchain().torch.version), Version(it.toolchain.torch.version)
+        here, using = Version(Toolchain().torch.version), Version(situation.toolchain.torch.version)
     except TriageError:
         return
-    if here > using and it.case.options.export.mode != "direct":
+    if here > using and situation.case.options.export.mode != "direct":
         release = Release("torch", here.public, is_newer=True)
-        yield Change(
+        yield Remedy(
             f"{release} with --exporter dynamo",
             edit=lambda case: case.with_export(exporter="dynamo", opset=None),
             release=release,
         )
-        yield Change(
+        yield Remedy(
             f"{release} with --exporter torchscript --opset 18",
             edit=lambda case: case.with_export(exporter="torchscript", opset=18),
             release=release,

@@ -9,9 +9,9 @@ from onnx import TensorProto
 
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.remedies.change import Change, Situation
 from triage.remedies.forms import FORMS
 from triage.remedies.nodes import element_types, like, suspects
+from triage.remedies.remedy import Remedy, Situation
 from triage.rewrites.apply import Rewrite
 from triage.rewrites.node_choice import NodeChoice
 from triage.samples.onnx.signature import BROADCASTING
@@ -36,14 +36,14 @@ _LOSSY = {
 _IN_FLOATS = "is exact only while its operands and results stay below 2^24, and fit their type"
 
 
-def function_body(it: Situation) -> Iterator[Change]:
-    for node in suspects(it):
+def function_body(situation: Situation) -> Iterator[Remedy]:
+    for node in suspects(situation):
         with suppress(onnx.defs.SchemaError):
-            schema = onnx.defs.get_schema(node.op_type, onnx_graphs.opset_of(it.model, node.domain), node.domain)
+            schema = onnx.defs.get_schema(node.op_type, onnx_graphs.opset_of(situation.model, node.domain), node.domain)
             if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
-                for nodes in like(node, it):
+                for nodes in like(node, situation):
                     rewrite = Rewrite("function_body", {"nodes": nodes})
-                    yield Change(f"{node.op_type} as its ONNX function body", [rewrite])
+                    yield Remedy(f"{node.op_type} as its ONNX function body", [rewrite])
 
 
 def _casts(element: str) -> Iterator[tuple[int, int, str | None]]:
@@ -55,49 +55,49 @@ def _casts(element: str) -> Iterator[tuple[int, int, str | None]]:
         yield row[0], _T.FLOAT, _IN_FLOATS
 
 
-def _cast_around(it: Situation) -> Iterator[Change]:
+def _cast_around(situation: Situation) -> Iterator[Remedy]:
     """For a type that does not compile, or for any type of an op whose numbers are wrong."""
-    reason = it.failure.reason
-    for node in suspects(it)[:1]:
+    reason = situation.failure.reason
+    for node in suspects(situation)[:1]:
         elements = [reason.subject or ""] if reason and reason.kind == "element-type" else []
-        for element in elements or (element_types(node, it) if it.failure.kind == "numerics" else ()):
+        for element in elements or (element_types(node, situation) if situation.failure.kind == "numerics" else ()):
             for old, new, cost in _casts(element):
                 name = onnx.helper.tensor_dtype_to_np_dtype(new).name
                 rewrite = Rewrite("cast_around", {"nodes": NodeChoice(op=node.op_type, element=old), "to": new})
                 limit = cost and f"{node.op_type} on {element} {cost}."
-                yield Change(f"{node.op_type} in {name}, between casts", [rewrite], limit=limit)
+                yield Remedy(f"{node.op_type} in {name}, between casts", [rewrite], limit=limit)
 
 
-def widening_cast(it: Situation) -> Iterator[Change]:
-    return (change for change in _cast_around(it) if change.limit is None)
+def widening_cast(situation: Situation) -> Iterator[Remedy]:
+    return (change for change in _cast_around(situation) if change.limit is None)
 
 
-def narrowing_cast(it: Situation) -> Iterator[Change]:
-    return (change for change in _cast_around(it) if change.limit)
+def narrowing_cast(situation: Situation) -> Iterator[Remedy]:
+    return (change for change in _cast_around(situation) if change.limit)
 
 
-def equivalent_form(it: Situation) -> Iterator[Change]:
-    for node in suspects(it):
+def equivalent_form(situation: Situation) -> Iterator[Remedy]:
+    for node in suspects(situation):
         for form in (form for form in FORMS if node.op_type in form.ops):
-            for nodes in like(node, it):
+            for nodes in like(node, situation):
                 rewrite = Rewrite("equivalent", {"nodes": nodes, "form": form.function})
-                yield Change(f"{node.op_type} {form.text}", [rewrite])
+                yield Remedy(f"{node.op_type} {form.text}", [rewrite])
 
 
-def explicit_broadcasts(it: Situation) -> Iterator[Change]:
+def explicit_broadcasts(situation: Situation) -> Iterator[Remedy]:
     """For a model that is wrong at some sizes, whichever op is to blame."""
-    if it.reason == "sizes":
-        ops = sorted({node.op_type for node in onnx_files.all_nodes(it.model.graph.node)} & set(BROADCASTING))
-        yield Change("every broadcast made explicit", [Rewrite("explicit_broadcasts", {"ops": ops})])
+    if situation.reason == "sizes":
+        ops = sorted({node.op_type for node in onnx_files.all_nodes(situation.model.graph.node)} & set(BROADCASTING))
+        yield Remedy("every broadcast made explicit", [Rewrite("explicit_broadcasts", {"ops": ops})])
 
 
-def after(narrowing: Callable[[Situation], Iterator[Change]]) -> Callable[[Situation], Iterator[Change]]:
+def after(narrowing: Callable[[Situation], Iterator[Remedy]]) -> Callable[[Situation], Iterator[Remedy]]:
     """For a replacement that needs the sizes or the values that `narrowing` fixes."""
 
-    def propose(it: Situation) -> Iterator[Change]:
-        for then in (*equivalent_form(it), *function_body(it)):
+    def propose(situation: Situation) -> Iterator[Remedy]:
+        for then in (*equivalent_form(situation), *function_body(situation)):
             # Narrowing changes the shapes that a narrower choice of nodes goes by.
-            for first in narrowing(it) if "dims" not in then.rewrites[0].arguments["nodes"] else ():
+            for first in narrowing(situation) if "dims" not in then.rewrites[0].arguments["nodes"] else ():
                 yield replace(first, text=f"{first.text}, and {then.text}", rewrites=[*first.rewrites, *then.rewrites])
 
     return propose

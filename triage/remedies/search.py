@@ -9,8 +9,8 @@ from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.remedies.bench import Attempt, Bench
-from triage.remedies.change import Change, Lossy, NothingToChange, Rejected, Situation
 from triage.remedies.on_repro import on_the_repro
+from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.table import changes_for
 from triage.stages import STAGES
 from triage.system.files import Journal, digest
@@ -23,12 +23,12 @@ _CHEAP_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Met:
+class Obstacle:
     """A failure on the way, and the change that got past it."""
 
     attempt: Attempt
     failure: Failure
-    change: Change
+    change: Remedy
     cures_the_repro: bool
     is_settled: bool
     """The change was seen to cure it, in the repro or the model. If not, it may only have traded it for another."""
@@ -36,7 +36,7 @@ class Met:
 
 @dataclass(frozen=True)
 class Route:
-    met: tuple[Met, ...]
+    met: tuple[Obstacle, ...]
     attempt: Attempt
     remaining: Failure | None
 
@@ -46,15 +46,11 @@ class Route:
         return stage, sum(met.is_settled for met in self.met)
 
 
-def cause_of(failure: Failure) -> object:
-    return failure.cause, failure.reason and (failure.reason.kind, failure.reason.subject)
-
-
 def _count(attempt: Attempt) -> int:
     return len(attempt.compared.samples) if attempt.compared else 0
 
 
-def _without(needless: Change, met: tuple[Met, ...]) -> tuple[Met, ...]:
+def _without(needless: Remedy, met: tuple[Obstacle, ...]) -> tuple[Obstacle, ...]:
     """A failure stays on the list when its change is taken back, unless the next step lists it again."""
     repeated = [a for a, b in pairwise(met) if a.change is needless and a.failure.cause == b.failure.cause]
     return tuple(each for each in met if not any(each is other for other in repeated))
@@ -68,13 +64,13 @@ def _has_moved_on(before: Failure, after: Failure | None) -> bool:
 
 
 @dataclass
-class Search:
+class RemedySearch:
     bench: Bench
     explain: Callable[[Attempt], tuple[Failure, Case | None]]
     """An attempt's failure with its op and reason, and a small case that has it."""
-    may_use: Callable[[Change], bool]
+    may_use: Callable[[Remedy], bool]
     """A change that may not be used is offered, if nothing else helps."""
-    tell: Callable[[Failure, Change | None], None]
+    tell: Callable[[Failure, Remedy | None], None]
     """Called when a failure is explained, and again when a change gets past it."""
     journal: Journal
     """The changes that led nowhere, which a resumed search passes over."""
@@ -88,19 +84,19 @@ class Search:
         self._dead_ends: set[object] = set()
         self._best: Route | None = None
 
-    def _promising(self, it: Situation, done: Attempt) -> Iterator[tuple[Change, bool]]:
+    def _promising(self, situation: Situation, done: Attempt) -> Iterator[tuple[Remedy, bool]]:
         """Each change that is worth a run of the whole model, and whether the repro passes with it.
 
         Those with which the repro only fails in another way come last, and so do those that are only offered.
         """
         doubtful, forbidden, cured = [], [], set[str]()
-        for change in changes_for(it, to_fix=True):
+        for change in changes_for(situation, to_fix=True):
             if change in done.changes:
                 continue
             if not self.may_use(change):
                 forbidden.append(change)
                 continue
-            verdict = on_the_repro(change, it)
+            verdict = on_the_repro(change, situation)
             if verdict is None or verdict.passes:
                 yield change, verdict is not None
             elif not verdict.same and change.text not in cured:
@@ -108,11 +104,15 @@ class Search:
             cured.add(change.text)
         yield from ((change, False) for change in doubtful)
         for change in forbidden:
-            if (verdict := on_the_repro(change, it)) and verdict.passes:
-                self.offers.append(f"With {change.text}, the repro of {it.failure.op or it.failure.kind} passes.")
+            if (verdict := on_the_repro(change, situation)) and verdict.passes:
+                self.offers.append(
+                    f"With {change.text}, the repro of {situation.failure.op or situation.failure.kind} passes."
+                )
                 break
 
-    def _past(self, it: Situation, done: Attempt, change: Change, cures_the_repro: bool) -> Attempt | None:
+    def _attempt_past(
+        self, situation: Situation, done: Attempt, change: Remedy, cures_the_repro: bool
+    ) -> Attempt | None:
         """The attempt with one more change, if that gets the model past the failure."""
         key = digest(self.identity, [each.name for each in (*done.changes, change)])
         if self.journal.get(key):
@@ -129,22 +129,22 @@ class Search:
             return None
         failure = further.failure
         # The same words may now be about another node, which the change was not for.
-        is_stuck = Examiner(it.failure).judge(further.case, further.run).same and not (
+        is_stuck = Examiner(situation.failure).judge(further.case, further.run).same and not (
             cures_the_repro and change.rewrites
         )
-        is_broken = failure and not failure.traits.has_culprit and failure.kind != it.failure.kind
+        is_broken = failure and not failure.traits.has_culprit and failure.kind != situation.failure.kind
         if is_stuck or is_broken or (failure is None and done.compared and not further.compared):
             self.bench.discard(further)
             self.journal.add(key, {"change": change.text}, lasts=further.run.lasts)
             return None
         return further
 
-    def _ways_past(self, it: Situation, done: Attempt) -> Iterator[tuple[Change, bool, Attempt]]:
+    def _ways_past(self, situation: Situation, done: Attempt) -> Iterator[tuple[Remedy, bool, Attempt]]:
         """Each change that gets the model past the failure. Those that turn out to lose something come last."""
-        queue: list[tuple[Change, bool]] = []
-        for change, cures_the_repro in chain(self._promising(it, done), queue):
+        queue: list[tuple[Remedy, bool]] = []
+        for change, cures_the_repro in chain(self._promising(situation, done), queue):
             try:
-                if further := self._past(it, done, change, cures_the_repro):
+                if further := self._attempt_past(situation, done, change, cures_the_repro):
                     yield change, cures_the_repro, further
             except Lossy as loss:
                 if not change.is_lossy:
@@ -156,7 +156,7 @@ class Search:
         if self._best is None or route.distance > self._best.distance or route.met == self._best.met:
             self._best = route
 
-    def _go_on(self, met: tuple[Met, ...], attempt: Attempt) -> bool:
+    def _search_from(self, met: tuple[Obstacle, ...], attempt: Attempt) -> bool:
         """Returns whether the model has passed."""
         seen = attempt.failure
         self._note(Route(met, attempt, seen))
@@ -165,25 +165,27 @@ class Search:
         failure, repro = self.explain(attempt)
         self._note(Route(met, attempt, failure))
         # One signature can stand for several ops and reasons, so only the explained failure tells a dead end.
-        if (cause := cause_of(failure)) in self._dead_ends:
+        if (
+            here := (failure.cause, failure.reason and (failure.reason.kind, failure.reason.subject))
+        ) in self._dead_ends:
             return False
         self.tell(failure, None)
         if len(met) == _MOST_CHANGES or failure.kind in ("environment", "model-error"):
             return False
-        it = self.bench.situation(attempt, failure, repro)
-        for change, cures_the_repro, further in self._ways_past(it, attempt):
+        situation = self.bench.situation(attempt, failure, repro)
+        for change, cures_the_repro, further in self._ways_past(situation, attempt):
             is_at_another_op = further.failure is not None and further.failure.op != failure.op
             is_settled = (
                 cures_the_repro
                 or _has_moved_on(failure, further.failure)
-                or (it.reason == "unknown-shape" and is_at_another_op)
+                or (situation.reason == "unknown-shape" and is_at_another_op)
             )
             self.tell(failure, change)
-            if self._go_on((*met, Met(attempt, failure, change, cures_the_repro, is_settled)), further):
+            if self._search_from((*met, Obstacle(attempt, failure, change, cures_the_repro, is_settled)), further):
                 return True
             if is_settled and further.run.seconds > _CHEAP_SECONDS:
                 break
-        self._dead_ends.add(cause)
+        self._dead_ends.add(here)
         return False
 
     def _without_needless_changes(self, route: Route) -> Route:
@@ -198,7 +200,7 @@ class Search:
     def run(self, start: Attempt) -> Route:
         """The route on which the model passes, or else the one on which it gets furthest."""
         try:
-            if self._go_on((), start):
+            if self._search_from((), start):
                 assert self._best
                 self._without_needless_changes(self._best)
         except OverBudget:

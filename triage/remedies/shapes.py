@@ -7,8 +7,8 @@ import numpy as np
 from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.remedies.change import Change, Situation
 from triage.remedies.nodes import suspects
+from triage.remedies.remedy import Remedy, Situation
 from triage.rewrites.apply import Rewrite
 from triage.samples.sample import Sample, spelt
 
@@ -27,13 +27,13 @@ _ABOUT_SHAPES = (
 )
 
 
-def may_help(it: Situation) -> bool:
+def may_help(situation: Situation) -> bool:
     """Whether more knowledge of shapes and values could be all that the failing op needs."""
-    return it.reason in _ABOUT_SHAPES or not it.failure.hides_its_cause
+    return situation.reason in _ABOUT_SHAPES or not situation.failure.hides_its_cause
 
 
-def another_opset(it: Situation) -> Iterator[Change]:
-    now, reason = onnx_graphs.opset_of(it.model), it.failure.reason
+def another_opset(situation: Situation) -> Iterator[Remedy]:
+    now, reason = onnx_graphs.opset_of(situation.model), situation.failure.reason
     needed = reason.opset if reason else None
     if needed:
         # Other ops of the model need a newer opset too, so a usual one is tried before the least that this op needs.
@@ -41,47 +41,49 @@ def another_opset(it: Situation) -> Iterator[Change]:
     else:
         versions = [version for version in _USUAL_OPSETS[:1] if reason is None and version > now]
     for version in dict.fromkeys(versions):
-        yield Change(f"opset {version}, by ONNX's version converter", [Rewrite("opset", {"version": version})])
+        yield Remedy(f"opset {version}, by ONNX's version converter", [Rewrite("opset", {"version": version})])
 
 
-def _declared(it: Situation, with_sizes: bool) -> Iterator[tuple[list[Rewrite], list[Sample]]]:
-    if it.reason not in ("unknown-shape", "no-lowering", None) or not it.failure.hides_its_cause:
+def _declared(situation: Situation, with_sizes: bool) -> Iterator[tuple[list[Rewrite], list[Sample]]]:
+    if situation.reason not in ("unknown-shape", "no-lowering", None) or not situation.failure.hides_its_cause:
         return
-    samples = list({each.shapes: each for each in it.samples() if all(data.file for data in each.inputs)}.values())
+    samples = list(
+        {each.shapes: each for each in situation.samples() if all(data.file for data in each.inputs)}.values()
+    )
     # Sizes that depend on the values show only on other values.
-    samples += [each for each in it.samples()[:4] if each not in samples and each.is_made_up]
+    samples += [each for each in situation.samples()[:4] if each not in samples and each.is_made_up]
     if files := [[str(data.file) for data in sample.inputs] for sample in samples]:
         yield [Rewrite("declared_shapes", {"samples": files, "with_sizes": with_sizes})], samples
 
 
-def declared_ranks(it: Situation) -> Iterator[Change]:
-    for rewrites, _ in _declared(it, with_sizes=False):
+def declared_ranks(situation: Situation) -> Iterator[Remedy]:
+    for rewrites, _ in _declared(situation, with_sizes=False):
         text = "the missing types and ranks declared, as the reference computes them"
-        yield Change(text, rewrites, fits_the_repro=False)
+        yield Remedy(text, rewrites, fits_the_repro=False)
 
 
-def declared_sizes(it: Situation) -> Iterator[Change]:
-    for rewrites, samples in _declared(it, with_sizes=True):
+def declared_sizes(situation: Situation) -> Iterator[Remedy]:
+    for rewrites, samples in _declared(situation, with_sizes=True):
         tried = " and of ".join(list(dict.fromkeys(spelt(sample.shapes) for sample in samples))[:4])
         limit = f"The declared sizes are those that were seen for inputs of {tried}. Other inputs may have others."
         text = "the missing types and shapes declared, as the reference computes them"
-        yield Change(text, rewrites, limit=limit, fits_the_repro=False)
+        yield Remedy(text, rewrites, limit=limit, fits_the_repro=False)
 
 
-def folding(it: Situation) -> Iterator[Change]:
-    if onnx_graphs.count_ops(it.model) > 1:
-        yield Change("constant folding", [_FOLD], fits_the_repro=False)
+def folding(situation: Situation) -> Iterator[Remedy]:
+    if onnx_graphs.count_ops(situation.model) > 1:
+        yield Remedy("constant folding", [_FOLD], fits_the_repro=False)
 
 
-def static_shapes(it: Situation) -> Iterator[Change]:
-    inputs = onnx_graphs.real_inputs(it.model.graph)
+def static_shapes(situation: Situation) -> Iterator[Remedy]:
+    inputs = onnx_graphs.real_inputs(situation.model.graph)
     if not any(None in (onnx_graphs.dims_of(value) or ()) for value in inputs):
         return
-    for first in it.samples()[:1]:
+    for first in situation.samples()[:1]:
         limit = f"It is only for inputs of {spelt(first.shapes)}."
-        if first.is_made_up and len(it.case.options.input_shapes) < len(inputs):
+        if first.is_made_up and len(situation.case.options.input_shapes) < len(inputs):
             limit += " The reference accepts these sizes; give your own with --input-shape."
-        yield Change(
+        yield Remedy(
             "static input shapes",
             [Rewrite("static_shapes", {"shapes": first.shapes}), _FOLD],
             limit=limit,
@@ -90,9 +92,9 @@ def static_shapes(it: Situation) -> Iterator[Change]:
         )
 
 
-def _inputs_that_steer(it: Situation) -> set[str]:
+def _inputs_that_steer(situation: Situation) -> set[str]:
     """The model's inputs that the failing ops' later operands, or the conditions of its Ifs, follow from."""
-    graph, ops = it.model.graph, {node.op_type for node in suspects(it)}
+    graph, ops = situation.model.graph, {node.op_type for node in suspects(situation)}
     nodes = list(onnx_files.all_nodes(graph.node))
     makers = {name: node for node in nodes for name in node.output}
     queue = [name for node in nodes if node.op_type in ops for name in node.input[len(node.input) > 1 :]]
@@ -106,12 +108,12 @@ def _inputs_that_steer(it: Situation) -> set[str]:
     return seen
 
 
-def constant_inputs(it: Situation) -> Iterator[Change]:
+def constant_inputs(situation: Situation) -> Iterator[Remedy]:
     """Only at values that the user gave, and never so that no input is left to compute with."""
-    if not (given := [sample for sample in it.samples()[:1] if not sample.is_made_up]):
+    if not (given := [sample for sample in situation.samples()[:1] if not sample.is_made_up]):
         return
-    names = [value.name for value in onnx_graphs.real_inputs(it.model.graph)]
-    arrays, steering = dict(zip(names, map(tensors.load, given[0].inputs), strict=False)), _inputs_that_steer(it)
+    names = [value.name for value in onnx_graphs.real_inputs(situation.model.graph)]
+    arrays, steering = dict(zip(names, map(tensors.load, given[0].inputs), strict=False)), _inputs_that_steer(situation)
     small = {name: a for name, a in arrays.items() if name in steering and a.ndim < 2 and a.dtype.kind in "iubf"}
     integers = {name: a for name, a in small.items() if a.dtype.kind != "f" and a.size <= SMALL_INTEGERS}
     floats = {name: a for name, a in small.items() if a.dtype.kind == "f" and a.size <= SMALL_FLOATS}
@@ -125,7 +127,7 @@ def constant_inputs(it: Situation) -> Iterator[Change]:
 
         values = {name: array.tolist() for name, array in chosen.items()}
         listed = ", ".join(f"{name} = {value}" for name, value in values.items())
-        yield Change(
+        yield Remedy(
             f"{', '.join(chosen)} made constant",
             [Rewrite("constant_inputs", {"values": values}), _FOLD],
             limit=f"It is only for {listed}. The module still takes {'these' if len(chosen) > 1 else 'that'}, unread.",

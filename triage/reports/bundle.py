@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from triage.examiner import FLAKY_REPEATS, Examiner
-from triage.pipeline import Run, StageRecord
+from triage.pipeline import Run, StageRecord, plain_commands
 from triage.pipeline.execute import failures_of
 from triage.pipeline.own_command import named_tool_dirs
 from triage.programs.data import Data
@@ -107,11 +107,8 @@ def _lit_test(result: Result, repro: Repro, mlir: str) -> str | None:
             "",
             "// CHECK-LABEL: func.func",
         ]
-    elif repro.run.stages["torch-mlir"].argv:
-        lower, flags = (
-            shlex.quote(repro.run.stages["torch-mlir"].argv[1]),
-            shlex.join(repro.run.compile_flags).replace("%", "%%"),
-        )
+    elif flag := plain_commands.lowering_flag(repro.run):
+        lower, flags = (shlex.quote(flag), shlex.join(repro.run.compile_flags).replace("%", "%%"))
         head = [f"// RUN: torch-mlir-opt {lower} %s | iree-compile {flags} - -o /dev/null", ""]
     else:
         head = [f"// RUN: iree-compile {shlex.join(repro.run.compile_flags).replace('%', '%%')} %s -o /dev/null", ""]

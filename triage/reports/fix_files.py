@@ -1,15 +1,13 @@
 """The files of a fix: the changed model, its module, and scripts that need only the public tools."""
 
-import re
 import shlex
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.version import Version
 
 from triage.case import Case, Export
-from triage.pipeline.stages.onnx_import import as_typed
+from triage.pipeline import plain_commands
 from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch import export_lines
@@ -47,24 +45,11 @@ def _write_script(path: Path, purpose: str, commands: list[list[str]]) -> Path:
     return path
 
 
-def _build_commands(attempt: Attempt, source: str) -> Iterator[list[str]]:
-    stages = attempt.run.stages
-    if stages["onnx-import"].argv:
-        importer, flags = as_typed(stages["onnx-import"])
-        yield [importer, source, *flags, "-o", source := "imported.mlir"]
-    if stages["torch-mlir"].argv:
-        yield ["torch-mlir-opt", stages["torch-mlir"].argv[1], source, "-o", source := "lowered.mlir"]
-    if stages["iree-compile"].argv:
-        yield ["iree-compile", source, *attempt.run.compile_flags, "-o", "model.vmfb"]
-
-
 def _write_run_script(attempt: Attempt, folder: Path) -> None:
     run = attempt.run
     inputs = tensors.store(folder, "input", map(tensors.load, run.inputs))
     tensors.store(folder, "expected", (tensors.load(data) for data in run.expected if data.text != "(ignored)"))
-    flags = [re.sub(r"^--output=@data/", "--output=@", flag) for flag in run.stages["inference"].argv[1:]]
-    command = ["iree-run-module", *(flag for flag in flags if not flag.startswith("--input="))]
-    command += [f"--input={data.argument(folder)}" for data in inputs]
+    command = [*plain_commands.running(run, "model.vmfb"), *(f"--input={data.argument(folder)}" for data in inputs)]
     purpose = "Runs the module on input.*, and writes actual.*. The original model gives expected.*."
     _write_script(folder / "run.sh", purpose, [command])
 
@@ -111,10 +96,8 @@ def write_build_files(fix: Fix, original: Case, export: Export, attempt: Attempt
             return
         is_theirs = program == original.model.path
         fix.model = program if is_theirs else copy_program(program, folder / f"model{program.suffix.lower()}")
-        fix.compile_flags = run.compile_flags
-        if run.stages["onnx-import"].argv:
-            fix.import_flags = as_typed(run.stages["onnx-import"])[1]
-        commands = list(_build_commands(attempt, str(program) if is_theirs else fix.model.name))
+        fix.import_flags, fix.compile_flags = plain_commands.import_flags(run), run.compile_flags
+        commands = list(plain_commands.building(run, str(program) if is_theirs else fix.model.name, "model.vmfb"))
         fix.script = _write_script(folder / "build.sh", "Builds model.vmfb.", commands)
         write_text(folder / "requirements.txt", _requirements(run.versions))
         if run.stages["iree-compile"].status == "passed" and run.failure is None:

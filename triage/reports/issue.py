@@ -28,7 +28,7 @@ TOO_LONG = "(Too long for a link. Paste this from issue.md.)"
 
 
 @dataclass(frozen=True)
-class Form:
+class IssueTemplate:
     repository: str
     headings: tuple[str | None, str | None, str, str | None]
     """Of what happened, the steps, the versions and the rest. None continues the section before."""
@@ -38,22 +38,22 @@ class Form:
 
 _PLAIN = ("What fails", "Repro", "Versions", "More")
 FORMS = {
-    "iree": Form(
+    "iree": IssueTemplate(
         "iree-org/iree",
         ("What happened?", "Steps to reproduce your issue", "Version information", "Additional context"),
         "bug_report.yml",
         ("what-happened", "reproducing", "version", "additional-context"),
     ),
-    "torch-mlir": Form("llvm/torch-mlir", _PLAIN),
-    "pytorch": Form("pytorch/pytorch", ("🐛 Describe the bug", None, "Versions", None)),
-    "onnxscript": Form("microsoft/onnxscript", _PLAIN),
-    "onnx": Form("onnx/onnx", _PLAIN),
+    "torch-mlir": IssueTemplate("llvm/torch-mlir", _PLAIN),
+    "pytorch": IssueTemplate("pytorch/pytorch", ("🐛 Describe the bug", None, "Versions", None)),
+    "onnxscript": IssueTemplate("microsoft/onnxscript", _PLAIN),
+    "onnx": IssueTemplate("onnx/onnx", _PLAIN),
 }
 
 
 @dataclass(frozen=True)
 class Issue:
-    form: Form
+    form: IssueTemplate
     title: str
     sections: tuple[str, ...]
     component: str
@@ -87,7 +87,7 @@ def new_issue_link(repository: str, **fields: str) -> str:
     return f"https://github.com/{repository}/issues/new?{urlencode(fields, quote_via=quote)}"
 
 
-def form_for(failure: Failure) -> Form:
+def form_for(failure: Failure) -> IssueTemplate:
     return FORMS.get(failure.owner) or FORMS[stage_named(failure.stage).project]
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from triage.case import Archive
+from triage.pipeline import plain_commands
 from triage.pipeline.own_command import PLACEHOLDER
-from triage.pipeline.stages.onnx_import import as_typed
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
 
@@ -82,21 +82,14 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
     elif case.format == "pytorch":
         lines.append(["python", source])
     else:
-        if case.format == "onnx" and from_mlir and stages["onnx-import"].status == "passed":
-            source = "repro.mlir"
-        elif case.format == "onnx":
-            importer, flags = as_typed(stages["onnx-import"])
-            lines.append([importer, source, *flags, "-o", source := "imported.mlir"])
-        if stages["torch-mlir"].argv:
-            lines.append(["torch-mlir-opt", stages["torch-mlir"].argv[1], source, "-o", source := "lowered.mlir"])
-        if stages["iree-compile"].argv:
-            lines.append(["iree-compile", source, *repro.run.compile_flags, "-o", "repro.vmfb"])
+        is_imported = from_mlir and stages["onnx-import"].status == "passed"
+        lines += plain_commands.building(repro.run, "repro.mlir" if is_imported else source, "repro.vmfb", is_imported)
         if stages["inference"].argv:
-            kept = [a for a in stages["inference"].argv[2:] if not a.startswith(("--input=", "--output"))]
+            kept = [word for word in plain_commands.running(repro.run, "repro.vmfb") if not word.startswith("--output")]
             if repro.run.parameters:
                 kept = [flag for flag in kept if not flag.startswith("--parameters=")]
                 kept += [archive.flag(name) for name, archive in archives(repro).items()]
-            lines.append(["iree-run-module", "--module=repro.vmfb", *kept, *_data_flags(repro), *_thresholds(repro)])
+            lines.append([*kept, *_data_flags(repro), *_thresholds(repro)])
     if repro.failure.kind == "timeout":
         lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
     differs = "{ echo '[FAILED] result[0]: the bytes differ'; exit 1; }"

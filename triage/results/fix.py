@@ -15,7 +15,7 @@ FOLDER = "fix"
 
 
 @dataclass
-class Step:
+class FixStep:
     failure: Failure
     change: str | None
     """What got the model past it. None while that is being looked for."""
@@ -34,6 +34,8 @@ class Fix:
     """The module was run, and agreed with the original."""
     reached: str | None = None
     """The last stage that it passes."""
+    stages: dict[str, str] = field(default_factory=dict)
+    """The status of each, after the changes."""
     model: Path | None = None
     """The changed model, or the user's own if only flags changed."""
     import_flags: tuple[str, ...] = ()
@@ -42,7 +44,7 @@ class Fix:
     script: Path | None = None
     export_lines: str | None = None
     """For a PyTorch model: what to change in its export."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[FixStep] = field(default_factory=list)
     compared: str | None = None
     """With what, and on which inputs."""
     agreement: Agreement | None = None
@@ -90,3 +92,8 @@ def load_fix(folder: Path) -> Fix | None:
     with suppress(Malformed):
         return replace(from_json(document, Fix, folder / FOLDER), dir=folder)
     return None
+
+
+def forget_fix(folder: Path) -> None:
+    """Its files stay, but nothing says any longer that they hold."""
+    OwnFiles(folder).clear(f"{FOLDER}/fix.json")

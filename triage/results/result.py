@@ -19,6 +19,8 @@ from triage.system.own_files import MARK, seal_of
 from triage.toolchains import ToolchainSpec
 
 RESULT_FILE = "result.json"
+NOT_RUN = "not run"
+"""The task of a model that could not be put through the stages."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 from triage.failures import Failure, classify_text
 from triage.opening.attachments.contents import Content
 from triage.opening.attachments.files import chosen, made_once, name_of, write_onnx
-from triage.opening.attachments.report_commands import Typed, commands_in
-from triage.opening.attachments.report_programs import Program, programs_in
+from triage.opening.attachments.report_commands import QuotedCommand, commands_in
+from triage.opening.attachments.report_programs import QuotedProgram, programs_in
 from triage.system.errors import BadInput
 from triage.system.files import read_text
 
@@ -24,8 +24,8 @@ _VERSION = re.compile(
 @dataclass(frozen=True)
 class BugReport:
     path: Path
-    programs: list[Program]
-    commands: list[Typed]
+    programs: list[QuotedProgram]
+    commands: list[QuotedCommand]
     failure: Failure | None
     """From the log that it quotes."""
     version: str | None
@@ -47,19 +47,19 @@ class BugReport:
             return BadInput(f"{label} holds a log, but no whole program. `triage classify` reads the log.")
         return BadInput(f"{label} is not a kind of model that triage reads, and holds no MLIR or ONNX text.")
 
-    def _likeliest(self) -> list[Program]:
+    def _likeliest(self) -> list[QuotedProgram]:
         """Those that have the name of a command's input, and the line that the log quotes."""
         inputs = tuple(command.file_name for command in self.commands[:1] if command.file_name)
         named = [program for program in self.programs if program.file_name in inputs] or self.programs
         quoted = (self.failure.excerpt.split("\n")[1:2] if self.failure else []) or [""]
         return [program for program in named if quoted[0].strip() in program.text] or named
 
-    def program(self, choice: str | None, label: str) -> Program:
+    def program(self, choice: str | None, label: str) -> QuotedProgram:
         if choice is None and len(likeliest := self._likeliest()) == 1:
             return likeliest[0]
         return chosen({str(number): each for number, each in enumerate(self.programs, 1)}, choice, label, str)
 
-    def write(self, program: Program, scratch: Path, label: str) -> Path:
+    def write(self, program: QuotedProgram, scratch: Path, label: str) -> Path:
         is_onnx = program.content is Content.ONNX_TEXT
         name = name_of(self.path) + (Content.ONNX if is_onnx else program.content).value
 

@@ -27,7 +27,7 @@ _TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201
 
 
 @dataclass(frozen=True)
-class Typed:
+class QuotedCommand:
     tool: str
     flags: tuple[str, ...]
     file_name: str | None
@@ -51,7 +51,7 @@ def _words(text: str) -> Iterator[str]:
             yield word
 
 
-def _typed(tool: str, text: str) -> Typed:
+def _typed(tool: str, text: str) -> QuotedCommand:
     flags: list[str] = []
     file = None
     for word in _words(text):
@@ -64,13 +64,13 @@ def _typed(tool: str, text: str) -> Typed:
             flags[-1] += f"={word}"
         elif file is None:
             file = PureWindowsPath(word).name
-    return Typed(tool, tuple(flag for flag in flags if not _THEIRS.match(flag)), file)
+    return QuotedCommand(tool, tuple(flag for flag in flags if not _THEIRS.match(flag)), file)
 
 
-def commands_in(markdown: str) -> list[Typed]:
+def commands_in(markdown: str) -> list[QuotedCommand]:
     """In the report's order, but those that the reporter typed before those that a log repeats."""
-    typed: list[Typed] = []
-    echoed: list[Typed] = []
+    typed: list[QuotedCommand] = []
+    echoed: list[QuotedCommand] = []
     for line in _CONTINUED.sub(" ", markdown.translate(_TYPOGRAPHY)).split("\n"):
         at = 0
         while found := _TOOL.search(line, at):
@@ -84,9 +84,9 @@ def commands_in(markdown: str) -> list[Typed]:
     return list(dict.fromkeys(typed + echoed))
 
 
-def to_run(commands: Sequence[Typed], case: Case) -> list[Typed]:
+def to_run(commands: Sequence[QuotedCommand], case: Case) -> list[QuotedCommand]:
     """The first that imports, the first that compiles or runs passes, and the first that runs the module."""
-    steps: dict[str, Typed] = {}
+    steps: dict[str, QuotedCommand] = {}
     for command in commands:
         steps.setdefault(_STAGES[command.tool].replace("torch-mlir", "iree-compile"), command)
     if case.format != "onnx":
@@ -107,7 +107,7 @@ def _with_data_in(folder: Path, flag: str) -> str:
     return f"{named[1]}{file}"
 
 
-def with_commands(case: Case, commands: Sequence[Typed], folder: Path) -> Case:
+def with_commands(case: Case, commands: Sequence[QuotedCommand], folder: Path) -> Case:
     for command in commands:
         if _STAGES[command.tool] == "onnx-import":
             case = case.with_options(import_flags=command.flags)

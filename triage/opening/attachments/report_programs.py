@@ -18,7 +18,7 @@ _EDGES = re.compile(r"^(?:> ?)+|^`+(?:mlir\b)?|`+ *$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Program:
+class QuotedProgram:
     text: str
     content: Content
     line: int
@@ -61,30 +61,30 @@ def _mlir_in(text: str) -> Iterator[tuple[int, str]]:
             yield start, program
 
 
-def _in_block(code: str, first_line: int, lead: str) -> Iterator[Program]:
+def _in_block(code: str, first_line: int, lead: str) -> Iterator[QuotedProgram]:
     """`lead` is the prose just before the block."""
     names = _FILE_NAME.findall(code.partition("\n")[0]) or _FILE_NAME.findall(lead)[-1:]
     name = names[0] if names else None
     if ONNX_TEXT_START.match(code):
-        yield Program(code, Content.ONNX_TEXT, first_line, name)
+        yield QuotedProgram(code, Content.ONNX_TEXT, first_line, name)
     elif re.search(r"^(import|from) torch\b", code, re.MULTILINE) and is_model_script(code):
-        yield Program(code, Content.PYTHON, first_line, name)
+        yield QuotedProgram(code, Content.PYTHON, first_line, name)
     else:
-        yield from (Program(text, Content.MLIR, first_line + start, name) for start, text in _mlir_in(code))
+        yield from (QuotedProgram(text, Content.MLIR, first_line + start, name) for start, text in _mlir_in(code))
 
 
-def programs_in(markdown: str) -> list[Program]:
+def programs_in(markdown: str) -> list[QuotedProgram]:
     """Distinct ones. A script counts only if there is no MLIR or ONNX, which is what such a script would make."""
     lines = markdown.split("\n")
-    found: list[Program] = []
+    found: list[QuotedProgram] = []
     # Without HTML, a fence counts also where it follows <details> with no empty line.
     for token in MarkdownIt("commonmark", {"html": False}).disable("inline").parse(markdown):
         if token.type == "fence" and token.map:
             lead = "\n".join(lines[max(token.map[0] - 2, 0) : token.map[0]])
             found += _in_block(token.content, token.map[0] + 2, lead)
-    found = found or [Program(text, Content.MLIR, start + 1) for start, text in _mlir_in(markdown)]
+    found = found or [QuotedProgram(text, Content.MLIR, start + 1) for start, text in _mlir_in(markdown)]
     found = [program for program in found if program.content is not Content.PYTHON] or found
-    distinct: dict[str, Program] = {}
+    distinct: dict[str, QuotedProgram] = {}
     for program in found:
         distinct.setdefault("".join(program.text.split()), program)
     return list(distinct.values())

@@ -29,6 +29,8 @@ def status_report(suite: Suite) -> str:
 def job_summary(suite: Suite) -> str:
     groups = suite.groups
     lines = [f"## triage: {len(suite.failing)} of {len(suite.rows)} models fail, from {len(groups)} causes", ""]
+    if changed := sum(not row.cause and bool(row.fix and row.fix.changes) for row in suite.rows):
+        lines += [f"{changed} of the others pass only after the changes of `triage fix`.", ""]
     for change, names in suite.changes.items() if suite.baseline is not None else ():
         listed = ", ".join(map(cell, names[:_SUMMARY_ROWS])) + (", ..." if len(names) > _SUMMARY_ROWS else "")
         lines += [f"**{change.replace('_', ' ').capitalize()}: {len(names)}** {listed}", ""]
@@ -56,6 +58,8 @@ def junit(suite: Suite) -> str:
                 case, "failure", type=row.failure["kind"], message=printable(row.failure["message"])
             )
             failed.text = printable(f"{row.cause}\n{row.failure['excerpt']}")
+        if row.fix and row.fix.changes:
+            ElementTree.SubElement(case, "system-out").text = printable(f"after: {'; '.join(row.fix.changes)}")
     for name in suite.skipped:
         ElementTree.SubElement(
             ElementTree.SubElement(cases, "testcase", classname="triage", name=printable(name)), "skipped"
@@ -79,6 +83,7 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
             name=scrub(row.name),
             cause=row.cause and scrub(row.cause),
             json=row.json | {"failure": each_text(row.json["failure"], scrub)},
+            fix=row.fix and replace(row.fix, steps=each_text(row.fix.steps, scrub)),
         )
         for row in suite.rows
     ]

@@ -1,32 +1,19 @@
 """Many results, as a few causes."""
 
-import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from triage.failures import KINDS
-from triage.failures.reason import NO_LOWERING
+from triage.diagnosis.findings import Diagnosis
+from triage.failures.cause import Cause, cause_of
 from triage.programs.model import origin_of
-from triage.results.result import RESULT_FILE, Result, load_result
+from triage.results.fix import Fix, load_fix
+from triage.results.result import NOT_RUN, RESULT_FILE, Result, load_result
 from triage.system.files import FORMAT
 
 _MOST_FIXES = 8
-
-
-@cache
-def family_of(op: str | None) -> object:
-    """Equal for ONNX ops that start with one word and take the same operands and attributes, as the Reduce ops do."""
-    from onnx import defs
-
-    name = (op or "").removeprefix("onnx.")
-    if not (op and op.startswith("onnx.") and defs.has(name) and (word := re.match(r"[A-Z][a-z]+", name))):
-        return None
-    schema = defs.get_schema(name)
-    return word[0], tuple(formal.name for formal in schema.inputs), tuple(sorted(schema.attributes))
 
 
 @dataclass(frozen=True)
@@ -42,19 +29,33 @@ class Row:
     origin: str = ""
     settings: Sequence[str] = ()
     """The values of environment variables that its failure shows."""
+    reason: tuple[str, str | None] | None = None
+    """As in its `Cause`."""
+    fix: Fix | None = None
+    """In a suite of `triage fix`, where the rest describes the model after its changes."""
 
     @classmethod
     def of(cls, result: Result) -> "Row":
         failure, run = result.failure, result.run
         program = next((path for path in (run.onnx, run.mlir, result.case.model.path) if path and path.exists()), None)
-        cause = failure.cause if failure else None
-        if failure and failure.op is None and (failure.kind in ("numerics", "timeout") or failure.hides_its_cause):
-            # Nothing says that two of these are one bug.
-            cause = f"{cause} (in {result.name})"
-        if failure and "agrees_with" in failure.details:
-            cause = f"{cause} (IREE agrees with {failure.details['agrees_with']})"
+        text, _, reason = cause_of(failure, result.name) if failure else (None, None, None)
         size = program.stat().st_size if program else 1 << 60
-        return cls(result.name, result.dir, cause, size, result.to_json(), origin_of(result.case.model), run.settings)
+        origin = origin_of(result.case.model)
+        return cls(result.name, result.dir, text, size, result.to_json(), origin, run.settings, reason)
+
+    @classmethod
+    def after_fix(cls, result: Result) -> "Row":
+        stored = load_fix(result.dir) if result.task != NOT_RUN else None
+        fix = stored or Fix(result.name, result.dir, remaining=result.failure, notes=result.notes)
+        if fix.changes:
+            result = replace(result, repro=None, report=None, bisection=None, diagnosis=Diagnosis())
+        row, now = cls.of(replace(result, failure=fix.remaining)), fix.to_json()
+        changed = {name: now[name] for name in ("stages", "agreement", "versions") if fix.changes}
+        return replace(row, json=row.json | changed, fix=fix)
+
+    @property
+    def outcome(self) -> str:
+        return self.fix.outcome if self.fix else self.cause or "passed"
 
     @property
     def failure(self) -> dict[str, Any]:
@@ -65,19 +66,6 @@ class Row:
         """As people are shown it."""
         certain = self.failure["owner_verified"] or self.failure["owner"] == "unknown"
         return f"{self.failure['owner']}{'' if certain else ' (a guess)'}"
-
-    @property
-    def reason(self) -> tuple[str, str | None] | None:
-        """Its kind and subject, for a failure whose signature does not tell its cause."""
-        reason = self.failure.get("reason")
-        return (reason["kind"], reason["subject"]) if reason and KINDS[self.failure["kind"]].hides_its_cause else None
-
-    @property
-    def group_key(self) -> object:
-        """Equal for the rows of one cause. One reason across a family of ops is one cause."""
-        if self.reason and self.reason[0] not in (NO_LOWERING, "opset") and (family := family_of(self.failure["op"])):
-            return family, self.reason
-        return self.cause, self.reason
 
     @property
     def needs(self) -> frozenset[str]:
@@ -165,7 +153,7 @@ class Suite:
         """The cause that blocks the most models first."""
         members = defaultdict(list)
         for row in sorted(self.failing, key=lambda row: (row.size, row.name)):
-            members[row.group_key].append(row)
+            members[Cause(row.cause or "", row.failure["op"], row.reason).key].append(row)
         groups = (Group(rows[0].cause or "", rows) for rows in members.values())
         return sorted(groups, key=lambda group: (-len(group.members), group.signature, group.title))
 
@@ -214,7 +202,11 @@ class Suite:
     def to_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "results": [row.json | {"expected_failure": bool(self.expected.get(row.name))} for row in self.rows],
+            "after_fix": any(row.fix for row in self.rows),
+            "results": [
+                row.json | {"expected_failure": bool(self.expected.get(row.name)), "fix": row.fix and row.fix.to_json()}
+                for row in self.rows
+            ],
             "groups": [group.to_json() for group in self.groups],
             "fixes": self.best_fixes(),
             "baseline": None if self.baseline is None else self.changes,
@@ -223,9 +215,9 @@ class Suite:
         }
 
 
-def rows_in(folder: Path) -> list[Row]:
+def rows_in(folder: Path, row_of: Callable[[Result], Row] = Row.of) -> list[Row]:
     """The finished results in an output folder, or in one model's folder."""
     places = (
         [folder] if (folder / RESULT_FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{RESULT_FILE}"))
     )
-    return [Row.of(result) for place in places if (result := load_result(place)) and result.task]
+    return [row_of(result) for place in places if (result := load_result(place)) and result.task]

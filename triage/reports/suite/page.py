@@ -78,6 +78,7 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
         for name in names
         if suite.baseline is not None
     }
+    changes |= {row.name: row.fix.outcome for row in suite.rows if row.fix and row.fix.changes}
     rows = [
         [row.name, [row.json["stages"][stage] for stage in STAGES], index.get(row.name, -1), changes.get(row.name, "")]
         for row in suite.rows
@@ -90,5 +91,5 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
     }
     template = Environment(autoescape=True).from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
     return template.render(
-        data=data, models=len(rows), failing=len(suite.failing), causes=len(groups), baseline=bool(changes)
+        data=data, models=len(rows), failing=len(suite.failing), causes=len(groups), baseline=suite.baseline is not None
     )

@@ -39,7 +39,7 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Change:
+class Remedy:
     """One change to a model, its options or its tools."""
 
     text: str
