@@ -19,7 +19,7 @@ LOG = CASES["legalize-aten-digamma"].log.read_text()
 MODEL = builders.model_of(builders.ANTIALIAS)
 ONNX, ONNX_TEXT = MODEL.SerializeToString(), onnx.printer.to_text(MODEL).encode()
 SIGNATURES = {"mlir": "unsupported-op @ torch.aten.digamma", "onnx": "unsupported-op @ onnx.Resize"}
-BUNDLE = DATA / "stored" / "format-1/det/det-repro.zip"
+BUNDLE = DATA / "stored" / "489e217/det/det-repro.zip"
 FROM_MACOS = {"__MACOSX/._m.mlir": b"\0\5\26\7", ".DS_Store": b"\0"}
 
 

@@ -125,7 +125,7 @@ def test_trust_or_a_command_of_the_users_own_lets_it_run():
 
 
 def test_an_issue_that_triage_wrote():
-    issue = DATA / "stored" / "format-1/det/repro/issue.md"
+    issue = DATA / "stored" / "489e217/det/repro/issue.md"
     verdict = api.check(issue, given=api.Given(api.ToolchainSpec(iree=OLD_IREE)))
     assert verdict.seen.signature == "unsupported-op @ onnx.Det"
 

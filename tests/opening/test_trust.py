@@ -13,7 +13,7 @@ from triage import api
 from triage.toolchains.safe_flags import is_safe
 
 QUICK = api.Settings(diagnosis_time=0)
-STORED = DATA / "stored" / "format-1" / "det"
+STORED = DATA / "stored" / "489e217" / "det"
 
 
 @pytest.fixture

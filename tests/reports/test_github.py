@@ -51,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def github(monkeypatch):
-    shutil.copytree(DATA / "stored" / "format-1", "triage-out")
+    shutil.copytree(DATA / "stored" / "489e217", "triage-out")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.posts, server.answers = [], [], []
         monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{server.server_port}")

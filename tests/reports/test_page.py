@@ -17,7 +17,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
 def test_ten_thousand_rows_search_filters_and_a_causes_details():
-    (row,) = rows_in(DATA / "stored" / "format-1")
+    (row,) = rows_in(DATA / "stored" / "489e217")
     passed = row.json | {"failure": None, "repro": None, "stages": dict.fromkeys(row.json["stages"], "passed")}
     rows = [replace(row, name=f"model-{n}", cause=None, json=passed) for n in range(9000)]
     rows += [replace(row, name=f"broken-{n}") for n in range(999)] + [replace(row, name=HOSTILE, cause=HOSTILE)]

@@ -160,7 +160,7 @@ def test_an_edited_issue_is_not_lost():
     ],
 )
 def test_a_strangers_bundle_runs_nothing_unasked(change, message, tmp_path):
-    files = contents(DATA / "stored" / "format-1/det/det-repro.zip")
+    files = contents(DATA / "stored" / "489e217/det/det-repro.zip")
     manifest = json.loads(files["manifest.json"])
     change(files, manifest["case"])
     with zipfile.ZipFile("theirs.zip", "w") as archive:

@@ -16,7 +16,7 @@ from triage.system.files import Journal
 
 @pytest.fixture
 def folder():
-    return Path(shutil.copytree(DATA / "stored" / "format-1", "triage-out")) / "det"
+    return Path(shutil.copytree(DATA / "stored" / "489e217", "triage-out")) / "det"
 
 
 def holds(whole, part):

@@ -14,7 +14,7 @@ from triage import api
 
 ONLY_STAGES = api.Settings(reduce=False, diagnosis_time=0)
 DIGAMMA = CASES["legalize-aten-digamma"].mlir.read_text()
-STORED = DATA / "stored" / "format-1"
+STORED = DATA / "stored" / "489e217"
 
 
 def snapshot(*folders):

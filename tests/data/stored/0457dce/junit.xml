@@ -1,0 +1,4 @@
+<?xml version='1.0' encoding='utf-8'?>
+<testsuites tests="2" failures="1" skipped="0" errors="0"><testsuite name="triage" tests="2" failures="1" skipped="0" errors="0"><testcase classname="triage" name="pad" time="1.082"><failure type="unsupported-op" message="failed to legalize operation 'torch.constant.int': %0 = &quot;torch.constant.int&quot;() &lt;{value = 2 : i64}&gt; : () -&gt; !torch.int">unsupported-op: constant left by an op that was not lowered @ onnx.Pad
+&lt;unknown&gt;:0: error: failed to legalize operation 'torch.constant.int': %0 = "torch.constant.int"() &lt;{value = 2 : i64}&gt; : () -&gt; !torch.int
+&lt;unknown&gt;:0: note: see current operation: %0 = "torch.constant.int"() &lt;{value = 2 : i64}&gt; : () -&gt; !torch.int</failure></testcase><testcase classname="triage" name="relu" time="2.417" /></testsuite></testsuites>

@@ -1,0 +1,9 @@
+module {
+  func.func @g(%arg0: !torch.vtensor<[3,5],f32>) -> !torch.vtensor<[5,9],f32> attributes {torch.onnx_meta.ir_version = 9 : si64, torch.onnx_meta.opset_version = 20 : si64, torch.onnx_meta.producer_name = "", torch.onnx_meta.producer_version = ""} {
+    %0 = torch.operator "onnx.Constant"() {torch.onnx.value = dense<[1, 2, 1, 2]> : tensor<4xsi64>} : () -> !torch.vtensor<[4],si64> 
+    %none = torch.constant.none
+    %1 = torch.operator "onnx.Pad"(%arg0, %0) {torch.onnx.mode = "wrap"} : (!torch.vtensor<[3,5],f32>, !torch.vtensor<[4],si64>) -> !torch.vtensor<[5,9],f32> 
+    return %1 : !torch.vtensor<[5,9],f32>
+  }
+}
+
