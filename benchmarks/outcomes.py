@@ -15,7 +15,7 @@ def run_node_tests(args: Namespace) -> tuple[Path, dict]:
     (folder := args.work / "nodes").mkdir(exist_ok=True)
     tests = (test for test in node_tests(args.work) if re.search(args.only, test.name))
     (folder / "list.txt").write_text("".join(f"{test}\n" for test in tests))
-    command = [TRIAGE, "run", "--testsfile=list.txt", "--no-reduce", "--json", "-j", args.jobs]
+    command = [TRIAGE, "run", "--testsfile=list.txt", "--no-reduce", "--samples=off", "--json", "-j", args.jobs]
     return folder, json.loads(measure(command, folder, cap=7200).output)
 
 

@@ -9,10 +9,10 @@ import dask
 import pytest
 from distributed import LocalCluster
 
-from tests.pipeline.test_reuse import ONLY_STAGES
 from tests.support import builders
 from tests.support.build_trees import CHAIN, build_tree
 from tests.support.known_cases import iree
+from tests.support.running import ONLY_STAGES
 from tests.support.waiting import wait_until
 from triage import api
 
@@ -72,3 +72,14 @@ def test_a_worker_notices_its_own_rebuilt_tools_and_a_lost_scheduler_is_one_mess
             pytest.raises(api.ToolMissing, match="was lost"),
         ):
             run()
+
+
+@pytest.mark.whole
+def test_a_fix_comes_back_from_a_worker():
+    builders.write_onnx("models/pad.onnx", builders.WRAP_PAD)
+    builders.write_onnx("models/relu.onnx", builders.RELU)
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        pad, relu = api.fix_all("models", scheduler=cluster.scheduler_address)
+    assert (pad.runs, pad.changes, relu.runs, relu.changes) == (True, ["Pad as a Gather"], True, [])
+    for file in (pad.model, pad.module, pad.script, pad.steps[0].issue):
+        assert file.is_relative_to(Path("triage-out").absolute()) and file.stat().st_size

@@ -106,6 +106,23 @@ def test_a_change_that_does_not_give_the_expected_outputs_is_no_fix():
     assert any("gives other outputs" in note for note in found.notes)
 
 
+def test_shards_of_a_fix_merge_into_one_report_and_a_replaced_op_runs(triage):
+    builders.write_onnx("models/pad.onnx", builders.WRAP_PAD)
+    builders.write_onnx("models/relu.onnx", builders.RELU)
+    for shard in (1, 2):
+        assert triage("fix", "models", "--no-reduce", f"--shard={shard}/2", f"--out=s{shard}").status == 0
+    results = triage("merge", "s1", "s2", "--out=all", "--json").json["results"]
+    assert {each["name"]: each["stages"]["inference"] for each in results} == {"pad": "passed", "relu": "passed"}
+    assert "Pad as a Gather" in Path("all/suite.json").read_text()
+    assert 'failures="0"' in Path("all/junit.xml").read_text()
+
+    stored = Path("all/pad/fix/fix.json").read_text()
+    assert str(Path.cwd() / "s") not in stored and str(Path.cwd() / "all") not in stored
+    with_the_public_tools(Path("all/pad/fix/run.sh").absolute())
+    x = np.load("all/pad/fix/input.0.npy")
+    np.testing.assert_array_equal(np.load("all/pad/fix/actual.0.npy"), np.pad(x, [(1, 1), (2, 2)], "wrap"))
+
+
 def test_outputs_that_say_nothing_are_said_to():
     found = fix("g (float[2,1] x) => (float[2,1] y) { y = Softmax(x) }", 11)
     assert found.runs

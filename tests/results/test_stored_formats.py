@@ -2,21 +2,28 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tests.support import DATA
+from tests.support import DATA, builders
 from tests.support.known_cases import OLD_IREE, iree
+from tests.support.running import ONLY_STAGES
 from triage import api
 from triage.examiner import read_entry
+from triage.results.fix import load_fix
 from triage.results.result import load_result
 from triage.system.files import Journal
 
 
+def stored(commit):
+    return Path(shutil.copytree(DATA / "stored" / commit, "triage-out"))
+
+
 @pytest.fixture
 def folder():
-    return Path(shutil.copytree(DATA / "stored" / "489e217", "triage-out")) / "det"
+    return stored("489e217") / "det"
 
 
 def holds(whole, part):
@@ -28,10 +35,33 @@ def holds(whole, part):
     return whole == part
 
 
+def assert_saved_whole(opened, file):
+    before = json.loads(file.read_text())
+    opened.save()
+    assert holds(json.loads(file.read_text()), before)
+
+
+def test_the_results_the_fix_and_the_bundle_of_0457dce_open_whole():
+    out = stored("0457dce")
+    for name in ("pad", "relu"):
+        assert_saved_whole(load_result(out / name), out / name / "result.json")
+    assert_saved_whole(fix := load_fix(out / "pad"), out / "pad/fix/fix.json")
+    assert (fix.runs, fix.changes, fix.module.exists()) == (True, ["Pad as a Gather"], True)
+    for case in ("pad", "pad/pad-repro.zip"):
+        assert api.check(out / case).outcome is api.Outcome.SAME
+
+
+def test_a_baseline_of_0457dce_tells_what_is_fixed_and_what_is_new():
+    stored("0457dce").rename("baseline")
+    builders.write_onnx("models/pad.onnx", builders.RELU)
+    builders.write_onnx("models/relu.onnx", builders.WRAP_PAD)
+    settings = replace(ONLY_STAGES, last="iree-compile")
+    suite = api.run("models", settings=settings, suite=api.SuiteSettings(baseline=Path("baseline")))
+    assert (suite.baseline.fixed, suite.baseline.newly_failing) == (["pad"], ["relu"])
+
+
 def test_a_result_folder_opens_whole(folder):
-    stored = json.loads((folder / "result.json").read_text())
-    load_result(folder).save()
-    assert holds(json.loads((folder / "result.json").read_text()), stored)
+    assert_saved_whole(load_result(folder), folder / "result.json")
     assert api.classify(folder)[0].op == "onnx.Det"
     assert api.merge("triage-out", out=Path("merged")).groups[0].signature == "unsupported-op @ onnx.Det"
 
@@ -43,7 +73,9 @@ def test_the_folder_and_its_bundle_still_run(folder, case):
 
 
 @pytest.mark.parametrize("name", ["reduce.journal", "bisect.journal"])
-def test_a_journal_opens_whole_even_after_a_kill(folder, name):
+@pytest.mark.parametrize(("commit", "model"), [("489e217", "det"), ("0457dce", "pad")])
+def test_a_journal_opens_whole_even_after_a_kill(commit, model, name):
+    folder = stored(commit) / model
     entries = [json.loads(line) for line in (folder / name).read_text().split("\n") if line]
     with (folder / name).open("a") as stream:
         stream.write('\n{"format": 1, "key": "cut sh')
