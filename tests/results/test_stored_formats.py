@@ -57,7 +57,7 @@ def test_a_baseline_of_0457dce_tells_what_is_fixed_and_what_is_new():
     builders.write_onnx("models/relu.onnx", builders.WRAP_PAD)
     settings = replace(ONLY_STAGES, last="iree-compile")
     suite = api.run("models", settings=settings, suite=api.SuiteSettings(baseline=Path("baseline")))
-    assert (suite.baseline.fixed, suite.baseline.newly_failing) == (["pad"], ["relu"])
+    assert suite.changes == {"fixed": ["pad"], "newly_failing": ["relu"], "failing_differently": []}
 
 
 def test_a_result_folder_opens_whole(folder):
