@@ -37,6 +37,8 @@ def _made_up(like: Array, is_constant: bool) -> list[Array]:
     nearest = sorted(spans, key=distance)[: _KINDS - 1]
     drawn = [values.draw(each, span, like.shape, np.random.default_rng(like.size)) for span in nearest]
     drawn = [np.round(a.astype(float), 2).astype(a.dtype) if is_float(a.dtype) and is_constant else a for a in drawn]
+    # What has no zero may be a divisor.
+    drawn = [np.where(a == 0, np.ones_like(a), a) if like.all() else a for a in drawn]
     ones = np.ones_like(like)
     return [ones, *drawn] if is_constant else [*drawn[:1], ones, *drawn[1:]]
 

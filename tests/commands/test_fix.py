@@ -120,7 +120,7 @@ def test_shards_of_a_fix_merge_into_one_report_and_a_replaced_op_runs(triage):
     assert str(Path.cwd() / "s") not in stored and str(Path.cwd() / "all") not in stored
     with_the_public_tools(Path("all/pad/fix/run.sh").absolute())
     x = np.load("all/pad/fix/input.0.npy")
-    np.testing.assert_array_equal(np.load("all/pad/fix/actual.0.npy"), np.pad(x, [(1, 1), (2, 2)], "wrap"))
+    np.testing.assert_array_equal(np.load("all/pad/fix/actual.0.npy"), np.pad(x.clip(0), [(1, 1), (2, 2)], "wrap"))
 
 
 def test_outputs_that_say_nothing_are_said_to():

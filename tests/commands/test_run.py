@@ -138,10 +138,11 @@ def test_bf16_that_test_data_holds_as_integers():
 
 
 @pytest.mark.whole
-def test_the_python_example_in_the_docs(capsys):
-    root = ROOT
-    Path("tests").symlink_to(root / "tests")
-    exec((root / "docs/python.md").read_text().split("```")[1].removeprefix("python"))
+def test_the_python_example_in_the_docs_is_the_released_one_and_runs(capsys):
+    Path("tests").symlink_to(ROOT / "tests")
+    example = (ROOT / "tests/data/stored/0457dce-python-example.txt").read_text()
+    assert example in (ROOT / "docs/python.md").read_text()
+    exec(example)
     printed = capsys.readouterr().out
     for line in ("unsupported-op onnx.Det", "Outcome.PASSES", "fixed 20240621.931", "llvm/torch-mlir"):
         assert line in printed

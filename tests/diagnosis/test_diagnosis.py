@@ -11,6 +11,7 @@ from tests.support.builders import write_test_folder
 from tests.support.known_cases import CASES, OLD_IREE, iree
 from tests.support.running import run
 from triage import api
+from triage.system.processes import Exit
 from triage.toolchains import Toolchain
 
 DIAGNOSE = api.Settings(reduce=False)
@@ -40,7 +41,7 @@ def test_the_culprit_the_owner_and_one_pass(name, op, owner, failing_pass):
     ended = subprocess.run([tool, found.one_pass[1], found.ir_before], capture_output=True)
     Path("one-pass.log").write_bytes(ended.stderr)
     seen = api.classify("one-pass.log")[0]
-    assert (seen.kind, ended.returncode < 0) == (failure.kind, failure.kind == "crash")
+    assert (seen.kind, bool(Exit(ended.returncode, 0).signal)) == (failure.kind, failure.kind == "crash")
     assert failure.kind == "crash" or seen.message == failure.message
 
 

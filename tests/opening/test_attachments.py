@@ -164,7 +164,7 @@ def test_what_cannot_be_taken_is_named(name, data, message):
 
 @pytest.mark.parametrize(
     ("name", "data"),
-    [("m.gz", gzip.compress(bytes(5000))), ("m.zip", zipped({"m": bytes(5000)})), ("m.tgz", tarred("m", bytes(5000)))],
+    [("m.gz", gzip.compress(b"m" * 5000)), ("m.zip", zipped({"m": bytes(5000)})), ("m.tgz", tarred("m", bytes(5000)))],
     ids=by_name,
 )
 def test_an_archive_past_the_limit_leaves_nothing(monkeypatch, name, data):

@@ -90,7 +90,7 @@ def test_a_target_chooses_its_back_end_and_the_default_is_named(triage):
         ("cuda[0]", ["cuda"]),
         ("name=vulkan", ["vulkan"]),
         ("amdgpu", ["amdgpu"]),
-        ("a=hip[0],hip[1]", ["hip"]),
+        ("a=hip[0],hip[1]", ["hip://0", "hip://1"]),
         ("local[0]", ["local-sync"]),
         ('#hal.device.target<"vulkan", {a = 1, b}>', ["vulkan"]),
     ],

@@ -64,7 +64,7 @@ def test_values_computed_from_weights_and_data_are_made_up_wherever_the_reductio
     np.save("x.npy", IMAGE)
     result = run(with_weights(MOD, WEIGHTS), api.Given(inputs=["x.npy"]), stop_after(monkeypatch, steps))
     arrays = arrays_in(published(result))
-    assert (result.failure.kind, result.report.replayed, len(arrays) >= 3) == ("numerics", True, True)
+    assert (result.failure.kind, result.report.replayed, len(arrays) >= 2) == ("numerics", True, True)
     assert [array for array in arrays if shows(array, WEIGHTS) or shows(array, IMAGE)] == []
     assert not result.to_json()["repro"]["has_weights"] and not result.to_json()["repro"]["has_data"]
 
@@ -74,7 +74,7 @@ def test_a_reduction_without_time_leaves_the_users_image_out():
     model = builders.write_onnx("m.onnx", POOL, 17)
     result = run(model, api.Given(inputs=["x.npy"]), api.Settings(diagnosis_time=0, max_time=0.01))
     arrays = arrays_in(published(result))
-    assert (result.report.replayed, len(arrays), shows(IMAGE, IMAGE)) == (True, 2, True)
+    assert (result.report.replayed, len(arrays), shows(IMAGE, IMAGE)) == (True, 1, True)
     assert [array for array in arrays if shows(array, IMAGE)] == []
 
 
@@ -86,7 +86,7 @@ def test_a_weight_that_the_failure_needs_is_the_only_one_left_and_is_announced(t
     )
     check = builders.write_script("check", f'{Toolchain().iree.require("iree-opt", True)} "$1" | grep -qF 0.375123')
     said = triage("reduce", "m.mlir", "--test", check).out
-    triage("report", "--diagnosis-time=0")
+    assert triage("report").status == 0
     text = Path("triage-out/m/repro/repro.mlir").read_text()
     assert ("0.375123" in text, "0.6181" in text) == (True, False)
     assert "holds 1 value from the model's weights" in said

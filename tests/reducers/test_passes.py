@@ -25,7 +25,7 @@ from triage.programs.onnx import graphs as onnx_graphs
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints
 from triage.reducers.mlir import language as mlir
-from triage.reducers.mlir.program import OnnxProgram as MlirProgram
+from triage.reducers.mlir.program import MlirProgram
 from triage.reducers.onnx import language as onnx_language
 from triage.reducers.onnx.program import OnnxProgram as OnnxProgram
 from triage.reducers.onnx.subgraphs import AROUND_THE_OP_IN_A_BODY

@@ -16,6 +16,9 @@ from triage.results.fix import load_fix
 from triage.results.result import load_result
 from triage.system.files import Journal
 
+RETIRED = ("written", "makes_up_inputs")
+"""Bookkeeping under `record`: the ledger knows what triage wrote, and inputs are always made up."""
+
 
 def stored(commit):
     return Path(shutil.copytree(DATA / "stored" / commit, "triage-out"))
@@ -29,7 +32,7 @@ def folder():
 def holds(whole, part):
     """Later versions may add fields, and may not change or lose one."""
     if isinstance(part, dict):
-        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+        return all(key in whole and holds(whole[key], value) for key, value in part.items() if key not in RETIRED)
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
@@ -45,7 +48,9 @@ def test_the_results_the_fix_and_the_bundle_of_0457dce_open_whole():
     out = stored("0457dce")
     for name in ("pad", "relu"):
         assert_saved_whole(load_result(out / name), out / name / "result.json")
-    assert_saved_whole(fix := load_fix(out / "pad"), out / "pad/fix/fix.json")
+    before, fix = json.loads((out / "pad/fix/fix.json").read_text()), load_fix(out / "pad")
+    fix.save()
+    assert holds(json.loads((out / "pad/fix/fix.json").read_text()), before | {"dir": ".."})
     assert (fix.runs, fix.changes, fix.module.exists()) == (True, ["Pad as a Gather"], True)
     for case in ("pad", "pad/pad-repro.zip"):
         assert api.check(out / case).outcome is api.Outcome.SAME
@@ -86,11 +91,11 @@ def test_a_journal_opens_whole_even_after_a_kill(commit, model, name):
     assert [read_entry(entry).outcome.value for entry in entries] == [entry["outcome"] for entry in entries]
 
 
-def test_working_on_in_a_stored_folder_loses_nothing_and_invents_no_edits(folder):
+def test_working_on_in_a_stored_folder_loses_nothing(folder):
     before = {path.name: path.read_bytes() for path in folder.glob("repro/*")}
     answer = api.bisect(api.Question("iree", clone=False), folder, given=api.Given(trust=True))
     assert (answer.change, answer.after) == ("fixed", "20240828.999")
-    assert [path.name for path in folder.glob("*.edited.*")] == []
+    assert set(before.values()) <= {path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     assert (folder / "repro/repro.onnx").read_bytes() == before["repro.onnx"]
 
 

@@ -55,7 +55,7 @@ def test_signals_through_wrappers_and_shells(code, name):
 def test_no_tool_outlives_triage(how):
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"from triage.processes import *; capture(Command(('sh', '-c', {STUBBORN!r})))"
+        f"from triage.system.processes import *; capture(Command(('sh', '-c', {STUBBORN!r})))"
     )
     parent = subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.DEVNULL)
     wait_until(lambda: Path("child").exists() and Path("child").read_text().strip())
@@ -68,7 +68,7 @@ def test_no_tool_outlives_triage(how):
 def test_a_tool_does_not_start_if_triage_dies_before_the_reaper_knows_of_it(warm):
     Path("tool.py").write_text("open('ran', 'w')")
     program = (
-        "import os, time; from triage.processes import *; from triage.processes import reaper\n"
+        "import os, time; from triage.system.processes import *; from triage.system.processes import reaper\n"
         "def tell(group, real=reaper._tell):\n"
         f"    if {bool(warm)} and not reaper._reaper: return real(group)\n"
         "    print(group, flush=True); time.sleep(0.5); os._exit(1)\n"

@@ -34,6 +34,8 @@ from triage.toolchains import Toolchain
 
 _SECONDS_TO_CUT = 8.0
 """Beside two failing runs, for a failure whose every test is a whole compilation."""
+_SECONDS_FOR_VALUES = 30.0
+"""Likewise for wrong numbers, where the values and sizes that matter are searched too."""
 
 
 def _identity(result: Result) -> str:
@@ -59,7 +61,8 @@ class _Fixing:
         failure, run, seconds = attempt.failure, attempt.run, self.settings.diagnosis_time / 2
         assert failure
         if not failure.hides_its_cause and failure.stage != "model-run":
-            seconds = min(seconds, 2 * run.seconds + _SECONDS_TO_CUT)
+            spare = _SECONDS_FOR_VALUES if failure.kind == "numerics" else _SECONDS_TO_CUT
+            seconds = min(seconds, 2 * run.seconds + spare)
         if seconds > 0 and failure.traits.has_culprit and failure.traits.lasts:
             with suppress(NoAnswer, BadInput):
                 folder = Path(tempfile.mkdtemp(dir=self.scratch))

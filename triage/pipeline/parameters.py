@@ -17,6 +17,7 @@ from triage.system.processes import Command, capture, worker
 from triage.toolchains import Tools
 
 FLAG = "--parameters"
+_HALF_OF_A_SMALL_DOUBLE = 0x3FA99999
 MADE_UP = "Its parameters were made up, as splats. Give the real ones with --parameters."
 _SUFFIXES = (".irpa", ".safetensors", ".gguf")
 _NAMED = re.compile(r'parameter\.named<(?:"([^"]*)"::)?"([^"]*)"[^>]*> : (tensor<[^<>]*(?:<\w+>)?>)')
@@ -74,14 +75,16 @@ def scoped(archives: Sequence[Archive], named: Sequence[Named]) -> Iterator[Arch
 def _splat(each: Named) -> str:
     shape = Shaped.of(each.type)
     assert shape
-    # The runtime fills a buffer with a pattern of at most four bytes, so wider values are written out.
-    flag = "--data" if shape.element in ("f64", "i64", "si64", "ui64", "index") else "--splat"
-    if shape.element in ("f16", "bf16", "f32", "f64"):
-        return f"{flag}={each.key}={shape.elements}x{shape.element}=0.05"
-    bits = int(re.findall(r"\d+", shape.element or "")[0]) if shape.element != "index" else 64
+    if shape.element in ("f16", "bf16", "f32"):
+        return f"--splat={each.key}={shape.elements}x{shape.element}=0.05"
+    # The runtime fills a buffer with a pattern of at most four bytes, so both halves of a wider value are alike.
+    if shape.element in ("f64", "i64", "si64", "ui64", "index"):
+        half = _HALF_OF_A_SMALL_DOUBLE if shape.element == "f64" else 0
+        return f"--splat={each.key}={2 * (shape.elements or 0)}xi32={half}"
+    bits = int(re.findall(r"\d+", shape.element or "")[0])
     bits = 8 if bits == 1 else 2 * bits if "complex" in shape.element else bits
-    unit = bits if bits in (16, 32) or flag == "--data" else 8
-    return f"{flag}={each.key}={math.ceil((shape.elements or 0) * bits / unit)}xi{unit}=1"
+    unit = bits if bits in (16, 32) else 8
+    return f"--splat={each.key}={math.ceil((shape.elements or 0) * bits / unit)}xi{unit}=1"
 
 
 def splats(named: Sequence[Named], iree: Tools, folder: Path) -> Iterator[Archive]:

@@ -78,7 +78,8 @@ class OwnFiles:
         """Move a file out of the way, and say where it went."""
         kept = self.folder / f"{path.stem}.edited.{digest(fingerprint(path))[:6]}{path.suffix}"
         path.replace(kept)
-        log.warning(note := f"Your edited {path.name} is now {shown(kept)}.")
+        which = "Your edited" if self.knows(self._name(path)) else "The existing"
+        log.warning(note := f"{which} {path.name} is now {shown(kept)}.")
         return note
 
     def clear(self, *patterns: str) -> list[str]:
