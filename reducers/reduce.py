@@ -14,6 +14,7 @@ from triage.dispatches.failing import alone, phase_in_the_log
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.pipeline import Run, Shortcuts, parameters, run_stages
+from triage.pipeline.torch_calls import is_about_the_graph
 from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.reduction import Reduction
@@ -54,6 +55,10 @@ def _languages(failure: Failure, first: DispatchFirst) -> Iterable[Language[Any]
     case, toolchain, run, scratch = first.case, first.toolchain, first.run, first.scratch
     # Only wrong numbers need the outputs of each candidate checked.
     case = case.with_options(finds_reference=False) if failure.kind != "numerics" else case
+    if is_about_the_graph(case, failure) and failure.kind in ("import-error", "numerics"):
+        from triage.reducers.pytorch.graph import open_graph
+
+        return [open_graph(case, toolchain, run, failure)]
     if case.format == "pytorch" and failure.stage == "model-run":
         from triage.reducers.pytorch.language import open_pytorch
 
@@ -164,6 +169,12 @@ def reduce_case(
     on_dispatch: Callable[[str, Path], None] = lambda name, path: None,
 ) -> Repro:
     """The smallest case with the examiner's failure, in the run's folder. Raises NoAnswer if there is none."""
+    assert examiner.failure
+    if is_about_the_graph(case, examiner.failure) and examiner.failure.stage != "model-run":
+        from triage.reducers.pytorch.with_mlir import GraphAndMlir
+
+        reduce = partial(reduce_case, jobs=jobs, on_best=on_best, on_dispatch=on_dispatch)
+        return GraphAndMlir(case, toolchain, run, examiner, jobs, Budget(max_time or inf), reduce).repro()
     failure, own = examiner.failure, OwnFiles(run.folder)
     assert failure
     if max_time is None:

@@ -188,7 +188,7 @@ class Reduction(Generic[T]):
                 return
         self.phase = None
 
-    def _search(self, passes: Sequence[Pass[T]] | None = None, once: bool = False) -> None:
+    def search(self, passes: Sequence[Pass[T]] | None = None, once: bool = False) -> None:
         def size(program: T) -> tuple[int, ...]:
             return self.language.size(program).order()
 
@@ -220,7 +220,7 @@ class Reduction(Generic[T]):
 
         # Once one of them fails, the other passes do better than further guesses.
         with suppress(_Found):
-            self._search(list(map(small, self.language.first_cuts)), once=True)
+            self.search(list(map(small, self.language.first_cuts)), once=True)
         return len(self.history) > 1
 
     def cut_out(self, lines_of_the_dispatch: Callable[[], Collection[int]]) -> bool:
@@ -304,7 +304,7 @@ class Reduction(Generic[T]):
         )
 
     def _cut_as_it_is(self) -> None:
-        self._search([step for step in self.language.passes if not step.changes_meaning])
+        self.search([step for step in self.language.passes if not step.changes_meaning])
 
     def explain(self) -> None:
         """Cut the failing op out as the original has it, and find its reason before anything about it is changed."""
@@ -321,13 +321,13 @@ class Reduction(Generic[T]):
         if self.guard:
             self.explain()
             self.guard.control = (lambda program: self._passes(self.changed(program))) if self.changes else None
-        self._search()
+        self.search()
         # If the best case turns out to be flaky, or to crash at other sites too, candidates were turned down wrongly.
         unsure = self.examiner.repeats == 1 and self.failure.kind != "timeout" and len(self.history) > 1
         if unsure and self.examiner.learn(self.study(self.best)):
-            self._search()
+            self.search()
         if self._drop_flags():
-            self._search()
+            self.search()
         if self.guard is None:
             self._find_reason()
             self._prefer(in_the_data)

@@ -19,7 +19,8 @@ OWN_EVALUATION = "triage's own evaluation"
 class Export:
     """How a PyTorch model is built and exported."""
 
-    mode: str = "onnx"
+    mode: str | None = None
+    """onnx, direct or turbine. None is the route of the script's own export, or else onnx."""
     exporter: str | None = None
     """dynamo or torchscript. None is that torch version's default."""
     opset: int | None = None
@@ -33,6 +34,14 @@ class Export:
     """The aten ops that torch's own decompositions replace before the export."""
     symbolics: tuple[str, ...] = ()
     """The aten ops for which the TorchScript exporter is given a translation."""
+    dynamic_names: tuple[str, ...] = ()
+    """Each is NAME:AXIS, batch, length or all."""
+    forms: tuple[str, ...] = ()
+    """The aten ops that triage's equivalent forms replace."""
+    keep: tuple[str, ...] = ()
+    """The aten ops that stay whole, though the route would decompose them."""
+    changes: tuple[str, ...] = ()
+    """Those of a fix that are not about one op, by their names in `pytorch.exporting`."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,11 @@ class Case:
     def path(self) -> Path:
         assert self.model.path, "a model from the hub has no file"
         return self.model.path
+
+    @property
+    def route(self) -> str:
+        """How a PyTorch model reaches the compiler."""
+        return self.options.export.mode or (self.model.torch and self.model.torch.route) or "onnx"
 
     @property
     def has_own_command(self) -> bool:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from triage.failures import Failure
-from triage.programs.torch_calls import Calls
+from triage.programs.torch_calls import Call, Calls
 from triage.reducers.engine import Pass
 
 _MOST_SUSPECTS = 6
 
 
 def the_failing_call(failure: Failure) -> Pass[Calls]:
-    op = (failure.op or "").rpartition("::")[2].strip("_")
+    op = (failure.op or "").rpartition("::")[2].removeprefix("torch.aten.").strip("_")
 
     def suspects(program: Calls) -> list[int]:
         found: dict[tuple[str, str], int] = {}
@@ -24,6 +24,13 @@ def the_failing_call(failure: Failure) -> Pass[Calls]:
         ]
 
     return Pass("the failing call alone", suspects, lambda p, sites: p.only([p.calls[sites[0]]]), together=False)
+
+
+def one_of(suspects: Sequence[Sequence[Call]]) -> Pass[Calls]:
+    def left(program: Calls) -> list[Sequence[Call]]:
+        return [calls for calls in suspects if set(calls) < set(program.calls)]
+
+    return Pass("the suspects alone", left, lambda program, sites: program.only(sites[0]), together=False)
 
 
 def _children(program: Calls) -> list[str]:

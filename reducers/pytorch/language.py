@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,17 @@ from triage.failures import Failure
 from triage.pipeline import Run
 from triage.pipeline.torch_calls import case_of, recorded_calls
 from triage.programs.tensors import Array
-from triage.programs.torch_calls import Calls, short_source
+from triage.programs.torch_calls import Call, Calls, short_source
 from triage.reducers.language import Language, Own, Size, Step
 from triage.reducers.pytorch import cut, shapes
 from triage.toolchains import Toolchain
 
 
 class TorchLanguage(Language[Calls]):
-    def __init__(self, case: Case, start: Calls, failure: Failure) -> None:
+    def __init__(self, case: Case, start: Calls, failure: Failure, suspects: Sequence[Sequence[Call]] = ()) -> None:
         self.case, self.start = case, start
-        self.passes = (cut.the_failing_call(failure), cut.ONE_MODULE, cut.DROP_CALLS, shapes.SHRINK_DIMENSIONS)
+        first = cut.one_of(suspects) if suspects else cut.the_failing_call(failure)
+        self.passes = (first, cut.ONE_MODULE, cut.DROP_CALLS, shapes.PLAIN_TENSORS, shapes.SHRINK_DIMENSIONS)
 
     def size(self, program: Calls) -> Size:
         elements = sum(math.prod(program.tensors[number].shape) for number in program.inputs)

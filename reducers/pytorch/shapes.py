@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from triage.programs.torch_calls import Calls, Tensor
 from triage.reducers.engine import Pass
@@ -32,7 +33,16 @@ def _shrink(program: Calls, sites: Sequence[tuple[dict[int, int], bool]]) -> Cal
         return _INTEGER.sub(lambda n: str(mapping.get(int(n[0]), n[0])), text) if inside_calls else text
 
     calls = tuple(replace(call, code=code(call.code)) for call in program.calls)
-    return Calls(calls, {number: tensor(old) for number, old in program.tensors.items()}, program.ending)
+    return replace(program, calls=calls, tensors={number: tensor(old) for number, old in program.tensors.items()})
 
 
 SHRINK_DIMENSIONS = Pass("shrink dimensions", _mappings, _shrink, together=False)
+
+
+def _plainer(program: Calls, sites: Sequence[dict[str, Any]]) -> Calls:
+    return replace(program, tensors={number: replace(old, **sites[0]) for number, old in program.tensors.items()})
+
+
+PLAIN_TENSORS: Pass[Calls] = Pass(
+    "static sizes, and inputs for weights", lambda _: [{"dynamic": ()}, {"held": ""}], _plainer, together=False
+)

@@ -57,7 +57,12 @@ class FixStory(Teller):
         self.tell("error", fix.remaining.message[:240] if fix.remaining else None)
         self.tell("limits", *fix.limits)
         fact("export", *(fix.export_lines or "").splitlines(), err=self.err)
-        for label, path in (("model", fix.model), ("module", fix.module), ("build", fix.script)):
+        for label, path in (
+            ("model", fix.model),
+            ("module", fix.module),
+            ("build", fix.script),
+            ("caller", fix.caller),
+        ):
             self.tell(label, shown(path) if path else None)
 
     def _show_all(self, fixes: Sequence[Fix]) -> None:

@@ -168,9 +168,8 @@ case_options = _all(
 export_options = _all(
     click.option(
         "--mode",
-        type=click.Choice(["onnx", "direct"]),
-        default="onnx",
-        help="direct: torch.export and the FX importer.",
+        type=click.Choice(["onnx", "direct", "turbine"]),
+        help="direct: torch-mlir's FX importer. turbine: iree-turbine.  [default: the script's own, or onnx]",
     ),
     click.option("--exporter", type=click.Choice(["dynamo", "torchscript"]), help="[default: that torch's own]"),
     click.option("--opset", type=click.IntRange(min=1), help="The ONNX opset to export or convert to."),
@@ -184,8 +183,8 @@ export_options = _all(
         "--dynamic",
         multiple=True,
         metavar="INPUT:AXIS",
-        callback=parsed(r"\d+:\d+", "0:1", numbers),
-        help="Export this dimension as dynamic.",
+        callback=parsed(r"\w+:\d+|(?-i:batch|length|all)", "0:1, input_ids:1, batch, length or all", str),
+        help="Export this dimension as dynamic. Or for all inputs: batch, length, or all for both.",
     ),
     click.option("--random-weights", is_flag=True, help="Build the architecture without downloading its weights."),
     click.option("--layers", type=click.IntRange(min=1), help="Keep only so many layers."),
@@ -266,8 +265,11 @@ def given_of(values: dict[str, Any]) -> "Given":
     if "mode" in values:
         same = {
             name: values[name]
-            for name in ("mode", "exporter", "opset", "dynamic", "random_weights", "layers", "trust_remote_code")
+            for name in ("mode", "exporter", "opset", "random_weights", "layers", "trust_remote_code")
         }
+        by_index = [text for text in values["dynamic"] if text.partition(":")[0].isdigit()]
+        same["dynamic"] = tuple(map(numbers, by_index))
+        same["dynamic_names"] = tuple(text for text in values["dynamic"] if text not in by_index)
         export = Export(dtype=None if values["todtype"] == "default" else values["todtype"], **same)
     names = (
         "import_flags",

@@ -116,7 +116,9 @@ class _Fixing:
             fix.notes.append("The time ran out before all remedies were tried. See --max-time.")
         if route.remaining:
             fix.notes += [*search.offers, *(f"Not taken: {why}." for why in dict.fromkeys(search.rejected))]
-        write_build_files(fix, case, with_changes(case, self.toolchain, attempt.changes)[0].options.export, attempt)
+        write_build_files(
+            fix, case, with_changes(case, self.toolchain, attempt.changes)[0], attempt, bench.export_of(attempt)
+        )
         fix.is_built, fix.task = True, _task(self.result, fix)
         fix.save()
         announce(fix)

@@ -12,7 +12,7 @@ from triage.case import UserTest
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures import Failure
 from triage.pipeline.mlir_tool import MlirTool
-from triage.pipeline.torch_calls import case_of, recorded_calls
+from triage.pipeline.torch_calls import case_of, is_about_the_graph, recorded_calls
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Block, Module, Op, Shaped, Value
@@ -204,7 +204,9 @@ def in_mlir(inquiry: Inquiry) -> Iterator[Inquiry]:
 
 
 def in_pytorch(inquiry: Inquiry) -> Iterator[Inquiry]:
-    calls = recorded_calls(inquiry.case, inquiry.toolchain, inquiry.run)
+    calls = recorded_calls(
+        inquiry.case, inquiry.toolchain, inquiry.run, is_about_the_graph(inquiry.case, inquiry.failure)
+    )
     distinct: dict[object, Call] = {}
     for call in calls.calls:
         distinct.setdefault((call.name, call.source, tuple(calls.tensors[number].dtype for number in call.reads)), call)

@@ -11,6 +11,7 @@ from triage.remedies.bench import Attempt, Bench
 from triage.remedies.on_repro import on_the_repro
 from triage.remedies.remedy import Rejected, Remedy, Situation
 from triage.remedies.table import changes_for
+from triage.system.files import read_json
 
 
 def _upgrade(change: Remedy) -> str | None:
@@ -61,8 +62,9 @@ def _tried(inquiry: Inquiry, wanted: Callable[[Remedy], bool]) -> Iterator[Inqui
             inquiry.case, inquiry.toolchain, inquiry.run, "model-run" if in_the_export else inquiry.last, Path(scratch)
         )
         repro = inquiry.repro[0] if inquiry.repro else None
+        exported = read_json(inquiry.run.folder / "exported.json")
         situation = Situation(
-            inquiry.case, inquiry.toolchain, inquiry.run, inquiry.failure, repro, lambda: bench.samples(())
+            inquiry.case, inquiry.toolchain, inquiry.run, inquiry.failure, repro, lambda: bench.samples(()), exported
         )
         on_repro = replace(situation, failure=inquiry.examining().failure or inquiry.failure)
         works = False

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypedDict, Unpack
 
-from triage.failures.kinds import KINDS, Kind
+from triage.failures.kinds import KINDS, LOST_STATE, Kind
 from triage.failures.reason import Reason
 from triage.system.documents import from_json
 
@@ -82,6 +82,8 @@ class Failure:
 
     @property
     def traits(self) -> Kind:
+        if self.reason and self.reason.kind == "state":
+            return LOST_STATE
         return KINDS.get(self.kind, KINDS["unknown"])
 
     @property

@@ -49,3 +49,5 @@ KINDS = {
     "numerics": Kind(title="Wrong results from {op}"),
     "unknown": Kind(),
 }
+LOST_STATE = _the_users("fix-model", reducible=False, title="A later call gives wrong results")
+"""Wrong numbers whose reason is `state`. No op is to blame."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from triage.programs.model import Model, TorchSource
+from triage.programs.torch_scripts import export_in
 from triage.system.documents import from_toml
 from triage.system.errors import BadInput
 from triage.system.files import read_toml
@@ -33,7 +34,12 @@ def _entry(file: Path, name: str, table: Any) -> Model:
         source = str(folder.resolve()) if (folder / "config.json").exists() else entry.hub
         return Model(name, "pytorch", torch=TorchSource("hub", source, **rest))
     script = (file.parent / entry.script).resolve()
-    return Model(name, "pytorch", script, TorchSource("script", str(script), str(script.parent), **rest))
+    return Model(
+        name,
+        "pytorch",
+        script,
+        TorchSource("script", str(script), str(script.parent), route=export_in(script).route, **rest),
+    )
 
 
 def _tables() -> dict[str, tuple[Path, Any]]:

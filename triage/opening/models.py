@@ -11,6 +11,7 @@ from pathlib import Path
 
 from triage.opening.catalogue import catalogue
 from triage.programs.model import SUFFIXES, Model, TorchSource, origin_of
+from triage.programs.torch_scripts import export_in
 from triage.system.errors import BadInput, did_you_mean
 from triage.system.files import digest, read_json, safe_name
 from triage.system.own_files import MARK
@@ -66,7 +67,8 @@ def _file(path: Path) -> Model:
     name = path.parent.name if path.stem == "model" and path.parent != Path.cwd() else path.stem
     torch = None
     if SUFFIXES[suffix] == "pytorch":
-        torch = TorchSource("script" if suffix == ".py" else "pt2", str(path), os.getcwd())
+        route = export_in(path).route if suffix == ".py" else ""
+        torch = TorchSource("script" if suffix == ".py" else "pt2", str(path), os.getcwd(), route=route)
     return Model(safe_name(name), SUFFIXES[suffix], path, torch)
 
 
@@ -118,7 +120,11 @@ def open_model(text: str) -> Model:
 def is_model_script(text: str) -> bool:
     """Other scripts must not be run just for being in a folder or an archive."""
     defines = all(re.search(rf"^{name}\b.*=", text, re.MULTILINE) for name in ("model", "inputs"))
-    return defines or "torch.onnx.export" in text or "SHARK_CHECK[" in text
+    return (
+        defines
+        or any(call in text for call in ("torch.onnx.export", "torch.export.export", "aot.export"))
+        or "SHARK_CHECK[" in text
+    )
 
 
 def _is_result(folder: Path) -> bool:

@@ -21,8 +21,8 @@ def _not_from_the_hub(case: Case, last: str) -> str | None:
 
 
 def _no_onnx(case: Case, last: str) -> str | None:
-    if case.format == "pytorch" and case.options.export.mode == "direct":
-        return "--mode direct makes no ONNX"
+    if case.format == "pytorch" and case.route != "onnx":
+        return f"--mode {case.route} makes no ONNX"
     return "the input is MLIR" if case.format == "mlir" else None
 
 
@@ -61,6 +61,7 @@ _TABLE: dict[str, tuple[str, Sequence[Why]]] = {
     "opset": ("--opset", [_no_onnx, _skips("model-run")]),
     "dtype": ("--todtype", [_not_pytorch]),
     "dynamic": ("--dynamic", [_not_pytorch]),
+    "dynamic_names": ("--dynamic", [_not_pytorch]),
     "random_weights": ("--random-weights", [_not_from_the_hub]),
     "layers": ("--layers", [_not_from_the_hub]),
     "trust_remote_code": ("--trust-remote-code", [_not_from_the_hub]),

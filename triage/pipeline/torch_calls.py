@@ -1,8 +1,10 @@
 """Record a PyTorch case's calls, and make cases of some of them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from triage.case import Case, Export, Options, limits_of
+from triage.failures import Failure
 from triage.pipeline.records import Run
 from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
 from triage.programs.model import Model, TorchSource
@@ -14,21 +16,37 @@ from triage.system.own_files import OwnFiles
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
+_IMPORTS = {
+    "direct": """from {importer} import FxImporter
+importer = FxImporter()
+importer.import_frozen_program(program)
+with open("exported.mlir", "w") as file:
+    importer.module_op.print(file=file)""",
+    "turbine": 'import iree.turbine.aot as aot\naot.export(program).save_mlir("exported.mlir")',
+}
 
-def recorded_calls(case: Case, toolchain: Toolchain, run: Run) -> Calls:
-    """The calls that the model of a run makes. They are kept in its folder."""
-    record = run.stages["model-run"]
-    path = run.folder / f"calls.{digest(record.key, record.files)[:8]}.json"
+
+def is_about_the_graph(case: Case, failure: Failure) -> bool:
+    """Whether torch.export made a program, which then failed without ONNX."""
+    is_past = failure.stage != "model-run" or failure.kind == "import-error"
+    return case.format == "pytorch" and case.route != "onnx" and is_past
+
+
+def recorded_calls(case: Case, toolchain: Toolchain, run: Run, of_the_graph: bool = False) -> Calls:
+    """The calls that the model of a run makes, or those of its exported graph. They are kept in its folder."""
+    record, job = run.stages["model-run"], export_job(case, toolchain)
+    job["failing_inputs"] = [str(data.file) for data in run.inputs]
+    path = run.folder / f"calls.{digest(record.key, record.files, of_the_graph)[:8]}.json"
     if not read_json(path):
         tools = export_tools(case, toolchain)
         with (
             OwnFiles(run.folder).writing("calls.????????.json", "calls.txt", "calls-job.json"),
             activity("recording the model's calls"),
         ):
-            write_json(run.folder / "calls-job.json", export_job(case, toolchain))
+            write_json(run.folder / "calls-job.json", job)
             command = processes.worker(
                 tools.python,
-                "pytorch.record_calls",
+                "pytorch.graph_calls" if of_the_graph else "pytorch.record_calls",
                 "calls-job.json",
                 path.name,
                 preload=TORCH_MODULES,
@@ -40,7 +58,10 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run) -> Calls:
         raise NoAnswer("No repro: the failure comes while the script or model is loaded, before calls are recorded.")
     if not document["calls"]:
         raise NoAnswer("No repro: the model fails before it makes any torch call.")
-    return Calls.from_json(document)
+    if not of_the_graph:
+        return Calls.from_json(document)
+    export = "program = torch.export.export(model, inputs{shapes}).run_decompositions({})\n"
+    return Calls.from_json(document, export + _IMPORTS[case.route].format(importer=job.get("importer")))
 
 
 def case_of(calls: Calls, original: Case, folder: Path) -> Case:
@@ -50,8 +71,7 @@ def case_of(calls: Calls, original: Case, folder: Path) -> Case:
     write_text(path, calls.script())
     source = TorchSource("script", str(path), str(folder), plain=True)
     options = original.options
-    export = Export(mode=options.export.mode)
-    return Case(
-        Model(original.name, "pytorch", path, source),
-        Options(timeout=options.timeout, memory=options.memory, export=export),
-    )
+    model, export = Model(original.name, "pytorch", path, source), Export(mode=original.route)
+    if original.route == "onnx":
+        return Case(model, Options(timeout=options.timeout, memory=options.memory, export=export))
+    return Case(model, replace(options, export=export, input_shapes=(), function=None)).without_search()

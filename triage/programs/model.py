@@ -26,6 +26,8 @@ class TorchSource:
     always_random: bool = False
     plain: bool = False
     """A repro: a script that shows its failure under plain Python."""
+    route: str = ""
+    """The one that a script's own export takes."""
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,11 @@ from unittest import mock
 
 import torch
 
-from .export import exporter_settings
-from .loading import Flat, Loaded, load, tensors_in
+from .exporting.containers import tensors_in
+from .exporting.loaded import Flat, Loaded
+from .exporting.loading import exporter_settings, load
+from .exporting.state import on_a_copy_of_the_state
+from .files import given_inputs
 
 _LITERAL_UP_TO = 16
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
@@ -145,16 +148,17 @@ def _as_if_exporting(exporter: str) -> Iterator[None]:
 def _record(loaded: Loaded, pretence: contextlib.AbstractContextManager[Any]) -> tuple[Recorder, bool]:
     recorder = Recorder()
     with contextlib.ExitStack() as hooks:
-        for path, module in loaded.model.named_modules():
+        own = loaded.model.inner if isinstance(loaded.model, Flat) else loaded.model
+        for path, module in own.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(
                     module.register_forward_pre_hook(lambda *_, path=path: recorder.modules.append(path))
                 )
                 hooks.enter_context(module.register_forward_hook(lambda *_: recorder.modules.__delitem__(-1)))
-        model, inputs = Flat(loaded), [tensor.clone() for tensor in tensors_in((loaded.args, loaded.kwargs))]
+        inputs = [tensor.clone() for tensor in loaded.inputs]
         try:
-            with torch.no_grad(), pretence, recorder:
-                model(*inputs)
+            with torch.no_grad(), on_a_copy_of_the_state(loaded.model), pretence, recorder:
+                loaded.call(inputs)
         except Exception:
             return recorder, False
     return recorder, True
@@ -162,15 +166,16 @@ def _record(loaded: Loaded, pretence: contextlib.AbstractContextManager[Any]) ->
 
 def main(job_file: str, calls_file: str) -> None:
     job = json.loads(Path(job_file).read_text())
-    loaded = load(job)
-    exporter, settings = ("direct", {}) if job["mode"] == "direct" else exporter_settings(loaded, job)
+    loaded = load(job, given_inputs(job))
+    exporter, settings = exporter_settings(loaded, job)
     recorder, finished = _record(loaded, _as_if_exporting(exporter))
     if not finished:
         recorder, finished = _record(loaded, contextlib.nullcontext())
     switch = "dynamo" in torch.onnx.export.__code__.co_varnames if hasattr(torch.onnx.export, "__code__") else False
     keywords = {"opset_version": settings.get("opset_version"), "dynamo": (exporter == "dynamo") if switch else None}
+    is_strict = (loaded.own.tracing if loaded.own else {}).get("strict", job["mode"] == "turbine")
     ending = {
-        "call": "run" if not finished else "direct" if exporter == "direct" else "onnx",
+        "call": "run" if not finished else "onnx" if job["mode"] == "onnx" else "strict" if is_strict else "direct",
         "keywords": "".join(f", {key}={value}" for key, value in keywords.items() if value is not None),
     }
     Path(calls_file).write_text(json.dumps({"tensors": recorder.tensors, "calls": recorder.calls, **ending}))

@@ -1,6 +1,6 @@
 """Made-up samples for a PyTorch model, near its example inputs and with PyTorch's own outputs.
 
-Usage: torch_samples JOB.json
+Usage: samples JOB.json
 
 As a worker, it writes N/expected.* and N/moves.* for each of the job's `sets` of input files that the model accepts.
 """
@@ -8,8 +8,8 @@ As a worker, it writes N/expected.* and N/moves.* for each of the job's `sets` o
 import contextlib
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,16 @@ import torch
 from ..programs import tensor_files
 from ..programs.tensor_files import Array
 from ..samples import search
-from ..samples.search import Refused, Search
+from ..samples.search import Label, Refused, Search
 from ..samples.signature import Input, Role, Signature, role_by_name
 from ..samples.values import unmasked
-from .loading import Flat, Loaded, input_names, load, read_tensor, save
+from .exporting.dynamic import Dims
+from .exporting.loading import load
+from .exporting.state import later_inputs, on_a_copy_of_the_state
+from .files import given_inputs, read_tensor, save
+from .reference import Reference
 from .watching import Nudging, Watching
 
-Dims = Sequence[int | str]
 _PAIRS_OF_NUDGES = 2
 
 
@@ -34,29 +37,6 @@ def as_array(tensor: Any) -> Array:
     tensor = tensor.detach().cpu().resolve_conj()
     is_known = not tensor.is_floating_point() or tensor.dtype in (torch.float16, torch.float32, torch.float64)
     return np.asarray((tensor if is_known else tensor.float()).numpy())
-
-
-@contextlib.contextmanager
-def on_a_copy_of_the_state(model: Any) -> Iterator[None]:
-    before = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    owners = [(module, dict(module._buffers)) for module in model.modules() if isinstance(module._buffers, dict)]
-    try:
-        yield
-    finally:
-        for module, buffers in owners:
-            module._buffers.update(buffers)
-        for buffer, value in before:
-            if buffer.shape == value.shape and not torch.equal(buffer, value):
-                buffer.detach().copy_(value)
-
-
-def outputs_of(loaded: Loaded, inputs: Sequence[Any], mode: Any = None) -> list[Any]:
-    """The model's buffers and its inputs are as they were afterwards."""
-    copies = [tensor.clone() for tensor in inputs]
-    with torch.no_grad(), on_a_copy_of_the_state(loaded.model):
-        with mode or contextlib.nullcontext():
-            outputs = Flat(loaded)(*copies)
-        return [tensor.clone() for tensor in outputs]
 
 
 def _input(name: str, tensor: Any, dims: Dims | None, lengths: Sequence[int]) -> Input:
@@ -95,78 +75,105 @@ def _looks_like_a_mask(example: Array) -> bool:
     )
 
 
-def _save_moves(loaded: Loaded, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path) -> None:
+def _save_moves(reference: Reference, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path) -> None:
     """How far each output moves when every op rounds another way."""
     exact = [as_array(tensor).astype(complex) for tensor in outputs]
     most = [np.zeros(array.shape, np.float32) for array in exact]
     with contextlib.suppress(Exception), np.errstate(all="ignore"):
         for number in range(2 * _PAIRS_OF_NUDGES):
-            moved = map(as_array, outputs_of(loaded, inputs, Nudging(number // 2, (-1) ** number)))
+            moved = map(as_array, reference.outputs(inputs, Nudging(number // 2, (-1) ** number)))
             apart = (np.where(a == b, 0, np.abs(a - b)) for a, b in zip(moved, exact, strict=True))
             most = [np.fmax(a, b).astype(np.float32) for a, b in zip(most, apart, strict=True)]
     for index, array in enumerate(most):
         tensor_files.save(folder, "moves", index, array)
 
 
-def save_samples(
-    loaded: Loaded,
-    job: dict[str, Any],
-    example: tuple[Sequence[Any], Sequence[Any]],
-    dims: Mapping[int, Dims],
-    ranges: Mapping[str, tuple[float, float]],
-    is_traced_blindly: bool,
-) -> None:
-    """`dims` has those of each input that the export has kept, in its order.
+@dataclass
+class Samples:
+    """Writes those of one export."""
 
-    A trace that has taken one side of a branch on data is tried far from the example too, where the other side is.
-    """
-    (inputs, outputs), folder, is_direct = example, Path("data"), job["mode"] == "direct"
-    if is_direct:
-        _save_moves(loaded, inputs, outputs, folder)
-    wanted = Search(job["search"]["is_on"], job["search"]["bounds"] and tuple(job["search"]["bounds"]))
-    if not wanted.is_on or not dims:
-        return
-    watching = Watching(inputs)
-    with contextlib.suppress(Exception):
-        outputs_of(loaded, inputs, watching)
-    named = enumerate(zip(input_names(loaded), inputs, strict=True))
-    made = [_input(name, tensor, dims.get(index), watching.lengths[index]) for index, (name, tensor) in named]
-    signatures = [Signature(tuple(made), ranges=ranges).with_shapes([tensor.shape for tensor in inputs])]
-    if is_traced_blindly:
-        far = [replace(each, example=None) if each.role is Role.DATA else each for each in signatures[0].inputs]
-        signatures.append(replace(signatures[0], inputs=tuple(far)))
-    seen: dict[int, tuple[object, list[Any], list[Any], str]] = {}
+    reference: Reference
+    job: dict[str, Any]
+    dims: Mapping[int, Dims]
+    """Of each input that the export has kept, in its order."""
+    count: int = 0
 
-    def evaluate(arrays: list[Array]) -> list[Array]:
-        tensors = [torch.from_numpy(array).to(like.dtype) for array, like in zip(arrays, inputs, strict=True)]
-        try:
-            results = outputs_of(loaded, tensors, watching := Watching())
-        except Exception as error:
-            raise Refused(str(error)) from None
-        if len(results) != len(outputs):
-            raise Refused("it gives other outputs")
-        seen[id(arrays)] = (arrays, tensors, results, watching.undefined)
-        return list(map(as_array, results))
+    def write(self, place: Path, inputs: Sequence[Any], outputs: Sequence[Any], label: Label | None = None) -> None:
+        is_onnx, kept = self.job["mode"] == "onnx", [inputs[index] for index in self.dims]
+        save("input", kept, place, for_onnx=is_onnx)
+        save("expected", outputs, place, for_onnx=is_onnx)
+        if not is_onnx or (label and label.kind == "state"):
+            _save_moves(self.reference, inputs, outputs, place)
+        if label:
+            search.save_label(place, replace(label, shapes=tuple(tuple(each.shape) for each in kept)))
 
-    number = 0
-    for signature in signatures:
+    def _add(self, inputs: Sequence[Any], outputs: Sequence[Any], label: Label) -> None:
+        self.write(Path("data/samples", str(self.count)), inputs, outputs, label)
+        self.count += 1
+
+    def write_later_calls(self) -> None:
+        """Of a model that has state, each after those before it."""
+        loaded = self.reference.loaded
+        later = later_inputs(loaded)
+        with on_a_copy_of_the_state(loaded.model):
+            self.reference.call(loaded.inputs)
+            for number, inputs in enumerate(later, 2):
+                label = Label("state", f"call {number}")
+                self.write(Path("data/calls", str(number)), inputs, self.reference.outputs(inputs), label)
+                self.reference.call(inputs)
+
+    def _signature(self, ranges: Mapping[str, tuple[float, float]]) -> Signature:
+        loaded = self.reference.loaded
+        watching = Watching(inputs := loaded.inputs)
+        with contextlib.suppress(Exception):
+            self.reference.outputs(inputs, watching)
+        named = enumerate(zip(loaded.names, inputs, strict=True))
+        made = [_input(name, tensor, self.dims.get(index), watching.lengths[index]) for index, (name, tensor) in named]
+        return Signature(tuple(made), ranges=ranges).with_shapes([tensor.shape for tensor in inputs])
+
+    def write_all(self, ranges: Mapping[str, tuple[float, float]], is_traced_blindly: bool) -> None:
+        """A trace that has taken one side of a branch on data is tried far from the example too."""
+        loaded = self.reference.loaded
+        for words, inputs in loaded.calls:
+            self._add(inputs, self.reference.outputs(inputs), Label("typical", words))
+        wanted = Search(
+            self.job["search"]["is_on"], self.job["search"]["bounds"] and tuple(self.job["search"]["bounds"])
+        )
+        # A made-up cache would not fit its mask and positions.
+        if not wanted.is_on or not self.dims or loaded.generation:
+            return
+        self._search(signature := self._signature(ranges), wanted)
+        if is_traced_blindly:
+            far = [replace(each, example=None) if each.role is Role.DATA else each for each in signature.inputs]
+            self._search(replace(signature, inputs=tuple(far)), wanted, kind="values")
+
+    def _search(self, signature: Signature, wanted: Search, kind: str = "") -> None:
+        like = self.reference.loaded.inputs
+        count = len(self.reference.outputs(like))
+        seen: dict[int, tuple[object, list[Any], list[Any], str]] = {}
+
+        def evaluate(arrays: list[Array]) -> list[Array]:
+            tensors = [torch.from_numpy(array).to(each.dtype) for array, each in zip(arrays, like, strict=True)]
+            try:
+                results = self.reference.outputs(tensors, watching := Watching())
+            except Exception as error:
+                raise Refused(str(error)) from None
+            if len(results) != count:
+                raise Refused("it gives other outputs")
+            seen[id(arrays)] = (arrays, tensors, results, watching.undefined)
+            return list(map(as_array, results))
+
         with contextlib.suppress(Refused):
-            for draw in search.made_up(signature, evaluate, wanted, job["most_bytes"]):
-                (_, tensors, results, undefined), place = seen.pop(id(draw.inputs)), folder / "samples" / str(number)
-                save("input", [tensors[index] for index in dims], place)
-                save("expected", results, place)
-                if is_direct:
-                    _save_moves(loaded, tensors, results, place)
-                kind = "values" if signature is not signatures[0] else draw.label.kind
-                shapes = tuple(tuple(tensors[index].shape) for index in dims)
-                search.save_label(place, replace(draw.label, kind=kind, shapes=shapes, undefined=undefined))
-                number += 1
+            for draw in search.made_up(signature, evaluate, wanted, self.job["most_bytes"]):
+                _, tensors, results, undefined = seen.pop(id(draw.inputs))
+                self._add(tensors, results, replace(draw.label, kind=kind or draw.label.kind, undefined=undefined))
 
 
 def main(job_file: str) -> None:
-    loaded = load(job := json.loads(Path(job_file).read_text()))
+    job = json.loads(Path(job_file).read_text())
+    reference = Reference(load(job, given_inputs(job)), job["written"])
     for number, files in enumerate(job["sets"]):
         with contextlib.suppress(Exception):
-            outputs = outputs_of(loaded, inputs := [read_tensor(Path(file)) for file in files])
+            outputs = reference.outputs(inputs := [read_tensor(Path(file)) for file in files])
             save("expected", outputs, Path(str(number)))
-            _save_moves(loaded, inputs, outputs, Path(str(number)))
+            _save_moves(reference, inputs, outputs, Path(str(number)))

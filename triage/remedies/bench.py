@@ -13,7 +13,6 @@ from triage.pipeline import Run, Shortcuts, run_stages
 from triage.pipeline.job import Job
 from triage.pipeline.oracles.choice import oracle_for
 from triage.pipeline.oracles.oracle import CannotRun, Oracle
-from triage.pipeline.records import TRACED
 from triage.pipeline.runner import run_again
 from triage.remedies import faithful
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
@@ -80,9 +79,7 @@ class Bench:
 
     @staticmethod
     def _export_key(case: Case, toolchain: Toolchain) -> str:
-        return digest(
-            case.options.export, toolchain.spec.torch, case.options.export.mode == "direct" and toolchain.spec
-        )
+        return digest(case.options.export, toolchain.spec.torch, case.route != "onnx" and toolchain.spec)
 
     def _exported(self, case: Case, toolchain: Toolchain) -> Run:
         """A run that has the model's program before any rewrite."""
@@ -172,7 +169,7 @@ class Bench:
         if exported.stages["model-run"].failures:
             return Attempt(changes, case, toolchain, exported)
         self._require_a_faithful_export(exported, changes)
-        notes = tuple(note for note in exported.stages["model-run"].notes if note.startswith(TRACED))
+        notes = exported.stages["model-run"].notes
         if self.last == "model-run":
             return Attempt(changes, case, toolchain, exported, notes)
         program, run = self._program(exported, changes), self.first
@@ -183,7 +180,16 @@ class Bench:
             run.versions = exported.stages["model-run"].versions | run.versions
             if run.stages["iree-compile"].status == "passed" and self.last == "inference":
                 run = self._inferred(case, toolchain, run, changes)
-        if run.inputs or run.expected:
+        if (
+            run.failure
+            and run.failure.kind == "numerics"
+            and self.case.route != "onnx"
+            and self.case.format == "pytorch"
+        ):
+            # Only PyTorch can tell what a part of its graph should give.
+            whole = replace(run, stages=run.stages | {"model-run": exported.stages["model-run"]})
+            case, run = with_changes(self.case, self.toolchain, changes)[0], whole if changes else run
+        elif run.inputs or run.expected:
             case = case.on_file(program, run.inputs, run.expected)
         return Attempt(changes, case, toolchain, run, (*notes, *run.stages["inference"].notes))
 
@@ -205,4 +211,18 @@ class Bench:
 
     def situation(self, attempt: Attempt, failure: Failure, repro: Case | None) -> Situation:
         case, _ = with_changes(self.case, self.toolchain, attempt.changes)
-        return Situation(case, attempt.toolchain, attempt.run, failure, repro, lambda: self.samples(attempt.changes))
+        earlier = (with_changes(self.case, self.toolchain, attempt.changes[:n])[0] for n in range(len(attempt.changes)))
+        return Situation(
+            case,
+            attempt.toolchain,
+            attempt.run,
+            failure,
+            repro,
+            lambda: self.samples(attempt.changes),
+            read_json(self.export_of(attempt) / "exported.json"),
+            {each.route for each in earlier},
+        )
+
+    def export_of(self, attempt: Attempt) -> Path:
+        """The folder of its model-run stage."""
+        return self._exported(*with_changes(self.case, self.toolchain, attempt.changes)).folder

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from triage.case import Case
-from triage.pytorch.export_lines import BITWISE_OPSET, SYMBOLICS, SYMBOLICS_OPSET
+from triage.pytorch.exporting.lines import BITWISE_OPSET, SYMBOLICS, SYMBOLICS_OPSET
 from triage.remedies.remedy import Remedy, Situation
-from triage.system.files import read_json
 
 _OPSETS = (18, 20)
 _ATEN_OP = re.compile(r"(?:torch\.)?aten(?:::|\.)(\w+)")
@@ -16,15 +15,13 @@ def _with_export(**changes: object) -> Callable[[Case], Case]:
     return lambda case: case.with_export(**changes)
 
 
-def _with_one_more(field: str, op: str, **changes: object) -> Callable[[Case], Case]:
+def with_one_more(field: str, op: str, **changes: object) -> Callable[[Case], Case]:
     """It adds to what the case has then, so that an earlier change can be taken back without it."""
     return lambda case: case.with_export(**{field: (*getattr(case.options.export, field), op)}, **changes)
 
 
 def _exporter(situation: Situation) -> str | None:
-    return situation.failure.details.get("exporter") or read_json(situation.run.folder / "exported.json").get(
-        "exporter"
-    )
+    return situation.failure.details.get("exporter") or situation.exported.get("exporter")
 
 
 def _aten_op(situation: Situation) -> str | None:
@@ -34,7 +31,7 @@ def _aten_op(situation: Situation) -> str | None:
 
 def a_newer_opset(situation: Situation) -> Iterator[Remedy]:
     now = situation.failure.details.get("opset") or situation.case.options.export.opset or 0
-    for opset in _OPSETS if situation.case.options.export.mode != "direct" else ():
+    for opset in _OPSETS if situation.case.route == "onnx" else ():
         if opset > now:
             yield Remedy(
                 f"--opset {opset}",
@@ -45,19 +42,15 @@ def a_newer_opset(situation: Situation) -> Iterator[Remedy]:
 
 def the_other_exporter(situation: Situation) -> Iterator[Remedy]:
     in_the_export, exporter = situation.failure.stage == "model-run", _exporter(situation)
-    if situation.case.options.export.mode == "direct":
-        yield Remedy("--mode onnx", edit=_with_export(mode="onnx"), fits_the_repro=False)
-        return
-    for other in (other for other in ("dynamo", "torchscript") if other != exporter):
+    for other in (other for other in ("dynamo", "torchscript") if other != exporter and situation.case.route == "onnx"):
         yield Remedy(f"--exporter {other}", edit=_with_export(exporter=other), fits_the_repro=in_the_export)
 
 
-def a_decomposition(situation: Situation) -> Iterator[Remedy]:
-    export = situation.case.options.export
-    if (op := _aten_op(situation)) and op not in export.decompose:
-        exporter = None if export.mode == "direct" else "dynamo"
-        edit = _with_one_more("decompose", op, exporter=exporter)
-        yield Remedy(f"aten::{op} as torch decomposes it", edit=edit, fits_the_repro=False)
+def another_route(situation: Situation) -> Iterator[Remedy]:
+    """The two without ONNX share an importer, so ONNX has only one of them to go to."""
+    others = {"direct": ("turbine", "onnx"), "turbine": ("direct", "onnx"), "onnx": ("direct",)}[situation.case.route]
+    for route in (route for route in others if route not in situation.routes):
+        yield Remedy(f"--mode {route}", edit=_with_export(mode=route), fits_the_repro=False)
 
 
 def a_translation(situation: Situation) -> Iterator[Remedy]:
@@ -72,5 +65,5 @@ def a_translation(situation: Situation) -> Iterator[Remedy]:
         # Old releases of torch write some invalid ops at opset 18, so the model's own is tried first.
         least = BITWISE_OPSET if op in ("bitwise_or", "bitwise_xor") else SYMBOLICS_OPSET
         for opset in dict.fromkeys([max(now, least), max(now, BITWISE_OPSET)]):
-            edit = _with_one_more("symbolics", op, opset=opset)
+            edit = with_one_more("symbolics", op, opset=opset)
             yield Remedy(f"a translation of aten::{op}, at opset {opset}", edit=edit)

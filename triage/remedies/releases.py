@@ -45,7 +45,7 @@ def the_torch_at_hand(situation: Situation) -> Iterator[Remedy]:
         here, using = Version(Toolchain().torch.version), Version(situation.toolchain.torch.version)
     except TriageError:
         return
-    if here > using and situation.case.options.export.mode != "direct":
+    if here > using and situation.case.route == "onnx":
         release = Release("torch", here.public, is_newer=True)
         yield Remedy(
             f"{release} with --exporter dynamo",

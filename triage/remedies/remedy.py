@@ -1,8 +1,9 @@
 """What a remedy looks at, and what it proposes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from onnx import ModelProto
 
@@ -74,6 +75,10 @@ class Situation:
     repro: Case | None
     samples: Callable[[], Sequence[Sample]]
     """The inputs that the changed model is still meant for. They are made when first asked for."""
+    exported: Mapping[str, Any] = field(default_factory=dict)
+    """What the export of a PyTorch model has written down."""
+    routes: Collection[str] = ()
+    """Those that the changes so far have left."""
 
     @property
     def reason(self) -> str | None:

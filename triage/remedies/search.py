@@ -132,7 +132,9 @@ class RemedySearch:
         is_stuck = Examiner(situation.failure).judge(further.case, further.run).same and not (
             cures_the_repro and change.rewrites
         )
-        is_broken = failure and not failure.traits.has_culprit and failure.kind != situation.failure.kind
+        is_broken = (
+            failure and not failure.traits.has_culprit and failure.kind not in (situation.failure.kind, "numerics")
+        )
         if is_stuck or is_broken or (failure is None and done.compared and not further.compared):
             self.bench.discard(further)
             self.journal.add(key, {"change": change.text}, lasts=further.run.lasts)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from triage.remedies import exports, flags, releases, replacements, shapes
+from triage.remedies import exports, flags, graphs, releases, replacements, shapes
 from triage.remedies.remedy import Remedy, Situation
 
 
@@ -35,8 +35,14 @@ def _exported(situation: Situation) -> bool:
     return situation.case.format == "pytorch" and _past_the_export(situation)
 
 
+def _of_pytorch(situation: Situation) -> bool:
+    return situation.case.format == "pytorch"
+
+
 REMEDIES = (
     # Settings
+    RemedyKind(graphs.persistent_buffers, lambda situation: situation.failure.kind == "import-error"),
+    RemedyKind(graphs.without_dynamo, _in_the_export),
     RemedyKind(flags.without_a_flag, _past_the_export),
     RemedyKind(flags.a_named_target, _past_the_export),
     RemedyKind(exports.a_newer_opset, _in_the_export),
@@ -49,7 +55,7 @@ REMEDIES = (
     RemedyKind(flags.a_compiler_flag, _past_the_export),
     RemedyKind(releases.the_latest_iree, _past_the_export),
     # The model, which takes the same inputs as before
-    RemedyKind(exports.a_decomposition, lambda situation: situation.case.format == "pytorch"),
+    RemedyKind(graphs.another_form_of_the_op, _of_pytorch),
     RemedyKind(exports.a_translation, _in_the_export),
     RemedyKind(shapes.declared_ranks, _in_onnx),
     RemedyKind(shapes.folding, _about_shapes),
@@ -57,7 +63,10 @@ REMEDIES = (
     RemedyKind(replacements.equivalent_form, _in_onnx),
     RemedyKind(replacements.explicit_broadcasts, _in_onnx),
     RemedyKind(replacements.function_body, _in_onnx),
+    RemedyKind(graphs.eager_attention, _of_pytorch, only_to_fix=True),
+    RemedyKind(graphs.explicit_state, _of_pytorch, only_to_fix=True),
     RemedyKind(exports.the_other_exporter, _exported, only_to_fix=True),
+    RemedyKind(exports.another_route, _of_pytorch, only_to_fix=True),
     # The model, for some of its inputs only
     RemedyKind(shapes.declared_sizes, _in_onnx),
     RemedyKind(replacements.narrowing_cast, _in_onnx),
@@ -65,6 +74,7 @@ REMEDIES = (
     RemedyKind(shapes.constant_inputs, _about_shapes),
     RemedyKind(replacements.after(shapes.static_shapes), _in_onnx),
     RemedyKind(replacements.after(shapes.constant_inputs), _in_onnx),
+    RemedyKind(graphs.fewer_inputs, _of_pytorch, only_to_fix=True),
     # Last resorts
     RemedyKind(releases.the_torch_at_hand, _in_the_export),
     RemedyKind(releases.an_older_iree, _past_the_export, only_to_fix=True),
@@ -72,6 +82,9 @@ REMEDIES = (
 
 
 def changes_for(situation: Situation, *, to_fix: bool) -> Iterator[Remedy]:
+    if situation.reason == "state":
+        yield from graphs.explicit_state(situation)
+        return
     for remedy in REMEDIES:
         if (to_fix or not remedy.only_to_fix) and remedy.applies(situation):
             yield from remedy.propose(situation)

@@ -80,15 +80,20 @@ def _log(result: Result, scrubber: Scrubber) -> str:
 def _pins(result: Result) -> tuple[list[str], ToolchainSpec]:
     versions = result.run.versions | (result.repro.run.versions if result.repro else {})
     public = {name: Version(version).public for name, version in versions.items() if is_version(version)}
+    names = (*_COMPILER, *["iree-turbine"] * (result.case.route == "turbine"))
+    importing = [f"{name}=={public[name]}" for name in names if name in public]
     if result.failure and result.failure.stage == "model-run":
         wanted = {
             name: public.get(f"export-{name}") or public.get(name) for name in ("torch", "onnx", "onnxscript", "numpy")
         }
         pins = [f"{name}=={version}" for name, version in wanted.items() if version]
-        return pins, ToolchainSpec(torch=wanted["torch"], requirements=tuple(pins[1:]))
+        spec = ToolchainSpec(torch=wanted["torch"], requirements=tuple(pins[1:]))
+        return (pins if result.case.route == "onnx" else [*pins, *importing]), spec
     from_onnx = result.repro is None or result.repro.case.format == "onnx"
     needed = (*_COMPILER, "onnx", "numpy") if from_onnx else _COMPILER
     pins = [f"{name}=={public[name]}" for name in needed if name in public]
+    if result.repro and any(form.suffix == ".py" for form in result.repro.forms):
+        pins += [f"# For repro.py: {name}=={public[name]}" for name in ("torch", "iree-turbine") if name in public]
     pins += [
         f"# {name}: {versions[name]}" for name in ("iree", "torch-mlir") if name in versions and name not in public
     ]

@@ -4,22 +4,27 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 from packaging.version import Version
 
-from triage.case import Case, Export
+from triage.case import Case
 from triage.pipeline import plain_commands
+from triage.pipeline.module_calls import public_functions
 from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
-from triage.pytorch import export_lines
+from triage.pytorch.exporting import lines as export_lines
 from triage.remedies.bench import Attempt
+from triage.reports import caller
 from triage.results.fix import FOLDER, Fix
-from triage.system.files import write_text
+from triage.system.files import read_json, write_text
 from triage.system.own_files import OwnFiles
+from triage.toolchains import targets
 from triage.toolchains.index import is_version
 
 _FILES = (
     *("model.onnx", "model.onnx.data", "model.mlir", "model.vmfb"),
     *("build.sh", "run.sh", "requirements.txt", "export-changes.txt", "input.[0-9]*", "expected.[0-9]*"),
+    *caller.FILES,
 )
 _PACKAGES = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir", "onnx")
 
@@ -54,15 +59,32 @@ def _write_run_script(attempt: Attempt, folder: Path) -> None:
     _write_script(folder / "run.sh", purpose, [command])
 
 
+def _write_caller(attempt: Attempt, exported: Path, folder: Path) -> Path | None:
+    """None where a rewrite has changed the inputs, or NumPy lacks a type of theirs."""
+    run, interface = attempt.run, read_json(exported / "exported.json").get("interface")
+    if not interface or len(interface["inputs"]) != len(run.inputs) or any(d.text for d in run.inputs + run.expected):
+        return None
+    if interface["carried"] and not interface["generation"]:
+        first = zip(interface["inputs"], tensors.stored(exported / "data", "input"), strict=True)
+        state = {each["name"]: tensors.load(data) for each, data in first if each["name"] in interface["carried"]}
+        np.savez(folder / "state.npz", allow_pickle=False, **state)
+    function = attempt.case.options.function or run.function or public_functions(run.mlir or folder)[0]
+    write_text(folder / "caller.py", caller.caller_for(interface, function, targets.devices_for(run.compile_flags)[0]))
+    return folder / "caller.py"
+
+
 def _requirements(versions: dict[str, str]) -> str:
     lines = [f"{name}=={Version(versions[name]).public}" for name in _PACKAGES if is_version(versions.get(name, ""))]
     lines += [f"# {name}: {text}" for name in ("iree", "torch-mlir") if not is_version(text := versions.get(name, "0"))]
     return "".join(f"{line}\n" for line in lines)
 
 
-def export_changes(before: Export, after: Export, is_rewritten: bool) -> str:
+def export_changes(original: Case, changed: Case, is_rewritten: bool) -> str:
     """Python lines, for a user's own export script."""
-    parts = []
+    before, after, parts = original.options.export, changed.options.export, []
+    if changed.route != "onnx" or after.forms or after.changes:
+        is_changed = after != before
+        return "# `python -m exporting` here exports with these changes. It takes another model too.\n" * is_changed
     if after.symbolics:
         parts.append("# Before the export:\n" + export_lines.symbolic_lines(after.symbolics))
     if after.decompose:
@@ -73,7 +95,7 @@ def export_changes(before: Export, after: Export, is_rewritten: bool) -> str:
         settings.append(f"dynamo={after.exporter == 'dynamo'}")
     if after.opset and after.opset != before.opset:
         settings.append(f"opset_version={after.opset}")
-    if after.mode == "onnx" and (settings or after.decompose or after.mode != before.mode):
+    if settings or after.decompose or original.route != "onnx":
         arguments = ", ".join(["program" if after.decompose else "model", "args", '"model.onnx"', *settings])
         parts.append(f"# Keep your other arguments:\ntorch.onnx.export({arguments})\n")
     if is_rewritten:
@@ -81,15 +103,15 @@ def export_changes(before: Export, after: Export, is_rewritten: bool) -> str:
     return "".join(parts)
 
 
-def write_build_files(fix: Fix, original: Case, export: Export, attempt: Attempt) -> None:
-    """Fills in the fix's paths and flags. `export` is how the model is exported after the changes."""
+def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt, exported: Path) -> None:
+    """Fills in the fix's paths and flags. `changed` has the options after the changes, and `exported` its export."""
     folder, run = fix.dir / FOLDER, attempt.run
     folder.mkdir(exist_ok=True)
     with OwnFiles(fix.dir).writing(*(f"{FOLDER}/{name}" for name in _FILES)) as kept:
         fix.notes += kept
         if original.format == "pytorch":
             is_rewritten = any(change.rewrites for change in attempt.changes)
-            fix.export_lines = export_changes(original.options.export, export, is_rewritten) or None
+            fix.export_lines = export_changes(original, changed, is_rewritten) or None
         if fix.export_lines:
             write_text(folder / "export-changes.txt", fix.export_lines)
         if run.stages["model-run"].failures or not (program := run.onnx or run.mlir):
@@ -104,3 +126,7 @@ def write_build_files(fix: Fix, original: Case, export: Export, attempt: Attempt
             fix.module = Path(shutil.copyfile(run.folder / "model.vmfb", folder / "model.vmfb"))
         if attempt.compared:
             _write_run_script(attempt, folder)
+        if original.format == "pytorch":
+            given = [tensors.shape_of(data) for data in original.inputs]
+            caller.write_exporting(read_json(exported / "export.json"), folder, given)
+            fix.caller = _write_caller(attempt, exported, folder) if attempt.compared else None

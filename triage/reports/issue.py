@@ -191,7 +191,7 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         why = prose(" ".join(bundle.notes))
         missing = f"There is no reduced repro. The attached zip has the log and the versions. {why}"
         return "\n\n".join(filter(None, [missing, _the_dispatch(result, bundle, room), _settings(result)]))
-    name = next(name for name in ("repro.py", "repro.mlir", "repro.onnxtxt", repro.path.name) if name in bundle.files)
+    name = next(name for name in ("repro.mlir", "repro.onnxtxt", repro.path.name) if name in bundle.files)
     parts = []
     if not name.endswith(".onnx"):
         listing = block(
@@ -200,6 +200,9 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         )
         parts.append(f"{code(name)}:\n\n{listing}" if listing.count("\n") <= 32 else folded(name, listing))
     parts.append(block("\n".join(script.commands(repro, from_mlir=True))[:room], "sh"))
+    if name != "repro.py" and "repro.py" in bundle.files:
+        listing = block(_cut(bundle.text("repro.py"), 100, room, "repro.py"), "python")
+        parts.append(f"From PyTorch, {code('python repro.py')} fails the same way:\n\n{listing}")
     if found.torch_mlir_version and found.torch_mlir_pipeline and repro.failure.stage != "torch-mlir":
         alone = block(shlex.join(["torch-mlir-opt", found.torch_mlir_pipeline, "repro.mlir"]), "sh")
         parts.append(f"It fails the same way on torch-mlir {code(found.torch_mlir_version)}:\n\n{alone}")
@@ -223,13 +226,17 @@ def _settings(result: Result) -> str:
         export, seen = options.export, result.failure.details if result.failure else {}
         given = {
             "model": source.source if source.form == "hub" and not source.source.startswith("/") else None,
-            "mode": export.mode,
-            "exporter": export.exporter or seen.get("exporter") or (export.mode == "onnx" and "torch's default"),
+            "mode": result.case.route,
+            "exporter": export.exporter or seen.get("exporter") or (result.case.route == "onnx" and "torch's default"),
             "opset": export.opset or seen.get("opset"),
             "dtype": export.dtype,
-            "dynamic axes (input:axis)": " ".join(f"{index}:{axis}" for index, axis in export.dynamic),
+            "dynamic axes (input:axis)": " ".join(
+                [*(f"{i}:{axis}" for i, axis in export.dynamic), *export.dynamic_names]
+            ),
             "layers": export.layers,
             "decomposed": " ".join(export.decompose),
+            "rewritten": " ".join((*export.forms, *export.changes)),
+            "not decomposed": " ".join(export.keep),
             "own translations of": " ".join(export.symbolics),
             "weights": "random" if export.random_weights or source.always_random else None,
         }

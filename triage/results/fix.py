@@ -43,6 +43,7 @@ class Fix:
     module: Path | None = None
     script: Path | None = None
     export_lines: str | None = None
+    caller: Path | None = None
     """For a PyTorch model: what to change in its export."""
     steps: list[FixStep] = field(default_factory=list)
     compared: str | None = None

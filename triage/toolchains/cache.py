@@ -165,7 +165,7 @@ def _install(request: Request, folder: Path) -> None:
     try:
         if request.on_top_of:
             folder.mkdir(parents=True)
-            (folder / "excluded.txt").write_text("torch\n")
+            (folder / "excluded.txt").write_text("torch\niree-base-compiler\niree-base-runtime\n")
             install += ["--python", request.on_top_of, "--target", str(folder)]
             install += ["--excludes", str(folder / "excluded.txt")]
         else:

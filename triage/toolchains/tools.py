@@ -22,7 +22,17 @@ from triage.toolchains.index import day_in
 PACKAGES = {
     "iree": ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "onnx", "numpy"),
     "torch-mlir": ("torch-mlir", "onnx"),
-    "torch": ("torch", "transformers", "onnx", "onnxscript", "numpy", "auto-gptq", "gptqmodel", "optimum"),
+    "torch": (
+        "torch",
+        "transformers",
+        "onnx",
+        "onnxscript",
+        "numpy",
+        "auto-gptq",
+        "gptqmodel",
+        "optimum",
+        "iree-turbine",
+    ),
 }
 """The distributions whose versions matter to each project's results. Its own come first."""
 

@@ -11,13 +11,13 @@ from triage.pipeline.job import Job
 from triage.pipeline.oracles import compiled as compiled_oracle
 from triage.pipeline.oracles.of_mlir import of_mlir
 from triage.pipeline.oracles.of_onnx import by_onnx, of_onnx
-from triage.pipeline.oracles.oracle import Oracle, ruling_with, tolerance_of
+from triage.pipeline.oracles.oracle import LaterCalls, Oracle, ruling_with, tolerance_of
 from triage.programs import tensors
 from triage.samples.mlir.signature import floor_of
 from triage.samples.review import Witness
 from triage.samples.sample import GIVEN, OTHER_COMPILATION, PYTORCH, Sample, read_all
 from triage.system import processes
-from triage.system.files import write_json
+from triage.system.files import read_json, write_json
 
 
 def _from_pytorch(job: Job, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
@@ -25,8 +25,9 @@ def _from_pytorch(job: Job, scratch: Path, samples: Sequence[Sample]) -> list[Sa
     from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
 
     folder, tools = Path(mkdtemp(dir=scratch)), export_tools(job.case, job.toolchain)
+    written = read_json(job.run.folder / "exported.json").get("written", [])
     sets = [[str(data.file) for data in sample.inputs] for sample in samples]
-    write_json(folder / "job.json", export_job(job.case, job.toolchain) | {"sets": sets})
+    write_json(folder / "job.json", export_job(job.case, job.toolchain) | {"sets": sets, "written": written})
     command = processes.worker(
         tools.python, "pytorch.samples", "job.json", preload=TORCH_MODULES, cwd=folder, env=tools.env
     )
@@ -47,17 +48,23 @@ def _of_pytorch(job: Job, scratch: Path) -> Oracle:
     expected, source = (case.expected, GIVEN) if case.expected else (tensors.stored(folder, "expected"), PYTORCH)
     example = Sample.given(inputs, expected, source, *([] if case.inputs else ["its example inputs"]))
     samples = [example, *read_all(folder / "samples", PYTORCH)]
-    if run.onnx:
-        return by_onnx(case, run.onnx, samples)
-
-    assert run.mlir
-    floor = floor_of(run.mlir, has_float_inputs=False)
+    exported = read_json(run.folder / "exported.json")
 
     def witness(sample: Sample) -> Witness:
         place = file.parent if sample.source == PYTORCH and (file := sample.expected[0].file) else folder
         return Witness(lambda: filter(None, [list(map(tensors.load, tensors.stored(place, "moves")))]))
 
-    return Oracle(samples, tolerance_of(case, floor), ruling_with(witness), partial(_from_pytorch, job, scratch))
+    if run.onnx:
+        oracle = by_onnx(case, run.onnx, samples)
+    else:
+        assert run.mlir
+        tolerance = tolerance_of(case, floor_of(run.mlir, has_float_inputs=False))
+        rulings = ruling_with(witness, exported.get("random", ()))
+        oracle = Oracle(samples, tolerance, rulings, partial(_from_pytorch, job, scratch))
+    random = {*oracle.random, *exported.get("random", ())}
+    calls = read_all(folder / "calls", PYTORCH)
+    later = LaterCalls(calls, ruling_with(witness, random), exported.get("state", []), case.route == "turbine")
+    return replace(oracle, random=random, later=later if calls else None)
 
 
 def oracle_for(job: Job, scratch: Path) -> Oracle:

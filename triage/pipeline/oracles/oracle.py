@@ -33,6 +33,18 @@ class TooLargeToRun(BadInput):
 
 
 @dataclass(frozen=True)
+class LaterCalls:
+    """Of a model that has state: the calls that follow the first sample."""
+
+    samples: Sequence[Sample]
+    rulings: Callable[[Results, Tolerance], list[Ruling]]
+    state: Sequence[str]
+    """The names of what a call changes."""
+    may_be_kept: bool
+    """Whether the export can have kept it, in globals of the module."""
+
+
+@dataclass(frozen=True)
 class Oracle:
     samples: Sequence[Sample]
     """The user's data first. Only a lone sample may be without expected outputs."""
@@ -48,17 +60,20 @@ class Oracle:
     """The flags of the other compilation, if that is a reference which the user did not name."""
     no_reference: str = ""
     """Why there are no expected outputs, if that is known."""
+    later: LaterCalls | None = None
 
     def __post_init__(self) -> None:
         samples = [*self.samples[:1], *(replace(each, usual=self.samples[0].expected) for each in self.samples[1:])]
         object.__setattr__(self, "samples", samples)
 
 
-def ruling_with(witness: Callable[[Sample], Witness]) -> Callable[[Results, Tolerance], list[Ruling]]:
+def ruling_with(
+    witness: Callable[[Sample], Witness], random: Collection[int] = ()
+) -> Callable[[Results, Tolerance], list[Ruling]]:
     def rulings(results: Results, tolerance: Tolerance) -> list[Ruling]:
         found: list[Ruling] = []
         for sample, actual in results:
-            found.append(review(doubt_about(sample, actual, tolerance, ()), witness(sample)))
+            found.append(review(doubt_about(sample, actual, tolerance, random), witness(sample)))
             if found[-1].outcome == "wrong":
                 break
         return found

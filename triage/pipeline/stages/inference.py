@@ -16,6 +16,7 @@ from triage.failures.failure import Details
 from triage.failures.reason import Reason
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.job import Depends, Job
+from triage.pipeline.later_calls import held_over_calls
 from triage.pipeline.module_calls import Call, as_iree_compares, call, elsewhere, function_of, public_functions
 from triage.pipeline.oracles.choice import oracle_for
 from triage.pipeline.oracles.of_mlir import unasked_seconds
@@ -267,7 +268,8 @@ def _infer(job: Job, scratch: Path) -> StageRecord:
         why = f" ({oracle.no_reference})" if oracle.no_reference else ""
         return replace(record, notes=(f"The module ran, but there is no reference to compare it with{why}.",))
     try:
-        return _held_to(job, oracle, first, scratch)
+        record = _held_to(job, oracle, first, scratch)
+        return held_over_calls(job, oracle, record, scratch) if oracle.later and record.status == "passed" else record
     except (CannotRun, UnreadableTensor) as why:
         note = f"The module ran, but was not compared. {str(why).rstrip('.')}."
         return replace(record, notes=(note,), undecided=isinstance(why, CannotRun) and why.by_machine)

@@ -31,7 +31,7 @@ _IMPORTERS = {
 
 
 def applies(case: Case, spec: ToolchainSpec) -> bool:
-    return case.format == "onnx" or (case.format == "pytorch" and case.options.export.mode != "direct")
+    return case.format == "onnx" or (case.format == "pytorch" and case.route == "onnx")
 
 
 def depends(case: Case) -> Depends:

@@ -1,27 +1,34 @@
-"""A Hugging Face model, with example inputs for its modality."""
+"""A Hugging Face model, as it is used."""
 
 import importlib.util
-import inspect
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-_TOKENS = 10
+from . import generating, hub_inputs
+from .loaded import Job, Loaded
+
 _DEPTHS = ("num_hidden_layers", "num_layers", "num_decoder_layers", "encoder_layers", "decoder_layers")
+_IS_OLD = int(transformers.__version__.split(".")[0]) < 5
+"""Its caches, masks and fused attention seldom export, so it gets one plain call with eager attention."""
 
 
-def _config(spec: dict[str, Any], job: dict[str, Any]) -> Any:
+def _config(spec: dict[str, Any], job: Job, notes: list[str]) -> Any:
     if job["random_weights"] and spec["config"]:
         config = transformers.AutoConfig.for_model(**spec["config"])
     else:
         config = transformers.AutoConfig.from_pretrained(spec["source"], trust_remote_code=job["trust_remote_code"])
     if layers := job["layers"] or (job["random_weights"] and spec["random_layers"]):
+        before = _depth(config)
         _shorten(config, layers)
-    # A cache is an object, which no exporter can return.
+        if (after := _depth(config)) < before:
+            notes.append(f"The model is cut to {after} of its {before} layers.")
+    # A model that generates is given its cache as tensors, in each call.
     config.use_cache = False
-    if int(transformers.__version__.split(".")[0]) < 5:
+    if _IS_OLD:
         config.torchscript = True
     quantization = getattr(config, "quantization_config", None)
     if isinstance(quantization, dict) and quantization.get("quant_method") == "gptq":
@@ -30,13 +37,30 @@ def _config(spec: dict[str, Any], job: dict[str, Any]) -> Any:
     return config
 
 
+def _stages(config: Any) -> str | None:
+    """The setting that lists the layers of each stage."""
+    return next((name for name in ("depths", "block_sizes") if isinstance(vars(config).get(name), list | tuple)), None)
+
+
+def _depth(config: Any) -> int:
+    parts = [_depth(part) for part in vars(config).values() if isinstance(part, transformers.PretrainedConfig)]
+    if name := _stages(config):
+        return int(sum(getattr(config, name)))
+    return max([0, *parts, *(each for name in _DEPTHS if isinstance(each := getattr(config, name, None), int))])
+
+
 def _shorten(config: Any, layers: int) -> None:
-    if isinstance(getattr(config, "depths", None), list | tuple):
-        config.depths = [min(depth, layers) for depth in config.depths]
+    if stages := _stages(config):
+        setattr(config, stages, [min(depth, layers) for depth in getattr(config, stages)])
     else:
+        # A head that reads several layers needs as many.
+        taps = [name for name in ("backbone_out_indices", "out_indices") if vars(config).get(name)]
+        least = max([layers, *(len(getattr(config, name)) for name in taps)])
         for name in _DEPTHS:
             if isinstance(getattr(config, name, None), int):
-                setattr(config, name, min(getattr(config, name), layers))
+                setattr(config, name, min(getattr(config, name), least))
+        for name in (name for name in taps if max(getattr(config, name)) >= least):
+            setattr(config, name, list(range(least - len(getattr(config, name)), least)))
     if isinstance(getattr(config, "layer_types", None), list) and hasattr(config, "num_hidden_layers"):
         config.layer_types = config.layer_types[: config.num_hidden_layers]
     for part in vars(config).values():
@@ -74,38 +98,10 @@ def _quantize(model: Any, bits: int, group_size: int) -> None:
             setattr(model.get_submodule(parent), child, packed)
 
 
-def _inputs(model: Any, shapes: list[list[int]]) -> dict[str, Any]:
-    config = model.config
-    vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
-    size = getattr(vision, "image_size", 224)
-    examples = {
-        "input_ids": (1, _TOKENS),
-        "decoder_input_ids": (1, _TOKENS),
-        "pixel_values": (1, getattr(vision, "num_channels", 3), *([size] * 2 if isinstance(size, int) else size)),
-        "input_features": (1, getattr(config, "num_mel_bins", 80), 2 * getattr(config, "max_source_positions", 50)),
-        "input_values": (1, 16000),
-    }
-    names = [model.main_input_name]
-    if hasattr(config, "vision_config") and hasattr(config, "text_config"):
-        names = ["input_ids", "pixel_values"]
-    takes = inspect.signature(model.forward).parameters
-    if getattr(config, "is_encoder_decoder", False) and "decoder_input_ids" in takes:
-        names.append("decoder_input_ids")
-    text = getattr(config, "text_config", None) or getattr(config, "decoder", None) or config
-    inputs = {}
-    for index, name in enumerate(names):
-        if index >= len(shapes) and name not in examples:
-            raise ValueError(f"no example input is known for {name}; give --input-shape or --input")
-        shape = tuple(shapes[index]) if index < len(shapes) else examples[name]
-        is_text = name.endswith("_ids")
-        inputs[name] = torch.randint(3, min(text.vocab_size, 1000), shape) if is_text else torch.randn(shape)
-    return inputs
-
-
-def load(spec: dict[str, Any], job: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    config = _config(spec, job)
+def _model(spec: dict[str, Any], job: Job, notes: list[str]) -> Any:
+    config = _config(spec, job, notes)
     loader = _loader(spec, config)
-    settings = {"attn_implementation": "eager"}
+    settings = {"attn_implementation": "eager"} if _IS_OLD else {}
     if loader.__name__.startswith("Auto"):
         settings["trust_remote_code"] = job["trust_remote_code"]
     if job["random_weights"]:
@@ -116,4 +112,35 @@ def load(spec: dict[str, Any], job: dict[str, Any]) -> tuple[Any, dict[str, Any]
     else:
         model = loader.from_pretrained(spec["source"], config=config, **settings)
     # transformers' own float() refuses a quantized model, whose scales a CPU needs in float32 all the same.
-    return torch.nn.Module.float(model), _inputs(model, job["input_shapes"])
+    return torch.nn.Module.float(model).eval()
+
+
+def _as_used(model: Any, source: str, job: Job) -> Loaded:
+    inputs = hub_inputs.example(model, source)
+    is_traced = job["mode"] == "onnx" and job["exporter"] == "torchscript"
+    may_cache = model.can_generate() and not is_traced and not {"static", "no-cache"} & set(job["changes"])
+    with torch.no_grad():
+        if may_cache and (steps := generating.as_steps(model, inputs)):
+            return steps
+    loaded = Loaded(model, (), inputs)
+    if model.can_generate():
+        loaded.notes.append("It is tested without a cache, so each call takes all tokens.")
+    if model.main_input_name == "input_ids" and "pixel_values" not in inputs:
+        for index, (name, tensor) in enumerate(inputs.items()):
+            length = "tokens" if name.startswith("decoder_") else "length"
+            loaded.axes |= {(index, 0): "batch", (index, tensor.dim() - 1): length}
+    elif not (job["dynamic"] or job["dynamic_names"]):
+        loaded.notes.append("The module takes only inputs of the example's sizes. See --dynamic and --input-shape.")
+    return loaded
+
+
+def load(spec: dict[str, Any], job: Job, given: Sequence[Any]) -> Loaded:
+    notes: list[str] = []
+    model = _model(spec, job, notes)
+    shapes = [*(each.shape for each in given), *job["input_shapes"][len(given) :]]
+    if shapes or _IS_OLD:
+        loaded = Loaded(model, (), hub_inputs.of_these_shapes(model, spec["source"], shapes, has_masks=not _IS_OLD))
+    else:
+        loaded = _as_used(model, spec["source"], job)
+    loaded.notes[:0] = notes
+    return loaded

@@ -1,0 +1,144 @@
+"""Reduce a failure past the FX importer twice: its MLIR, and its graph for a repro.py that takes the same route."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from triage.case import Case, limits_of
+from triage.examiner import Budget, Examiner
+from triage.failures import Failure, classify_file
+from triage.pipeline import Run, Shortcuts, plain_commands, run_stages
+from triage.pipeline.stages.model_run import export_tools, plain_environment
+from triage.programs.torch_calls import Calls
+from triage.reducers.pytorch.graph import open_graph
+from triage.reducers.reduction import Reduction
+from triage.reducers.repro import Held, Repro
+from triage.system import processes
+from triage.system.errors import NoAnswer
+from triage.system.files import Journal, write_text
+from triage.system.own_files import OwnFiles
+from triage.system.processes import Command, OverBudget
+from triage.system.progress import activity
+from triage.toolchains import Toolchain
+from triage.verdicts import Match
+
+_SECONDS_FOR_A_SCRIPT, _SECONDS_FOR_NUMBERS = 60.0, 180.0
+"""Each test is an export. Where the MLIR is small already, the script is worth less time."""
+_COMPARISON = """\
+results = model(*inputs)
+for index, result in enumerate(results if isinstance(results, tuple) else [results]):
+    expected = result.detach().numpy()
+    actual = np.load(f"actual.{index}.npy").astype(expected.dtype)
+    scale = min(1, np.abs(np.nan_to_num(expected)).max())
+    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3 * scale)"""
+
+
+def _to_the_end(program: Calls, run: Run, failure: Failure) -> str:
+    """The script, which goes on from the import to the command that fails."""
+    lines = ["import subprocess"]
+    commands = list(plain_commands.building(run, "exported.mlir", "exported.vmfb"))
+    if failure.stage == "inference":
+        lines += ["import numpy as np", "for index, tensor in enumerate(inputs):"]
+        lines += ['    np.save(f"x{index}.npy", tensor.numpy())']
+        inputs = (f"--input=@x{index}.npy" for index in range(len(program.arguments)))
+        commands.append([*plain_commands.running(run, "exported.vmfb"), *inputs])
+    lines += [f"subprocess.run({command!r}, check=True)" for command in commands]
+    lines += [_COMPARISON] * (failure.kind == "numerics")
+    return replace(program, ending="\n".join([program.ending, *lines])).script()
+
+
+@dataclass
+class GraphAndMlir:
+    case: Case
+    toolchain: Toolchain
+    run: Run
+    examiner: Examiner
+    jobs: int
+    budget: Budget
+    reduce: Callable[..., Repro]
+    """For a case that is MLIR."""
+    held: Held = field(default_factory=Held)
+    """What the reduced graph has of the user's values."""
+
+    @property
+    def failure(self) -> Failure:
+        assert self.examiner.failure
+        return self.examiner.failure
+
+    def _of_the_mlir(self, run: Run) -> Repro:
+        assert run.mlir
+        case, left = self.case.on_file(run.mlir, run.inputs, run.expected), self.budget.left
+        time = None if left == float("inf") else max(left, 0.01)
+        return self.reduce(case, self.toolchain, replace(run, folder=self.run.folder), self.examiner, max_time=time)
+
+    def _of_the_graph(self, scratch: Path, ops: Sequence[str], seconds: float) -> tuple[Reduction[Calls], Run] | None:
+        """With a run of its best program, which fails."""
+        if self.budget.left <= 0:
+            return None
+        journal = Journal(self.run.folder / "reduce.journal")
+        examiner = replace(self.examiner, match=Match.REDUCED, journal=journal, tests=0)
+        with activity("reducing the graph") as show, suppress(NoAnswer):
+            language = open_graph(self.case, self.toolchain, self.run, self.failure, ops)
+            reduction = Reduction(
+                language, self.case, self.toolchain, examiner, scratch, self.jobs, show, 20 + 4 * self.run.seconds
+            )
+            examiner.budget = Budget(min(seconds, self.budget.left))
+            with suppress(OverBudget):
+                reduction.search()
+            program, self.held = reduction.made_up(reduction.best, thorough=False)
+            reduction.history.append(program)
+            case, last = reduction.write(program, scratch), examiner.last_stage(self.toolchain)
+            # The repro's data files are this run's.
+            with OwnFiles(self.run.folder).writing("graph/**/*"):
+                folder = self.run.folder / "graph"
+                run = run_stages(case, self.toolchain, folder, last=last, shortcuts=Shortcuts(warm=True))
+            return (reduction, run) if examiner.judge(case, run).same else None
+        return None
+
+    def _fails_alike(self, script: str, run: Run, scratch: Path) -> bool:
+        """Under plain Python, with the public commands."""
+        (folder := scratch / "plain").mkdir()
+        write_text(folder / "repro.py", script)
+        tools = filter(None, [self.toolchain.torch_mlir, self.toolchain.iree])
+        path = os.pathsep.join([*(str(place) for each in tools for place in each.public_dirs), os.environ["PATH"]])
+        env = plain_environment(self.case, self.toolchain) | {"PATH": path}
+        command = Command((export_tools(self.case, self.toolchain).python, "repro.py"), folder, env)
+        if processes.run(command, log := folder / "log", limits_of(self.case.options)).ok or not run.failure:
+            return False
+        if self.failure.kind == "numerics":
+            return "Not equal to tolerance" in log.read_text("utf-8", "replace")
+        return any(seen.kind == run.failure.kind for seen in classify_file(log, run.failure.stage))
+
+    def _with_the_script(self, repro: Repro, reduction: Reduction[Calls], run: Run, scratch: Path) -> Repro:
+        repro = replace(repro, details=reduction.language.details(reduction.best) | repro.details)
+        script = _to_the_end(reduction.best, run, self.failure)
+        # A script is only a second form, so it is left out before it shows anything of the user's.
+        if self.held or self.failure.kind == "timeout" or not self._fails_alike(script, run, scratch):
+            return repro
+        with OwnFiles(self.run.folder).writing("repro/repro.py"):
+            write_text(path := self.run.folder / "repro/repro.py", script)
+        return replace(repro, forms=(*repro.forms, path))
+
+    def repro(self) -> Repro:
+        """Wrong numbers start with the graph, for whose parts PyTorch is the reference. All else is faster as MLIR."""
+        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+            scratch = Path(folder)
+            if self.failure.kind != "numerics":
+                repro = self._of_the_mlir(self.run)
+                found = self._of_the_graph(scratch, repro.op_names, _SECONDS_FOR_A_SCRIPT)
+            elif found := self._of_the_graph(scratch, (), _SECONDS_FOR_NUMBERS):
+                (reduction, run), ops = found, found[0].language.ops
+                run.inputs = tuple(replace(data, made_up=not self.held) for data in run.inputs)
+                repro = self._of_the_mlir(run)
+                repro = replace(
+                    repro,
+                    failure=replace(repro.failure, op=reduction.culprit or repro.failure.op),
+                    original_ops=len(ops(reduction.language.start)),
+                    original_bytes=self.run.mlir.stat().st_size if self.run.mlir else 0,
+                )
+            else:
+                repro = self._of_the_mlir(self.run)
+            return self._with_the_script(repro, *found, scratch) if found else repro

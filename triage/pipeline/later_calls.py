@@ -1,0 +1,73 @@
+"""Hold the module of a model that has state to that model's later calls."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+from triage.case import limits_of
+from triage.failures.failure import failure_of
+from triage.failures.reason import Reason
+from triage.pipeline.job import Job
+from triage.pipeline.module_calls import call, elsewhere, function_of
+from triage.pipeline.oracles.oracle import CannotRun, LaterCalls, Oracle
+from triage.pipeline.records import StageRecord
+from triage.programs import tensors
+from triage.programs.data import Data
+from triage.samples.sample import Compared, Sample
+from triage.system import processes
+from triage.system.files import write_json
+from triage.toolchains import targets
+
+_ADVICE = "Make the state inputs and outputs of the model. `triage fix` does that, and writes a caller that carries it."
+
+
+def _in_one_process(job: Job, samples: Sequence[Sample], scratch: Path) -> list[Sequence[Data] | None]:
+    """iree-run-module makes one call, so this takes the runtime's Python package."""
+    folder, tools = Path(mkdtemp(dir=scratch)), job.toolchain.iree
+    task = {
+        "module": str(job.run.folder / "model.vmfb"),
+        "device": targets.devices_for(job.run.compile_flags)[0],
+        "function": function_of(job),
+        "calls": [[str(data.file) for data in sample.inputs] for sample in samples],
+    }
+    write_json(folder / "task.json", task)
+    command = processes.worker(tools.python, "pytorch.call_again", "task.json", cwd=folder, env=tools.env)
+    if not processes.run(command, folder / "log", limits_of(job.case.options)).ok:
+        last = (folder / "log").read_text("utf-8", "replace").strip().rpartition("\n")[2]
+        raise CannotRun(f"Its model has state, and several calls could not be made: {last[:200]}")
+    return [tensors.stored(folder / str(number), "actual") for number in range(len(samples))]
+
+
+def _lost_state(job: Job, later: LaterCalls, sample: Sample, difference: str) -> StageRecord:
+    names = ", ".join(f"`{name}`" for name in later.state[:3]) + " and more" * (len(later.state) > 3)
+    did = "the module does not do the same" if later.may_be_kept else "the export has frozen that"
+    text = (
+        f"The model changes {names} in each call, and {did}. The first call is right, and {sample.label.values} is not."
+    )
+    message = f"[FAILED] on {sample.label.values}, {difference}"
+    with job.run.log("inference").open("a", encoding="utf-8") as log:
+        log.write(f"{message}\n")
+    reason = Reason("state", later.state[0], text, condition="on a later call", change="on the first")
+    failure = failure_of("inference", "numerics", "state", message, reason=reason, advice=_ADVICE)
+    why = f"a call changes the model's state, and {did}"
+    return StageRecord("mismatch", failures=(failure.blamed_on("user", why, verified=not later.may_be_kept),))
+
+
+def held_over_calls(job: Job, oracle: Oracle, record: StageRecord, scratch: Path) -> StageRecord:
+    """`record` is of first calls, which were right. Raises CannotRun."""
+    later = oracle.later
+    assert later
+    if later.may_be_kept:
+        outputs = _in_one_process(job, [oracle.samples[0], *later.samples], scratch)[1:]
+    else:
+        outputs = [call(elsewhere(job, scratch), each.inputs, each.expected).outputs for each in later.samples]
+    compared = []
+    for sample, ruling in zip(later.samples, later.rulings(list(zip(later.samples, outputs)), oracle.tolerance)):  # noqa: B905
+        if ruling.outcome != "unknown":
+            compared.append(Compared(sample.shapes, sample.label.values))
+        if ruling.outcome == "wrong":
+            lost = _lost_state(job, later, sample, str(ruling.mismatch or "the module fails"))
+            record = replace(record, status=lost.status, failures=lost.failures)
+    agreement = record.agreement and replace(record.agreement, samples=(*record.agreement.samples, *compared))
+    return replace(record, agreement=agreement)

@@ -1,0 +1,138 @@
+"""The three ways from a loaded model to a program: through ONNX, by the FX importer, and by iree-turbine."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import dynamic, forms, lines
+from .loaded import Flat, Job, Loaded
+from .loading import exporter_settings
+
+Table = dict[Any, Callable[..., Any]]
+
+# What torch-mlir's fx.export_and_import decomposes. IREE's copy of the importer comes without this table.
+_BEYOND_CORE = (
+    "native_group_norm upsample_bilinear2d.vec native_layer_norm addmm _native_batch_norm_legit_functional "
+    "_native_batch_norm_legit_no_training _native_batch_norm_legit squeeze.dims _euclidean_dist grid_sampler_2d "
+    "_adaptive_avg_pool2d full logsumexp _log_softmax _to_copy diag _scaled_dot_product_flash_attention_for_cpu "
+    "scaled_dot_product_attention"
+)
+_LEFT_WHOLE = (
+    "stft istft norm linalg_norm linalg_vector_norm linalg_slogdet roll one_hot empty_like rms_norm all isfinite "
+    "logaddexp logaddexp2 eye isclose fft_fftshift fft_ifftshift "
+    + " ".join(f"fft_{kind}fft{rank}" for kind in ("", "i", "r", "ir", "h", "ih") for rank in ("", "2", "n"))
+)
+
+
+def name_of(op: Any) -> str:
+    return str(op.name().partition("::")[2].partition(".")[0])
+
+
+def torch_mlirs_table() -> Table:
+    names = (name.partition(".") for name in _BEYOND_CORE.split())
+    packets = ((getattr(torch.ops.aten, name, None), overload) for name, _, overload in names)
+    more = [getattr(packet, overload) if overload else packet for packet, overload in packets if packet]
+    core = torch._decomp.core_aten_decompositions().items()
+    whole = set(_LEFT_WHOLE.split())
+    return {op: how for op, how in core if name_of(op) not in whole} | dict(torch._decomp.get_decompositions(more))
+
+
+def _table_of_the_route(loaded: Loaded, job: Job) -> Table:
+    own = loaded.own.settings if loaded.own and loaded.own.route == job["mode"] else {}
+    if (table := own.get("decomposition_table")) is not None:
+        return dict(table.items())
+    if job["mode"] == "turbine":
+        return dict(importlib.import_module("iree.turbine.aot").current_aot_decompositions())
+    if job["mode"] == "direct" and job["importer"].startswith("torch_mlir"):
+        return dict(importlib.import_module("torch_mlir.extras.fx_decomp_util").get_decomposition_table())
+    return torch_mlirs_table() if job["mode"] == "direct" else {}
+
+
+def known_decompositions() -> Table:
+    known = {**torch._decomp.decomposition_table, **dict(torch._decomp.core_aten_decompositions().items())}
+    return {op: how for op, how in known.items() if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten"}
+
+
+def _table(loaded: Loaded, job: Job) -> Table:
+    table = {op: how for op, how in _table_of_the_route(loaded, job).items() if name_of(op) not in job["keep"]}
+    if job["decompose"]:
+        table |= {op: how for op, how in known_decompositions().items() if name_of(op) in job["decompose"]}
+    return table | forms.table(job["forms"])
+
+
+def traced(loaded: Loaded, job: Job) -> Any:
+    """What torch.export makes of it."""
+    if loaded.own and loaded.own.program:
+        return loaded.own.program
+    args, tracing = loaded.args, dict(loaded.own.tracing if loaded.own else {})
+    if loaded.own and loaded.own.settings.get("dynamic_shapes"):
+        tracing["dynamic_shapes"] = loaded.own.settings["dynamic_shapes"]
+    if job["mode"] == "turbine":
+        tracing.setdefault("strict", True)
+    # Dynamo cannot follow triage's own copy of an object.
+    if "non-strict" in job["changes"] or (isinstance(loaded.model, Flat) and loaded.model.has_objects):
+        tracing["strict"] = False
+    if loaded.axes:
+        args, tracing["dynamic_shapes"] = tuple(dynamic.for_tracing(loaded)), dynamic.dynamic_shapes(loaded)
+    return torch.export.export(loaded.model, args, loaded.kwargs, **tracing)
+
+
+def program_of(loaded: Loaded, job: Job) -> Any:
+    """As the route's importer gets it."""
+    program = traced(loaded, job)
+    if table := _table(loaded, job):
+        program = program.run_decompositions(table)
+    for name in (name for name in forms.GRAPH_CHANGES if name in job["changes"]):
+        forms.GRAPH_CHANGES[name](program)
+    return program
+
+
+def _only_for(function: Callable[..., Any], settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name in inspect.signature(function).parameters}
+
+
+def write_mlir(program: Any, loaded: Loaded, job: Job) -> None:
+    settings = loaded.own.settings if loaded.own and loaded.own.route == job["mode"] else {}
+    try:
+        library = importlib.import_module("iree.turbine.aot" if job["mode"] == "turbine" else job["importer"])
+    except (AttributeError, ImportError) as error:
+        raise ImportError(
+            f"the importer does not load with torch {torch.__version__} ({error}); choose tools of the same time"
+        ) from None
+    if job["mode"] == "turbine":
+        library.export(program, **_only_for(library.export, settings)).save_mlir("model.mlir")
+        return
+    importer = library.FxImporter(**({"hooks": settings["hooks"]} if settings.get("hooks") else {}))
+    take = importer.import_program if settings.get("experimental_support_mutation") else importer.import_frozen_program
+    take(program, **_only_for(take, settings))
+    with open("model.mlir", "w") as file:
+        importer.module_op.print(file=file)
+
+
+def write_onnx(loaded: Loaded, job: Job) -> tuple[list[str], Any]:
+    """Returns the name of each input, and what torch.export made if that was used."""
+    exporter, settings = exporter_settings(loaded, job)
+    names = list(settings.get("input_names") or ())
+    settings["input_names"] = names = names + loaded.names[len(names) :]
+    model, args = loaded.model, loaded.args
+    if exporter == "torchscript":
+        settings["dynamic_axes"] = dict(settings.get("dynamic_axes") or {})
+        for (index, axis), name in loaded.axes.items():
+            own = settings["dynamic_axes"].get(names[index])
+            others = own if isinstance(own, dict) else {}
+            settings["dynamic_axes"][names[index]] = others | {axis: name or f"{names[index]}_{axis}"}
+        args = (*args, loaded.kwargs) if loaded.kwargs else args
+    elif job["decompose"] or job["forms"] or (loaded.own and loaded.own.program):
+        model, args = program_of(loaded, job), ()
+        settings = {name: value for name, value in settings.items() if name != "dynamic_axes"}
+    elif loaded.axes:
+        settings.pop("dynamic_axes", None)
+        args, settings["dynamic_shapes"] = tuple(dynamic.for_tracing(loaded)), dynamic.dynamic_shapes(loaded)
+    else:
+        settings["kwargs"] = loaded.kwargs
+    exec(lines.symbolic_lines(job["symbolics"]), {"torch": torch})
+    made = torch.onnx.export(model, args, "model.onnx", **settings)
+    return names, getattr(made, "exported_program", None)

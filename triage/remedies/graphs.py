@@ -1,0 +1,71 @@
+"""Remedies for a PyTorch model that keep its route: they change the model before the export, or its graph after."""
+
+import re
+from collections.abc import Iterator
+
+from triage.programs.mlir.files import head_of
+from triage.pytorch.exporting.form_names import FORMS
+from triage.remedies.exports import with_one_more
+from triage.remedies.remedy import Remedy, Situation
+
+_ATEN_OP = re.compile(r"(?:torch\.)?(?:aten|prims)(?:::|\.)(\w+)")
+_MOST_SUSPECTS = 4
+_EVERYWHERE = ("view", "permute", "expand", "clone", "size", "unsqueeze", "_assert_tensor_metadata")
+
+
+def _change(situation: Situation, name: str, text: str, limit: str | None = None) -> Iterator[Remedy]:
+    if name not in situation.case.options.export.changes:
+        yield Remedy(text, edit=with_one_more("changes", name), limit=limit, fits_the_repro=False)
+
+
+def _suspects(situation: Situation) -> list[str]:
+    """The op that failed may only be a part of one in the graph, so those of the repro count too."""
+    text, repro = f"{situation.failure.op} ", situation.repro
+    if repro and situation.case.route != "onnx" and repro.path.suffix in (".mlir", ".py"):
+        text += head_of(repro.path).decode(errors="replace")
+    ops = list(dict.fromkeys(_ATEN_OP.findall(text)))
+    if in_the_graph := {name for op in situation.exported.get("ops", ()) for name in _ATEN_OP.findall(op)}:
+        ops = [op for op in ops if op in in_the_graph]
+    return sorted(ops, key=lambda op: op in _EVERYWHERE)[:_MOST_SUSPECTS]
+
+
+def explicit_state(situation: Situation) -> Iterator[Remedy]:
+    if situation.exported.get("state"):
+        yield from _change(situation, "explicit-state", "the state as inputs and outputs")
+
+
+def persistent_buffers(situation: Situation) -> Iterator[Remedy]:
+    if situation.exported.get("has_hidden_buffers") and situation.case.route == "direct":
+        yield from _change(situation, "persistent-buffers", "all buffers persistent")
+
+
+def without_dynamo(situation: Situation) -> Iterator[Remedy]:
+    if situation.case.route != "onnx" and situation.exported.get("phase") == "export":
+        yield from _change(situation, "non-strict", "an export that is not strict")
+
+
+def another_form_of_the_op(situation: Situation) -> Iterator[Remedy]:
+    """triage's own form of an op, or torch's decomposition of it, or the op that it was decomposed from."""
+    export, is_onnx = situation.case.options.export, situation.case.route == "onnx"
+    exporter, facts = {"exporter": "dynamo"} if is_onnx else {}, situation.exported
+    for op in _suspects(situation):
+        if op in FORMS and op not in export.forms:
+            edit = with_one_more("forms", op, **exporter)
+            yield Remedy(f"aten::{op} {FORMS[op]}", edit=edit, fits_the_repro=False)
+        if op not in (*export.decompose, *export.forms) and op in facts.get("decomposable", [op]):
+            edit = with_one_more("decompose", op, **exporter)
+            yield Remedy(f"aten::{op} as torch decomposes it", edit=edit, fits_the_repro=False)
+
+
+def eager_attention(situation: Situation) -> Iterator[Remedy]:
+    if situation.exported.get("has_attention"):
+        yield from _change(situation, "eager-attention", "eager attention")
+
+
+def fewer_inputs(situation: Situation) -> Iterator[Remedy]:
+    if situation.exported.get("generates"):
+        limit = "It has no cache, so each new token costs a call on all tokens."
+        yield from _change(situation, "no-cache", "no cache", limit)
+    if situation.exported.get("is_dynamic"):
+        limit = "It takes only inputs of the example's sizes."
+        yield from _change(situation, "static", "an export with static shapes", limit)
