@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import answers, dispatches, fixes, outcomes, peers, searches, suites, suspects, targets
+from benchmarks import answers, architectures, dispatches, fixes, outcomes, peers, searches, suites, suspects, targets
 
 PARTS = {
     "answers": answers.run,
@@ -15,6 +15,7 @@ PARTS = {
     "outcomes": outcomes.run,
     "searches": searches.run,
     "fixes": fixes.run,
+    "architectures": architectures.run,
     "suspects": suspects.run,
 }
 

@@ -1,16 +1,14 @@
-"""How many small PyTorch architectures run on each route, as they are and after `triage fix`.
+"""How many small PyTorch architectures run on each route, as they are and after `triage fix`."""
 
-python benchmarks/architectures.py FOLDER [--mode MODE]... [--only NAME]...
-"""
-
-import argparse
 import json
 import re
-import subprocess
-import sys
 import tomllib
+from argparse import Namespace
 from pathlib import Path
 
+from benchmarks.measure import TRIAGE, empty, head, measure, row
+
+ROUTES = ("direct", "turbine", "onnx")
 SMALL = {
     "hidden_size": 32,
     "intermediate_size": 64,
@@ -22,7 +20,7 @@ TOKENS = {"bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
 TIMM = ("--with=timm", "--with=torchvision==0.28.0")
 
 
-def write_model(name, entry, folder):
+def _write_model(name, entry, folder):
     if "config" in entry:
         (path := folder / name).mkdir(parents=True, exist_ok=True)
         config = {"model_type": name} | ({} if entry.get("is_whole") else SMALL | TOKENS) | entry["config"]
@@ -36,42 +34,32 @@ def write_model(name, entry, folder):
     return path
 
 
-def fixes(models, mode, out, more):
-    command = [sys.executable, "-m", "triage", "fix", *map(str, models), f"--mode={mode}", f"--out={out}", *more]
-    subprocess.run([*command, "--no-reduce", "--random-weights"], capture_output=True, check=False)
-    return {model.stem: json.loads((out / model.stem / "fix/fix.json").read_text()) for model in models}
+def _fixes(models, route, folder, more):
+    """Each model's route in the end, or None if it does not run, and the changes."""
+    flags = (f"--mode={route}", f"--out={route}", "--no-reduce", "--random-weights", *more)
+    measure([TRIAGE, "fix", *models, *flags], folder)
+    for model in models:
+        fix = json.loads((folder / route / model.stem / "fix/fix.json").read_text())
+        changes = [step["change"] for step in fix["steps"] if step["is_needed"]]
+        routes = [route, *re.findall(r"--mode (\w+)", " ".join(changes))]
+        yield model.stem, (routes[-1] if fix["runs"] else None, changes)
 
 
-def outcome(fix, mode):
-    changes = [step["change"] for step in fix["steps"] if step["is_needed"]]
-    routes = [mode, *re.findall(r"--mode (\w+)", " ".join(changes))]
-    return fix["runs"], routes[-1], changes
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--mode", action="append", choices=["direct", "turbine", "onnx"])
-    parser.add_argument("--only", action="append")
-    args = parser.parse_args()
-    entries = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-    paths = {name: write_model(name, entries[name], args.folder / "models") for name in args.only or entries}
-    for mode in args.mode or ("direct", "turbine", "onnx"):
-        found = {}
+def run(args: Namespace) -> None:
+    """--only is matched with ROUTE/NAME."""
+    folder, entries = empty(args.work / "architectures"), tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    paths, totals = {name: _write_model(name, entry, folder / "models") for name, entry in entries.items()}, []
+    head("route", "model", "after fix", "changes")
+    for route in ROUTES:
+        found, names = {}, [name for name in entries if re.search(args.only, f"{route}/{name}")]
         for needs_timm in (False, True):
-            if models := [path for name, path in paths.items() if ("timm" in entries[name]) == needs_timm]:
-                found |= fixes(models, mode, args.folder / mode, TIMM if needs_timm else ())
-        rows = {name: outcome(fix, mode) for name, fix in found.items()}
-        for name, (runs, _, changes) in rows.items():
-            print(f"{mode:8}{name:14}{'runs ' if runs else 'FAILS'}  {'; '.join(changes)}")
-        running = [row for row in rows.values() if row[0]]
-        print(
-            f"{mode}: of {len(rows)}, {sum(not changes for _, _, changes in running)} run as they are. After fix, "
-            f"{sum(route == mode for _, route, _ in running)} on this route, "
-            f"{sum(route != 'onnx' for _, route, _ in running)} without ONNX, {len(running)} by some route.",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()
+            if models := [paths[name] for name in names if ("timm" in entries[name]) == needs_timm]:
+                found |= _fixes(models, route, folder, [f"--jobs={args.jobs}", *TIMM * needs_timm])
+        for name, (end, changes) in found.items():
+            row(route, name, "runs" if end else "fails", "; ".join(changes))
+        ends = [end for end, _ in found.values() if end]
+        unchanged = sum(bool(end) and not changes for end, changes in found.values())
+        totals.append((route, len(found), unchanged, ends.count(route), len(ends) - ends.count("onnx"), len(ends)))
+    head("route", "models", "run as they are", "after fix, on that route", "without ONNX", "by some route")
+    for total in totals:
+        row(*total)

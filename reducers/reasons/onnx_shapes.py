@@ -24,6 +24,7 @@ from triage.system.errors import BadInput
 # Sizes for dynamic dimensions. An op with a window or a kernel refuses small ones.
 _TRIAL_SIZES = ((2, 3), (64, 96), (1, 1), (1024, 1536))
 _TRIAL_UP_TO = 1 << 24
+_RANKS = (4, 3, 2, 5, 1, 6)
 
 
 def is_shapeless(program: OnnxProgram, name: str) -> bool:
@@ -66,6 +67,25 @@ def with_result_types(program: OnnxProgram) -> OnnxProgram | None:
     return program.with_model(model)
 
 
+def _with_a_rank(name: str, rank: int, program: OnnxProgram) -> OnnxProgram | None:
+    """The value is an input of that rank, for a cut that the reference cannot run."""
+    if name not in program.producers or name not in program.types:
+        return None
+    model, needed, nodes = program.copy(), set[str](), []
+    read = {each for node in program.graph.node for each in onnx_graphs.reads(node)}
+    for node in reversed(model.graph.node):
+        if name not in node.output and any(each in needed or each not in read for each in node.output):
+            nodes.append(node)
+            needed.update(onnx_graphs.reads(node))
+    refill(model.graph.node, nodes[::-1])
+    made = {each for node in model.graph.node for each in node.output}
+    for values in (model.graph.value_info, model.graph.output):
+        refill(values, [value for value in values if value.name in made])
+    element = program.types[name].type.tensor_type.elem_type
+    model.graph.input.append(helper.make_tensor_value_info(name, element, [None] * rank))
+    return refitted(program, model)
+
+
 def unknown_shapes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
     for node in suspects(program):
         for side, names in (("its result", node.output), ("an operand", node.input)):
@@ -74,7 +94,15 @@ def unknown_shapes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
                 lacks = "shape" if has_type else "type"
                 before, after = f"when {side} has no {lacks}", f"once that {lacks} is declared"
                 yield Variation("unknown-shape", None, before, after, with_result_types)
-                return
+                break
+        for name in [name for name in node.input if name in program.producers and is_shapeless(program, name)][:1]:
+            before = "when an operand has no known rank, which the importer takes for a scalar"
+            for rank in _RANKS:
+                yield Variation(
+                    "unknown-shape", None, before, "once that rank is declared", partial(_with_a_rank, name, rank)
+                )
+        if any(name in program.producers and is_shapeless(program, name) for name in (*node.input, *node.output)):
+            return
 
 
 def _undeclared(program: OnnxProgram) -> OnnxProgram | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from triage.case import Case, Export, Options, limits_of
 from triage.failures import Failure
 from triage.pipeline.records import Run
-from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
+from triage.pipeline.stages.model_run import export_job, torch_worker
 from triage.programs.model import Model, TorchSource
 from triage.programs.torch_calls import Calls
 from triage.system import processes
@@ -38,21 +38,13 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run, of_the_graph: boo
     job["failing_inputs"] = [str(data.file) for data in run.inputs]
     path = run.folder / f"calls.{digest(record.key, record.files, of_the_graph)[:8]}.json"
     if not read_json(path):
-        tools = export_tools(case, toolchain)
         with (
             OwnFiles(run.folder).writing("calls.????????.json", "calls.txt", "calls-job.json"),
             activity("recording the model's calls"),
         ):
             write_json(run.folder / "calls-job.json", job)
-            command = processes.worker(
-                tools.python,
-                "pytorch.graph_calls" if of_the_graph else "pytorch.record_calls",
-                "calls-job.json",
-                path.name,
-                preload=TORCH_MODULES,
-                cwd=run.folder,
-                env=tools.env,
-            )
+            name = "graph_calls" if of_the_graph else "record_calls"
+            command = torch_worker(case, toolchain, run.folder, name, "calls-job.json", path.name)
             processes.run(command, run.folder / "calls.txt", limits_of(case.options))
     if not (document := read_json(path)):
         raise NoAnswer("No repro: the failure comes while the script or model is loaded, before calls are recorded.")

@@ -43,7 +43,7 @@ def _advice_on_a_branch(error: BaseException) -> str | None:
 def facts_about(error: BaseException) -> dict[str, Any]:
     causes = _chain(error)
     frames = [frame for cause in causes for frame, _ in traceback.walk_tb(cause.__traceback__)]
-    nodes = (frame.f_locals.get("node") for frame in frames if "fx_importer" in frame.f_code.co_filename)
+    nodes = (frame.f_locals.get("node") for frame in frames if frame.f_code.co_name == "import_nodes")
     ops = [op_of(node) for node in nodes if isinstance(node, torch.fx.Node) and node.op == "call_function"]
     on_data = (cause for cause in reversed(causes) if _ON_DATA.search(f"{type(cause).__name__} {cause}"))
     return {"op": ops[-1] if ops else None, "branch": next(filter(None, map(_advice_on_a_branch, on_data)), None)}

@@ -24,7 +24,7 @@ from .exporting.state import on_a_copy_of_the_state
 from .files import given_inputs, save
 from .graph_calls import op_of
 from .reads import INSTALLED, Reads
-from .reference import FirstCall, Reference, first_call, written_by
+from .reference import FirstCall, Reference, choices_in, first_call, written_by
 from .samples import Samples
 
 Reach = Callable[..., None]
@@ -64,6 +64,7 @@ def _to_mlir(loaded: Loaded, job: Job, reach: Reach) -> _Exported:
         ops=sorted(set(map(op_of, calls))),
         decomposable=sorted({routes.name_of(node.target) for node in calls if node.target in known}),
         has_hidden_buffers=any(spec.persistent is False for spec in program.graph_signature.input_specs),
+        is_complex=any(getattr(node.meta.get("val"), "is_complex", bool)() for node in calls),
         is_dynamic=bool(dynamic.axes_in(program)),
     )
     routes.write_mlir(program, loaded, job)
@@ -141,8 +142,13 @@ def _export(job: Job, reach: Reach) -> None:
         reach(problem="The model returns no tensor, so there is nothing to compile or compare")
         sys.exit("ModelError: the model returns no tensor")
     exporter, settings = exporter_settings(loaded, job)
-    reach(phase="export", exporter=exporter, opset=settings.get("opset_version"), has_attention=first.has_attention)
-    reach(is_dynamic=bool(loaded.axes), generates=bool(loaded.generation), state=first.state)
+    reach(phase="export", exporter=exporter, opset=settings.get("opset_version"), **choices_in(loaded.model))
+    reach(
+        is_dynamic=bool(loaded.axes),
+        generates=bool(loaded.generation),
+        state=first.state,
+        is_strict=routes.is_strict(loaded, job),
+    )
     try:
         with warnings.catch_warnings(record=True) as caught, on_a_copy_of_the_state(loaded.model):
             exported = _to_onnx(loaded, job, first) if job["mode"] == "onnx" else _to_mlir(loaded, job, reach)

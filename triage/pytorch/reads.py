@@ -16,6 +16,7 @@ _STDLIB = os.path.join(sysconfig.get_path("stdlib"), "")
 _OURS = os.path.join(Path(__file__).parent.parent, "")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/")
 _OF_EACH_SHELL = {"_", "SHLVL", "PWD", "OLDPWD"}
+_OF_THE_HUBS_CLIENT = ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT", "HF_HUB_OFFLINE")
 
 
 def _caller() -> str:
@@ -30,7 +31,8 @@ class Reads:
     def __init__(self) -> None:
         self.opened: set[str] = set()
         self.written: set[str] = set()
-        self.variables: set[str] = set()
+        # The hub's client may have been imported already, and then has read these.
+        self.variables = set(_OF_THE_HUBS_CLIENT if "huggingface_hub" in sys.modules else ())
         self.not_theirs = (_STDLIB, _OURS, os.path.join(os.getcwd(), ""), *_SYSTEM)
         sys.addaudithook(self._hear)
         get = type(os.environ).__getitem__

@@ -19,6 +19,7 @@ import torch
 from .exporting.containers import tensors_in
 from .exporting.loaded import Flat, Loaded
 from .exporting.loading import exporter_settings, load
+from .exporting.routes import is_strict
 from .exporting.state import on_a_copy_of_the_state
 from .files import given_inputs
 
@@ -173,9 +174,14 @@ def main(job_file: str, calls_file: str) -> None:
         recorder, finished = _record(loaded, contextlib.nullcontext())
     switch = "dynamo" in torch.onnx.export.__code__.co_varnames if hasattr(torch.onnx.export, "__code__") else False
     keywords = {"opset_version": settings.get("opset_version"), "dynamo": (exporter == "dynamo") if switch else None}
-    is_strict = (loaded.own.tracing if loaded.own else {}).get("strict", job["mode"] == "turbine")
     ending = {
-        "call": "run" if not finished else "onnx" if job["mode"] == "onnx" else "strict" if is_strict else "direct",
+        "call": "run"
+        if not finished
+        else "onnx"
+        if job["mode"] == "onnx"
+        else "strict"
+        if is_strict(loaded, job)
+        else "direct",
         "keywords": "".join(f", {key}={value}" for key, value in keywords.items() if value is not None),
     }
     Path(calls_file).write_text(json.dumps({"tensors": recorder.tensors, "calls": recorder.calls, **ending}))

@@ -59,8 +59,6 @@ class FirstCall(NamedTuple):
     """What it changed in the model."""
     random: list[int]
     """The outputs that differ from one time to the next."""
-    has_attention: bool
-    """transformers could compute it in another way."""
 
 
 def first_call(loaded: Loaded) -> FirstCall:
@@ -73,6 +71,14 @@ def first_call(loaded: Loaded) -> FirstCall:
     for _ in range(0 if torch.equal(seed, torch.get_rng_state()) else 4):
         again = enumerate(zip(outputs, Reference(loaded).outputs(loaded.inputs), strict=False))
         random |= {index for index, (one, other) in again if not torch.equal(one, other)}
-    configs = (getattr(each, "config", None) for each in loaded.model.modules())
-    has_attention = any(getattr(each, "_attn_implementation", None) not in ("eager", None) for each in configs)
-    return FirstCall(names, state, sorted(random), has_attention)
+    return FirstCall(names, state, sorted(random))
+
+
+def choices_in(model: Any) -> dict[str, bool]:
+    """What transformers could compute in another way."""
+    modules = list(model.modules())
+    configs = (getattr(each, "config", None) for each in modules)
+    return {
+        "has_attention": any(getattr(each, "_attn_implementation", None) not in ("eager", None) for each in configs),
+        "has_experts": any(type(each).__name__.endswith("Experts") and hasattr(each, "config") for each in modules),
+    }

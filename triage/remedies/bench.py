@@ -220,7 +220,7 @@ class Bench:
             repro,
             lambda: self.samples(attempt.changes),
             read_json(self.export_of(attempt) / "exported.json"),
-            {each.route for each in earlier},
+            frozenset(each.route for each in earlier),
         )
 
     def export_of(self, attempt: Attempt) -> Path:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from triage.failures.reason import NO_LOWERING
 from triage.programs.mlir.files import head_of
 from triage.pytorch.exporting.form_names import FORMS
 from triage.remedies.exports import with_one_more
@@ -40,7 +41,7 @@ def persistent_buffers(situation: Situation) -> Iterator[Remedy]:
 
 
 def without_dynamo(situation: Situation) -> Iterator[Remedy]:
-    if situation.case.route != "onnx" and situation.exported.get("phase") == "export":
+    if situation.exported.get("is_strict") and situation.exported.get("phase") == "export":
         yield from _change(situation, "non-strict", "an export that is not strict")
 
 
@@ -49,7 +50,7 @@ def another_form_of_the_op(situation: Situation) -> Iterator[Remedy]:
     export, is_onnx = situation.case.options.export, situation.case.route == "onnx"
     exporter, facts = {"exporter": "dynamo"} if is_onnx else {}, situation.exported
     for op in _suspects(situation):
-        if op in FORMS and op not in export.forms:
+        if op in FORMS and op not in export.forms and (op not in ("abs", "mul") or facts.get("is_complex")):
             edit = with_one_more("forms", op, **exporter)
             yield Remedy(f"aten::{op} {FORMS[op]}", edit=edit, fits_the_repro=False)
         if op not in (*export.decompose, *export.forms) and op in facts.get("decomposable", [op]):
@@ -57,12 +58,33 @@ def another_form_of_the_op(situation: Situation) -> Iterator[Remedy]:
             yield Remedy(f"aten::{op} as torch decomposes it", edit=edit, fits_the_repro=False)
 
 
-def eager_attention(situation: Situation) -> Iterator[Remedy]:
-    if situation.exported.get("has_attention"):
+def copied_constants(situation: Situation) -> Iterator[Remedy]:
+    if "Heterogeneous lists" in situation.failure.message:
+        yield from _change(situation, "copied-constants", "copies of the constants in lists of tensors")
+
+
+def both_branches(situation: Situation) -> Iterator[Remedy]:
+    if "torch.cond" in situation.exported.get("ops", ()):
+        yield from _change(situation, "both-branches", "torch.cond as both branches and a choice")
+
+
+def _is_about_one_op(situation: Situation) -> bool:
+    """Then other shapes would not help, and each try costs an export."""
+    return situation.reason == NO_LOWERING or situation.failure.kind in ("import-error", "unsupported-export-op")
+
+
+def another_implementation(situation: Situation) -> Iterator[Remedy]:
+    if situation.exported.get("has_experts"):
+        yield from _change(situation, "batched-experts", "the experts as batched products")
+    may_be_attention = not _is_about_one_op(situation) or "attention" in (situation.failure.op or "")
+    if situation.exported.get("has_attention") and may_be_attention:
         yield from _change(situation, "eager-attention", "eager attention")
 
 
 def fewer_inputs(situation: Situation) -> Iterator[Remedy]:
+    """On the route that the user chose. The others have been tried without such a loss."""
+    if _is_about_one_op(situation) or situation.routes - {situation.case.route}:
+        return
     if situation.exported.get("generates"):
         limit = "It has no cache, so each new token costs a call on all tokens."
         yield from _change(situation, "no-cache", "no cache", limit)

@@ -1,6 +1,6 @@
 """What a remedy looks at, and what it proposes."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -77,7 +77,7 @@ class Situation:
     """The inputs that the changed model is still meant for. They are made when first asked for."""
     exported: Mapping[str, Any] = field(default_factory=dict)
     """What the export of a PyTorch model has written down."""
-    routes: Collection[str] = ()
+    routes: frozenset[str] = frozenset()
     """Those that the changes so far have left."""
 
     @property

@@ -42,6 +42,7 @@ def _of_pytorch(situation: Situation) -> bool:
 REMEDIES = (
     # Settings
     RemedyKind(graphs.persistent_buffers, lambda situation: situation.failure.kind == "import-error"),
+    RemedyKind(graphs.copied_constants, _in_the_export),
     RemedyKind(graphs.without_dynamo, _in_the_export),
     RemedyKind(flags.without_a_flag, _past_the_export),
     RemedyKind(flags.a_named_target, _past_the_export),
@@ -55,6 +56,7 @@ REMEDIES = (
     RemedyKind(flags.a_compiler_flag, _past_the_export),
     RemedyKind(releases.the_latest_iree, _past_the_export),
     # The model, which takes the same inputs as before
+    RemedyKind(graphs.both_branches, _in_the_export),
     RemedyKind(graphs.another_form_of_the_op, _of_pytorch),
     RemedyKind(exports.a_translation, _in_the_export),
     RemedyKind(shapes.declared_ranks, _in_onnx),
@@ -63,7 +65,7 @@ REMEDIES = (
     RemedyKind(replacements.equivalent_form, _in_onnx),
     RemedyKind(replacements.explicit_broadcasts, _in_onnx),
     RemedyKind(replacements.function_body, _in_onnx),
-    RemedyKind(graphs.eager_attention, _of_pytorch, only_to_fix=True),
+    RemedyKind(graphs.another_implementation, _of_pytorch, only_to_fix=True),
     RemedyKind(graphs.explicit_state, _of_pytorch, only_to_fix=True),
     RemedyKind(exports.the_other_exporter, _exported, only_to_fix=True),
     RemedyKind(exports.another_route, _of_pytorch, only_to_fix=True),

@@ -22,15 +22,13 @@ from triage.system.files import read_json, write_json
 
 def _from_pytorch(job: Job, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
     """The model is loaded again for this."""
-    from triage.pipeline.stages.model_run import TORCH_MODULES, export_job, export_tools
+    from triage.pipeline.stages.model_run import export_job, torch_worker
 
-    folder, tools = Path(mkdtemp(dir=scratch)), export_tools(job.case, job.toolchain)
+    folder = Path(mkdtemp(dir=scratch))
     written = read_json(job.run.folder / "exported.json").get("written", [])
     sets = [[str(data.file) for data in sample.inputs] for sample in samples]
     write_json(folder / "job.json", export_job(job.case, job.toolchain) | {"sets": sets, "written": written})
-    command = processes.worker(
-        tools.python, "pytorch.samples", "job.json", preload=TORCH_MODULES, cwd=folder, env=tools.env
-    )
+    command = torch_worker(job.case, job.toolchain, folder, "samples", "job.json")
     processes.run(command, lambda output: None, limits_of(job.case.options))
     outputs = (tensors.stored(folder / str(number), "expected") for number in range(len(samples)))
     return [

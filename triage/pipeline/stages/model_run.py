@@ -23,7 +23,7 @@ from triage.system.processes import Command, worker
 from triage.toolchains import Toolchain, ToolchainSpec, Tools
 
 GIVES = ("onnx", "mlir")
-TORCH_MODULES = (
+_TORCH_MODULES = (
     "torch",
     "torch.onnx",
     "onnx",
@@ -34,6 +34,12 @@ TORCH_MODULES = (
 )
 
 _IMPORTERS = re.compile(r'^ *File ".*/(fx_importer|turbine)[./]', re.MULTILINE)
+_HUB_MODULES = (
+    "transformers.modeling_utils",
+    "transformers.generation.utils",
+    "transformers.models.auto.tokenization_auto",
+)
+"""A script gets none of these beforehand, since it may set variables that they read."""
 _AUTO_GPTQ = ("auto-gptq==0.7.1", "setuptools")
 _GPTQ_BACK_ENDS = (  # by the first transformers that uses each
     ("4.49", ("gptqmodel", "optimum", "accelerate")),
@@ -146,6 +152,12 @@ def export_job(case: Case, toolchain: Toolchain) -> dict[str, Any]:
     return job
 
 
+def torch_worker(case: Case, toolchain: Toolchain, folder: Path, name: str, *args: str) -> Command:
+    tools, is_hub = export_tools(case, toolchain), case.model.torch is not None and case.model.torch.form == "hub"
+    preload = (*_TORCH_MODULES, *(_HUB_MODULES if is_hub else ()))
+    return worker(tools.python, f"pytorch.{name}", *args, preload=preload, cwd=folder, env=tools.env)
+
+
 def _of_the_importer(failure: Failure, reached: dict[str, Any], log: str) -> Failure:
     """The op stays out of the signature, since the log of a plain script does not name it. So do the model's names."""
     signature = "import-error" + re.sub(r" '.*'$", "", without_op(failure.signature).removeprefix(failure.kind))
@@ -196,9 +208,7 @@ def perform(job: Job) -> StageRecord:
     else:
         run.onnx = run.folder / "model.onnx"
     write_json(run.folder / "export.json", export_job(case, job.toolchain))
-    command = worker(
-        tools.python, "pytorch.export", "export.json", preload=TORCH_MODULES, cwd=run.folder, env=tools.env
-    )
+    command = torch_worker(case, job.toolchain, run.folder, "export", "export.json")
     if source.plain and job.shortcuts.public:
         command = Command((tools.python, source.source), run.folder, plain_environment(case, job.toolchain))
     record = job.execute("model-run", "export", command, tools)

@@ -19,6 +19,10 @@ from .scripts import of_a_program, run_script
 from .state import on_a_copy_of_the_state, with_explicit_state
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_IMPLEMENTATIONS = {
+    "eager-attention": ("set_attn_implementation", "eager"),
+    "batched-experts": ("set_experts_implementation", "batched_mm"),
+}
 _DIFFER_IN_TRAINING = (torch.nn.modules.dropout._DropoutNd, torch.nn.modules.batchnorm._NormBase)
 
 
@@ -106,7 +110,7 @@ def _own_axes(loaded: Loaded) -> dict[tuple[int, int], str]:
 def _is_as_written(loaded: Loaded, job: Job) -> bool:
     """Whether the user's own export can be made as it stands."""
     own, exporter = loaded.own, exporter_settings(loaded, job)[0]
-    if not own or loaded.axes or {"explicit-state", "static", "eager-attention"} & set(job["changes"]):
+    if not own or loaded.axes or {"explicit-state", "static", *_IMPLEMENTATIONS} & set(job["changes"]):
         return False
     if own.program and (job["dtype"] or job["input_shapes"] or exporter == "torchscript"):
         return False
@@ -148,9 +152,9 @@ def load(job: Job, given: Sequence[Any] = ()) -> Loaded:
     if job["dtype"]:
         loaded.model.to(_DTYPES[job["dtype"]])
         loaded.calls = [(words, _overridden(inputs, job, ())) for words, inputs in loaded.calls]
-    if "eager-attention" in job["changes"]:
-        for module in (each for each in loaded.model.modules() if hasattr(each, "set_attn_implementation")):
-            module.set_attn_implementation("eager")
+    for method, name in (_IMPLEMENTATIONS[each] for each in job["changes"] if each in _IMPLEMENTATIONS):
+        for module in (each for each in loaded.model.modules() if hasattr(each, method)):
+            getattr(module, method)(name)
     loaded = loaded.on(_overridden(loaded.inputs, job, given))
     loaded.axes = dynamic.asked_for(loaded, job)
     if not _is_as_written(loaded, job):

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import dynamic, forms, lines
+from . import dynamic, forms, graph_changes, lines
 from .loaded import Flat, Job, Loaded
 from .loading import exporter_settings
 
@@ -63,6 +63,15 @@ def _table(loaded: Loaded, job: Job) -> Table:
     return table | forms.table(job["forms"])
 
 
+def is_strict(loaded: Loaded, job: Job) -> bool:
+    """Dynamo, which a strict export uses, cannot follow triage's own copy of an object."""
+    if {"non-strict", "both-branches"} & set(job["changes"]) or (
+        isinstance(loaded.model, Flat) and loaded.model.has_objects
+    ):
+        return False
+    return bool((loaded.own.tracing if loaded.own else {}).get("strict", job["mode"] == "turbine"))
+
+
 def traced(loaded: Loaded, job: Job) -> Any:
     """What torch.export makes of it."""
     if loaded.own and loaded.own.program:
@@ -70,14 +79,12 @@ def traced(loaded: Loaded, job: Job) -> Any:
     args, tracing = loaded.args, dict(loaded.own.tracing if loaded.own else {})
     if loaded.own and loaded.own.settings.get("dynamic_shapes"):
         tracing["dynamic_shapes"] = loaded.own.settings["dynamic_shapes"]
-    if job["mode"] == "turbine":
-        tracing.setdefault("strict", True)
-    # Dynamo cannot follow triage's own copy of an object.
-    if "non-strict" in job["changes"] or (isinstance(loaded.model, Flat) and loaded.model.has_objects):
-        tracing["strict"] = False
+    if is_strict(loaded, job) or tracing.get("strict"):
+        tracing["strict"] = is_strict(loaded, job)
     if loaded.axes:
         args, tracing["dynamic_shapes"] = tuple(dynamic.for_tracing(loaded)), dynamic.dynamic_shapes(loaded)
-    return torch.export.export(loaded.model, args, loaded.kwargs, **tracing)
+    with graph_changes.while_tracing(job["changes"]):
+        return torch.export.export(loaded.model, args, loaded.kwargs, **tracing)
 
 
 def program_of(loaded: Loaded, job: Job) -> Any:
@@ -85,8 +92,8 @@ def program_of(loaded: Loaded, job: Job) -> Any:
     program = traced(loaded, job)
     if table := _table(loaded, job):
         program = program.run_decompositions(table)
-    for name in (name for name in forms.GRAPH_CHANGES if name in job["changes"]):
-        forms.GRAPH_CHANGES[name](program)
+    for name in (name for name in graph_changes.GRAPH_CHANGES if name in job["changes"]):
+        graph_changes.GRAPH_CHANGES[name](program)
     return program
 
 
