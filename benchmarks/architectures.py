@@ -18,6 +18,11 @@ SMALL = {
 }
 TOKENS = {"bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
 TIMM = ("--with=timm", "--with=torchvision==0.28.0")
+IMPORT_TIMM = """\
+# timm needs only torchvision's Python, which also loads beside a torch that its library was not built for.
+for name in ("nms", "qnms"):
+    torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+import timm"""
 
 
 def _write_model(name, entry, folder):
@@ -27,7 +32,7 @@ def _write_model(name, entry, folder):
         (path / "config.json").write_text(json.dumps(config))
         return path
     model = f"timm.create_model({entry['timm']!r})" if "timm" in entry else entry["model"]
-    lines = ["import torch", "from torch import nn", *["import timm"] * ("timm" in entry), f"model = {model}.eval()"]
+    lines = ["import torch", "from torch import nn", *[IMPORT_TIMM] * ("timm" in entry), f"model = {model}.eval()"]
     folder.mkdir(parents=True, exist_ok=True)
     lines.append(f"inputs = {entry.get('inputs', 'torch.randn(1, 3, 64, 64)')}")
     (path := folder / f"{name}.py").write_text("\n".join(lines) + "\n")

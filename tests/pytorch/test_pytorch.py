@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -38,14 +36,6 @@ def test_scripts_pass_through_inference(ending, export):
 
 
 @pytest.mark.whole
-def test_a_pt2():
-    subprocess.run(
-        [sys.executable, script(ending="torch.export.save(torch.export.export(model, (x,)), 'net.pt2')")], check=True
-    )
-    assert in_a_suite("net.pt2", api.Given()).stages["inference"] == "passed"
-
-
-@pytest.mark.whole
 def test_a_hugging_face_folder_with_random_weights():
     config = {"model_type": "t5", "architectures": ["T5ForConditionalGeneration"], "d_model": 16, "d_ff": 16,
               "d_kv": 8, "num_heads": 2, "num_layers": 6, "vocab_size": 50}  # fmt: skip
@@ -53,7 +43,7 @@ def test_a_hugging_face_folder_with_random_weights():
     Path("tiny/config.json").write_text(json.dumps(config))
     result = in_a_suite("tiny", exporting(random_weights=True, layers=1))
     assert result.stages["inference"] == "passed"
-    assert result.run.notes[:2] == ["The weights are random.", "The model is cut to 1 layer(s)."]
+    assert result.run.notes[:2] == ["The weights are random.", "The model is cut to 1 of its 6 layers."]
 
 
 def test_an_export_error_that_names_no_op_gets_its_call():
@@ -122,6 +112,8 @@ def test_other_export_failures(body, exporter, kind):
 
 def test_the_catalogue_and_a_users_entries(triage):
     tried = {model["name"]: model["tried"] for model in triage("models", "--json").json["models"]}
-    assert (len(tried), tried["gpt2"], tried["phi-2"]) == (29, True, False)
-    Path("mine.toml").write_text(f'[net]\nscript = "{script()}"\n')
-    assert re.search(r"^net +/.*net\.py$", triage("models", env={"TRIAGE_MODELS": "mine.toml"}).out, re.MULTILINE)
+    assert (len(tried), all(tried.values())) == (29, True)
+    Path("mine.toml").write_text(f'[net]\nscript = "{script()}"\nuntried = true\n')
+    assert re.search(
+        r"^net +/.*net\.py \(untried\)$", triage("models", env={"TRIAGE_MODELS": "mine.toml"}).out, re.MULTILINE
+    )

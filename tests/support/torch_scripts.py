@@ -1,6 +1,7 @@
 """Small PyTorch scripts, and quick ways to run them."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -57,3 +58,23 @@ def fails_under_plain_python(result, python=sys.executable):
     ended = subprocess.run([python, result.repro.path], capture_output=True, text=True)
     Path("plain.log").write_text(ended.stderr)
     return ended.returncode != 0 and result.failure.is_repeated_by(api.classify("plain.log")[0])
+
+
+def module_script(body, ending, arguments="x", init="pass"):
+    """`body` is on line 8."""
+    Path("net.py").write_text(
+        "import torch\n\nclass Net(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        f"        {init}\n    def forward(self, {arguments}):\n        {body or 'pass'}\n\n"
+        f"model, x = Net(), torch.rand(3, 4)\n{ending}\n"
+    )
+    return "net.py"
+
+
+def fixed(model, **export):
+    found = api.fix(model, given=exporting(**export), settings=api.Settings(reduce=False))
+    assert found.runs, (found.remaining, found.notes)
+    return found
+
+
+def caller_of(found):
+    return runpy.run_path(str(found.caller))["Model"]()

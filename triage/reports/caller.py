@@ -72,7 +72,7 @@ _GENERATE = '''
         tokens = np.asarray({tokens}){mask}
         made, has_ended = np.zeros((len(tokens), 0), np.int64), np.zeros(len(tokens), bool)
         while made.shape[1] < max_new_tokens and not has_ended.all():{positions}
-            logits = self({arguments}).logits
+            logits = self({arguments}).logits{never}
             tokens = np.where(has_ended[:, None], made[:, -1:] if made.size else 0, logits[:, -1:].argmax(-1))
             made, has_ended = np.concatenate([made, tokens], 1), has_ended | np.isin(tokens[:, 0], ends){longer}
         return made
@@ -94,6 +94,7 @@ def _generate(inputs: Sequence[str], generation: Mapping[str, Any]) -> str:
     given = [f"{name}: ArrayLike," for name in inputs if name not in made or name == tokens]
     mask = "mask = np.ones_like(tokens) if attention_mask is None else np.asarray(attention_mask)"
     positions = "positions = np.maximum(mask.cumsum(1) - 1, 0)[:, -tokens.shape[1] :]"
+    never = f"logits[..., {generation['never']} + ([] if made.size else {generation['never_first']})] = -np.inf"
     return _GENERATE.format(
         parameters=_lines(["*,", *given, *["attention_mask: ArrayLike | None = None,"] * has_a_mask], 8),
         padding=" Pad on the left." * has_a_mask,
@@ -102,6 +103,7 @@ def _generate(inputs: Sequence[str], generation: Mapping[str, Any]) -> str:
         mask=_lines([mask] * has_a_mask, 8),
         positions=_lines([positions] * (has_a_mask and "position_ids" in inputs), 12),
         arguments=", ".join(f"{name}={made.get(name, name)}" for name in inputs),
+        never=_lines([never] * bool(generation["never"] or generation["never_first"]), 12),
         longer=_lines(["mask = np.concatenate([mask, np.ones_like(tokens)], 1)"] * has_a_mask, 12),
     )
 

@@ -113,6 +113,8 @@ def as_steps(model: Any, inputs: Inputs) -> Loaded | None:
     loaded.generation = {
         "tokens": "decoder_input_ids" if step.has_encoder else "input_ids",
         "ends": list(ends) if isinstance(ends, list | tuple) else [] if ends is None else [ends],
+        "never": list(settings.suppress_tokens or ()),
+        "never_first": list(settings.begin_suppress_tokens or ()),
     }
     if step.has_encoder:
         loaded.notes.append("The encoder runs again in each step.")

@@ -26,7 +26,7 @@ def takes(model: Any, name: str) -> bool:
 def _own(kind: Any, source: str) -> Any:
     """None if the checkpoint comes without one."""
     with contextlib.suppress(Exception):
-        return kind.from_pretrained(source)
+        return kind.from_pretrained(source) if source else None
     return None
 
 

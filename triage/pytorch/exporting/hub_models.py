@@ -138,9 +138,11 @@ def load(spec: dict[str, Any], job: Job, given: Sequence[Any]) -> Loaded:
     notes: list[str] = []
     model = _model(spec, job, notes)
     shapes = [*(each.shape for each in given), *job["input_shapes"][len(given) :]]
+    # With its numbers at hand, nothing of the model is downloaded.
+    source = "" if job["random_weights"] and spec["config"] else spec["source"]
     if shapes or _IS_OLD:
-        loaded = Loaded(model, (), hub_inputs.of_these_shapes(model, spec["source"], shapes, has_masks=not _IS_OLD))
+        loaded = Loaded(model, (), hub_inputs.of_these_shapes(model, source, shapes, has_masks=not _IS_OLD))
     else:
-        loaded = _as_used(model, spec["source"], job)
+        loaded = _as_used(model, source, job)
     loaded.notes[:0] = notes
     return loaded
