@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.torch_scripts import caller_of, exporting, fixed, in_a_suite, module_script
+from triage import api
 from triage.toolchains import Toolchain
 
 HIDDEN = "self.register_buffer('scale', torch.arange(4.0), persistent=False); self.mix = torch.nn.Linear(4, 4)"
@@ -37,7 +38,7 @@ def with_the_tools(*command, cwd=None):
 )
 def test_repro_py_takes_the_route_and_fails(body, kind, error):
     script = module_script(body, "inputs = x", init=HIDDEN if "scale" in body else HIDDEN.partition("; ")[2])
-    result = in_a_suite(script, exporting(mode="direct"), diagnosis_time=0)
+    result = api.report(in_a_suite(script, exporting(mode="direct"), diagnosis_time=0).dir)
     repro = result.dir / "repro/repro.py"
     assert (result.failure.kind, result.report.replayed) == (kind, True)
     assert 1 <= repro.read_text().count("torch.ops.aten") <= (3 if kind == "numerics" else 1)

@@ -113,7 +113,7 @@ def test_a_name_that_is_no_input(triage):
     ("body", "asked"),
     [
         ("return x + 1 if x.sum() > 0 else x", "`torch.cond(x.sum() > 0, "),
-        ("return x[: x.long().max().item()].reshape(2, -1)[0, 1]", "torch._check("),
+        ("return x if x.long().min().item() > 0 else -x", "torch._check("),
     ],
     ids=["cond", "check"],
 )
@@ -125,8 +125,9 @@ def test_a_branch_on_data_gets_its_line_and_what_torch_asks_for(body, asked):
 
 
 def test_a_value_of_unknown_rank_is_the_reason():
-    model = "model = torch.nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True).eval()\n"
-    export = "torch.onnx.export(model, (x[None],), 'e', dynamo=False, input_names=['x'], dynamic_axes={'x': {1: 't'}})"
+    model = "model = torch.nn.Sequential(torch.nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True)).eval()\n"
+    export = "torch.onnx.export(model, (x[None],), 'e', dynamo=False, opset_version=17, "
+    export += "input_names=['x'], dynamic_axes={'x': {1: 't'}})"
     reason = in_a_suite(module_script("", model + export), api.Given(), diagnosis_time=0).failure.reason
     assert (reason.kind, "perm" in reason.text) == ("unknown-shape", False)
 

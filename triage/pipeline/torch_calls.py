@@ -9,6 +9,7 @@ from triage.pipeline.records import Run
 from triage.pipeline.stages.model_run import export_job, torch_worker
 from triage.programs.model import Model, TorchSource
 from triage.programs.torch_calls import Calls
+from triage.programs.torch_scripts import FX_IMPORTERS
 from triage.system import processes
 from triage.system.errors import NoAnswer
 from triage.system.files import digest, read_json, write_json, write_text
@@ -17,11 +18,14 @@ from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
 _IMPORTS = {
-    "direct": """from {importer} import FxImporter
+    FX_IMPORTERS["iree"]: """from iree.compiler.extras.fx_importer import FxImporter
 importer = FxImporter()
 importer.import_frozen_program(program)
 with open("exported.mlir", "w") as file:
     importer.module_op.print(file=file)""",
+    FX_IMPORTERS["torch-mlir"]: """from torch_mlir import fx
+with open("exported.mlir", "w") as file:
+    print(fx.export_and_import(program, decomposition_table={}), file=file)""",
     "turbine": 'import iree.turbine.aot as aot\naot.export(program).save_mlir("exported.mlir")',
 }
 
@@ -53,7 +57,7 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run, of_the_graph: boo
     if not of_the_graph:
         return Calls.from_json(document)
     export = "program = torch.export.export(model, inputs{shapes}).run_decompositions({})\n"
-    return Calls.from_json(document, export + _IMPORTS[case.route].format(importer=job.get("importer")))
+    return Calls.from_json(document, export + _IMPORTS[job.get("importer", "turbine")])
 
 
 def case_of(calls: Calls, original: Case, folder: Path) -> Case:

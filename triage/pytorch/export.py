@@ -171,8 +171,9 @@ def _export(job: Job, reach: Reach) -> None:
         interface=_interface(loaded, dims, [*(f"written_{index}" for index in range(len(written))), *first.names]),
         notes=[*loaded.notes, *notes],
     )
-    samples = Samples(Reference(loaded, written), job, dims)
-    samples.write(Path("data"), loaded.inputs, samples.reference.outputs(loaded.inputs))
+    reference = Reference(loaded, written)
+    samples = Samples(reference, job, dims, reference.outputs(loaded.inputs))
+    samples.write(Path("data"), loaded.inputs, samples.example)
     if first.state:
         samples.write_later_calls()
     samples.write_all(ranges, any(constants.values()))

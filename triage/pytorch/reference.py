@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch.utils import _pytree as pytree
@@ -12,6 +13,11 @@ from torch.utils import _pytree as pytree
 from .exporting.containers import names_in, tensors_in
 from .exporting.loaded import Flat, Loaded
 from .exporting.state import on_a_copy_of_the_state
+
+
+def _one_branch(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
+    """torch's own goes through Dynamo, which cannot run while each op is watched."""
+    return (true_fn if pred else false_fn)(*operands)
 
 
 def _result(loaded: Loaded, inputs: list[Any]) -> Any:
@@ -40,7 +46,7 @@ class Reference:
         """The model keeps the state that this leaves."""
         copies = [tensor.detach().clone() for tensor in inputs]
         with torch.no_grad():
-            with mode or contextlib.nullcontext():
+            with mock.patch("torch.cond", _one_branch, create=True), mode or contextlib.nullcontext():
                 outputs = tensors_in(_result(self.loaded, copies))
             model = self.loaded.model
             written = (copies[each] if isinstance(each, int) else attrgetter(each)(model) for each in self.written)

@@ -96,6 +96,8 @@ class Samples:
     job: dict[str, Any]
     dims: Mapping[int, Dims]
     """Of each input that the export has kept, in its order."""
+    example: Sequence[Any]
+    """The outputs for the example inputs."""
     count: int = 0
 
     def write(self, place: Path, inputs: Sequence[Any], outputs: Sequence[Any], label: Label | None = None) -> None:
@@ -149,7 +151,6 @@ class Samples:
 
     def _search(self, signature: Signature, wanted: Search, kind: str = "") -> None:
         like = self.reference.loaded.inputs
-        count = len(self.reference.outputs(like))
         seen: dict[int, tuple[object, list[Any], list[Any], str]] = {}
 
         def evaluate(arrays: list[Array]) -> list[Array]:
@@ -158,7 +159,7 @@ class Samples:
                 results = self.reference.outputs(tensors, watching := Watching())
             except Exception as error:
                 raise Refused(str(error)) from None
-            if len(results) != count:
+            if len(results) != len(self.example):
                 raise Refused("it gives other outputs")
             seen[id(arrays)] = (arrays, tensors, results, watching.undefined)
             return list(map(as_array, results))

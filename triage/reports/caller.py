@@ -53,7 +53,7 @@ class Model:
         arguments = [{arguments}
         ]
         results = self._function(*arguments)
-        arrays = [np.array(each) for each in (results if isinstance(results, tuple) else [results])]{carry}
+        arrays = [np.asarray(each).copy() for each in (results if isinstance(results, tuple) else [results])]{carry}
         return Outputs({returned})
 '''
 _EMPTY_CACHE = """

@@ -61,7 +61,9 @@ def _of_pytorch(job: Job, scratch: Path) -> Oracle:
         oracle = Oracle(samples, tolerance, rulings, partial(_from_pytorch, job, scratch))
     random = {*oracle.random, *exported.get("random", ())}
     calls = read_all(folder / "calls", PYTORCH)
-    later = LaterCalls(calls, ruling_with(witness, random), exported.get("state", []), case.route == "turbine")
+    # The FX importer gives the buffers that were written first. Only the model's own outputs matter later on.
+    unseen = {*random, *range(len(exported.get("written", ())))}
+    later = LaterCalls(calls, ruling_with(witness, unseen), exported.get("state", []), case.route == "turbine")
     return replace(oracle, random=random, later=later if calls else None)
 
 

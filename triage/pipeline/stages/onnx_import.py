@@ -70,8 +70,10 @@ def shortcuts_for(case: Case, toolchain: Toolchain) -> Shortcuts:
     spec = toolchain.spec
     # An export that fails should not have waited for another IREE to be installed.
     must_install = case.format == "pytorch" and (spec.iree or spec.torch_mlir or spec.as_of)
-    if not applies(case, spec) or case.has_own_command or case.is_plain_script or must_install:
+    if case.has_own_command or case.is_plain_script:
         return Shortcuts()
+    if not applies(case, spec) or must_install:
+        return Shortcuts(warm=case.format == "pytorch")
     tools = importer_of(toolchain)
     warm_up(Command((tools.python,), env=tools.env, warm=_warm(tools)))
     return Shortcuts(warm=True)

@@ -78,17 +78,15 @@ def _set_the_mode(loaded: Loaded, job: Job) -> None:
 
 
 def _as_the_tracer_calls_it(loaded: Loaded) -> Loaded:
-    """It passes keywords by position, and numbers as tensors."""
+    """It passes keywords and defaults by position, and numbers as tensors."""
     try:
         call = inspect.signature(loaded.model.forward).bind(*loaded.args, **loaded.kwargs)
     except (TypeError, ValueError):
         return loaded
-    last = next(reversed(call.arguments), None)
     call.apply_defaults()
-    count = list(call.arguments).index(last) + 1 if last and loaded.kwargs else len(loaded.args)
     numbers = {bool: torch.bool, int: torch.int64, float: torch.float64}
     args = (torch.tensor(each, dtype=numbers[type(each)]) if type(each) in numbers else each for each in call.args)
-    return loaded if call.kwargs else replace(loaded, args=tuple(args)[:count], kwargs={}, names=[])
+    return loaded if call.kwargs else replace(loaded, args=tuple(args), kwargs={}, names=[])
 
 
 def _own_axes(loaded: Loaded) -> dict[tuple[int, int], str]:

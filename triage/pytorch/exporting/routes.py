@@ -112,7 +112,11 @@ def write_mlir(program: Any, loaded: Loaded, job: Job) -> None:
     if job["mode"] == "turbine":
         library.export(program, **_only_for(library.export, settings)).save_mlir("model.mlir")
         return
-    importer = library.FxImporter(**({"hooks": settings["hooks"]} if settings.get("hooks") else {}))
+    own = {"hooks": settings["hooks"]} if settings.get("hooks") else {}
+    if job["importer"].startswith("torch_mlir"):
+        own["context"] = importlib.import_module("torch_mlir.ir").Context()
+        importlib.import_module("torch_mlir.dialects.torch").register_dialect(own["context"])
+    importer = library.FxImporter(**own)
     take = importer.import_program if settings.get("experimental_support_mutation") else importer.import_frozen_program
     take(program, **_only_for(take, settings))
     with open("model.mlir", "w") as file:
