@@ -63,7 +63,9 @@ class _Fixing:
         if not failure.hides_its_cause and failure.stage != "model-run":
             spare = _SECONDS_FOR_VALUES if failure.kind == "numerics" else _SECONDS_TO_CUT
             seconds = min(seconds, 2 * run.seconds + spare)
-        if seconds > 0 and failure.traits.has_culprit and failure.traits.lasts:
+        # The FX importer's traceback has named the op, and a cut would cost another export.
+        is_known = failure.stage == "model-run" and failure.kind == "import-error"
+        if seconds > 0 and failure.traits.has_culprit and failure.traits.lasts and not is_known:
             with suppress(NoAnswer, BadInput):
                 folder = Path(tempfile.mkdtemp(dir=self.scratch))
                 found = explain_case(
