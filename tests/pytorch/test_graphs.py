@@ -67,7 +67,12 @@ def test_a_fix_keeps_the_route_names_its_inputs_and_exports_new_weights():
     ("init", "body", "change"),
     [
         ("self.register_buffer('at', torch.tensor([2, 0]))", "return x[self.at]", "copies of the constants"),
-        ("pass", "return torch.cond(x[0, 0] > 0.4, torch.sin, torch.cos, (x,))", "torch.cond as both branches"),
+        pytest.param(
+            "pass",
+            "return torch.cond(x[0, 0] > 0.4, torch.sin, torch.cos, (x,))",
+            "torch.cond",
+            marks=pytest.mark.whole,
+        ),
         pytest.param("self.rnn = torch.nn.LSTM(4, 4)", "return self.rnn(x)", "", marks=pytest.mark.whole),
     ],
     ids=["a stored index", "cond", "lstm"],

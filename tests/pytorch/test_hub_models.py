@@ -111,7 +111,7 @@ def test_smollm2_generates_pytorchs_tokens():
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     expected = model.generate(ids, max_new_tokens=20, do_sample=False)[0, ids.shape[1] :].tolist()
     assert len(expected) == 20
-    assert caller_of(fixed(name, mode="direct")).generate(input_ids=ids)[0].tolist() == expected
+    assert caller_of(fixed(name)).generate(input_ids=ids)[0].tolist() == expected
 
 
 def spoken():
@@ -138,6 +138,6 @@ def test_whisper_tiny_transcribes_as_pytorch_does():
     words = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
     start = torch.tensor([processor.tokenizer.convert_tokens_to_ids(words)])
     expected = transformers.WhisperForConditionalGeneration.from_pretrained(name).generate(features, language="en")
-    tokens = caller_of(fixed(name, mode="direct")).generate(input_features=features, decoder_input_ids=start)
+    tokens = caller_of(fixed(name)).generate(input_features=features, decoder_input_ids=start)
     ours, theirs = (processor.decode(each[0], skip_special_tokens=True) for each in (tokens, expected))
     assert ours == theirs and "weather" in ours

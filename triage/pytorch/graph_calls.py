@@ -5,7 +5,6 @@ Usage: graph_calls JOB.json CALLS.json
 
 import contextlib
 import json
-import math
 import operator
 import re
 from pathlib import Path
@@ -16,13 +15,10 @@ import torch
 from .exporting.loading import load
 from .exporting.routes import program_of
 from .files import given_inputs, read_tensor
+from .literals import Unprintable, literal
 
 _HELD_AS = {"PARAMETER": "parameter", "BUFFER": "buffer", "CONSTANT_TENSOR": "buffer"}
 _LITERAL_UP_TO = 16
-
-
-class _Unprintable(Exception):
-    pass
 
 
 def op_of(node: Any) -> str:
@@ -57,7 +53,7 @@ class _Graph:
             return str(size)
         text = known.get(str(size)) or re.sub(r"\b[su]\d+\b", lambda name: known.get(name[0], name[0]), str(size))
         if re.search(r"[A-Za-z]", text.replace(".shape", "")):
-            raise _Unprintable
+            raise Unprintable
         return text
 
     def _text(self, value: Any, near: Any) -> str:
@@ -66,16 +62,10 @@ class _Graph:
                 return f"${self.numbers[value]}"
             if isinstance(value.meta.get("val"), int | torch.SymInt):
                 return self._size(value.meta["val"], near)
-            raise _Unprintable
+            raise Unprintable
         if isinstance(value, list | tuple):
             return f"[{', '.join(self._text(each, near) for each in value)}]"
-        if isinstance(value, float) and not math.isfinite(value):
-            return f'float("{value}")'
-        if isinstance(value, torch.device):
-            return '"cpu"'
-        if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
-            return str(value)
-        return repr(value)
+        return literal(value)
 
     def _add_call(self, node: Any) -> None:
         value = node.meta.get("val")
@@ -84,9 +74,9 @@ class _Graph:
         if all(each is None for each in made):
             return
         # What cannot be written down becomes an input of those that read it.
-        with contextlib.suppress(_Unprintable):
+        with contextlib.suppress(Unprintable):
             if not isinstance(node.target, torch._ops.OpOverload):
-                raise _Unprintable
+                raise Unprintable
             words = [self._text(each, node) for each in node.args]
             words += [f"{key}={self._text(each, node)}" for key, each in node.kwargs.items()]
             names = ", ".join("_" if each is None else f"${each}" for each in made) + "," * (
@@ -141,8 +131,8 @@ def _range_of(tensor: Any) -> dict[str, Any]:
     if tensor.is_floating_point():
         # One digit says nothing of the user's own values.
         return {"between": [float(f"{max(low, -1e30):.0e}"), float(f"{min(high, 1e30):.0e}")]}
-    literal = {"literal": repr(tensor.tolist())} if tensor.numel() <= _LITERAL_UP_TO else {}
-    return {"low": int(tensor.min()), "high": int(tensor.max()), **literal}
+    values = {"literal": repr(tensor.tolist())} if tensor.numel() <= _LITERAL_UP_TO else {}
+    return {"low": int(tensor.min()), "high": int(tensor.max()), **values}
 
 
 def save_graph(program: Any, inputs: list[Any], path: Path) -> None:

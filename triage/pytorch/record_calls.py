@@ -5,7 +5,6 @@ Usage: record_calls JOB.json CALLS.json
 
 import contextlib
 import json
-import math
 import os
 import sys
 from collections.abc import Iterator
@@ -22,6 +21,7 @@ from .exporting.loading import exporter_settings, load
 from .exporting.routes import is_strict
 from .exporting.state import on_a_copy_of_the_state
 from .files import given_inputs
+from .literals import Unprintable, literal
 
 _LITERAL_UP_TO = 16
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
@@ -36,10 +36,6 @@ _STATEMENTS = {
     "numpy": "{out} = torch.from_numpy({0}.numpy())",
     "__setitem__": "{out} = {0}.clone(); {out}[{1}] = {2}",
 }
-
-
-class _Unprintable(Exception):
-    pass
 
 
 def _source_line() -> str:
@@ -76,20 +72,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return f"[{inner}]" if isinstance(value, list) else f"({inner}{',' * (len(value) == 1)})"
         if isinstance(value, slice):
             return f"slice({', '.join(map(self._text, (value.start, value.stop, value.step)))})"
-        if isinstance(value, float) and not math.isfinite(value):
-            return f'float("{value}")'
-        if isinstance(value, torch.device):
-            return '"cpu"'
-        if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
-            return str(value)
-        if (
-            value is None
-            or value is ...
-            or type(value) in (bool, int, float, complex)
-            or (type(value) is str and "$" not in value)
-        ):
-            return repr(value)
-        raise _Unprintable
+        return literal(value)
 
     def _code(self, function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[str, str]:
         """The call's name, and a statement in which `{out}` stands for its results."""
@@ -99,7 +82,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         elif not name:
             name = f"{getattr(function, '__module__', None) or 'torch.Tensor'}.{function.__name__}"
         if not name.startswith("torch."):
-            raise _Unprintable
+            raise Unprintable
         words = [*map(self._text, args), *(f"{key}={self._text(value)}" for key, value in kwargs.items())]
         method = name.removeprefix("torch.Tensor.")
         if method in _STATEMENTS:
@@ -115,7 +98,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
             name, code = self._code(function, args, kwargs or {})
-        except (_Unprintable, AttributeError):
+        except (Unprintable, AttributeError):
             return function(*args, **(kwargs or {}))
         call = {"name": name, "module": self.modules[-1] if self.modules else "", "source": _source_line()}
         try:

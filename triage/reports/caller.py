@@ -1,6 +1,7 @@
 """The Python that a fix hands over with a PyTorch model's module: a caller, and the export that made it."""
 
 import keyword
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -153,4 +154,5 @@ def write_exporting(job: Mapping[str, Any], folder: Path, shapes: Sequence[Seque
         shutil.copyfile(file, folder / "exporting" / file.name)
     kept = {name: value for name, value in job.items() if name not in ("importer_paths", "search", "most_bytes")}
     kept |= {"input_files": [], "input_shapes": [*shapes, *job["input_shapes"][len(shapes) :]]}
-    write_json(folder / "exporting/job.json", kept | {"model": job["model"] | {"cwd": ""}})
+    source = os.path.relpath(source, folder) if os.path.isabs(source := job["model"]["source"]) else source
+    write_json(folder / "exporting/job.json", kept | {"model": job["model"] | {"cwd": "", "source": source}})

@@ -17,6 +17,8 @@ def main(source: str | None = None) -> None:
         form = {".py": "script", ".pt2": "pt2"}.get(Path(source).suffix, "hub")
         job["model"] |= {"form": form, "source": os.path.abspath(source) if os.path.exists(source) else source}
         job |= {"random_weights": False}
+    elif (own := here.parent / job["model"]["source"]).exists():
+        job["model"]["source"] = str(own.resolve())
     job["model"]["cwd"] = os.getcwd()
     loaded = load(job)
     os.chdir(here.parent)
