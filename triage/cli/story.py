@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from triage.bisect.answer import NAMES, repo_for
 from triage.cli.output import counted, fact, say, show_error, show_owner, table
 from triage.cli.teller import Teller
+from triage.failures.kinds import LOST_STATE
 from triage.results.result import Result
 from triage.stages import STAGES
 from triage.system.files import human_size, shown
@@ -64,7 +65,8 @@ def _last_words(result: Result) -> Iterator[Fact]:
         yield "note", [*report.notes]
     folder, repo = shlex.quote(shown(result.dir)), repo_for(failure.stage, failure.owner)
     steps = {
-        f"triage fix {folder}": failure.traits.has_culprit and result.case.test is None,
+        f"triage fix {folder}": (failure.traits.has_culprit or failure.traits is LOST_STATE)
+        and result.case.test is None,
         f"triage reduce {folder}": advice.is_to_file and not result.repro,
         f"triage bisect {folder} --repo {repo}": (advice.is_to_file or advice.action == "upgrade")
         and not result.bisection,
