@@ -127,6 +127,6 @@ def compare_link(project: str, before: str, after: str) -> str:
 
 def repo_for(stage: str | None, owner: str) -> str:
     """Whose history is the likeliest to explain a failure."""
-    if stage == "model-run":
+    if stage == "model-run" and owner not in ("torch-mlir", "iree"):
         return "torch"
     return "torch-mlir" if owner == "torch-mlir" else "iree"

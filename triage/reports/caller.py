@@ -74,6 +74,8 @@ _GENERATE = '''
         made, has_ended = np.zeros((len(tokens), 0), np.int64), np.zeros(len(tokens), bool)
         while made.shape[1] < max_new_tokens and not has_ended.all():{positions}
             logits = self({arguments}).logits{never}
+            if np.isnan(logits[:, -1]).any():
+                raise ValueError("The logits are NaN. Padding can cause that, so try each row alone.")
             tokens = np.where(has_ended[:, None], made[:, -1:] if made.size else 0, logits[:, -1:].argmax(-1))
             made, has_ended = np.concatenate([made, tokens], 1), has_ended | np.isin(tokens[:, 0], ends){longer}
         return made

@@ -78,8 +78,10 @@ def _axes(loaded: Loaded, has_encoder: bool) -> Axes:
     return axes | {(index, 0): "batch" for index in range(len(loaded.names)) if has_a_batch}
 
 
-def _left_padded(ids: Any, mask: Any) -> tuple[Any, Any]:
-    order = mask.argsort(dim=1, stable=True)
+def _padded_after_one_token(ids: Any, mask: Any) -> tuple[Any, Any]:
+    """Padding at the very left would attend to nothing. What it then gets is up to each implementation."""
+    is_first = (mask.cumsum(1) == 1) & (mask != 0)
+    order = (mask - 2 * is_first.long()).argsort(dim=1, stable=True)
     return ids.gather(1, order), mask.gather(1, order)
 
 
@@ -90,7 +92,7 @@ def as_steps(model: Any, inputs: Inputs) -> Loaded | None:
     if step.has_encoder:
         ids, mask = inputs["decoder_input_ids"], torch.ones_like(inputs["decoder_input_ids"])
     elif set(inputs) == {"input_ids", "attention_mask"}:
-        ids, mask = _left_padded(inputs["input_ids"], inputs["attention_mask"])
+        ids, mask = _padded_after_one_token(inputs["input_ids"], inputs["attention_mask"])
     else:
         return None
     if (empty := _empty_cache(step, context, ids)) is None:
