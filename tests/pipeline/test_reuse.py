@@ -287,6 +287,7 @@ def test_a_variable_that_a_model_reads_is_watched_and_no_other(monkeypatch):
     assert exported()[0] == "Tanh"
 
 
+@pytest.mark.whole
 def test_a_newer_revision_on_the_hub_is_noticed(triage, tmp_path):
     hub = {"revision": "a" * 40, "text": b"ReLU"}
 

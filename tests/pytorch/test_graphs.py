@@ -24,18 +24,13 @@ def with_the_tools(*command, cwd=None):
     ("body", "kind", "error"),
     [
         ("return self.mix(x).tanh() * self.scale", "import-error", "KeyError"),
-        pytest.param(
-            "return torch.view_as_real(self.mix(x) + x * 1j)", "import-error", "fx_importer", marks=pytest.mark.whole
-        ),
-        pytest.param(
-            "return self.mix(x).cummax(1)[0] + 1", "unsupported-op", "torch.aten.cummax", marks=pytest.mark.whole
-        ),
-        pytest.param(
-            "return (self.mix(x) - 2).pow((3 * x).ceil()).sum(1)", "numerics", "Not equal", marks=pytest.mark.whole
-        ),
+        ("return torch.view_as_real(self.mix(x) + x * 1j)", "import-error", "fx_importer"),
+        ("return self.mix(x).cummax(1)[0] + 1", "unsupported-op", "torch.aten.cummax"),
+        ("return (self.mix(x) - 2).pow((3 * x).ceil()).sum(1)", "numerics", "Not equal"),
     ],
     ids=["a buffer", "a complex number", "no lowering", "wrong numbers"],
 )
+@pytest.mark.whole
 def test_repro_py_takes_the_route_and_fails(body, kind, error):
     script = module_script(body, "inputs = x", init=HIDDEN if "scale" in body else HIDDEN.partition("; ")[2])
     result = api.report(in_a_suite(script, exporting(mode="direct"), diagnosis_time=0).dir)
@@ -81,3 +76,10 @@ def test_a_remedy_on_the_graph(init, body, change):
     found = fixed(module_script(body, "inputs = x", init=init), mode="direct")
     assert found.model.suffix == ".mlir" and "".join(found.changes).startswith(change)
     assert len(found.changes) <= 1
+
+
+def test_the_graph_is_cut_to_the_op_that_the_importer_refuses():
+    script = module_script("return torch.view_as_real(x.tanh() + x * 1j)", "inputs = x")
+    repro = api.reduce(script, given=exporting(mode="direct")).repro
+    assert (repro.op_names, repro.failure.kind) == (("torch.aten.mul.Tensor",), "import-error")
+    assert "import_frozen_program" in repro.path.read_text()

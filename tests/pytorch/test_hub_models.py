@@ -50,6 +50,7 @@ def test_the_example_inputs_fit_a_model_that_is_cut_short(name):
     assert all(output.isfinite().all() for output in loaded.call(loaded.inputs)) and loaded.call(loaded.inputs)
 
 
+@pytest.mark.whole
 def test_inputs_that_triage_cannot_make_are_not_the_users_fault(triage):
     config = {"model_type": "time_series_transformer", "prediction_length": 4}
     ended = triage("run", folder_of("TimeSeriesTransformerModel", config), "--random-weights")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.running import run
 from tests.support.torch_scripts import exporting, in_a_suite, module_script
 from triage import api
 from triage.programs.torch_scripts import export_in
@@ -89,7 +90,8 @@ def test_a_script_keeps_its_route_and_its_bounded_batch(ending):
     assert (result.run.onnx, len(batches) > 2, max(batches) <= 6, list(Path().glob("n.*"))) == (None, True, True, [])
 
 
-@pytest.mark.parametrize("mode", ["direct", pytest.param(None, marks=pytest.mark.whole)])
+@pytest.mark.whole
+@pytest.mark.parametrize("mode", ["direct", None])
 def test_a_pt2_stays_dynamic(mode):
     ending = f"torch.export.save(torch.export.export(model, (x,), {BATCH}), 'n.pt2')"
     subprocess.run([sys.executable, module_script("return x.tanh()", ending)], check=True)
@@ -104,6 +106,7 @@ def test_dynamic_by_name_and_by_word(names, types):
     assert types in passing(script, exporting(mode="direct", dynamic_names=names)).run.mlir.read_text()
 
 
+@pytest.mark.whole
 def test_a_name_that_is_no_input(triage):
     ended = triage("run", module_script("return x", "inputs = x"), "--dynamic=ids:0")
     assert (ended.status, "names no input. The model's are x" in ended.err) == (2, True)
@@ -128,7 +131,7 @@ def test_a_value_of_unknown_rank_is_the_reason():
     model = "model = torch.nn.Sequential(torch.nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True)).eval()\n"
     export = "torch.onnx.export(model, (x[None],), 'e', dynamo=False, opset_version=17, "
     export += "input_names=['x'], dynamic_axes={'x': {1: 't'}})"
-    reason = in_a_suite(module_script("", model + export), api.Given(), diagnosis_time=0).failure.reason
+    reason = run(module_script("", model + export), api.Given(), api.Settings(diagnosis_time=0)).failure.reason
     assert (reason.kind, "perm" in reason.text) == ("unknown-shape", False)
 
 

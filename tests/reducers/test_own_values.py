@@ -59,7 +59,9 @@ def stop_after(monkeypatch, steps):
     return api.Settings(diagnosis_time=0, max_time=1000)
 
 
-@pytest.mark.parametrize("steps", [0, 1, 99], ids=["at-once", "after-the-cut", "at-the-end"])
+@pytest.mark.parametrize(
+    "steps", [0, 1, pytest.param(99, marks=pytest.mark.whole)], ids=["at-once", "after-the-cut", "at-the-end"]
+)
 def test_values_computed_from_weights_and_data_are_made_up_wherever_the_reduction_stops(monkeypatch, steps):
     np.save("x.npy", IMAGE)
     result = run(with_weights(MOD, WEIGHTS), api.Given(inputs=["x.npy"]), stop_after(monkeypatch, steps))

@@ -259,6 +259,7 @@ def test_rows_that_are_all_masked_are_the_reason():
     assert "None" not in " ".join(result.repro.notes)
 
 
+@pytest.mark.whole
 def test_a_fix_follows_its_model():
     text = (FILES / "mod_u8.onnxtxt").read_text()
     (model := Path("m.onnxtxt")).write_text(text)
@@ -282,6 +283,7 @@ def test_broadcasts_are_made_explicit_when_no_op_is_known():
     assert (found.runs, found.limits, "broadcast" in found.changes[0]) == (True, [], True)
 
 
+@pytest.mark.whole
 def test_two_wrong_ops_with_one_signature_each_get_their_own_reason():
     graph = """g (uint8[8] a, uint8[8] b, float[4,8] x) => (uint8[8] y, float[1,1] z) {
         y = Mod(a, b)  z = ReduceLogSumExp(x) }"""

@@ -34,10 +34,13 @@ def _advice_on_a_branch(error: BaseException) -> str | None:
     line, where = linecache.getline(*place).strip(), f"{os.path.basename(place[0])}:{place[1]}"
     start = f"`{line[:120]}` at {where} depends on a tensor's values."
     checks = re.findall(r"^\s*\d\. (torch\._check\(.*\))$", str(error), re.MULTILINE)
-    holds = f" If one of these always holds, put it before that line: {' or '.join(f'`{each}`' for each in checks)}."
-    if branch := re.search(r"\b(?:el)?if (.*?)(?::(?:\s|$)| else )", line):
-        return f"{start} Write it as `torch.cond({branch[1]}, if_so, if_not, (operands,))`.{holds * bool(checks)}"
-    return start + (holds if checks else " State what always holds with `torch._check(...)`, or use `torch.cond`.")
+    branch = re.search(r"\b(?:el)?if (.*?)(?::(?:\s|$)| else )", line)
+    # torch._check takes a condition on numbers, and none on tensors.
+    checks = checks or ([f"torch._check({branch[1]})"] if branch and ".item()" in branch[1] else [])
+    ways = [f"Write it as `torch.cond({branch[1]}, if_so, if_not, (operands,))`."] if branch else []
+    if checks:
+        ways.append(f"If it always holds, put {' or '.join(f'`{each}`' for each in checks)} before that line.")
+    return " ".join([start, *(ways or ["State what always holds with `torch._check(...)`, or use `torch.cond`."])])
 
 
 def facts_about(error: BaseException) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from triage.examiner import FLAKY_REPEATS, Examiner
 from triage.pipeline import Run, StageRecord, plain_commands
 from triage.pipeline.execute import failures_of
 from triage.pipeline.own_command import named_tool_dirs
+from triage.pipeline.stages.model_run import by_progress, export_tools, plain_environment
 from triage.programs.data import Data
 from triage.programs.mlir.constants import with_ones
 from triage.reducers.repro import Repro
@@ -216,7 +217,7 @@ def assemble(result: Result, scrubber: Scrubber) -> Bundle:
 def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
     """Unpack the zip in an empty folder, and see its repro.sh show the failure with the public tools."""
     case, failure, stage = repro.case, repro.failure, stage_named(repro.failure.stage).name
-    tools = toolchain.torch if case.format == "pytorch" else toolchain.iree
+    tools = export_tools(case, toolchain) if case.format == "pytorch" else toolchain.iree
     own = (
         [Path(case.test.command[0]).parent]
         if case.test and case.test.command and os.sep in case.test.command[0]
@@ -228,6 +229,7 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
         *([] if case.format == "pytorch" else named_tool_dirs(toolchain)),
     ]
     path = [*map(str, folders), os.environ.get("PATH", ""), *map(str, Toolchain().iree.public_dirs)]
+    env = plain_environment(case, toolchain) if case.format == "pytorch" else tools.env
     limits = Limits(2 * case.options.timeout + 60)
     examiner = Examiner(failure, repeats=FLAKY_REPEATS if repro.flaky else 1)
 
@@ -237,13 +239,17 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
             unpack(archive, folder)
             for executable in folder.glob(script.TEST_SCRIPT):
                 executable.chmod(0o755)
-            command = Command(("sh", "repro.sh"), folder, {**tools.env, "PATH": os.pathsep.join(path)})
+            command = Command(("sh", "repro.sh"), folder, {**env, "PATH": os.pathsep.join(path)})
             ended = processes.run(command, run.log(stage), limits)
             # repro.sh itself applies the time limit and the user's own test, and says what it saw by its status.
             if failure.kind == "timeout" or (case.test and (case.test.match or case.test.script)):
                 shown = ended.code == (124 if failure.kind == "timeout" else 1)
                 return Verdict(Outcome.SAME if shown else Outcome.DIFFERENT)
             failures = () if ended.ok else failures_of(stage, "repro.sh", ended, run.log(stage), limits)
+            if case.format == "pytorch":
+                failures = tuple(
+                    by_progress(each, {}, run.log(stage).read_text("utf-8", "replace")) for each in failures
+                )
             run.stages[stage] = StageRecord.of(command, ended.seconds, failures)
             return examiner.judge(case, run)
 

@@ -167,7 +167,7 @@ def _of_the_importer(failure: Failure, reached: dict[str, Any], log: str) -> Fai
     return failure.blamed_on("torch-mlir", "torch.export made the program, and then its importer failed", verified=True)
 
 
-def _by_progress(failure: Failure, reached: dict[str, Any], log: str) -> Failure:
+def by_progress(failure: Failure, reached: dict[str, Any], log: str) -> Failure:
     """How far the worker got tells a failure of the model from one of the export, where the text does not."""
     if "problem" in reached:
         raise BadInput(f"{reached['problem']}.")
@@ -223,7 +223,7 @@ def perform(job: Job) -> StageRecord:
     read = set(reached.get("depends", ())) - {source.source, *map(str, case.files)}
     return replace(
         record,
-        failures=tuple(_by_progress(failure, reached, log) for failure in record.failures),
+        failures=tuple(by_progress(failure, reached, log) for failure in record.failures),
         notes=tuple(notes),
         files={name: identity.of_read(name) for name in sorted(read)} | reached.get("revisions", {}),
     )
