@@ -38,8 +38,6 @@ class Export:
     """Each is NAME:AXIS, batch, length or all."""
     forms: tuple[str, ...] = ()
     """The aten ops that triage's equivalent forms replace."""
-    keep: tuple[str, ...] = ()
-    """The aten ops that stay whole, though the route would decompose them."""
     changes: tuple[str, ...] = ()
     """Those of a fix that are not about one op, by their names in `pytorch.exporting`."""
 

@@ -98,6 +98,7 @@ def test_an_input_is_made_constant_only_at_a_value_that_the_user_gave():
     assert "only for axis = 1" in found.limits[0]
 
 
+@pytest.mark.whole
 def test_a_change_that_does_not_give_the_expected_outputs_is_no_fix():
     x = np.arange(15, dtype=np.float32).reshape(3, 5)
     folder = write_test_folder("t", builders.WRAP_PAD, [x], [np.pad(x, [(1, 1), (2, 2)], "reflect")])

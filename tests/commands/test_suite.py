@@ -30,6 +30,7 @@ def models():
     return "models"
 
 
+@pytest.mark.whole
 def test_causes_examples_and_reports(models, monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "step.md")
     Path("models/empty.onnx").touch()

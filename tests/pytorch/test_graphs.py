@@ -43,6 +43,7 @@ def test_repro_py_takes_the_route_and_fails(body, kind, error):
     assert ended.returncode != 0 and error in ended.stderr
 
 
+@pytest.mark.whole
 def test_a_fix_keeps_the_route_names_its_inputs_and_exports_new_weights():
     body, ending = "return {'top': (self.mix(a) * self.scale - b).cummax(1)[0]}", "inputs = dict(b=x, a=x + 1)"
     found = fixed(module_script(body, ending, "a, b", HIDDEN), mode="direct")

@@ -57,6 +57,7 @@ def test_inputs_that_triage_cannot_make_are_not_the_users_fault(triage):
     assert (ended.status, "triage could not make example inputs" in ended.err) == (2, True)
 
 
+@pytest.mark.whole
 def test_a_decoder_is_tested_on_prefill_and_decode_and_its_caller_generates():
     import torch
     import transformers

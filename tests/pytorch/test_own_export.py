@@ -68,6 +68,7 @@ def test_a_model_without_a_result_is_refused():
         api.run(module_script("return None", "inputs = x"), given=exporting(mode="direct"))
 
 
+@pytest.mark.whole
 def test_the_mode_of_an_export_stays_and_is_told():
     model = "model = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.Dropout(0.5))\n"
     notes = passing(module_script("", model + "torch.onnx.export(model, (x,), 'o.onnx')")).run.notes

@@ -32,6 +32,7 @@ def test_a_frozen_state_is_the_users_to_mend(mode, init, body, arguments):
     assert (result.advice.action, result.run.agreement.samples[-1].values) == ("fix-model", "call 2")
 
 
+@pytest.mark.whole
 def test_turbine_keeps_the_state_in_globals():
     script = module_script("self.keys.add_(x[0]); return x @ self.keys.T", "inputs = x", init=BUFFERS)
     result = result_of(script, "turbine")

@@ -71,6 +71,7 @@ def test_values_computed_from_weights_and_data_are_made_up_wherever_the_reductio
     assert not result.to_json()["repro"]["has_weights"] and not result.to_json()["repro"]["has_data"]
 
 
+@pytest.mark.whole
 def test_a_reduction_without_time_leaves_the_users_image_out():
     np.save("x.npy", IMAGE)
     model = builders.write_onnx("m.onnx", POOL, 17)

@@ -54,6 +54,7 @@ def test_any_tool(failing, command):
     assert (result.failure.op, result.repro.op_names) == ("torch.aten.digamma", ("torch.aten.digamma",))
 
 
+@pytest.mark.whole
 def test_match_keeps_what_the_output_says(failing):
     result = api.reduce(failing, given=api.Given(command=["iree-opt", failing], match=r"aten\.mul"))
     assert result.repro.op_names == ("torch.aten.mul.Tensor",)

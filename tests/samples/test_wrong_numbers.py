@@ -81,6 +81,7 @@ def test_a_bug_at_an_edge_is_found_explained_and_fixed_without_a_limit(name, kin
     assert (found.agreement.reference, found.agreement.independent) == ("onnxruntime", True)
 
 
+@pytest.mark.whole
 def test_an_edge_is_in_the_first_line_and_the_issue_shows_its_numbers(triage):
     ended = triage("run", FILES / "mod_u8.onnxtxt", "--iree=3.14.0", "--diagnosis-time=0")
     assert ended.status == 1
@@ -142,6 +143,7 @@ def test_a_bug_that_every_compilation_shares_is_found_as_a_guess():
     assert "That is a guess" in " ".join(result.run.notes)
 
 
+@pytest.mark.whole
 def test_and_with_expected_outputs_its_op_is_cut_out():
     result = api.reduce(FILES / "mirror.mlir", given=given(MIRRORED, ["6xf32=60 50 40 30 20 10"]))
     assert (result.failure.op, result.repro.ops) == ("tensor.extract_slice", 1)
@@ -239,6 +241,7 @@ def test_a_length_that_the_tracer_has_built_in_is_found_at_another_size():
     assert "a length at meanpool.py:7 became a constant" in result.advice.text
 
 
+@pytest.mark.whole
 def test_fix_does_not_trace_a_branch_away():
     found = api.fix(FILES / "traced_branch.py", given=given(), settings=NO_ISSUES)
     assert (found.runs, found.module) == (False, None)
@@ -278,6 +281,7 @@ def test_a_fix_follows_its_model():
     assert ((first.dir / "fix").exists(), (first.dir / "earlier-fix/fix/model.vmfb").exists()) == (False, True)
 
 
+@pytest.mark.whole
 def test_broadcasts_are_made_explicit_when_no_op_is_known():
     found = api.fix(FILES / "add_dyn.onnxtxt", given=given(), settings=api.Settings(reduce=False, diagnosis_time=0))
     assert (found.runs, found.limits, "broadcast" in found.changes[0]) == (True, [], True)

@@ -236,7 +236,6 @@ def _settings(result: Result) -> str:
             "layers": export.layers,
             "decomposed": " ".join(export.decompose),
             "rewritten": " ".join((*export.forms, *export.changes)),
-            "not decomposed": " ".join(export.keep),
             "own translations of": " ".join(export.symbolics),
             "weights": "random" if export.random_weights or source.always_random else None,
         }

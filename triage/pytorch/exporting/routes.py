@@ -57,7 +57,7 @@ def known_decompositions() -> Table:
 
 
 def _table(loaded: Loaded, job: Job) -> Table:
-    table = {op: how for op, how in _table_of_the_route(loaded, job).items() if name_of(op) not in job["keep"]}
+    table = _table_of_the_route(loaded, job)
     if job["decompose"]:
         table |= {op: how for op, how in known_decompositions().items() if name_of(op) in job["decompose"]}
     return table | forms.table(job["forms"])
