@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from triage.case import limits_of
-from triage.failures.failure import failure_of
+from triage.failures.failure import Failure, failure_of
 from triage.failures.reason import Reason
 from triage.pipeline.job import Job
 from triage.pipeline.module_calls import call, elsewhere, function_of
@@ -33,13 +33,16 @@ def _in_one_process(job: Job, samples: Sequence[Sample], scratch: Path) -> list[
     }
     write_json(folder / "task.json", task)
     command = processes.worker(tools.python, "pytorch.call_again", "task.json", cwd=folder, env=tools.env)
-    if not processes.run(command, folder / "log", limits_of(job.case.options)).ok:
+    ended = processes.run(command, folder / "log", limits_of(job.case.options))
+    # Where the first call is made and a later one is not, it is the module that fails.
+    if not ended.ok and (ended.limit or not (folder / "0").exists()):
         last = (folder / "log").read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        raise CannotRun(f"Its model has state, and several calls could not be made: {last[:200]}")
-    return [tensors.stored(folder / str(number), "actual") for number in range(len(samples))]
+        raise CannotRun(f"Its model has state, and several calls could not be made: {last[:200]}", by_machine=True)
+    places = (folder / str(number) for number in range(len(samples)))
+    return [tensors.stored(place, "actual") if place.exists() else None for place in places]
 
 
-def _lost_state(job: Job, later: LaterCalls, sample: Sample, difference: str) -> StageRecord:
+def _lost_state(job: Job, later: LaterCalls, sample: Sample, difference: str) -> Failure:
     names = ", ".join(f"`{name}`" for name in later.state[:3]) + " and more" * (len(later.state) > 3)
     did = "the module does not do the same" if later.may_be_kept else "the export has frozen that"
     text = (
@@ -51,7 +54,9 @@ def _lost_state(job: Job, later: LaterCalls, sample: Sample, difference: str) ->
     reason = Reason("state", later.state[0], text, condition="on a later call", change="on the first")
     failure = failure_of("inference", "numerics", "state", message, reason=reason, advice=_ADVICE)
     why = f"a call changes the model's state, and {did}"
-    return StageRecord("mismatch", failures=(failure.blamed_on("user", why, verified=not later.may_be_kept),))
+    if later.may_be_kept:
+        return failure.blamed_on("unknown", f"{why}. The export may have lost it, or IREE", verified=False)
+    return failure.blamed_on("user", why, verified=True)
 
 
 def held_over_calls(job: Job, oracle: Oracle, record: StageRecord, scratch: Path) -> StageRecord:
@@ -68,6 +73,6 @@ def held_over_calls(job: Job, oracle: Oracle, record: StageRecord, scratch: Path
             compared.append(Compared(sample.shapes, sample.label.values))
         if ruling.outcome == "wrong":
             lost = _lost_state(job, later, sample, str(ruling.mismatch or "the module fails"))
-            record = replace(record, status=lost.status, failures=lost.failures)
+            record = replace(record, status="mismatch", failures=(lost,))
     agreement = record.agreement and replace(record.agreement, samples=(*record.agreement.samples, *compared))
     return replace(record, agreement=agreement)

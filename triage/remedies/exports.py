@@ -8,7 +8,7 @@ from triage.pytorch.exporting.lines import BITWISE_OPSET, SYMBOLICS, SYMBOLICS_O
 from triage.remedies.remedy import Remedy, Situation
 
 _OPSETS = (18, 20)
-_ATEN_OP = re.compile(r"(?:torch\.)?aten(?:::|\.)(\w+)")
+ATEN_OP = re.compile(r"(?:torch\.)?(?:aten|prims)(?:::|\.)(\w+)")
 
 
 def _with_export(**changes: object) -> Callable[[Case], Case]:
@@ -25,7 +25,7 @@ def _exporter(situation: Situation) -> str | None:
 
 
 def _aten_op(situation: Situation) -> str | None:
-    found = _ATEN_OP.match(situation.failure.op or "")
+    found = ATEN_OP.match(situation.failure.op or "")
     return found[1] if found else None
 
 

@@ -1,15 +1,13 @@
 """Remedies for a PyTorch model that keep its route: they change the model before the export, or its graph after."""
 
-import re
 from collections.abc import Iterator
 
 from triage.failures.reason import NO_LOWERING
 from triage.programs.mlir.files import head_of
 from triage.pytorch.exporting.form_names import FORMS
-from triage.remedies.exports import with_one_more
+from triage.remedies.exports import ATEN_OP, with_one_more
 from triage.remedies.remedy import Remedy, Situation
 
-_ATEN_OP = re.compile(r"(?:torch\.)?(?:aten|prims)(?:::|\.)(\w+)")
 _MOST_SUSPECTS = 4
 _EVERYWHERE = ("view", "permute", "expand", "clone", "size", "unsqueeze", "_assert_tensor_metadata")
 
@@ -24,8 +22,8 @@ def _suspects(situation: Situation) -> list[str]:
     text, repro = f"{situation.failure.op} ", situation.repro
     if repro and situation.case.route != "onnx" and repro.path.suffix in (".mlir", ".py"):
         text += head_of(repro.path).decode(errors="replace")
-    ops = list(dict.fromkeys(_ATEN_OP.findall(text)))
-    if in_the_graph := {name for op in situation.exported.get("ops", ()) for name in _ATEN_OP.findall(op)}:
+    ops = list(dict.fromkeys(ATEN_OP.findall(text)))
+    if in_the_graph := {name for op in situation.exported.get("ops", ()) for name in ATEN_OP.findall(op)}:
         ops = [op for op in ops if op in in_the_graph]
     return sorted(ops, key=lambda op: op in _EVERYWHERE)[:_MOST_SUSPECTS]
 

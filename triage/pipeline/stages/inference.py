@@ -268,8 +268,8 @@ def _infer(job: Job, scratch: Path) -> StageRecord:
         why = f" ({oracle.no_reference})" if oracle.no_reference else ""
         return replace(record, notes=(f"The module ran, but there is no reference to compare it with{why}.",))
     try:
-        record = _held_to(job, oracle, first, scratch)
-        return held_over_calls(job, oracle, record, scratch) if oracle.later and record.status == "passed" else record
+        held = _held_to(job, oracle, first, scratch)
+        return held_over_calls(job, oracle, held, scratch) if oracle.later and held.status == "passed" else held
     except (CannotRun, UnreadableTensor) as why:
         note = f"The module ran, but was not compared. {str(why).rstrip('.')}."
         return replace(record, notes=(note,), undecided=isinstance(why, CannotRun) and why.by_machine)

@@ -33,6 +33,7 @@ SYMBOLICS = {
     },
 }
 """For the TorchScript exporter, by the name of the aten op."""
+KNOWN_DECOMPOSITIONS = "{**torch._decomp.decomposition_table, **dict(torch._decomp.core_aten_decompositions().items())}"
 SYMBOLICS_OPSET, BITWISE_OPSET = 15, 18
 """The first that has CastLike, and the first that has ONNX's own bitwise ops."""
 
@@ -45,7 +46,7 @@ def symbolic_lines(ops: Sequence[str]) -> str:
 def decomposition_lines(ops: Sequence[str]) -> str:
     """They turn `program`, which torch.export.export gave, into one without these aten ops."""
     return (
-        "known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions().materialize()}\n"
+        f"known = {KNOWN_DECOMPOSITIONS}\n"
         f"wanted = {[f'aten::{op}' for op in ops]!r}\n"
         "program = program.run_decompositions({op: known[op] for op in known if op.name().split('.')[0] in wanted})\n"
     )

@@ -52,7 +52,7 @@ def _table_of_the_route(loaded: Loaded, job: Job) -> Table:
 
 
 def known_decompositions() -> Table:
-    known = {**torch._decomp.decomposition_table, **dict(torch._decomp.core_aten_decompositions().items())}
+    known = eval(lines.KNOWN_DECOMPOSITIONS)
     return {op: how for op, how in known.items() if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten"}
 
 

@@ -20,6 +20,10 @@ class Slot(NamedTuple):
     key: Any
 
 
+def _slot_name(path: str, key: object) -> str:
+    return as_a_name(f"{path} {key}").removeprefix("inner_")
+
+
 class Snapshot:
     def __init__(self, model: Any) -> None:
         self._holders = [(path, holder, copy.copy(holder)) for path, holder in holders_in(model)]
@@ -38,7 +42,7 @@ class Snapshot:
                 old, new = before.get(key), now.get(key)
                 is_equal = old is new or (isinstance(old, int | float | str) and type(old) is type(new) and old == new)
                 if not is_equal or self._is_written(old):
-                    found.append(Slot(as_a_name(f"{path} {key}").removeprefix("inner_"), holder, key))
+                    found.append(Slot(_slot_name(path, key), holder, key))
         return found
 
     def restore(self) -> None:
@@ -101,7 +105,7 @@ class Stateless(Flat):
     def _slots(self) -> list[tuple[Any, Any]]:
         """They are looked up at each call, since an export gives the modules other dicts."""
         found = {
-            as_a_name(f"{path} {key}").removeprefix("inner_"): (holder, key)
+            _slot_name(path, key): (holder, key)
             for path, holder in holders_in(self.inner)
             for key, _ in items_of(holder)
         }
