@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from triage.samples.speed import spelt_time
+
 
 @dataclass(frozen=True)
 class Question:
@@ -47,6 +49,24 @@ class Observation:
     why: str = ""
 
 
+@dataclass(frozen=True)
+class SlowerDispatch:
+    """The one whose time has grown the most."""
+
+    name: str
+    ops: tuple[str, ...]
+    source: str | None
+    seconds: float
+    fast_name: str | None
+    fast_seconds: float | None
+    """On the faster side, where that has a dispatch for the same op."""
+
+    def __str__(self) -> str:
+        where = " at ".join(filter(None, [*self.ops[:1], self.source]))
+        was = f"; on the faster side {spelt_time(self.fast_seconds)}, as {self.fast_name}" if self.fast_seconds else ""
+        return f"{self.name}{f' ({where})' * bool(where)} takes {spelt_time(self.seconds)}{was}"
+
+
 @dataclass
 class Bisection:
     project: str
@@ -81,6 +101,9 @@ class Bisection:
     slower: str | None = None
     slowdown: float | None = None
     """How many times as long the slower side of the change takes."""
+    seconds: tuple[float, float] | None = None
+    """Of the faster side and of the slower one."""
+    dispatch: SlowerDispatch | None = None
 
     def name_commit(self, commit: str | None, subject: str = "") -> None:
         self.commit, self.subject = commit, subject if commit else None
@@ -111,6 +134,8 @@ class Bisection:
         if self.slowdown:
             pace = "slower" if change == "broke" else "faster"
             change = f"{self.slower} time made {self.slowdown:g} times {pace}"
+            times = list(map(spelt_time, self.seconds or ()))[:: 1 if self.change == "broke" else -1]
+            change += f" ({' to '.join(times)})" if times else ""
         if self.commit:
             return f"{change} by {self.project} commit {self.commit[:10]}: {self.subject}"
         before, after = (text[:10] if len(text) == 40 else text for text in (self.before or "", self.after or ""))

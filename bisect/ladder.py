@@ -116,7 +116,7 @@ class Rung:
         answer.project, answer.change = points[found.after].project, found.change
         answer.before, answer.after = points[found.before].name, points[found.after].name
         answer.hidden = [self.prober.seen_at(points[index]) for index in found.hidden]
-        answer.slowdown = self.prober.slowdown(points[found.passing], points[found.failing])
+        self.prober.describe(answer, points[found.passing], points[found.failing])
 
     def record_commits(self, answer: Bisection, found: Boundary, subject_of: Callable[[str], str]) -> None:
         self.record(answer, found)

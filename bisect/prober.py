@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from triage.bisect.answer import Observation
+from triage.bisect.answer import Bisection, Observation
 from triage.case import Case
 from triage.examiner import FLAKY_REPEATS, Examiner
 from triage.pipeline import identity
@@ -82,8 +82,15 @@ class Prober:
     def require_a_step(self, passing: Point, failing: Point) -> None:
         """Raises NoAnswer if the verdicts on two neighbours do not set them apart."""
 
-    def slowdown(self, passing: Point, failing: Point) -> float | None:
-        return None
+    def describe(self, answer: Bisection, passing: Point, failing: Point) -> None:
+        """Adds what it knows of the change between two neighbours."""
+
+    def identity_at(self, point: Point, last: str) -> object:
+        source, build = point.source, [point.source.build] if point.source.build else ()
+        case = identity.of_case(
+            self.case, source.others, last, varied=source.varied, moved=source.moved, more_words=build
+        )
+        return case, source.moved, point.project, point.name, point.host
 
     def why_not_bad(self, point: Point, outcome: Outcome) -> str:
         if outcome is Outcome.PASSES:
@@ -118,15 +125,7 @@ class Prober:
             except ToolMissing as error:
                 return Verdict(Outcome.DIFFERENT, why=str(error))
 
-        case = identity.of_case(
-            self.case,
-            source.others,
-            last or examiner.last_stage(source.others),
-            varied=source.varied,
-            moved=source.moved,
-            more_words=[source.build] if source.build else (),
-        )
-        question = (case, source.moved, point.project, point.name, point.host, studies)
+        question = (self.identity_at(point, last or examiner.last_stage(source.others)), studies)
         found = self.verdicts[point.project, point.name] = examiner.recall(question, answer, at=point.name)
         if is_bad_end or (studies and not found.guessed):
             examiner.learn(found)

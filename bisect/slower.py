@@ -1,22 +1,58 @@
 """Verdicts from a stopwatch: whether a point is slower than the good end.
 
 A machine's speed drifts, so no time is compared with one that was taken earlier. Each point takes turns with the good
-end, whose tools are kept, and only the ratios count. Nothing is journalled, since the machine has a part in it.
+end, whose tools are kept, and only the ratios count. Those are journalled for the machine that took them.
 """
 
 import math
+import platform
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
+from triage.bisect.answer import Bisection, SlowerDispatch
 from triage.bisect.prober import Point, Prober
-from triage.pipeline.ratios import Ratio, Stopwatch, compared, is_a_step, judge_between, judge_the_bad_end
-from triage.pipeline.stopwatch import TIMED_STAGES, NotTimed, stopwatch
+from triage.pipeline.job import Job
+from triage.pipeline.profile import profile_of
+from triage.pipeline.ratios import NotTimed, Ratio, Stopwatch, compared, is_a_step, judge_between, judge_the_bad_end
+from triage.pipeline.stopwatch import TIMED_STAGES, stopwatch
+from triage.samples.speed import DispatchTime, Speed, spelt_time
+from triage.system.documents import Malformed, as_json, from_json
 from triage.system.errors import NoAnswer, ToolMissing
+from triage.system.files import digest
+from triage.system.progress import activity
 from triage.verdicts import Outcome, Verdict
+
+Profile = tuple[DispatchTime, ...]
+
+
+@dataclass(frozen=True)
+class _Timed:
+    outcome: Outcome
+    ratio: Ratio
+    profile: Profile | None = None
+
+
+def most_changed(fast: Profile, slow: Profile, seconds: tuple[float, float]) -> SlowerDispatch | None:
+    """Two compilers number and fuse their dispatches differently, so these are matched by the user's op."""
+
+    def by_op(profile: Profile, total: float) -> dict[object, tuple[DispatchTime, float]]:
+        found: dict[object, tuple[DispatchTime, float]] = {}
+        for each in profile:
+            first, before = found.get(key := (each.ops[:1], each.source or each.line), (each, 0.0))
+            found[key] = first, before + each.share * total
+        return found
+
+    before, after = by_op(fast, seconds[0]), by_op(slow, seconds[1])
+    if not (before and after):
+        return None
+    key = max(after, key=lambda key: after[key][1] - before.get(key, (None, 0))[1])
+    (was, earlier), (now, later) = before.get(key, (None, None)), after[key]
+    return SlowerDispatch(now.name, now.ops, now.source, later, was.name if was else None, earlier)
 
 
 @dataclass(kw_only=True)
@@ -26,8 +62,9 @@ class Timer(Prober):
     stack: ExitStack
     """Keeps the good end's tools."""
     ratios: dict[str, Ratio] = field(default_factory=dict)
-    _good: tuple[Point, Stopwatch] | None = None
+    _good: Point | None = None
     _whole: Ratio | None = None
+    _profiles: dict[str, Profile] = field(default_factory=dict)
 
     compares_with_the_good_end: ClassVar[bool] = True
 
@@ -40,43 +77,68 @@ class Timer(Prober):
         return self._whole is not None
 
     @contextmanager
-    def _ready(self, point: Point, aside: Path | None = None) -> Iterator[Stopwatch]:
-        """The first run makes the stage's input, and warms the caches."""
+    def _ready(self, point: Point, aside: Path | None = None, profiles: bool = False) -> Iterator[Stopwatch]:
+        """The first run makes the stage's input, and warms the caches. A build is profiled while it is there."""
+        profiles = (profiles or bool(point.source.moved)) and self.what == "run" and not self.case.has_own_command
+        examiner = replace(self.examiner, shortcuts=replace(self.examiner.shortcuts, dumps=profiles))
         with point.provide(self.case) as provided:
             case, toolchain = point.set_aside(*provided, aside) if aside else provided
-            with self.examiner.trial(case, toolchain, TIMED_STAGES[self.what][-1]) as run:
-                yield stopwatch(self.what, case, toolchain, run, aside)
+            with examiner.trial(case, toolchain, TIMED_STAGES[self.what][-1]) as run:
+                watch = stopwatch(self.what, case, toolchain, run, aside)
+                if profiles:
+                    with suppress(NotTimed):
+                        job = Job(case, toolchain, run, examiner.shortcuts)
+                        self._profiles[point.name] = profile_of(job, Speed(watch()), with_the_reference=False)
+                yield watch
 
-    def begin(self, good: Point) -> None:
+    @cached_property
+    def _good_watch(self) -> Stopwatch:
+        """A bisection that is resumed may not need it."""
+        assert self._good
         aside = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="triage-")))
         try:
-            self._good = good, self.stack.enter_context(self._ready(good, aside))
+            return self.stack.enter_context(self._ready(self._good, aside))
         except (NotTimed, ToolMissing) as why:
-            raise NoAnswer(f"The good end, {good}, cannot be timed: {why}") from None
-        self.ratios = {good.name: Ratio()}
+            raise NoAnswer(f"The good end, {self._good}, cannot be timed: {why}") from None
+
+    def begin(self, good: Point) -> None:
+        self._good, self.ratios = good, {good.name: Ratio()}
+        vars(self).pop("_good_watch", None)
         self.verdicts[good.project, good.name] = Verdict(Outcome.PASSES, why="the others are compared with it")
 
+    def _timed(self, point: Point, whole: Ratio | None) -> _Timed:
+        journal, good = self.examiner.journal, self._good
+        assert journal and good
+        asked = (self.identity_at(point, TIMED_STAGES[self.what][-1]), self.what, good.name, whole and whole.mean)
+        if entry := journal.get(key := digest(asked, platform.node(), platform.processor())):
+            with suppress(Malformed):
+                return from_json(entry, _Timed)
+        good_watch = self._good_watch
+        with self._ready(point) as watch:
+            found = compared(good_watch, watch, judge_between(whole) if whole else judge_the_bad_end)
+        timed = _Timed(*found, self._profiles.get(point.name))
+        journal.add(key, {"at": point.name, **as_json(timed)}, lasts=timed.outcome is not Outcome.DIFFERENT)
+        return timed
+
     def probe(self, point: Point, *, is_bad_end: bool = False, is_likely_an_end: bool = False) -> Outcome:
-        assert self._good
-        if point is self._good[0]:
+        if point is self._good:
             return Outcome.PASSES
-        judge = judge_between(self._whole) if self._whole and not is_bad_end else judge_the_bad_end
         try:
-            with self._ready(point) as watch:
-                outcome, ratio = compared(self._good[1], watch, judge)
+            timed = self._timed(point, None if is_bad_end else self._whole)
         except (NotTimed, ToolMissing) as why:
             verdict = Verdict(Outcome.DIFFERENT, why=str(why))
         else:
-            self.ratios[point.name], self._whole = ratio, ratio if is_bad_end else self._whole
-            verdict = Verdict(outcome, why=f"{'cannot tell: ' if outcome is Outcome.DIFFERENT else ''}{ratio}")
+            self.ratios[point.name], self._whole = timed.ratio, timed.ratio if is_bad_end else self._whole
+            self._profiles |= {point.name: timed.profile} if timed.profile else {}
+            doubt = "cannot tell: " * (timed.outcome is Outcome.DIFFERENT)
+            verdict = Verdict(timed.outcome, why=f"{doubt}{spelt_time(timed.ratio.seconds)}, {timed.ratio}")
         self.verdicts[point.project, point.name] = verdict
         return verdict.outcome
 
     def why_not_bad(self, point: Point, outcome: Outcome) -> str:
-        assert self._good
         if (ratio := self.ratios.get(point.name)) is None:
             return f"The bad end, {point}, cannot be timed: {self.seen_at(point).why}"
-        found = f"{point} takes {ratio} to {self.what} as {self._good[0]}."
+        found = f"{point} takes {spelt_time(ratio.seconds)} to {self.what}, {ratio} as {self._good}."
         if outcome is Outcome.PASSES:
             return f"It is not slower: {found}"
         return f"Cannot tell whether it is slower, since the times vary too much: {found}"
@@ -90,5 +152,13 @@ class Timer(Prober):
                 f"{passing} takes {fast}, and {failing} {slow}."
             )
 
-    def slowdown(self, passing: Point, failing: Point) -> float | None:
-        return round(math.exp(self.ratios[failing.name].mean - self.ratios[passing.name].mean), 2)
+    def describe(self, answer: Bisection, passing: Point, failing: Point) -> None:
+        fast, slow = self.ratios[passing.name], self.ratios[failing.name]
+        slowdown = math.exp(slow.mean - fast.mean)
+        answer.slowdown, answer.seconds = round(slowdown, 2), (seconds := (slow.seconds / slowdown, slow.seconds))
+        for point in (passing, failing) if self.what == "run" else ():
+            if point.name not in self._profiles and not point.source.moved:
+                with suppress(NotTimed, ToolMissing), activity(f"profiling {point}"), self._ready(point, profiles=True):
+                    pass
+        profiles = (self._profiles.get(point.name, ()) for point in (passing, failing))
+        answer.dispatch = most_changed(next(profiles), next(profiles), seconds)

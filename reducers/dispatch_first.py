@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triage.case import Case
-from triage.dispatches.failing import DISPATCH_FILE, Dispatch, failing_dispatch
+from triage.dispatches.failing import DISPATCH_FILE, failing_dispatch
 from triage.examiner import Examiner
 from triage.pipeline import Run
 from triage.programs import tensors
+from triage.programs.mlir.dispatches import Dispatch
 from triage.programs.tensors import Array
 from triage.system.files import write_text
 from triage.system.own_files import OwnFiles

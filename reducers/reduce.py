@@ -34,6 +34,7 @@ _REPRO_FILES = (
     *(f"repro/{stem}.[0-9]*" for stem in ("input", "expected", "parameters")),
     "repro/passes.onnxtxt",
     "repro/passes.mlir",
+    "repro/faster.onnxtxt",
     "confirmed/**/*",
 )
 _CHEAP_BYTES = 4 << 20
@@ -65,9 +66,10 @@ def _languages(failure: Failure, first: DispatchFirst) -> Iterable[Language[Any]
         return open_pytorch(case, toolchain, run, failure)
     if run.onnx:
         from triage.reducers.onnx.language import OnnxLanguage
+        from triage.reducers.onnx.slow import SlowOnnxLanguage
 
-        onnx_case = case.on_file(run.onnx, run.inputs)
-        return [OnnxLanguage(onnx_case, toolchain, failure, scratch, run.mlir)]
+        language = SlowOnnxLanguage if failure.kind == "slow" else OnnxLanguage
+        return [language(case.on_file(run.onnx, run.inputs), toolchain, failure, scratch, run.mlir)]
     from triage.reducers.mlir.opening import open_mlir
 
     assert run.mlir
@@ -170,6 +172,7 @@ def reduce_case(
 ) -> Repro:
     """The smallest case with the examiner's failure, in the run's folder. Raises NoAnswer if there is none."""
     assert examiner.failure
+    case = case.about(examiner.failure.kind)
     if is_about_the_graph(case, examiner.failure) and examiner.failure.stage != "model-run":
         from triage.reducers.pytorch.with_mlir import GraphAndMlir
 
@@ -178,7 +181,8 @@ def reduce_case(
     failure, own = examiner.failure, OwnFiles(run.folder)
     assert failure
     if max_time is None:
-        max_time = _SECONDS_FOR_ROUNDING if failure.details.get("gross") is False else inf
+        is_costly = failure.details.get("gross") is False or failure.kind == "slow"
+        max_time = _SECONDS_FOR_ROUNDING if is_costly else inf
     budget, journal = Budget(max_time, spares_first_test=True), Journal(run.folder / "reduce.journal")
     case = case.with_options(evaluator=failure.details.get("evaluator", case.options.evaluator))
     with (
@@ -228,6 +232,7 @@ def explain_case(
     journal: Journal | None = None,
 ) -> Explained:
     """Cut the failing ops out into `folder`, and find the reason. The journal keeps these tests for a reduction."""
+    case = case.about(failure.kind)
     examiner = Examiner(failure, Match.REDUCED, journal=journal or Journal(run.folder / "reduce.journal"))
     with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
         first = DispatchFirst(case, toolchain, replace(run, folder=Path(scratch)), Path(scratch), jobs)
@@ -261,6 +266,8 @@ def explain_case(
 
 
 def _why_not(case: Case, failure: Failure) -> str:
+    if failure.kind == "slow":
+        return "No repro: beside onnxruntime, no part of the model was slow enough when it was timed again."
     if failure.kind == "numerics" and failure.details.get("reference") in (PYTORCH, GIVEN):
         return "No repro: against a reference that can be recomputed for each candidate, the numbers are not wrong."
     if case.format == "pytorch" and failure.stage == "model-run":
@@ -289,6 +296,8 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held:
     language, failure, best = reduction.language, reduction.failure, reduction.best
     size = language.size(best)
     original, names = language.original_size(), tuple(dict.fromkeys(language.ops(best)))
+    if seen.kind == "slow":
+        seen = replace(seen, op=failure.op)
     if seen.op is None and failure.kind not in ("bad-flag", "bad-input", "parse-error"):
         seen = replace(seen, op=failure.op or (names[0] if len(names) == 1 and finished else None))
     if seen.kind == "numerics":

@@ -108,7 +108,7 @@ class Reduction(Generic[T]):
 
         question = (self._identity, self.language.content(program), flags.optional_flags(case), how)
         found = self.examiner.recall(question, answer)
-        if not found.same and found.seen and not found.lasts and found.seen.kind != "timeout":
+        if not found.same and found.seen and not found.lasts and found.seen.kind not in ("timeout", "slow"):
             self.disturbed = True
         return found
 
@@ -234,6 +234,9 @@ class Reduction(Generic[T]):
         return self._cut_first(_FIRST_CUT_UP_TO)
 
     def _drop_flags(self) -> bool:
+        if self.failure.kind == "slow":
+            return False  # it is only slower without them
+
         def accepts(case: Case, best: Case, step: Pass[Case]) -> bool:
             return self.ask(self.best, case=case).same
 
@@ -250,7 +253,7 @@ class Reduction(Generic[T]):
         # A script's "not interesting" does not mean "passes".
         if (self.case.test and self.case.test.script) or not failure.traits.has_culprit:
             return
-        if failure.stage == "model-run" or language.size(self.best).ops > _EXPLAIN_UP_TO:
+        if failure.stage == "model-run" or failure.kind == "slow" or language.size(self.best).ops > _EXPLAIN_UP_TO:
             return
         self._on_try("looking for the reason")
         self._find_phase()
@@ -323,7 +326,7 @@ class Reduction(Generic[T]):
             self.guard.control = (lambda program: self._passes(self.changed(program))) if self.changes else None
         self.search()
         # If the best case turns out to be flaky, or to crash at other sites too, candidates were turned down wrongly.
-        unsure = self.examiner.repeats == 1 and self.failure.kind != "timeout" and len(self.history) > 1
+        unsure = self.examiner.repeats == 1 and self.failure.kind not in ("timeout", "slow") and len(self.history) > 1
         if unsure and self.examiner.learn(self.study(self.best)):
             self.search()
         if self._drop_flags():
@@ -331,7 +334,7 @@ class Reduction(Generic[T]):
         if self.guard is None:
             self._find_reason()
             self._prefer(in_the_data)
-        for change in flags.changes_of(self.case):
+        for change in flags.changes_of(self.case) if self.failure.kind != "slow" else ():
             is_new = change.kind == "flag" and change.after not in self.passing
             if is_new and self._passes(Variant(self.best, self.case).with_(change), whole=True):
                 self.passing.append(change.after)

@@ -82,6 +82,8 @@ class Options:
     finds_reference: bool = True
     """MLIR that has no expected outputs is compared with another compilation, unasked."""
     search: Search = field(default_factory=Search)
+    max_slowdown: float | None = None
+    """With it, a module that runs is timed, and is slow if it takes more than so many times the reference's time."""
 
     @property
     def compares_compilations(self) -> bool:
@@ -166,6 +168,10 @@ class Case:
     def on_its_own_data(self) -> "Case":
         """For a repro, which is not about what a search beside its data may find."""
         return self.without_search() if self.inputs or self.expected else self
+
+    def about(self, kind: str) -> "Case":
+        """For questions on a failure of this kind. Only slowness needs a stopwatch."""
+        return self if kind == "slow" else self.with_options(max_slowdown=None)
 
     def without_search(self) -> "Case":
         return self.with_options(search=replace(self.options.search, is_on=False))

@@ -82,7 +82,7 @@ class Examiner:
         traces = None if case.test and case.test.match else self.shortcuts.traces
         with tempfile.TemporaryDirectory(prefix="triage-") as folder, until(end):
             run = run_stages(
-                case,
+                case.about(self.failure.kind) if self.failure else case,
                 toolchain,
                 Path(folder),
                 last=last or self.last_stage(toolchain),
@@ -93,7 +93,7 @@ class Examiner:
 
     def judge(self, case: Case, run: Run) -> Verdict:
         """What a finished run says."""
-        return replace(self._outcome(case, run), versions=run.versions, read=run.read)
+        return replace(self._outcome(case, run), versions=run.versions, read=run.read, is_timed=bool(run.speed))
 
     def _outcome(self, case: Case, run: Run) -> Verdict:
         sought, first, test = self.failure, run.failure, case.test
@@ -120,7 +120,7 @@ class Examiner:
             return Verdict(Outcome.DIFFERENT, why=" ".join(undecided[0].notes))
         if sought and sought.stage == "inference" and not case.has_own_command:
             ran = inference.compared_with if sought.kind == "numerics" else inference.status == "passed"
-            if not ran:
+            if not ran or (sought.kind == "slow" and not (run.speed and run.speed.reference)):
                 return Verdict(Outcome.DIFFERENT, why=" ".join(inference.notes))
             if sought.signature.startswith("numerics: values") and all(0 in shape_of(data) for data in run.expected):
                 return Verdict(Outcome.DIFFERENT, why="Its results are empty.")

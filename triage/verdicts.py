@@ -9,6 +9,7 @@ from triage.failures.failure import without_op
 from triage.samples.tolerance import precision_of
 
 _COLUMN = re.compile(r":\d+:(\d+): error")
+_LEAST_SLOW_SECONDS = 1e-3
 
 
 class Outcome(enum.Enum):
@@ -31,6 +32,7 @@ class Verdict:
     versions: dict[str, str] = field(default_factory=dict, compare=False)
     read: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     """The files that the run turned out to read, as `identity.unchanged` takes them."""
+    is_timed: bool = field(default=False, compare=False)
 
     @property
     def same(self) -> bool:
@@ -43,7 +45,7 @@ class Verdict:
     @property
     def lasts(self) -> bool:
         """False if the machine may have caused it, or if there was no way to tell."""
-        return self.seen.traits.lasts if self.seen else self.passes
+        return self.seen.traits.lasts if self.seen else self.passes and not self.is_timed
 
 
 class Match(enum.Enum):
@@ -71,13 +73,18 @@ class Match(enum.Enum):
 
 def _is_forged(sought: Failure, seen: Failure) -> bool:
     """A large numerical error may not shrink into a rounding difference. A parse error must point at the same
-    text, since dropping any definition makes a new undefined value."""
+    text, since dropping any definition makes a new undefined value. A slow program may not shrink into the cost
+    of a call, nor lose most of its slowdown."""
 
     def spot(failure: Failure) -> tuple[list[str], list[str]]:
         return _COLUMN.findall(failure.excerpt)[:1], failure.excerpt.splitlines()[1:2]
 
     if sought.kind == "parse-error":
         return spot(sought) != spot(seen)
+    if sought.kind == "slow":
+        least_seconds = min(_LEAST_SLOW_SECONDS, sought.details.get("seconds", 0) / 20)
+        least_ratio = sought.details.get("ratio", 0) ** 0.5
+        return seen.details.get("seconds", 0) < least_seconds or seen.details.get("ratio", 0) < least_ratio
     if sought.details.get("gross", False):
         return not seen.details.get("gross", True)
     return seen.details.get("relative", 1) <= precision_of("float32") < sought.details.get("relative", 0)

@@ -22,7 +22,7 @@ from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import op_name
-from triage.reducers.engine import all_at_once, followed_by
+from triage.reducers.engine import Pass, all_at_once, followed_by
 from triage.reducers.feeds import Feeds, content_of
 from triage.reducers.language import Hints, Language, Own, Size, Step
 from triage.reducers.mlir.imported import write_tidied
@@ -89,13 +89,15 @@ def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options:
 
 
 class OnnxLanguage(Language[OnnxProgram]):
-    passes, first_cuts = PASSES, FIRST_CUTS
+    passes: Sequence[Pass[OnnxProgram]] = PASSES
+    first_cuts: Sequence[Pass[OnnxProgram]] = FIRST_CUTS
 
     def __init__(
         self, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path, mlir: Path | None = None
     ) -> None:
         self.case, self.toolchain, self.failure, self.mlir = case, toolchain, failure, mlir
-        program = OnnxProgram(onnx_files.load(case.path), Hints(failure.op, keep_known=failure.hides_its_cause))
+        keep_known = failure.hides_its_cause or failure.kind == "slow"
+        program = OnnxProgram(onnx_files.load(case.path), Hints(failure.op, keep_known=keep_known))
         self.was_valid = onnx_graphs.why_invalid(program.model) is None
         # Ops inside bodies and functions have no view yet, so they may come out as they are.
         inner = [node for outer in program.graph.node for body in onnx_files.subgraphs(outer) for node in body.node]
@@ -202,7 +204,7 @@ class OnnxLanguage(Language[OnnxProgram]):
         return vary_op.always_constant(self.start.model)
 
     def with_dispatch(self, program: OnnxProgram, lines: Collection[int]) -> OnnxProgram:
-        nodes = onnx_graphs.nodes_at(program.graph, self.mlir, lines) if self.mlir else []
+        nodes = list(onnx_graphs.nodes_by_line(program.graph, self.mlir, lines).values()) if self.mlir else []
         return replace(program, hints=replace(program.hints, dispatch=frozenset(node.output[0] for node in nodes)))
 
     def about(self, program: OnnxProgram, op: str | None) -> OnnxProgram:
@@ -240,7 +242,8 @@ class OnnxLanguage(Language[OnnxProgram]):
 
     def write_as_mlir(self, case: Case, imported: Path) -> None:
         """Write the case's file from the importer's: tidied if it then fails alike, and else as it is."""
-        if not (
+        # MLIR alone has no reference to be slower than.
+        if self.failure.kind == "slow" or not (
             write_tidied(imported, case.path, MlirTool.of(case, self.toolchain))
             and Examiner(self.failure).ask(case, self.toolchain).same
         ):

@@ -25,6 +25,8 @@ class TorchLanguage(Language[Calls]):
         self.case, self.start = case, start
         first = cut.one_of(suspects) if suspects else cut.the_failing_call(failure)
         self.passes = (first, cut.ONE_MODULE, cut.DROP_CALLS, shapes.PLAIN_TENSORS, shapes.SHRINK_DIMENSIONS)
+        if failure.kind == "slow":
+            self.passes = self.passes[:3]  # its sizes are what makes it slow
 
     def size(self, program: Calls) -> Size:
         elements = sum(math.prod(program.tensors[number].shape) for number in program.inputs)

@@ -1,6 +1,7 @@
 """Reduce a failure past the FX importer twice: its MLIR, and its graph for a repro.py that takes the same route."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from triage.case import Case, limits_of
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure, classify_file
-from triage.pipeline import Run, Shortcuts, plain_commands, run_stages
+from triage.pipeline import Run, Shortcuts, plain_commands, run_stages, timing_script
 from triage.pipeline.stages.model_run import export_tools, plain_environment
 from triage.programs.torch_calls import Calls
 from triage.reducers.pytorch.graph import open_graph
@@ -36,17 +37,18 @@ for index, result in enumerate(results if isinstance(results, tuple) else [resul
     np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3 * scale)"""
 
 
-def _to_the_end(program: Calls, run: Run, failure: Failure) -> str:
+def _to_the_end(program: Calls, run: Run, failure: Failure, limit: float | None = None) -> str:
     """The script, which goes on from the import to the command that fails."""
     lines = ["import subprocess"]
     commands = list(plain_commands.building(run, "exported.mlir", "exported.vmfb"))
-    if failure.stage == "inference":
+    if failure.stage == "inference" and not limit:
         lines += ["import numpy as np", "for index, tensor in enumerate(inputs):"]
         lines += ['    np.save(f"x{index}.npy", tensor.numpy())']
         inputs = (f"--input=@x{index}.npy" for index in range(len(program.arguments)))
         commands.append([*plain_commands.running(run, "exported.vmfb"), *inputs])
     lines += [f"subprocess.run({command!r}, check=True)" for command in commands]
     lines += [_COMPARISON] * (failure.kind == "numerics")
+    lines += [timing_script.beside_pytorch(run, limit).replace("import subprocess\n", "")] if limit else []
     return replace(program, ending="\n".join([program.ending, *lines])).script()
 
 
@@ -122,10 +124,31 @@ class GraphAndMlir:
             write_text(path := self.run.folder / "repro/repro.py", script)
         return replace(repro, forms=(*repro.forms, path))
 
+    def _slow_script(self, scratch: Path) -> Repro:
+        """Only PyTorch can be its reference, so the script is the repro, and the MLIR a second form."""
+        found = self._of_the_graph(scratch, (), _SECONDS_FOR_A_SCRIPT)
+        script = found and _to_the_end(found[0].best, found[1], self.failure, self.case.options.max_slowdown)
+        if not (found and script and self._fails_alike(script, found[1], scratch)):
+            raise NoAnswer("No repro: no part of the graph was slow enough when it was timed again.")
+        (reduction, run), folder = found, self.run.folder / "repro"
+        language, best = reduction.language, reduction.best
+        assert run.mlir and run.failure
+        with OwnFiles(self.run.folder).writing("repro/repro.py", "repro/repro.mlir"):
+            case = reduction.write(best, folder)
+            write_text(case.path, script)
+            mlir = Path(shutil.copyfile(run.mlir, folder / "repro.mlir"))
+        sizes = (len(best.calls), len(script)), (len(language.start.calls), language.original_size().bytes)
+        repro = Repro(case.path, *sizes[0], case, run, run.failure, *sizes[1], tuple(language.ops(best)))
+        return replace(
+            repro, tests=reduction.examiner.tests, held=self.held, forms=(mlir,), details=language.details(best)
+        )
+
     def repro(self) -> Repro:
         """Wrong numbers start with the graph, for whose parts PyTorch is the reference. All else is faster as MLIR."""
         with tempfile.TemporaryDirectory(prefix="triage-") as folder:
             scratch = Path(folder)
+            if self.failure.kind == "slow":
+                return self._slow_script(scratch)
             if self.failure.kind != "numerics":
                 repro = self._of_the_mlir(self.run)
                 found = self._of_the_graph(scratch, repro.op_names, _SECONDS_FOR_A_SCRIPT)

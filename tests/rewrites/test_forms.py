@@ -86,6 +86,35 @@ def conv(draw, integers=False):
     return Example(operands, attributes, dynamic=draw.some([0, 2]))
 
 
+def conv_for_products(draw, depthwise=False):
+    """Some kernels are large enough to be gathered."""
+    count, channels = draw.number(1, 3), draw.number(2, 3)
+    kernel = draw.one(
+        draw.numbers(1, 3, count), [1] * count, [3] * count if depthwise else [(50, 8, 4)[count - 1]] * count
+    )
+    dilations = draw.numbers(1, 2, count)
+    padding = draw.one({"pads": draw.numbers(0, 2, 2 * count)}, {}, {"auto_pad": draw.one("SAME_UPPER", "SAME_LOWER")})
+    dilations = [1] * count if "auto_pad" in padding else dilations
+    sizes = [(k - 1) * d + draw.number(1, 5) for k, d in zip(kernel, dilations, strict=True)]
+    outputs = channels if depthwise else 4
+    weights = draw.floats(outputs, 1 if depthwise else channels, *kernel)
+    operands = [draw.floats(draw.number(1, 2), channels, *sizes), weights, *draw.some([draw.floats(outputs)])]
+    strides = [
+        min(stride, k) if "auto_pad" in padding else stride
+        for stride, k in zip(draw.numbers(1, 3, count), kernel, strict=True)
+    ]
+    attributes = {"strides": strides, "dilations": dilations, "group": channels if depthwise else 1} | padding
+    return Example(
+        operands, attributes, draw.one((0,), (0, 1)), dynamic=draw.some([0] if "auto_pad" in padding else [0, 2])
+    )
+
+
+def upsampling(draw):
+    kernel = draw.numbers(1, 3, count := draw.number(1, 3))
+    operands = [draw.floats(2, 3, *draw.numbers(1, 4, count)), draw.floats(3, 2, *kernel), *draw.some([draw.floats(2)])]
+    return Example(operands, {"strides": kernel}, dynamic=draw.some([0, 2]))
+
+
 def conv_transpose(draw):
     count, groups = draw.number(1, 3), draw.number(1, 3)
     kernel, strides, sizes = draw.numbers(3, 4, count), draw.numbers(1, 3, count), draw.numbers(2, 4, count)
@@ -320,6 +349,10 @@ EACH_FORM = [(op, form.function) for form in FORMS for op in form.ops]
 def example_of(op, form, seed):
     if form == "cast.through_int64":
         return cast_to_unsigned(Draw(seed)) if op == "Cast" else cast_like(Draw(seed), cast_to_unsigned)
+    if form.startswith("conv_products"):
+        return conv_for_products(Draw(seed), depthwise="shifted" in form)
+    if form == "conv_transpose.as_matmul":
+        return upsampling(Draw(seed))
     return broadcasting(Draw(seed), op) if form == "broadcast.explicit" else FAMILIES[op](Draw(seed))
 
 

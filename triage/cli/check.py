@@ -13,6 +13,7 @@ _OUTCOMES = {"passes": (0, "passes"), "same": (1, "same failure"), "different": 
 @click.argument("case", required=False, shell_complete=case_names)
 @options.export_options
 @options.case_options
+@options.speed_options
 @options.test_options
 def check(case: str | None, **values: Any) -> int:
     """Exit with 0 if the case passes, 1 on the same failure, 125 on another or on no verdict: for `git bisect run`.

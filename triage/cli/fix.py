@@ -10,6 +10,7 @@ from triage.cli.completion import case_names
 @click.argument("models", nargs=-1, metavar="[MODEL]...", shell_complete=case_names)
 @options.export_options
 @options.case_options
+@options.speed_options
 @options.checkout_option
 @options.runupto_option
 @options.diagnosis_time_option

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from triage.cli.output import fact, say, show_error, table
+from triage.cli.speed import outcome_of, show_gains, show_profile
 from triage.cli.teller import Teller
 from triage.failures import Failure
 from triage.reports.suite.groups import Suite
@@ -30,6 +31,11 @@ class FixStory(Teller):
     fix: Fix | None = None
 
     def _show_step(self, fix: Fix) -> None:
+        if fix.speed_before:
+            last = fix.tried[-1:]
+            self.tell("before", str(fix.speed_before))
+            self.tell("tried", *(f"{each.change}: {outcome_of(each)}" for each in last))
+            return
         step = fix.steps[-1]
         if step.change:
             fact("change", step.change, err=self.err)
@@ -52,6 +58,11 @@ class FixStory(Teller):
         rows += [[_named(fix.remaining), _reason(fix.remaining), "none found"]] if fix.remaining else []
         if rows:
             table(["failure", "reason", "change"], rows, err=self.err)
+        if fix.speed_before:
+            show_gains(fix.speed_before, fix.tried, self.err)
+        if fix.speed_before and fix.speed:
+            show_profile(fix.speed, self.err)
+        self.tell("speed", str(fix.speed) if fix.speed else None)
         self.tell("agrees", fix.compared and f"with {fix.compared}")
         self.tell("passes", fix.reached if fix.remaining else None)
         self.tell("error", fix.remaining.message[:240] if fix.remaining else None)
@@ -77,7 +88,11 @@ class FixStory(Teller):
         self.tell("results", f"{shown(fixes[0].dir.parent)}/MODEL/{FOLDER}" if fixes else None)
 
     def show_issues(self, fixes: Sequence[Fix]) -> None:
-        issues = (path for fix in fixes for path in (*(step.issue for step in fix.steps), fix.remaining_issue))
+        issues = (
+            path
+            for fix in fixes
+            for path in (*(step.issue for step in fix.steps), fix.remaining_issue, fix.speed_issue)
+        )
         self.tell("issue", *dict.fromkeys(shown(path) for path in issues if path))
 
     def update(self, found: object) -> None:

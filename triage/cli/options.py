@@ -222,6 +222,15 @@ test_options = _all(
     ),
     trust_option,
 )
+speed_options = _all(
+    click.option("--speed", is_flag=True, help="Time the module beside the reference, compiled for this machine."),
+    click.option(
+        "--max-slowdown",
+        type=click.FloatRange(min=0, max=1e6, min_open=True),
+        metavar="RATIO",
+        help="More than so many times the reference's time is a failure. Implies --speed.  [default: 2]",
+    ),
+)
 checkout_option = click.option(
     "--checkout",
     "checkouts",
@@ -259,6 +268,7 @@ def given_of(values: dict[str, Any]) -> "Given":
     from triage.case import Export, Options
     from triage.opening.user_options import Given
     from triage.samples.search import Search
+    from triage.samples.speed import MAX_SLOWDOWN
     from triage.toolchains.targets import backend_name
 
     export = Export()
@@ -288,6 +298,7 @@ def given_of(values: dict[str, Any]) -> "Given":
         reference_flags=values["reference_flags"] or None,
         export=export,
         search=Search(*values["samples"] or ()),
+        max_slowdown=values.get("max_slowdown") or (MAX_SLOWDOWN if values.get("speed") else None),
         **{name: values[name] for name in names},
     )
     own = {name: values[name] for name in ("command", "match", "test", "trust", "parameters") if name in values}

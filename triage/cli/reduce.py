@@ -10,6 +10,7 @@ from triage.cli.completion import case_names
 @click.argument("case", required=False, metavar="FILE", shell_complete=case_names)
 @options.export_options
 @options.case_options
+@options.speed_options
 @options.checkout_option
 @options.test_options
 @options.max_time_option

@@ -11,6 +11,7 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @click.argument("models", nargs=-1, metavar="MODEL...", shell_complete=case_names)
 @options.export_options
 @options.case_options
+@options.speed_options
 @options.checkout_option
 @click.option("--runfrom", "first", type=STAGE, default="model-run", help="Take the earlier stages from the last run.")
 @options.runupto_option

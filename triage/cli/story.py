@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from triage.bisect.answer import NAMES, repo_for
 from triage.cli.output import counted, fact, say, show_error, show_owner, table
+from triage.cli.speed import show_profile
 from triage.cli.teller import Teller
 from triage.failures.kinds import LOST_STATE
 from triage.results.result import Result
@@ -31,6 +32,7 @@ def _findings(result: Result) -> Iterator[Fact]:
             before += f", {human_size(repro.original_bytes)}"
         after = f"{counted(repro.ops, 'op')}, {human_size(repro.bytes)}"
         yield "repro", [shown(repro.path), f"{before} -> {after}; confirmed with the plain commands"]
+        yield "it takes", [repro.run.speed.times if repro.run.speed else None]
     if (reason := failure.reason) and reason.condition != failure.details.get("edge"):
         yield "reason", [reason.text.replace("`", "")]
         yield "source", [reason.source, reason.quote]
@@ -47,7 +49,7 @@ def _findings(result: Result) -> Iterator[Fact]:
         others = ", ".join(op for op in failure.blockers if op != failure.op)
         is_news = found.has_all_blockers and (repro is None or repro.original_ops > 1)
         yield "also fail", [others or ("no other op, when each is tried alone" if is_news else None)]
-    yield "works", list(map(str, found.workarounds))
+    yield "faster" if failure.kind == "slow" else "works", list(map(str, found.workarounds))
 
 
 def _last_words(result: Result) -> Iterator[Fact]:
@@ -65,7 +67,9 @@ def _last_words(result: Result) -> Iterator[Fact]:
         yield "note", [*report.notes]
     folder, repo = shlex.quote(shown(result.dir)), repo_for(failure.stage, failure.owner)
     steps = {
-        f"triage fix {folder}": (failure.traits.has_culprit or failure.traits is LOST_STATE)
+        f"triage fix {folder}{' --speed' * (failure.kind == 'slow')}": (
+            failure.traits.has_culprit or failure.traits is LOST_STATE
+        )
         and result.case.test is None,
         f"triage reduce {folder}": advice.is_to_file and not result.repro,
         f"triage bisect {folder} --repo {repo}": (advice.is_to_file or advice.action == "upgrade")
@@ -107,11 +111,15 @@ class Story(Teller):
         self.result, failure = result, result.failure
         if self.with_stages and self.is_new("stages"):
             self._show_stages(result)
+        if (speed := result.run.speed) and self.with_stages and self.is_new("speed"):
+            fact("speed", str(speed), err=self.err)
+            show_profile(speed, self.err)
         if failure is None:
             return
         # Diagnosis may name the op, or find that the model is at fault.
         if self.is_new((failure.kind, failure.op)):
-            show_error(failure, with_message=self.is_new("message"), err=self.err)
+            is_told = self.with_stages and failure.kind == "slow"
+            show_error(failure, with_message=self.is_new("message") and not is_told, err=self.err)
         # Until a new run is analysed, its folder may hold an earlier repro.
         if result.task:
             self._show_best_so_far(result)

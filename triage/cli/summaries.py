@@ -27,8 +27,9 @@ def show_changes(suite: Suite) -> None:
         return f"{len(names)}: {', '.join(first)}" if names else "0"
 
     if suite.baseline is not None:
-        for label, names in zip(("new", "fixed", "different"), suite.changes.values(), strict=True):
-            fact(label, listed(names))
+        for label, change in (("new", "newly_failing"), ("fixed", "fixed"), ("different", "failing_differently")):
+            fact(label, listed(suite.changes[change]))
+        fact("slower", *(f"{name}: {text}" for name, text in suite.slower.items()))
     fact("expected", listed([name for name, held in suite.expected.items() if held]) if suite.expected else None)
     fact(
         "now pass",
@@ -41,6 +42,9 @@ def show_suite(suite: Suite) -> None:
     rows = suite.rows if len(suite.rows) <= _ALL_ROWS_UP_TO else []
     if rows:
         table(["tests", *STAGES], ([row.name, *(row.json["stages"][stage] for stage in STAGES)] for row in rows))
+        say()
+    if timed := [row for row in rows if row.speed]:
+        table(["model", "time", "ratio", "most of it", "module", "compile"], (row.speed_cells for row in timed))
         say()
     groups = suite.groups
     count = f"{len(suite.failing)} of {len(suite.rows)} models fail"
@@ -76,6 +80,7 @@ def show_bisection(answer: Bisection, timeline: bool) -> None:
         )
         say()
     say(answer.summary(), bold=True)
+    fact("dispatch", str(answer.dispatch) if answer.dispatch else None)
     fact("pull", answer.pull_request)
     fact("how sure", answer.certainty)
     if answer.reached == "commits" and answer.releases:

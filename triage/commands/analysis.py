@@ -109,7 +109,7 @@ class _Analysis:
         result = self.result
         for experiment in experiments if self.settings.diagnosis_time > 0 else ():
             inquiry = Inquiry(
-                case=result.case,
+                case=result.case.about(self.failure.kind),
                 run=result.run,
                 toolchain=self.toolchain,
                 last=self.settings.last,

@@ -19,7 +19,7 @@ def _bisect_a_slowdown(opened: Subject, settings: Settings, question: Question) 
     if not question.good:
         raise BadInput("--slower needs --good, a release or commit that is fast.")
     case = require_at_hand(opened.case if question.repo == "torch" else opened.whole)
-    case = case.with_options(finds_reference=False).without_search()
+    case = case.with_options(finds_reference=False, max_slowdown=None).without_search()
     warn_of_idle_options(opened.given, [opened.case], settings.last)
     subject = bisection.Subject(case, Toolchain(opened.toolchain), last="iree-compile")
     with folder_for_bisection(opened.result, case.name, settings.out) as folder:

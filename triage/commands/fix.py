@@ -1,7 +1,9 @@
 """`triage fix`: search for changes with which the model runs, hand it over, and then draft an issue for each bug."""
 
 import math
+import re
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -16,20 +18,24 @@ from triage.failures import Failure
 from triage.opening.cases import Subject, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.pipeline import identity
+from triage.pipeline.ratios import NotTimed
 from triage.pipeline.stages.onnx_import import shortcuts_for
+from triage.pipeline.timing import LEAST_SECONDS
 from triage.reducers.reduce import explain_case
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.remedy import Remedy
 from triage.remedies.search import RemedySearch, Route
+from triage.remedies.tuning import Tuning, speed_of
 from triage.reports.fix_files import files_of, write_build_files
 from triage.results.fix import Fix, FixStep, forget_fix, load_fix
 from triage.results.folders import folder_for
 from triage.results.result import Result
 from triage.rewrites.apply import prepare_to_rewrite
+from triage.samples.speed import MAX_SLOWDOWN, Tried
 from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import Journal, digest, shown
 from triage.system.processes import until
-from triage.system.progress import announce
+from triage.system.progress import activity, announce
 from triage.toolchains import Toolchain
 
 _SECONDS_TO_CUT = 8.0
@@ -44,6 +50,19 @@ def _identity(result: Result) -> str:
 
 def _task(result: Result, fix: Fix) -> str:
     return digest(_identity(result), [(path.name, identity.of_file(path)) for path in files_of(fix)])
+
+
+def _on_the_speed(fix: Fix, case: Case) -> Iterator[str]:
+    speed, limit = fix.speed, case.options.max_slowdown
+    if speed is None or not speed.ratio or speed.ratio <= (limit or MAX_SLOWDOWN) or speed.seconds < LEAST_SECONDS:
+        return
+    if limit is None:
+        yield "That is slow. `triage fix --speed` looks for a faster module."
+        return
+    most = ", ".join(f"{op} {share:.0%}" for op, share in list(speed.shares.items())[:3])
+    yield f"It is still slow, and nothing more was found. Of its time: {most or 'not known'}."
+    if any(re.search(r"[_x]D[x_]", each.name) for each in speed.dispatches):
+        yield "Some sizes are dynamic. If yours are fixed, give them with --input-shape: static ones are faster."
 
 
 @dataclass
@@ -92,6 +111,33 @@ class _Fixing:
         self.fix.steps.append(FixStep(failure, change.text if change else None))
         announce(self.fix)
 
+    def _tell_of_speed(self, tried: Tried) -> None:
+        self.fix.tried.append(tried)
+        announce(self.fix)
+
+    def _made_fast(self, bench: Bench, attempt: Attempt, budget: Budget) -> Attempt:
+        """Without `--speed`, the module is only timed."""
+        fix, limit = self.fix, bench.case.options.max_slowdown
+        try:
+            with activity("timing"):
+                known = self.result.run.speed if not attempt.changes else None
+                fix.speed = known or speed_of(attempt, bench, limit)
+            if limit is None:
+                return attempt
+            fix.speed_before = fix.speed
+            announce(fix)
+            tuning = Tuning(bench, attempt, fix.speed, self.settings.jobs, self._tell_of_speed)
+            with until(budget.end):
+                tuning.run()
+            if tuning.ran_out_of_time:
+                fix.notes.append("The time ran out before all that might be faster was tried. See --max-time.")
+            if tuning.best is not attempt:
+                attempt, fix.speed = tuning.best, None
+                fix.speed = speed_of(attempt, bench, limit)
+        except NotTimed as why:
+            fix.notes.append(f"The module could not be timed: {why}.")
+        return attempt
+
     def search(self) -> Route:
         case, fix = self.result.case, self.fix
         bench = Bench(case, self.toolchain, self.result.run, self.settings.last, self.scratch)
@@ -99,9 +145,9 @@ class _Fixing:
         search = RemedySearch(
             bench, self.explain, self.may_use, self.tell, Journal(fix.dir / "fix.journal"), _identity(self.result)
         )
-        with until(Budget(self.settings.max_time or math.inf).end):
+        with until((budget := Budget(self.settings.max_time or math.inf)).end):
             route = search.run(start)
-        attempt = route.attempt
+        attempt = self._made_fast(bench, route.attempt, budget) if route.attempt.compared else route.attempt
 
         fix.steps = [
             FixStep(met.failure, met.change.text, is_needed=met.change in attempt.changes) for met in route.met
@@ -114,6 +160,9 @@ class _Fixing:
             fix.reached = "model-run"
         fix.agreement, fix.compared = attempt.compared, str(attempt.compared) if fix.runs else None
         fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *attempt.notes]
+        if case.options.target == "host" and attempt.run.compile_flags:
+            fix.limits.append("It is compiled for this machine's CPU, and may not run on another. See --target.")
+        fix.notes += _on_the_speed(fix, case)
         if search.ran_out_of_time:
             fix.notes.append("The time ran out before all remedies were tried. See --max-time.")
         if route.remaining:
@@ -133,6 +182,7 @@ def finished_fix(result: Result, settings: Settings) -> Fix | None:
     if not (earlier and earlier.runs and earlier.task == _task(result, earlier)):
         return None
     has_issues = earlier.has_issues and all(step.issue.exists() for step in earlier.steps if step.issue)
+    has_issues = has_issues and (earlier.speed_issue is None or earlier.speed_issue.exists())
     return earlier if has_issues or not settings.reduce else None
 
 

@@ -13,6 +13,7 @@ from triage.diagnosis.workarounds import workaround_of
 from triage.failures import Failure
 from triage.failures.cause import cause_of
 from triage.pipeline import Shortcuts
+from triage.pipeline.timing import is_slow, slowness
 from triage.programs import tensors
 from triage.remedies.bench import Attempt
 from triage.remedies.search import Obstacle, Route
@@ -23,6 +24,7 @@ from triage.results.result import Result
 from triage.system.files import safe_name
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity, announce, shown_on
+from triage.verdicts import Outcome
 
 Drafted = dict[object, Path | None]
 """By cause: its issue, or None if it is no bug to file."""
@@ -66,11 +68,11 @@ class Drafts:
 
     def _analysed(self, attempt: Attempt, failure: Failure, known: Workaround | None) -> Result:
         settings = replace(self.settings, max_time=None, fresh=False)
-        if attempt.run is self.result.run:
+        if not attempt.changes:
             analyse(self.result, attempt.toolchain, settings, known)
             return self.result
         name = safe_name(f"{len(attempt.changes) + 1}-{failure.op or failure.kind}").replace(".", "-")
-        case = self._kept(attempt, name)
+        case = self._kept(attempt, name).about(failure.kind)
         with folder_for(case, self.result.dir / FOLDER / "bugs") as (folder, earlier):
             result = run_in(folder, earlier, case, attempt.toolchain, settings, Shortcuts(warm=True))
             analyse(result, attempt.toolchain, settings, known)
@@ -96,6 +98,9 @@ class Drafts:
             announce(fix)
         if route.remaining:
             fix.remaining_issue = self._issue(route.attempt, route.remaining, None)
+        before, limit = fix.speed_before, self.result.case.options.max_slowdown
+        if before and limit and is_slow(before, limit) is Outcome.SAME:
+            fix.speed_issue = self._issue(route.attempt, slowness(before), None)
         fix.has_issues = True
         fix.save()
         announce(fix)

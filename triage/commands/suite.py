@@ -42,7 +42,8 @@ def suite_of(
     rows: list[Row], expected: dict[str, bool], baseline: list[Row] | None, skipped: Sequence[str] = ()
 ) -> Suite:
     causes = None if baseline is None else {row.name: row.cause for row in baseline}
-    return Suite(rows, expected, causes, skipped, baseline_reasons={row.name: row.reason for row in baseline or ()})
+    reasons, speeds = {row.name: row.reason for row in baseline or ()}, {row.name: row.speed for row in baseline or ()}
+    return Suite(rows, expected, causes, skipped, baseline_reasons=reasons, baseline_speeds=speeds)
 
 
 def _reduce_examples(driver: Driver) -> None:

@@ -13,6 +13,7 @@ from triage.failures.wording import essence
 from triage.pipeline import Run, Shortcuts, StageRecord, identity
 from triage.pipeline.oracles.oracle import TooLargeToRun
 from triage.pipeline.stages import stages_of
+from triage.programs.mlir.dispatches import DUMPED
 from triage.results.fix import forget_fix
 from triage.results.folders import folder_for, set_aside
 from triage.results.result import NOT_RUN, Result, load_result, was_made_here
@@ -80,6 +81,7 @@ def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, 
     if result.failure is None:
         if not settings.keep_artifacts:
             OwnFiles(folder).remove("model.*", "data/**/*", "reference/**/*", larger_than=_KEEP_UP_TO)
+            OwnFiles(folder).remove(f"{DUMPED}/*")
         return result
     from triage.commands.analysis import analyse, name_the_cause
 

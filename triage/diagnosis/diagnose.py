@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from triage.diagnosis import blockers, lowering_source, origin, owner, passes, validity, workarounds
+from triage.diagnosis import blockers, faster, lowering_source, origin, owner, passes, validity, workarounds
 from triage.diagnosis.inquiry import Inquiry
 from triage.examiner import Budget
 from triage.pipeline.data_reason import reason_in_the_data
@@ -47,7 +47,7 @@ def _is_open(inquiry: Inquiry) -> bool:
 
 
 def _may_be_avoided(inquiry: Inquiry) -> bool:
-    return _is_open(inquiry) and inquiry.failure.kind != "timeout"
+    return _is_open(inquiry) and inquiry.failure.kind not in ("timeout", "slow")
 
 
 def _has_a_lowering(inquiry: Inquiry) -> bool:
@@ -145,6 +145,7 @@ AFTER_THE_REDUCTION = (
         lambda inquiry: inquiry.failure.owner == "torch-mlir" and _in_a_compiler(inquiry),
     ),
     replace(ALL_BLOCKERS, applies=lambda inquiry: _has_blockers(inquiry) and not inquiry.found.has_all_blockers),
+    Experiment("a faster way", faster.find_a_faster_way, lambda inquiry: inquiry.failure.kind == "slow", share=1.0),
     Experiment("workarounds", workarounds.by_settings, _may_be_avoided, share=1.0),
     Experiment(
         "rewrites of the model",

@@ -17,9 +17,13 @@ class Workaround:
     """The newer release that it uses, if it is an upgrade."""
     but: str | None = None
     """What is wrong with it."""
+    times: str | None = None
+    """For a slow module, what it then takes."""
 
     def __str__(self) -> str:
         what = "the whole model" if self.on_whole_model else "the repro"
+        if self.times:
+            return f"{self.text} ({what} then takes {self.times})"
         numbers = "" if self.compared or self.through == "inference" else "; its outputs were not compared"
         numbers = f", but {self.but}" if self.but else numbers
         return f"{self.text} ({what} passes {self.through}{numbers})"
@@ -43,6 +47,8 @@ class Diagnosis:
     module: str | None = None
     source: str | None = None
     workarounds: list[Workaround] = field(default_factory=list)
+    faster_form: Path | None = None
+    """Of a slow repro: the same computation as ONNX text, as the first workaround has it."""
     has_all_blockers: bool = False
     """The search for them has come to its end."""
     about_the_source: str | None = None

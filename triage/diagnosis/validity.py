@@ -28,7 +28,7 @@ _READ_UP_TO = 64 << 20
 
 def applies(inquiry: Inquiry) -> bool:
     return inquiry.failure.kind == "invalid-model" or (
-        inquiry.failure.traits.has_culprit and inquiry.failure.stage != "model-run"
+        inquiry.failure.traits.has_culprit and inquiry.failure.stage != "model-run" and inquiry.failure.kind != "slow"
     )
 
 

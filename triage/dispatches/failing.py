@@ -1,9 +1,8 @@
-"""The dispatches of a compilation, and the one of them that fails alone."""
+"""The one dispatch of a compilation that fails alone."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,12 +11,12 @@ from triage.examiner import Examiner
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.records import Run
 from triage.programs.mlir.constants import with_ones
+from triage.programs.mlir.dispatches import Dispatch, dump_flags, dumped_in
 from triage.system.processes import thread_pool
 from triage.toolchains import Toolchain
 from triage.verdicts import Match
 
 DISPATCH_FILE = "dispatch.mlir"
-_LOCATION = re.compile(r' loc\((?:"(?:[^"\\]|\\.)*"|[^()"]|\((?:"(?:[^"\\]|\\.)*"|[^()"]|\([^()]*\))*\))*\)')
 SOURCES, _CONFIGURED = "executable-sources", "executable-configurations"
 _PHASES = {
     "executable-targets": "failed to run translation of source executable|TranslateTargetExecutableVariants",
@@ -25,47 +24,11 @@ _PHASES = {
 }
 
 
-@dataclass(frozen=True)
-class Dispatch:
-    path: Path
-    """Its source as a hal.executable, with locations."""
-
-    @cached_property
-    def name(self) -> str:
-        found = re.search(r'hal\.executable (?:\w+ )?@("[^"]*"|[\w$.]+)', self.path.read_text("utf-8"))
-        return found[1].strip('"') if found else self.path.stem
-
-    @property
-    def number(self) -> int:
-        return int(re.findall(r"\d+", f"0 {self.name}")[-1])
-
-    @property
-    def text(self) -> str:
-        """Without the locations, which name the user's files."""
-        return _LOCATION.sub("", self.path.read_text("utf-8"))
-
-    def lines_of(self, source: Path) -> set[int]:
-        """Where its ops were in the compiler's input."""
-        place = re.compile(rf'{re.escape(source.name)}":(\d+):\d+')
-        ops = (
-            line for line in self.path.read_text("utf-8").splitlines() if "constant" not in line.partition(" loc")[0]
-        )
-        return {int(number) for line in ops for number in place.findall(line)}
-
-
 def phase_in_the_log(run: Run) -> str | None:
     """The phase of code generation that a failing compilation's own message or stack names."""
     log = run.log("iree-compile")
     text = log.read_text("utf-8", "replace") if run.stages["iree-compile"].failures and log.exists() else ""
     return next((phase for phase, words in _PHASES.items() if re.search(words, text)), None)
-
-
-def dump_flags(folder: Path) -> tuple[str, ...]:
-    return (f"--iree-hal-dump-executable-sources-to={folder}", "--mlir-print-debuginfo")
-
-
-def dumped_in(folder: Path) -> list[Dispatch]:
-    return sorted(map(Dispatch, folder.glob("*.mlir")), key=lambda dispatch: dispatch.number)
 
 
 def alone(case: Case, compile_flags: Sequence[str], dispatch: Path) -> Case:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triage.case import Case, limits_of
-from triage.dispatches.failing import SOURCES, Dispatch, dump_flags, dumped_in
+from triage.dispatches.failing import SOURCES
 from triage.pipeline.execute import Shortcuts
 from triage.pipeline.job import Job
 from triage.pipeline.module_calls import module_command
@@ -16,6 +16,7 @@ from triage.pipeline.parameters import settle_parameters
 from triage.pipeline.runner import run_stages
 from triage.programs import tensors
 from triage.programs.data import Data
+from triage.programs.mlir.dispatches import Dispatch, dump_flags, dumped_in
 from triage.programs.tensors import Array
 from triage.samples.compare import compare
 from triage.system import processes

@@ -37,7 +37,7 @@ def family_of(op: str | None) -> object:
 
 def cause_of(failure: Failure, model: str) -> Cause:
     text, reason = failure.cause, failure.reason if failure.hides_its_cause else None
-    if failure.op is None and (failure.kind in ("numerics", "timeout") or failure.hides_its_cause):
+    if failure.op is None and (failure.kind in ("numerics", "timeout", "slow") or failure.hides_its_cause):
         # Nothing says that two of these are one bug.
         text = f"{text} (in {model})"
     if "agrees_with" in failure.details:

@@ -46,6 +46,9 @@ class Details(TypedDict, total=False):
     evaluator: str
     agrees_with: str
     edge: str
+    # A slow module
+    seconds: float
+    ratio: float
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,15 @@ from triage.programs import tensors
 from triage.system.errors import BadInput
 from triage.system.files import shown
 from triage.toolchains import ToolchainSpec
-from triage.toolchains.targets import backend_of_target
+from triage.toolchains.targets import backend_in, backend_of_target, names_a_target
+
+
+def _for_this_machine(case: Case) -> Case:
+    """So that what is timed is not triage's own choice of a generic CPU."""
+    options = case.options
+    is_a_cpu = (backend_in(options.compile_flags) or options.backend) == "llvm-cpu"
+    is_open = not (options.target or names_a_target(options.compile_flags))
+    return case.with_options(target="host") if is_a_cpu and is_open else case
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class Given:
         inputs, expected = tensors.parsed(self.inputs), tensors.parsed(self.expected)
         case = replace(case.with_options(**chosen), inputs=inputs or case.inputs, expected=expected or case.expected)
         case = out_of_the_run_flags(with_command(case, self.command, self.match, self.test))
-        return self._as_the_file_says(case)
+        return self._as_the_file_says(_for_this_machine(case) if self.options.max_slowdown else case)
 
     def _as_the_file_says(self, case: Case) -> Case:
         """A reproducer or a dump may be a stranger's, and so may the passes that it names."""

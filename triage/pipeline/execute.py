@@ -29,6 +29,8 @@ class Shortcuts:
     """Stop the compiler after this phase. A pass then only means that it got so far."""
     traces: dict[str, tuple[Failure, ...]] | None = field(default=None, compare=False)
     """Crashes already seen with this toolchain, by their `place`. Symbolizing a stack takes seconds."""
+    dumps: bool = False
+    """Dump the dispatches, so that a profile needs no second compilation."""
     public: bool = False
     """The opposite of a shortcut: go through the wheels' wrappers, as a user would."""
 

@@ -8,7 +8,7 @@ from triage.case import Case, limits_of
 from triage.pipeline.execute import Shortcuts, execute
 from triage.pipeline.oracles.oracle import Oracle
 from triage.pipeline.records import Run, StageRecord
-from triage.system.processes import Command
+from triage.system.processes import Command, beside_others
 from triage.toolchains import Toolchain, Tools
 
 
@@ -44,5 +44,6 @@ class Job:
 
     def execute(self, stage: str, tool: str, command: Command, tools: Tools | None = None) -> StageRecord:
         log, limits = self.run.log(stage), limits_of(self.case.options)
-        ended, failures = execute(stage, tool, command, log, limits, self.shortcuts)
+        with beside_others():
+            ended, failures = execute(stage, tool, command, log, limits, self.shortcuts)
         return StageRecord.of(command, ended.seconds, failures, versions=tools.versions if tools else {})

@@ -5,16 +5,25 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from triage.system.processes import alone
 from triage.verdicts import Outcome
 
 Stopwatch = Callable[[], float]
 
 _LOOKS = {4: 10.2, 6: 5.89, 10: 4.30, 15: 3.79, 22: 3.53, 32: 3.37}
 """After so many rounds the ratios are judged, with Student's t for a one-sided error of 1 in 1,000."""
+_LONG_ROUND, _EARLY_MARGINS = 1.0, {1: math.log(3), 2: math.log(1.7)}
+"""Rounds of more than a second are judged sooner too, with margins beyond any noise that was seen in such times."""
+_MOST_SECONDS = 60.0
+_VAGUE = math.log(1.6)
 _LEAST, _SURELY = math.log(1.1), math.log(1.05)
 """The bad end is slower if it takes a tenth longer on average, and surely a twentieth."""
 # As shares of the whole slowdown. The two sides overlap, so that a point in between gets a verdict too.
 _SLOW_FROM, _SURELY_SLOW_FROM, _SURELY_FAST_UP_TO = 0.4, 0.25, 0.55
+
+
+class NotTimed(Exception):
+    """The message says why."""
 
 
 @dataclass(frozen=True)
@@ -24,22 +33,55 @@ class Ratio:
     mean: float = 0.0
     low: float = 0.0
     high: float = 0.0
+    seconds: float = 0.0
+    """The point's own time. Like the ratio, it is a geometric mean."""
 
     def __str__(self) -> str:
         return f"{math.exp(self.mean):.2f} times as long ({math.exp(self.low):.2f} to {math.exp(self.high):.2f})"
 
 
-def compared(good: Stopwatch, other: Stopwatch, judge: Callable[[Ratio], Outcome]) -> tuple[Outcome, Ratio]:
+def compared(
+    good: Stopwatch, other: Stopwatch, judge: Callable[[Ratio], Outcome], most_rounds: int = max(_LOOKS)
+) -> tuple[Outcome, Ratio]:
     """Take turns until the judge can tell, or the rounds are used up. Who goes first changes each round."""
-    logs: list[float] = []
-    for rounds, t in _LOOKS.items():
-        while len(logs) < rounds:
-            seconds = {watch: watch() for watch in ((good, other) if len(logs) % 2 else (other, good))}
+    logs, own, spent = list[float](), list[float](), 0.0
+    with alone():
+        for rounds in range(1, most_rounds + 1):
+            seconds = {watch: watch() for watch in ((other, good) if rounds % 2 else (good, other))}
             logs.append(math.log(seconds[other] / seconds[good]))
-        mean, margin = statistics.mean(logs), t * statistics.stdev(logs) / math.sqrt(rounds)
-        if (outcome := judge(ratio := Ratio(mean, mean - margin, mean + margin))) is not Outcome.DIFFERENT:
-            break
+            own.append(seconds[other])
+            spent += sum(seconds.values())
+            if rounds in _LOOKS:
+                margin = _LOOKS[rounds] * statistics.stdev(logs) / math.sqrt(rounds)
+            elif rounds in _EARLY_MARGINS and spent > rounds * _LONG_ROUND:
+                margin = _EARLY_MARGINS[rounds]
+            else:
+                continue
+            mean = statistics.mean(logs)
+            outcome = judge(ratio := Ratio(mean, mean - margin, mean + margin, statistics.geometric_mean(own)))
+            if outcome is not Outcome.DIFFERENT or (rounds >= 10 and spent > _MOST_SECONDS):
+                break
     return outcome, ratio
+
+
+def judge_against(limit: float) -> Callable[[Ratio], Outcome]:
+    """SAME is above the limit. A ratio that is clear but vague is measured on, since it is reported."""
+
+    def judge(ratio: Ratio) -> Outcome:
+        if ratio.high - ratio.mean > _VAGUE and ratio.seconds < _LONG_ROUND / 2:
+            return Outcome.DIFFERENT
+        if ratio.low > math.log(limit):
+            return Outcome.SAME
+        return Outcome.PASSES if ratio.high <= math.log(limit) else Outcome.DIFFERENT
+
+    return judge
+
+
+def judge_a_gain(ratio: Ratio) -> Outcome:
+    """PASSES if it is measurably faster: by a twentieth on average, and surely by something."""
+    if ratio.mean <= -_SURELY and ratio.high < 0:
+        return Outcome.PASSES
+    return Outcome.SAME if ratio.low > -_LEAST or ratio.mean > 0 else Outcome.DIFFERENT
 
 
 def judge_the_bad_end(ratio: Ratio) -> Outcome:

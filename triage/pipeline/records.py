@@ -8,6 +8,7 @@ from triage.case import Archive
 from triage.failures import Failure
 from triage.programs.data import Data
 from triage.samples.sample import Agreement
+from triage.samples.speed import Speed
 from triage.stages import STAGES
 from triage.system.processes import Command
 
@@ -39,6 +40,7 @@ class StageRecord:
     """It has no failure, but has not passed either: the machine stopped the reference, or a script cannot tell."""
     settings: tuple[str, ...] = ()
     """The values of environment variables that its log shows. A later report may be written without them set."""
+    speed: Speed | None = None
 
     @classmethod
     def of(cls, command: Command, seconds: float, failures: tuple[Failure, ...], **more: Any) -> "StageRecord":
@@ -55,7 +57,9 @@ class StageRecord:
     @property
     def lasts(self) -> bool:
         """Whether it may be reused. A failure that no rule knows may be the machine's too."""
-        return not self.undecided and all(each.traits.lasts and each.kind != "unknown" for each in self.failures)
+        if self.undecided or self.speed:
+            return False
+        return all(each.traits.lasts and each.kind != "unknown" for each in self.failures)
 
     def reused_in(self, folder: Path, versions: dict[str, str]) -> "StageRecord":
         """The folder may have been moved since the commands were written down."""
@@ -79,6 +83,7 @@ class Run:
     """The archives that the module was run with, made-up ones too."""
     function: str | None = None
     """The one that was called, if the user named none."""
+    module_bytes: int | None = None
 
     def __post_init__(self) -> None:
         self.stages = {stage: StageRecord() for stage in STAGES} | self.stages
@@ -94,6 +99,10 @@ class Run:
     @property
     def agreement(self) -> Agreement | None:
         return self.stages["inference"].agreement
+
+    @property
+    def speed(self) -> Speed | None:
+        return self.stages["inference"].speed
 
     @property
     def notes(self) -> list[str]:

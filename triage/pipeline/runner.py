@@ -112,7 +112,7 @@ def run_again(case: Case, toolchain: Toolchain, compiled: Run, folder: Path, ora
     """Put a module that is compiled through the last stage in another folder, on this case's data or the oracle's."""
     folder.mkdir(parents=True)
     (folder / "model.vmfb").symlink_to((compiled.folder / "model.vmfb").resolve())
-    run = replace(compiled, folder=folder)
+    run = replace(compiled, folder=folder, stages=dict(compiled.stages))
     name, stage = stages_of(case, toolchain.spec, STAGES[-1])[-1]
     run.stages[name] = record = stage.perform(Job(case, toolchain, run, Shortcuts(warm=True), oracle))
     run.versions = run.versions | record.versions

@@ -2,24 +2,90 @@
 
 import json
 import os
-from dataclasses import replace
+import re
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
+
 from triage.case import Case, limits_of
-from triage.pipeline import Run, StageRecord
+from triage.pipeline.job import Job
+from triage.pipeline.module_calls import module_command
 from triage.pipeline.own_command import search_path
-from triage.pipeline.ratios import Stopwatch
+from triage.pipeline.ratios import NotTimed, Stopwatch
+from triage.pipeline.records import Run, StageRecord
+from triage.samples.turns import WARMS_UP_BELOW
 from triage.system import processes
 from triage.system.processes import Command
 from triage.toolchains import Toolchain
 from triage.toolchains.tools import libraries_near
 
 TIMED_STAGES = {"compile": ("torch-mlir", "iree-compile"), "run": ("inference",)}
-_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+TURN = 0.1
+"""The least seconds that one side is timed for at a stretch."""
+_TOOL, _WORKERS = "iree-benchmark-module", "--task_topology_group_count"
 
 
-class NotTimed(Exception):
-    """The message says why."""
+@dataclass
+class Benchmark:
+    """iree-benchmark-module leaves out the start of the process and the loading of the module."""
+
+    command: Command
+    case: Case
+    turn: float = TURN
+    _last: float | None = None
+
+    @classmethod
+    def of(cls, job: Job, turn: float = TURN) -> "Benchmark":
+        """Of the run's module, on its inputs. Raises NotTimed."""
+        if not (tool := job.toolchain.iree.find(_TOOL, native=True)):
+            raise NotTimed(f"these tools have no {_TOOL}")
+        running = module_command(job, job.run.inputs)
+        args = list(running.argv[1:])
+        # The runtime chooses its own number of workers otherwise, which the reference could not follow.
+        if "--device=local-task" in args and not any(arg.startswith(_WORKERS) for arg in args):
+            args.append(f"{_WORKERS}={min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))}")
+        return cls(replace(running, argv=(tool, *args)), job.case, turn)
+
+    @property
+    def threads(self) -> int:
+        found = re.search(rf"{_WORKERS}=(\d+)", " ".join(self.command.argv))
+        return max(int(found[1]), 1) if found and "--device=local-task" in self.command.argv else 1
+
+    @property
+    def clock(self) -> str:
+        """CPU time hardly depends on what else the machine does, but it does not tell of several threads or a GPU."""
+        return "cpu_time" if "--device=local-sync" in self.command.argv else "real_time"
+
+    def output(self, *more: str) -> str:
+        output = bytearray()
+        command = replace(self.command, argv=(*self.command.argv, *more))
+        if not (ended := processes.run(command, output.extend, limits_of(self.case.options))).ok:
+            last = output.decode(errors="replace").strip().rpartition("\n")[2][:200]
+            raise NotTimed(f"{_TOOL} hit the {ended.limit} limit" if ended.limit else f"{_TOOL} fails: {last}")
+        return output.decode(errors="replace")
+
+    def _report(self, *more: str) -> dict[str, float]:
+        with tempfile.NamedTemporaryFile(prefix="triage-") as report:
+            self.output(*more, f"--benchmark_min_time={self.turn}", f"--benchmark_out={report.name}")
+            rows = json.loads(report.read() or "{}").get("benchmarks", ())
+        return {row["name"]: row[self.clock] * SECONDS_IN[row["time_unit"]] for row in rows}
+
+    def seconds(self) -> float:
+        """One turn. A first call also faults the weights in, so a short one is made again after a warm-up."""
+        is_short = self._last is not None and self._last < WARMS_UP_BELOW
+        if not (found := self._report(*["--benchmark_min_warmup_time=0.001"] * is_short)):
+            raise NotTimed(f"{_TOOL} found no function to time")
+        is_first, self._last = self._last is None, next(iter(found.values()))
+        return self.seconds() if is_first and self.turn / 4 < self._last < WARMS_UP_BELOW else self._last
+
+    def of_dispatches(self, module: Path) -> dict[str, float]:
+        """For a module of benchmarks that the compiler wrote."""
+        tool, *args = self.command.argv
+        argv = (tool, f"--module={module}", *(arg for arg in args if arg.startswith(("--device", "--task"))))
+        return replace(self, command=replace(self.command, argv=argv), turn=self.turn / 5)._report()
 
 
 def _timed(command: Command, case: Case, run: Run) -> float:
@@ -27,20 +93,6 @@ def _timed(command: Command, case: Case, run: Run) -> float:
     if not ended.ok:
         raise NotTimed(f"{Path(command.argv[0]).name} passed once, and then failed")
     return ended.seconds
-
-
-def _benchmark(tool: str, running: Command, case: Case, run: Run) -> Stopwatch:
-    """iree-benchmark-module leaves out the start of the process and the loading of the module."""
-    args = [arg for arg in running.argv[1:] if not arg.startswith("--output")]
-    report = run.folder / "benchmark.json"
-    command = replace(running, argv=(tool, *args, "--benchmark_min_time=0.2", f"--benchmark_out={report}"))
-
-    def seconds() -> float:
-        _timed(command, case, run)
-        first = json.loads(report.read_text("utf-8"))["benchmarks"][0]
-        return float(first["real_time"] * _SECONDS_IN[first["time_unit"]])
-
-    return seconds
 
 
 def _again(record: StageRecord, case: Case, toolchain: Toolchain, run: Run, aside: Path | None) -> Command:
@@ -60,6 +112,7 @@ def stopwatch(what: str, case: Case, toolchain: Toolchain, run: Run, aside: Path
     if not (commands := [_again(record, case, toolchain, run, aside) for record in records if record.argv]):
         raise NotTimed(" ".join(run.remarks))
     runs_a_module = what == "run" and not case.has_own_command
-    if runs_a_module and (tool := toolchain.iree.find("iree-benchmark-module", native=True)):
-        return _benchmark(tool, commands[0], case, run)
+    if runs_a_module and (tool := toolchain.iree.find(_TOOL, native=True)):
+        args = (arg for arg in commands[0].argv[1:] if not arg.startswith("--output"))
+        return Benchmark(replace(commands[0], argv=(tool, *args)), case, 2 * TURN).seconds
     return lambda: sum(_timed(command, case, run) for command in commands)

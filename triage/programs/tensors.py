@@ -26,6 +26,7 @@ __all__ = [
     "shape_of",
     "store",
     "stored",
+    "type_of",
 ]
 
 _MOST_TYPED_BYTES = 1 << 30
@@ -48,6 +49,13 @@ def dtype_of(element: str) -> np.dtype[Any] | None:
         scalar: type[np.generic] = getattr(ml_dtypes, _NOT_IN_NUMPY[element])
         return np.dtype(scalar)
     return np.dtype(_ELEMENTS[element]) if element in _ELEMENTS else None
+
+
+def type_of(array: Array) -> str:
+    """As iree-run-module spells it."""
+    name = array.dtype.name
+    element = tensor_files.RAW_TYPES.get(name) or next(spelt for spelt, each in _ELEMENTS.items() if each == name)
+    return "x".join([*map(str, array.shape), element])
 
 
 class UnreadableTensor(BadInput):

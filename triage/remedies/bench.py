@@ -2,8 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -63,15 +63,30 @@ def with_changes(case: Case, toolchain: Toolchain, changes: Sequence[Remedy]) ->
     return case, toolchain
 
 
+@contextmanager
+def _rejecting(changes: Changes) -> Iterator[None]:
+    """What is wrong with the unchanged model is for the user to hear."""
+    try:
+        yield
+    except TriageError as why:
+        if not changes:
+            raise
+        raise Rejected(str(why).rstrip(".")) from None
+
+
 class Bench:
     """One model's attempts. Each export, rewritten file and attempt is made once."""
 
     def __init__(self, case: Case, toolchain: Toolchain, first: Run, last: str, scratch: Path) -> None:
-        """`first` is a run of the unchanged model."""
+        """`first` is a run of the unchanged model. No attempt is timed here, so none fails for being slow."""
+        if first.failure and first.failure.kind == "slow":
+            passed = replace(first.stages["inference"], status="passed", failures=())
+            first = replace(first, stages=first.stages | {"inference": passed})
         self.case, self.toolchain, self.first, self.last, self.scratch = case, toolchain, first, last, scratch
         self._exports = {self._export_key(case, toolchain): first}
         self._files: dict[str, Path | Rejected] = {}
         self._attempts: list[Attempt] = []
+        self._compiled: list[Attempt] = []
         self._oracles: dict[str, Oracle | CannotRun] = {}
 
     def _folder(self) -> Path:
@@ -161,9 +176,9 @@ class Bench:
             oracle = None if self.case.format == "mlir" else self._oracle(changes)
         except CannotRun as why:
             return replace(compiled, stages=compiled.stages | {"inference": why.record})
-        return run_again(case, toolchain, compiled, self._folder() / "run", oracle)
+        return run_again(case.with_options(max_slowdown=None), toolchain, compiled, self._folder() / "run", oracle)
 
-    def _attempt(self, changes: Changes) -> Attempt:
+    def _compile(self, changes: Changes) -> Attempt:
         case, toolchain = with_changes(self.case, self.toolchain, changes)
         exported = self._exported(case, toolchain)
         if exported.stages["model-run"].failures:
@@ -178,8 +193,23 @@ class Bench:
             last = min(self.last, "iree-compile", key=STAGES.index)
             run = run_stages(case, toolchain, self._folder(), last=last, shortcuts=_WARM)
             run.versions = exported.stages["model-run"].versions | run.versions
-            if run.stages["iree-compile"].status == "passed" and self.last == "inference":
-                run = self._inferred(case, toolchain, run, changes)
+        return Attempt(changes, case, toolchain, run, notes)
+
+    def compiled(self, changes: Changes) -> Attempt:
+        """The whole model with these changes, but not run. Raises Rejected."""
+        if not (found := next((each for each in self._compiled if each.changes == changes), None)):
+            with _rejecting(changes):
+                self._compiled.append(found := self._compile(changes))
+        return found
+
+    def _attempt(self, changes: Changes) -> Attempt:
+        compiled = self.compiled(changes)
+        case, toolchain, run, notes = compiled.case, compiled.toolchain, compiled.run, compiled.notes
+        exported = self._exported(*with_changes(self.case, self.toolchain, changes))
+        if exported.stages["model-run"].failures or self.last == "model-run":
+            return compiled
+        if changes and run.stages["iree-compile"].status == "passed" and self.last == "inference":
+            run = self._inferred(case, toolchain, run, changes)
         if (
             run.failure
             and run.failure.kind == "numerics"
@@ -190,24 +220,25 @@ class Bench:
             whole = replace(run, stages=run.stages | {"model-run": exported.stages["model-run"]})
             case, run = with_changes(self.case, self.toolchain, changes)[0], whole if changes else run
         elif run.inputs or run.expected:
-            case = case.on_file(program, run.inputs, run.expected)
+            case = case.on_file(case.path, run.inputs, run.expected)
         return Attempt(changes, case, toolchain, run, (*notes, *run.stages["inference"].notes))
 
     def attempt(self, changes: Changes) -> Attempt:
         """The whole model with these changes. Raises Rejected."""
         if not (found := next((each for each in self._attempts if each.changes == changes), None)):
-            try:
+            with _rejecting(changes):
                 self._attempts.append(found := self._attempt(changes))
-            except TriageError as why:
-                if not changes:
-                    raise
-                raise Rejected(str(why).rstrip(".")) from None
         return found
 
     def discard(self, attempt: Attempt) -> None:
         """Free the disk of an attempt that led nowhere. Its imported program is twice the size of the model."""
         if (mlir := attempt.run.mlir) and attempt.run.onnx and mlir.is_relative_to(self.scratch) and attempt.failure:
             shutil.rmtree(mlir.parent, ignore_errors=True)
+
+    def free(self, compiled: Attempt) -> None:
+        """Likewise for a module that is no faster."""
+        self._compiled = [each for each in self._compiled if each.changes != compiled.changes]
+        shutil.rmtree(compiled.run.folder, ignore_errors=True)
 
     def situation(self, attempt: Attempt, failure: Failure, repro: Case | None) -> Situation:
         case, _ = with_changes(self.case, self.toolchain, attempt.changes)

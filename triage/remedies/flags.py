@@ -39,7 +39,7 @@ _DEFINE_THE_JOB = ("--iree-hal-", "--compile-", "--device", "--parameters", "--m
 _NO_DATA_PROPAGATION = "--no-data-prop"
 
 
-def _with(case: Case, flag: str) -> Case:
+def with_flag(case: Case, flag: str) -> Case:
     name = flag.partition("=")[0]
     others = (each for each in case.options.compile_flags if each.partition("=")[0] != name)
     return case.with_options(compile_flags=(*others, flag))
@@ -71,7 +71,7 @@ def a_named_target(situation: Situation) -> Iterator[Remedy]:
         else ()
     ):
         limit = f"It is compiled for the GPU {flag.partition('=')[2]}. Name your own in its place."
-        yield Remedy(flag, edit=partial(_with, flag=flag), limit=limit)
+        yield Remedy(flag, edit=partial(with_flag, flag=flag), limit=limit)
 
 
 def an_importer_flag(situation: Situation) -> Iterator[Remedy]:
@@ -88,4 +88,4 @@ def a_compiler_flag(situation: Situation) -> Iterator[Remedy]:
     for flag in _COMPILE_FLAGS if situation.reason in (None, "size", "dynamic-shape", *ON_DATA) else ():
         fits = any(part in situation.failure.signature for part in flag.when)
         if fits and flags.understands(situation.toolchain.iree, flag.text):
-            yield Remedy(flag.text, edit=partial(_with, flag=flag.text), limit=flag.limit)
+            yield Remedy(flag.text, edit=partial(with_flag, flag=flag.text), limit=flag.limit)

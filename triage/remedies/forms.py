@@ -15,19 +15,25 @@ class Form:
     """In `rewrites/forms`."""
     text: str
     """Completes "Pad ...", as in "as a Gather"."""
+    speeds_up: str | None = None
+    """The variety of the op for which it may be faster. An empty one is the plain op."""
 
 
 FORMS = (
     Form(("Pad",), "pad.as_gather", "as a Gather"),
     Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
-    Form(("ConvTranspose",), "conv_transpose.as_conv", "as a Conv"),
-    Form(("Resize",), "resize.as_gathers", "as weighted Gathers"),
-    Form(("GridSample",), "grid_sample.as_gathers", "as weighted Gathers"),
-    Form(("MaxPool", "AveragePool", "LpPool"), "windows.pool_as_gathers", "as Gathers and reductions"),
+    Form(("Conv",), "conv_products.as_matmul", "as a MatMul", ""),
+    Form(("Conv",), "conv_products.as_matmul_with_channels_last", "as a MatMul, with the channels last", ""),
+    Form(("Conv",), "conv_products.as_shifted_products", "of single channels as shifted products", "depthwise"),
+    Form(("ConvTranspose",), "conv_transpose.as_matmul", "as a MatMul", ""),
+    Form(("ConvTranspose",), "conv_transpose.as_conv", "as a Conv", ""),
+    Form(("Resize",), "resize.as_gathers", "as weighted Gathers", ""),
+    Form(("GridSample",), "grid_sample.as_gathers", "as weighted Gathers", ""),
+    Form(("MaxPool", "AveragePool", "LpPool"), "windows.pool_as_gathers", "as Gathers and reductions", ""),
     Form(("Col2Im",), "windows.col2im_as_gather", "as a Gather and a sum"),
     Form(("Compress",), "compress.as_gather", "as a Gather"),
-    Form(("DFT",), "fourier.dft_as_matmul", "as a MatMul"),
-    Form(("STFT",), "fourier.stft_as_conv", "as a Conv"),
+    Form(("DFT",), "fourier.dft_as_matmul", "as a MatMul", ""),
+    Form(("STFT",), "fourier.stft_as_conv", "as a Conv", ""),
     Form(("QuantizeLinear",), "quantization.quantize", "as arithmetic"),
     Form(("DequantizeLinear",), "quantization.dequantize", "as arithmetic"),
     Form(("QLinearMatMul",), "quantization.matmul", "as arithmetic"),

@@ -9,9 +9,9 @@ from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.remedies.bench import Attempt, Bench
-from triage.remedies.on_repro import on_the_repro
+from triage.remedies.on_repro import a_far_faster_one, on_the_repro
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
-from triage.remedies.table import changes_for
+from triage.remedies.table import changes_for, replacements_for
 from triage.stages import STAGES
 from triage.system.files import Journal, digest
 from triage.system.processes import OverBudget
@@ -98,6 +98,9 @@ class RemedySearch:
                 continue
             verdict = on_the_repro(change, situation)
             if verdict is None or verdict.passes:
+                rivals = list(replacements_for(situation)) if verdict else []
+                if change.text not in cured and (faster := a_far_faster_one(change, rivals, situation)):
+                    yield faster, True
                 yield change, verdict is not None
             elif not verdict.same and change.text not in cured:
                 doubtful.append(change)

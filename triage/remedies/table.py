@@ -90,3 +90,10 @@ def changes_for(situation: Situation, *, to_fix: bool) -> Iterator[Remedy]:
     for remedy in REMEDIES:
         if (to_fix or not remedy.only_to_fix) and remedy.applies(situation):
             yield from remedy.propose(situation)
+
+
+def replacements_for(situation: Situation) -> Iterator[Remedy]:
+    """Those that compute the failing op in another way, and so differ in speed."""
+    if _in_onnx(situation):
+        yield from replacements.equivalent_form(situation)
+        yield from replacements.function_body(situation)

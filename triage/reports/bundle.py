@@ -5,9 +5,11 @@ import io
 import json
 import os
 import shlex
+import sys
 import tempfile
 import zipfile
 from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 
 from packaging.version import Version
@@ -80,19 +82,22 @@ def _log(result: Result, scrubber: Scrubber) -> str:
 
 def _pins(result: Result) -> tuple[list[str], ToolchainSpec]:
     versions = result.run.versions | (result.repro.run.versions if result.repro else {})
-    public = {name: Version(version).public for name, version in versions.items() if is_version(version)}
+    public = {name: Version(text).public for name, text in versions.items() if is_version(text)}
     names = (*_COMPILER, *["iree-turbine"] * (result.case.route == "turbine"))
     importing = [f"{name}=={public[name]}" for name in names if name in public]
     if result.failure and result.failure.stage == "model-run":
         wanted = {
             name: public.get(f"export-{name}") or public.get(name) for name in ("torch", "onnx", "onnxscript", "numpy")
         }
-        pins = [f"{name}=={version}" for name, version in wanted.items() if version]
+        pins = [f"{name}=={pin}" for name, pin in wanted.items() if pin]
         spec = ToolchainSpec(torch=wanted["torch"], requirements=tuple(pins[1:]))
         return (pins if result.case.route == "onnx" else [*pins, *importing]), spec
     from_onnx = result.repro is None or result.repro.case.format == "onnx"
     needed = (*_COMPILER, "onnx", "numpy") if from_onnx else _COMPILER
     pins = [f"{name}=={public[name]}" for name in needed if name in public]
+    if result.repro and result.repro.failure.kind == "slow":
+        is_onnx = result.repro.case.format == "onnx"
+        pins += [f"onnxruntime=={version('onnxruntime')}"] if is_onnx else [f"torch=={public.get('torch')}", "numpy"]
     if result.repro and any(form.suffix == ".py" for form in result.repro.forms):
         pins += [f"# For repro.py: {name}=={public[name]}" for name in ("torch", "iree-turbine") if name in public]
     pins += [
@@ -140,6 +145,7 @@ def _add_compiler_ir(bundle: Bundle, result: Result, scrubber: Scrubber) -> None
 def _add_repro(bundle: Bundle, result: Result, repro: Repro, scrubber: Scrubber) -> str | None:
     """Returns why the repro was left out, if it was."""
     paths = _repro_files(repro)
+    paths |= {form.name: form} if (form := result.diagnosis.faster_form) and form.exists() else {}
     if repro.held is None and (repro.has_weights or repro.run.inputs):
         return "it may hold the model's weights or data. `triage reduce` replaces those"
     if repro.held and not repro.complete:
@@ -157,7 +163,8 @@ def _add_repro(bundle: Bundle, result: Result, repro: Repro, scrubber: Scrubber)
         elif not scrubber.is_clean(data):
             return f"{name} holds a private name, path or token that the failure needs"
         files[name] = data
-    files["repro.sh"] = scrubber.program(script.repro_sh(repro)).replace("#!sh", "#!/bin/sh").encode()
+    for name, text in script.scripts(repro).items():
+        files[name] = scrubber.program(text).replace("#!sh", "#!/bin/sh").encode()
     if "repro.mlir" in files and (test := _lit_test(result, repro, files["repro.mlir"].decode())):
         files["regression-test.mlir"] = scrubber.program(test).encode()
     if (size := len(Bundle(bundle.files | files).zipped())) > ATTACHMENT_LIMIT:
@@ -226,7 +233,7 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
     folders = [
         *own,
         *([] if case.has_own_command else tools.public_dirs),
-        *([] if case.format == "pytorch" else named_tool_dirs(toolchain)),
+        *([] if case.format == "pytorch" and failure.kind != "slow" else named_tool_dirs(toolchain)),
     ]
     path = [*map(str, folders), os.environ.get("PATH", ""), *map(str, Toolchain().iree.public_dirs)]
     env = plain_environment(case, toolchain) if case.format == "pytorch" else tools.env
@@ -239,6 +246,12 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
             unpack(archive, folder)
             for executable in folder.glob(script.TEST_SCRIPT):
                 executable.chmod(0o755)
+            if (folder / script.TIMING_SCRIPT).exists():
+                # A release's own Python has no onnxruntime, as it would where the requirements are installed.
+                text = (folder / "repro.sh").read_text("utf-8")
+                (folder / "repro.sh").write_text(
+                    text.replace("\npython ", f"\n{shlex.quote(sys.executable)} "), "utf-8"
+                )
             command = Command(("sh", "repro.sh"), folder, {**env, "PATH": os.pathsep.join(path)})
             ended = processes.run(command, run.log(stage), limits)
             # repro.sh itself applies the time limit and the user's own test, and says what it saw by its status.

@@ -158,13 +158,23 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
         verdict = "This is fixed already." if advice.action == "upgrade" else "This is probably no bug of this project."
         lines.append(f"> **{verdict}** {prose(advice.text)}\n")
     op = f" at {code(failure.op)}" if failure.op else ""
-    lines.append(f"{code(result.name)} fails{op} in {code(failure.stage or 'the pipeline')}:\n")
+    is_slow = failure.kind == "slow"
+    what = f"is slow{op}" if is_slow else f"fails{op} in {code(failure.stage or 'the pipeline')}"
+    lines.append(f"{code(result.name)} {what}{'. The repro takes' * bool(is_slow and result.repro)}:\n")
     shown = [seen.message, *seen.frames[:5]] if seen.kind == "crash" else [seen.message]
     lines.append(block("\n  ".join(line[:400] for line in shown)) + "\n")
-    lines.append(f"- **Expected:** {stage_named(failure.stage).expected}")
+    expected = "It takes about as long as the reference." if is_slow else stage_named(failure.stage).expected
+    lines.append(f"- **Expected:** {expected}")
     signal = f", by {seen.details['signal']}" if "signal" in seen.details else ""
     against = f" The reference is {_reference(result, seen)}." if "reference" in seen.details else ""
     lines.append(f"- **Actual:** {code(failure.kind)}{signal}.{against}")
+    if (speed := result.run.speed) and is_slow and result.repro:
+        share = (
+            f" {code(failure.op)} takes {speed.shares[failure.op]:.0%} of that."
+            if failure.op in speed.shares and failure.op
+            else ""
+        )
+        lines.append(f"- **The whole model:** {prose(str(speed))}.{share}")
     if reason := failure.reason:
         lines.append(f"- **Reason:** {prose(reason.text)}")
         if reason.source:
@@ -191,7 +201,8 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         why = prose(" ".join(bundle.notes))
         missing = f"There is no reduced repro. The attached zip has the log and the versions. {why}"
         return "\n\n".join(filter(None, [missing, _the_dispatch(result, bundle, room), _settings(result)]))
-    name = next(name for name in ("repro.mlir", "repro.onnxtxt", repro.path.name) if name in bundle.files)
+    forms = ("repro.mlir", "repro.onnxtxt") if repro.case.format != "pytorch" else ()
+    name = next(name for name in (*forms, repro.path.name) if name in bundle.files)
     parts = []
     if not name.endswith(".onnx"):
         listing = block(
@@ -210,8 +221,10 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         failing, passing = (bundle.text(stem + repro.variant.suffix) for stem in ("repro", "passes"))
         both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name, width=400), "diff")
         parts.append(f"The failing form (`-`) beside the nearest that gets past the failure (`+`):\n\n{both}")
-    parts += [small_data(repro), _the_dispatch(result, bundle, room)]
-    if repro.run.parameters or any(data.file for data in repro.run.inputs):
+    if (faster := found.faster_form) and faster.name in bundle.files:
+        parts.append(folded("The faster form", block(_cut(bundle.text(faster.name), 80, room, faster.name, width=400))))
+    parts += [small_data(repro) if script.data_files(repro) else "", _the_dispatch(result, bundle, room)]
+    if repro.run.parameters or any(data.file for data in script.data_files(repro).values()):
         parts.append("The data files are in the attached zip.")
     if repro.held:
         parts.append(f"**The repro holds {repro.held}**, since made-up ones do not show the failure.")
@@ -344,7 +357,9 @@ def compose(result: Result, bundle: Bundle, replayed: bool, scrubber: Scrubber) 
         )
         # Without headings of their own, the last part belongs before the versions.
         sections = (what, steps, versions, more) if form.headings[3] else (what, f"{steps}\n\n{more}", versions, "")
-        component = "Runtime" if failure.stage == "inference" and failure.kind != "numerics" else "Compiler"
+        component = (
+            "Runtime" if failure.stage == "inference" and failure.kind not in ("numerics", "slow") else "Compiler"
+        )
         issue = Issue(form, _title(result, failure), sections, component)
         # Room is kept for the title's line and for the mark that makes posting safe to retry.
         if len(issue.body.encode("utf-16-le")) // 2 <= BODY_LIMIT - 500 or room < 100:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from triage.case import Archive
-from triage.pipeline import plain_commands
+from triage.pipeline import plain_commands, timing_script
 from triage.pipeline.own_command import PLACEHOLDER
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
 
-TEST_SCRIPT = "test-script"
+TEST_SCRIPT, TIMING_SCRIPT = "test-script", "compare_times.py"
 EXECUTABLE = ("repro.sh", TEST_SCRIPT)
 _THRESHOLDS = {"float16": "f16", "float32": "f32", "float64": "f64"}
 
@@ -20,7 +20,8 @@ _THRESHOLDS = {"float16": "f16", "float32": "f32", "float64": "f64"}
 def data_files(repro: Repro) -> dict[str, Data]:
     """The repro's data, by the names that the files have in a bundle."""
     found = {}
-    for stem, items in (("input", repro.run.inputs), ("expected", repro.run.expected)):
+    # A slow repro is timed on ones.
+    for stem, items in (("input", repro.run.inputs), ("expected", repro.run.expected)) * (repro.failure.kind != "slow"):
         for index, data in enumerate(items):
             found[
                 f"{stem}.{index}.{'npy' if not data.text else data.text + '.bin'}" if data.file else f"{stem}.{index}"
@@ -84,7 +85,10 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
     else:
         is_imported = from_mlir and stages["onnx-import"].status == "passed"
         lines += plain_commands.building(repro.run, "repro.mlir" if is_imported else source, "repro.vmfb", is_imported)
-        if stages["inference"].argv:
+        if repro.failure.kind == "slow":
+            lines.append(timing_script.benchmark_command(repro.run, "repro.vmfb"))
+            lines += [] if from_mlir else [["python", TIMING_SCRIPT]]
+        elif stages["inference"].argv:
             kept = [word for word in plain_commands.running(repro.run, "repro.vmfb") if not word.startswith("--output")]
             if repro.run.parameters:
                 kept = [flag for flag in kept if not flag.startswith("--parameters=")]
@@ -112,6 +116,13 @@ def repro_sh(repro: Repro) -> str:
         )
         last = f"{last} 2>&1 | python3 -c {shlex.quote(search)}"
     return "\n".join([*head, *before, last]) + "\n"
+
+
+def scripts(repro: Repro) -> dict[str, str]:
+    """By their names."""
+    found, limit = {"repro.sh": repro_sh(repro)}, repro.case.options.max_slowdown
+    is_timed = repro.failure.kind == "slow" and repro.case.format == "onnx"
+    return found | ({TIMING_SCRIPT: timing_script.beside_onnxruntime(repro.run, limit)} if is_timed and limit else {})
 
 
 def needed_files(repro: Repro) -> dict[str, Path]:

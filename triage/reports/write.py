@@ -21,6 +21,7 @@ _BESIDE_THE_REPRO = (
     "regression-test.mlir",
     MANIFEST,
     script.TEST_SCRIPT,
+    script.TIMING_SCRIPT,
     "input.",
     "expected.",
     "parameters.",
@@ -50,7 +51,8 @@ def write_script(result: Result) -> None:
     """Put repro.sh, and what it needs, beside the repro."""
     assert result.repro
     files = {name: file.read_bytes() for name, file in script.needed_files(result.repro).items()}
-    result.notes += _put_beside_the_repro(result, files | {"repro.sh": script.repro_sh(result.repro).encode()})
+    scripts = {name: text.encode() for name, text in script.scripts(result.repro).items()}
+    result.notes += _put_beside_the_repro(result, files | scripts)
 
 
 def withdraw_report(result: Result) -> list[str]:

@@ -56,6 +56,10 @@ def _a_setting(found: Findings) -> Iterator[Advice]:
             "change-settings",
             f"Name your GPU with `--target`, since the default lacks a feature. It compiles {reason.change}.",
         )
+    elif reason and reason.kind == "defaults":
+        yield Advice(
+            "change-settings", f"Compile {reason.change}. `triage fix --speed` tries that and more on the model."
+        )
     elif reason and reason.kind == "flag":
         yield Advice("change-settings", f"Leave out `{reason.subject}`. The failure needs that flag.")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from triage.failures import Failure
 from triage.samples.sample import Agreement
+from triage.samples.speed import Speed, Tried
 from triage.system.documents import Malformed, as_json, from_json, require_known_format
 from triage.system.files import FORMAT, read_json, write_json
 from triage.system.own_files import OwnFiles
@@ -49,6 +50,13 @@ class Fix:
     compared: str | None = None
     """With what, and on which inputs."""
     agreement: Agreement | None = None
+    speed: Speed | None = None
+    """Of the module that is handed over."""
+    speed_before: Speed | None = None
+    """With `--speed`: of the first module that ran."""
+    tried: list[Tried] = field(default_factory=list)
+    """With `--speed`: each change that might have made it faster."""
+    speed_issue: Path | None = None
     limits: list[str] = field(default_factory=list)
     remaining: Failure | None = None
     remaining_issue: Path | None = None
@@ -63,7 +71,8 @@ class Fix:
 
     @property
     def changes(self) -> list[str]:
-        return [step.change for step in self.steps if step.change and step.is_needed]
+        needed = [step.change for step in self.steps if step.change and step.is_needed]
+        return needed + [each.change for each in self.tried if each.is_kept]
 
     @property
     def outcome(self) -> str:

@@ -85,6 +85,8 @@ class Result:
             "stages": self.stages,
             "failure": self.failure and self.failure.to_json(),
             "agreement": self.run.agreement and as_json(self.run.agreement),
+            "speed": self.run.speed and as_json(self.run.speed),
+            "module_bytes": self.run.module_bytes,
             "advice": self.advice and vars(self.advice),
             "repro": self.repro and repro_json(self.repro),
             "diagnosis": self.failure and as_json(self.diagnosis),
@@ -117,7 +119,7 @@ def repro_json(repro: Repro) -> dict[str, Any]:
 def _stays_inside(result: Result, folder: Path) -> bool:
     """Triage reads, publishes and replaces these files, so a stored result may not point them elsewhere."""
     repro, report, found = result.repro, result.report, result.diagnosis
-    paths = [found.ir_before, found.dispatch]
+    paths = [found.ir_before, found.dispatch, found.faster_form]
     paths += [repro.path, repro.run.folder, *repro.forms, repro.variant] if repro else []
     paths += [report.issue, report.zip] if report else []
     inside = all(is_inside(path, folder) for path in paths if path)

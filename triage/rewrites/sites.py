@@ -39,6 +39,10 @@ class Builder:
         value.const_value, value.dtype, value.shape = tensor, tensor.dtype, ir.Shape(tensor.shape.numpy())
         return value
 
+    def sizes(self, *sizes: Any) -> Any:
+        """A shape, from numbers and scalar values."""
+        return self.Concat(*(np.array([n]) if isinstance(n, int) else self.Unsqueeze(n, [0]) for n in sizes), axis=0)
+
     def _make(self, op_type: str, *operands: Any, **attributes: Any) -> Any:
         typed = [each for each in operands[op_type == "Where" :] if isinstance(each, ir.Value)]
         like = next((each.dtype for each in typed if each.dtype), None)

@@ -52,3 +52,9 @@ def torch_mlir_pipeline(torch_mlir: Tools | None, from_onnx: bool) -> str:
     new, old = (_FROM_ONNX, _FROM_ONNX_BEFORE_2024_10) if from_onnx else (_FROM_FX, _FROM_FX_BEFORE_2024_09)
     front = new if torch_mlir is None or understands(torch_mlir, f"--{new}") else old
     return f"-pass-pipeline=builtin.module({front},{_TO_LINALG})"
+
+
+def runtime_understands(iree: Tools, flag: str) -> bool:
+    if (key := f"{iree.identity} runtime") not in _help:
+        _help[key] = capture(Command((iree.require("iree-run-module", native=True), "--help")), 120)[1]
+    return f"{flag}=" in _help[key]

@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from triage.case import Case, UserTest
 from triage.pipeline.own_command import PLACEHOLDER, running_with
+from triage.samples.speed import MAX_SLOWDOWN
 from triage.stages import TOOL_STAGES
 from triage.system.errors import BadInput
 from triage.toolchains.targets import split_backend
@@ -113,6 +114,7 @@ def with_commands(case: Case, commands: Sequence[QuotedCommand], folder: Path) -
             case = case.with_options(import_flags=command.flags)
         elif _STAGES[command.tool] == "inference":
             case = running_with(case, [_with_data_in(folder, flag) for flag in command.flags])
+            case = case.with_options(max_slowdown=MAX_SLOWDOWN) if command.tool == "iree-benchmark-module" else case
         elif command.tool == "iree-compile":
             backend, rest = split_backend(command.flags)
             case = case.with_options(backend=backend, compile_flags=rest)

@@ -24,6 +24,7 @@ from triage.pipeline.oracles.oracle import CannotRun, Oracle
 from triage.pipeline.parameters import settle_parameters
 from triage.pipeline.records import StageRecord
 from triage.pipeline.stages.onnx_import import require_a_faithful_conversion
+from triage.pipeline.timing import timed
 from triage.programs.data import Data
 from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
@@ -61,6 +62,7 @@ def depends(case: Case) -> Depends:
                 options.reference_flags,
                 options.finds_reference,
                 options.search,
+                options.max_slowdown,
                 [archive.scope for archive in options.parameters],
             ],
             [[each.text for each in given] for given in (case.inputs, case.expected)],
@@ -289,4 +291,6 @@ def perform(job: Job) -> StageRecord:
             record = _infer(job, Path(scratch))
         except CannotRun as why:
             return why.record
+    if job.case.options.max_slowdown and record.status == "passed":
+        record = timed(job, record, job.case.options.max_slowdown)
     return replace(record, notes=(*made_up, *_which_function(job), *record.notes))

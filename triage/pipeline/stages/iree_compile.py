@@ -7,10 +7,11 @@ from triage.case import Case
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import StageRecord
 from triage.programs.data import Data
+from triage.programs.mlir.dispatches import DUMPED, dump_flags
 from triage.programs.mlir.files import head_of
 from triage.toolchains import ToolchainSpec, targets
 
-GIVES = ("compile_input", "compile_flags")
+GIVES = ("compile_input", "compile_flags", "module_bytes")
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
 
@@ -20,13 +21,12 @@ def applies(case: Case, spec: ToolchainSpec) -> bool:
 
 def depends(case: Case) -> Depends:
     options = case.options
-    return Depends(
-        projects=("iree",), settings=(options.backend, options.target, _has_f64_data(case)), words=options.compile_flags
-    )
+    settings = (options.backend, options.target, _has_f64_data(case), options.max_slowdown is None)
+    return Depends(projects=("iree",), settings=settings, words=options.compile_flags)
 
 
 def writes(case: Case) -> tuple[str, ...]:
-    return ("model.vmfb",)
+    return ("model.vmfb", f"{DUMPED}/*")
 
 
 def _has_f64_data(case: Case) -> bool:
@@ -56,5 +56,10 @@ def perform(job: Job) -> StageRecord:
     run.compile_flags = tuple(chosen)
     if job.shortcuts.phase and not any(flag.startswith("--compile-to") for flag in chosen):
         chosen.append(f"--compile-to={job.shortcuts.phase}")
+    if options.max_slowdown or job.shortcuts.dumps:
+        chosen += dump_flags(Path(DUMPED))
     command = job.command(tools, "iree-compile", job.local(source), *chosen, "-o", "model.vmfb")
-    return job.execute("iree-compile", "iree-compile", command, tools)
+    record = job.execute("iree-compile", "iree-compile", command, tools)
+    module = run.folder / "model.vmfb"
+    run.module_bytes = module.stat().st_size if module.is_file() and not record.failures else None
+    return record

@@ -97,7 +97,7 @@ def random_values(nodes: Sequence[NodeProto]) -> set[str]:
     return tainted
 
 
-def nodes_at(graph: GraphProto, mlir: Path, lines: Collection[int]) -> list[NodeProto]:
+def nodes_by_line(graph: GraphProto, mlir: Path, lines: Collection[int]) -> dict[int, NodeProto]:
     """The top-level nodes that these lines of the imported file are in.
 
     The importer keeps the nodes' order, so a line says which node of its type it is.
@@ -106,11 +106,12 @@ def nodes_at(graph: GraphProto, mlir: Path, lines: Collection[int]) -> list[Node
     for node in graph.node:
         for inner in all_nodes([node]):
             owners.setdefault(op_name(inner).encode(), []).append(node)
-    found, counts = [], Counter[bytes]()
+    found, counts = dict[int, NodeProto](), Counter[bytes]()
     with mlir.open("rb") as stream:
         for number, text in enumerate(islice(stream, max(lines, default=0)), 1):
             if (op := _OPERATOR.search(text, 0, 2000)) and op[1] != b"onnx.Constant":
-                found += owners.get(op[1], [])[counts[op[1]] :][:1] if number in lines else []
+                if number in lines and counts[op[1]] < len(owners.get(op[1], ())):
+                    found[number] = owners[op[1]][counts[op[1]]]
                 counts[op[1]] += 1
     return found
 
@@ -120,4 +121,4 @@ def failing_node(graph: GraphProto, op: str | None, mlir: Path | None, line: int
     owners = [node for node in graph.node for inner in all_nodes([node]) if op_name(inner) == op]
     if len(owners) < 2 or not (mlir and mlir.exists() and line):
         return owners[0] if len(owners) == 1 else None
-    return next((node for node in nodes_at(graph, mlir, [line]) if node in owners), None)
+    return next((node for node in nodes_by_line(graph, mlir, [line]).values() if node in owners), None)

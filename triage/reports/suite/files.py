@@ -83,6 +83,7 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
             name=scrub(row.name),
             cause=row.cause and scrub(row.cause),
             json=row.json | {"failure": each_text(row.json["failure"], scrub)},
+            speed=each_text(row.speed, scrub),
             fix=row.fix and replace(row.fix, steps=each_text(row.fix.steps, scrub)),
         )
         for row in suite.rows
@@ -90,7 +91,8 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
     baseline = suite.baseline and {scrub(name): cause and scrub(cause) for name, cause in suite.baseline.items()}
     expected = {scrub(name): held for name, held in suite.expected.items()}
     reasons = {scrub(name): each_text(reason, scrub) for name, reason in suite.baseline_reasons.items()}
-    return Suite(rows, expected, baseline, skipped=list(map(scrub, suite.skipped)), baseline_reasons=reasons)
+    speeds = {scrub(name): speed for name, speed in suite.baseline_speeds.items()}
+    return Suite(rows, expected, baseline, list(map(scrub, suite.skipped)), {}, reasons, speeds)
 
 
 def write_suite_files(suite: Suite, out: Path) -> None:

@@ -11,9 +11,14 @@ from triage.failures.cause import Cause, cause_of
 from triage.programs.model import origin_of
 from triage.results.fix import Fix, load_fix
 from triage.results.result import NOT_RUN, RESULT_FILE, Result, load_result
-from triage.system.files import FORMAT
+from triage.samples.speed import Speed, spelt_ratio, spelt_time
+from triage.system.files import FORMAT, human_size
 
 _MOST_FIXES = 8
+
+
+def _size_of(path: Path | None) -> int | None:
+    return path.stat().st_size if path and path.exists() else None
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Row:
     """As in its `Cause`."""
     fix: Fix | None = None
     """In a suite of `triage fix`, where the rest describes the model after its changes."""
+    speed: Speed | None = None
 
     @classmethod
     def of(cls, result: Result) -> "Row":
@@ -41,7 +47,7 @@ class Row:
         text, _, reason = cause_of(failure, result.name) if failure else (None, None, None)
         size = program.stat().st_size if program else 1 << 60
         origin = origin_of(result.case.model)
-        return cls(result.name, result.dir, text, size, result.to_json(), origin, run.settings, reason)
+        return cls(result.name, result.dir, text, size, result.to_json(), origin, run.settings, reason, speed=run.speed)
 
     @classmethod
     def after_fix(cls, result: Result) -> "Row":
@@ -51,7 +57,24 @@ class Row:
             result = replace(result, repro=None, report=None, bisection=None, diagnosis=Diagnosis())
         row, now = cls.of(replace(result, failure=fix.remaining)), fix.to_json()
         changed = {name: now[name] for name in ("stages", "agreement", "versions") if fix.changes}
-        return replace(row, json=row.json | changed, fix=fix)
+        changed |= {"speed": now["speed"], "module_bytes": _size_of(fix.module)}
+        return replace(row, json=row.json | changed, fix=fix, speed=fix.speed)
+
+    @property
+    def speed_cells(self) -> list[str]:
+        """Its name, time and ratio, the op that takes the most, the module's size and the compile time."""
+        assert self.speed
+        most = next((f"{op} {share:.0%}" for op, share in self.speed.shares.items()), "-")
+        ratio, size = self.speed.ratio, self.json["module_bytes"]
+        compiled = f"{self.json['seconds']['iree-compile']:.1f} s" if not (self.fix and self.fix.changes) else "-"
+        return [
+            self.name,
+            spelt_time(self.speed.seconds),
+            spelt_ratio(ratio) if ratio else "-",
+            most,
+            human_size(size) if size else "-",
+            compiled,
+        ]
 
     @property
     def outcome(self) -> str:
@@ -134,6 +157,7 @@ class Suite:
     skipped: Sequence[str] = ()
     files: dict[str, Path] = field(default_factory=dict)
     baseline_reasons: Mapping[str, object] = field(default_factory=dict)
+    baseline_speeds: Mapping[str, Speed | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.rows = _with_crash_sites_joined(self.rows)
@@ -163,6 +187,12 @@ class Suite:
         return before not in (None, row.cause) or bool(before and reason and row.reason and reason != row.reason)
 
     @property
+    def slower(self) -> dict[str, str]:
+        """By model: how it is slower than in the baseline."""
+        pairs = ((row.name, row.speed, self.baseline_speeds.get(row.name)) for row in self.rows)
+        return {name: text for name, now, was in pairs if now and was and (text := now.slower_than(was))}
+
+    @property
     def changes(self) -> dict[str, list[str]]:
         """Against the baseline. A failing model that the baseline did not have is newly failing."""
         before = self.baseline or {}
@@ -170,7 +200,7 @@ class Suite:
             "newly_failing": [row.name for row in self.failing if not before.get(row.name)],
             "fixed": [row.name for row in self.rows if not row.cause and before.get(row.name)],
             "failing_differently": [row.name for row in self.failing if self._fails_differently(row)],
-        }
+        } | ({"slower": list(self.slower)} if any(row.speed for row in self.rows) else {})
 
     @property
     def unexpected_passes(self) -> list[str]:

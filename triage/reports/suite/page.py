@@ -11,12 +11,13 @@ from jinja2 import Environment
 from triage.reducers.repro import Node
 from triage.reports.markdown import is_failing, printable
 from triage.reports.privacy import Scrubber, each_text
-from triage.reports.suite.groups import Group, Suite
+from triage.reports.suite.groups import Group, Row, Suite
 from triage.results.result import load_result
 from triage.stages import STAGES
 
 _EMBED_UP_TO = 200_000
 _SHOW_UP_TO = 8_000
+_PROFILE_ROWS = 8
 
 
 def _laid_out(graph: Sequence[Node], op: str | None) -> list[dict[str, Any]]:
@@ -68,6 +69,12 @@ def _cause(group: Group, scrubber: Scrubber) -> dict[str, Any]:
     return shown
 
 
+def _speed(row: Row, slower: str | None) -> dict[str, Any]:
+    assert row.speed
+    profile = [[each.share, *each.cells] for each in row.speed.dispatches[:_PROFILE_ROWS]]
+    return {"cells": row.speed_cells, "text": f"Slower: {slower}" if slower else str(row.speed), "profile": profile}
+
+
 def page(suite: Suite, scrubber: Scrubber) -> str:
     """The suite is scrubbed already. The scrubber is for what the page reads from its examples' folders."""
     groups = suite.groups
@@ -83,11 +90,13 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
         [row.name, [row.json["stages"][stage] for stage in STAGES], index.get(row.name, -1), changes.get(row.name, "")]
         for row in suite.rows
     ]
+    timed = sorted((row for row in suite.rows if row.speed), key=lambda row: -((row.speed and row.speed.ratio) or 0))
     data = {
         "stages": STAGES,
         "rows": rows,
         "causes": [_cause(group, scrubber) for group in groups],
         "fixes": suite.best_fixes(),
+        "speeds": [_speed(row, suite.slower.get(row.name)) for row in timed],
     }
     template = Environment(autoescape=True).from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
     return template.render(

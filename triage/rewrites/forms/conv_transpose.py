@@ -1,6 +1,7 @@
-"""ConvTranspose as a Conv of the input with zeros between its elements."""
+"""ConvTranspose as a Conv of the input with zeros between its elements, or as a matrix product."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import onnx_ir as ir
@@ -49,3 +50,21 @@ def as_conv(at: Site) -> ir.Value:
     attributes = {"dilations": dilations, "group": at.attribute("group", 1), "kernel_shape": kernel}
     result: ir.Value = op.Conv(x, _flipped_weights(at, kernel), *at.node.inputs[2:], **attributes)
     return result
+
+
+def as_matmul(at: Site) -> ir.Value:
+    """Where the stride is the kernel, as in upsampling, each element makes a block of its own."""
+    op, count = at.op, len(at.dims(1)) - 2
+    inputs, outputs, *kernel = (at.static_size(1, axis) for axis in range(count + 2))
+    is_plain = at.attribute("group", 1) == 1 and set(at.attribute("dilations", [1])) == {1}
+    if not is_plain or list(at.attribute("strides", [1] * count)) != kernel:
+        raise Declined
+    if any(_cropped(at, index, size, size) != (0, 0) for index, size in enumerate(kernel)):
+        raise Declined
+    batch, sizes = at.size(0, 0), [at.size(0, index + 2) for index in range(count)]
+    weights = op.Transpose(op.Reshape(at.operand(1), [inputs, -1]))
+    y = op.MatMul(weights, op.Reshape(at.operand(0), op.sizes(batch, inputs, reduce(op.Mul, sizes))))
+    pairs = (axis for index in range(count) for axis in (2 + count + index, 2 + index))
+    y = op.Transpose(op.Reshape(y, op.sizes(batch, outputs, *kernel, *sizes)), perm=[0, 1, *pairs])
+    result: ir.Value = op.Reshape(y, op.sizes(batch, outputs, *map(op.Mul, sizes, kernel)))
+    return op.Add(result, op.Reshape(at.operand(2), [-1, *[1] * count])) if at.has(2) else result

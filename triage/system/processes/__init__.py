@@ -2,6 +2,7 @@
 
 from triage.system.processes.command import Command, Exit, Limits, Warm, worker
 from triage.system.processes.launch import warm_up
+from triage.system.processes.quiet import alone, beside_others
 from triage.system.processes.supervise import capture, run
 from triage.system.processes.threads import OverBudget, thread_pool, until
 
@@ -11,6 +12,8 @@ __all__ = [
     "Limits",
     "OverBudget",
     "Warm",
+    "alone",
+    "beside_others",
     "capture",
     "run",
     "thread_pool",

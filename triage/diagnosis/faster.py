@@ -1,0 +1,74 @@
+"""What makes a slow repro fast: the usual flags, the latest release, or an equivalent form."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from triage.diagnosis.findings import Workaround
+from triage.diagnosis.inquiry import Inquiry
+from triage.failures.reason import Reason
+from triage.pipeline.ratios import NotTimed
+from triage.pipeline.timing import is_slow
+from triage.programs.onnx import files as onnx_files
+from triage.remedies import faster, releases
+from triage.remedies.bench import Bench
+from triage.remedies.on_repro import on_the_repro
+from triage.remedies.tuning import Tuning, speed_of
+from triage.system.files import write_text
+from triage.system.own_files import OwnFiles
+from triage.verdicts import Outcome
+
+FASTER_FORM = "repro/faster.onnxtxt"
+_TEXT_UP_TO = 100_000
+
+
+def _with_the_form(inquiry: Inquiry, model: Path) -> Inquiry:
+    """Only where the repro has none of the user's values."""
+    if inquiry.repro is None or model.stat().st_size > _TEXT_UP_TO or onnx_files.external_files(model):
+        return inquiry
+    with OwnFiles(inquiry.run.folder).writing(FASTER_FORM):
+        write_text(path := inquiry.run.folder / FASTER_FORM, onnx.printer.to_text(onnx.load(model)) + "\n")
+    return inquiry.finding(faster_form=path)
+
+
+def _found(inquiry: Inquiry, tuning: Tuning, limit: float) -> tuple[Inquiry, bool]:
+    """With what the changes so far give, and whether that is fast enough."""
+    best = tuning.best
+    if not best.changes:
+        return inquiry, False
+    speed, text = speed_of(best, tuning.bench, limit), ", and then ".join(change.text for change in best.changes)
+    way = Workaround(text, inquiry.repro is None, "inference", compared=True, times=speed.times)
+    inquiry = inquiry.finding(workarounds=[way, *(each for each in inquiry.found.workarounds if each.release)])
+    if best.run.onnx and any(change.rewrites for change in best.changes):
+        inquiry = _with_the_form(inquiry, best.run.onnx)
+    return inquiry, is_slow(speed, limit) is Outcome.PASSES
+
+
+def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
+    (case, run), limit = inquiry.smallest, inquiry.case.options.max_slowdown
+    if not (run.speed and run.failure and limit):
+        return
+    with tempfile.TemporaryDirectory(prefix="triage-") as scratch, suppress(NotTimed):
+        bench = Bench(case, inquiry.toolchain, run, "inference", Path(scratch))
+        start = bench.attempt(())
+        situation = bench.situation(start, run.failure, case)
+        for change in releases.the_latest_iree(situation):
+            if (verdict := on_the_repro(change, situation)) and verdict.passes:
+                way = Workaround(change.text, inquiry.repro is None, "inference", True, str(change.release))
+                yield (inquiry := inquiry.finding(workarounds=[way]))
+        (tuning := Tuning(bench, start, run.speed, jobs=2)).run([faster.usual_flags])
+        inquiry, is_cured = _found(inquiry, tuning, limit)
+        if is_cured:
+            flags = " ".join(change.text for change in tuning.best.changes)
+            text = f"It is slow with the compiler's defaults, and not with `{flags}`."
+            reason = Reason("defaults", flags, text, condition="with the default flags", change=f"with `{flags}`")
+            yield replace(inquiry, failure=replace(inquiry.failure, reason=reason))
+            return
+        yield inquiry
+        # The sizes stay as they are, since they are the repro's own.
+        tuning.run([faster.other_forms, faster.usual_flags])
+        yield _found(inquiry, tuning, limit)[0]

@@ -1,0 +1,140 @@
+"""Where a module's time goes: each dispatch's share, and the user's ops that it was made of."""
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from triage.case import limits_of
+from triage.pipeline.job import Job
+from triage.pipeline.ratios import NotTimed
+from triage.pipeline.stopwatch import SECONDS_IN, TURN, Benchmark
+from triage.pipeline.timed_reference import node_seconds
+from triage.programs.mlir.dispatches import DUMPED, dumped_in
+from triage.samples.speed import DispatchTime, Speed
+from triage.system import processes
+from triage.system.processes import Command
+from triage.toolchains import flags
+
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+Times = dict[str, tuple[float, int]]
+"""By a dispatch's function: its seconds in one call of the module, and how often it runs in that."""
+
+_STATISTICS = "--print_device_statistics"
+_ROW = re.compile(r"^ +(?:host_execute|dispatch) (\S+) +count=(\d+) total=([\d.]+) (\w+)", re.MULTILINE)
+_OP = re.compile(rb'"(onnx\.\w+)"|= "?([a-z_]+\.[\w.]+)')
+_NO_WORK = re.compile(r"onnx\.Constant|tensor\.(empty|dim)|linalg\.(fill|index)|arith\.|math\.|torch\.(constant|prim)")
+_HEAVY = (
+    r"conv(?!ert)|matmul|gemm|linear$|\.(add|b|badd)?b?mm$|attention|einsum|s?[td]?[fd]ft$|stft|lstm|gru$|rnn$",
+    r"pool|resize|upsample|sampl|softmax|norm|topk|sort|scatter|cumsum|reduce|\.(mean|sum|a?max)",
+    r"gather|embedding|index|erf|gelu|tanh|exp$|pow|log|sigmoid",
+    r"^(?!.*(reshape|view|squeeze|flatten|expand|identity|cast))",
+)
+"""Of the ops of one dispatch, the first to match is taken for the one that does its work."""
+_LEAST_SHARE = 0.001
+_WITHOUT_WEIGHTS = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
+
+
+def _by_the_runtime(benchmark: Benchmark, speed: Speed) -> Times:
+    calls = min(max(round(TURN / speed.seconds), 1), 200)
+    printed = benchmark.output(f"{_STATISTICS}=true", f"--benchmark_min_time={calls}x")
+    return {
+        name: (float(total) * SECONDS_IN[unit] / calls, max(int(count) // calls, 1))
+        for name, count, total, unit in _ROW.findall(printed)
+    }
+
+
+def _one_by_one(job: Job, benchmark: Benchmark) -> Times:
+    """Older runtimes have no statistics. Their compiler writes a benchmark for each dispatch of static shapes."""
+    run, limits, found = job.run, limits_of(job.case.options), Times()
+    compiler = (job.toolchain.iree.require("iree-compile", native=True), *run.compile_flags)
+    with tempfile.TemporaryDirectory(prefix="triage-") as place:
+        folder = Path(place)
+
+        def compiles(*args: str) -> bool:
+            return processes.run(Command((*compiler, *args), folder), lambda output: None, limits).ok
+
+        source, dump = str(run.compile_input), "--iree-hal-dump-executable-benchmarks-to=each"
+        if not compiles(source, dump, "--compile-to=executable-configurations", *_WITHOUT_WEIGHTS, "-o", "host.mlir"):
+            return found
+        counts = Counter(
+            re.findall(r"cmd\.dispatch \S*::@([\w$.]+)", (folder / "host.mlir").read_text("utf-8", "replace"))
+        )
+        files = sorted((folder / "each").glob("*.mlir"))
+        with processes.thread_pool(2) as pool:
+            built = list(pool.map(lambda file: compiles(str(file), "-o", f"{file}.vmfb"), files))
+        for file in (file for file, is_built in zip(files, built, strict=True) if is_built):
+            with suppress(NotTimed):
+                for title, seconds in benchmark.of_dispatches(Path(f"{file}.vmfb")).items():
+                    if name := max((name for name in counts if name in title), key=len, default=None):
+                        found[name] = (seconds * counts[name], counts[name])
+    return found
+
+
+def _ops_at(mlir: Path, lines: Collection[int]) -> Iterator[tuple[int, str]]:
+    with mlir.open("rb") as stream:
+        for number, text in enumerate(islice(stream, max(lines, default=0)), 1):
+            if number in lines and (found := _OP.search(text, 0, 2000)):
+                op = (_OP.search(text, found.end(), 2000) if found[2] == b"torch.operator" else None) or found
+                if not _NO_WORK.match(name := (op[1] or op[2]).decode()):
+                    yield number, name
+
+
+def _weight(op: str) -> int:
+    return next((rank for rank, pattern in enumerate(_HEAVY) if re.search(pattern, op.lower())), len(_HEAVY))
+
+
+def _nodes(job: Job, lines: Collection[int]) -> Mapping[int, "NodeProto"]:
+    if not (job.run.onnx and job.run.mlir and job.run.mlir == job.run.compile_input):
+        return {}
+    from triage.programs.onnx import files as onnx_files
+    from triage.programs.onnx import graphs as onnx_graphs
+
+    return onnx_graphs.nodes_by_line(onnx_files.load(job.run.onnx).graph, job.run.mlir, lines)
+
+
+def _source(job: Job, line: int, node: "NodeProto | None") -> str | None:
+    if node is None:
+        return f"{job.case.path.name}:{line}" if job.run.compile_input == job.case.model.path else None
+    from triage.programs.onnx.origins import place_of
+
+    return " at ".join(filter(None, place_of(node))) or node.name or node.output[0]
+
+
+def profile_of(job: Job, speed: Speed, with_the_reference: bool = True) -> tuple[DispatchTime, ...]:
+    """For a module whose compilation has dumped its dispatches. Empty if the release has no way to tell."""
+    run, benchmark = job.run, Benchmark.of(job)
+    assert run.compile_input
+    has_statistics = flags.runtime_understands(job.toolchain.iree, _STATISTICS)
+    times = _by_the_runtime(benchmark, speed) if has_statistics else _one_by_one(job, benchmark)
+    total = sum(seconds for seconds, _ in times.values())
+    times = {name: each for name, each in times.items() if total and each[0] >= _LEAST_SHARE * total}
+    scale = min(speed.seconds / total, 1) if total else 1  # a profile counts the time that other work took too
+    dumped = dumped_in((run.folder / "model.vmfb").resolve().with_name(DUMPED))
+    lines = {name: each.lines_of(run.compile_input) for each in dumped for name in each.functions if name in times}
+    ops = dict(_ops_at(run.compile_input, wanted := set[int]().union(*lines.values())))
+    nodes, found = _nodes(job, wanted), []
+    theirs = (
+        node_seconds(run.onnx, job.case, run.inputs, speed.threads) if run.onnx and nodes and with_the_reference else {}
+    )
+    for name, (seconds, calls) in sorted(times.items(), key=lambda item: -item[1][0]):
+        own = sorted(lines.get(name, set()) & ops.keys(), key=lambda line: (_weight(ops[line]), line))
+        # An op that several dispatches have a part in is counted with the longest.
+        known = [theirs.pop(nodes[line].output[0]) for line in own if line in nodes and nodes[line].output[0] in theirs]
+        each = DispatchTime(
+            name, seconds / total, tuple(dict.fromkeys(ops[line] for line in own)), seconds * scale, calls
+        )
+        each = replace(each, reference_seconds=sum(known) * calls if known else None)
+        if own:
+            node = nodes.get(own[0])
+            is_grouped = node is not None and any(each.name == "group" and each.i > 1 for each in node.attribute)
+            each = replace(each, line=own[0], source=_source(job, own[0], node), variety="depthwise" * is_grouped)
+        found.append(each)
+    return tuple(found)

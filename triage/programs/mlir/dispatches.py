@@ -1,0 +1,50 @@
+"""The dispatches that a compilation has dumped."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+DUMPED = "dispatches"
+"""The folder beside a module that is to be timed."""
+_LOCATION = re.compile(r' loc\((?:"(?:[^"\\]|\\.)*"|[^()"]|\((?:"(?:[^"\\]|\\.)*"|[^()"]|\([^()]*\))*\))*\)')
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    path: Path
+    """Its source as a hal.executable, with locations."""
+
+    @cached_property
+    def name(self) -> str:
+        found = re.search(r'hal\.executable (?:\w+ )?@("[^"]*"|[\w$.]+)', self.path.read_text("utf-8"))
+        return found[1].strip('"') if found else self.path.stem
+
+    @property
+    def functions(self) -> list[str]:
+        return re.findall(r'hal\.executable\.export (?:\w+ )?@"?([^" ]+)', self.path.read_text("utf-8"))
+
+    @property
+    def number(self) -> int:
+        return int(re.findall(r"\d+", f"0 {self.name}")[-1])
+
+    @property
+    def text(self) -> str:
+        """Without the locations, which name the user's files."""
+        return _LOCATION.sub("", self.path.read_text("utf-8"))
+
+    def lines_of(self, source: Path) -> set[int]:
+        """Where its ops were in the compiler's input."""
+        place = re.compile(rf'{re.escape(source.name)}":(\d+):\d+')
+        ops = (
+            line for line in self.path.read_text("utf-8").splitlines() if "constant" not in line.partition(" loc")[0]
+        )
+        return {int(number) for line in ops for number in place.findall(line)}
+
+
+def dump_flags(folder: Path) -> tuple[str, ...]:
+    return (f"--iree-hal-dump-executable-sources-to={folder}", "--mlir-print-debuginfo")
+
+
+def dumped_in(folder: Path) -> list[Dispatch]:
+    return sorted(map(Dispatch, folder.glob("*.mlir")), key=lambda dispatch: dispatch.number)

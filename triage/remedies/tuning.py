@@ -1,0 +1,133 @@
+"""The loop of `triage fix --speed`: profile, compile some alternatives, time them, and keep the fastest that agrees."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from triage.pipeline import Shortcuts
+from triage.pipeline.job import Job
+from triage.pipeline.profile import profile_of
+from triage.pipeline.ratios import NotTimed, compared, judge_a_gain
+from triage.pipeline.stopwatch import Benchmark
+from triage.pipeline.timing import measured, slowness
+from triage.remedies.bench import Attempt, Bench, with_changes
+from triage.remedies.faster import PROPOSALS, Alternatives, Proposal, rarer_flags
+from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy
+from triage.samples.speed import Speed, Tried
+from triage.system.processes import OverBudget, thread_pool
+from triage.system.progress import activity
+from triage.verdicts import Outcome
+
+_MOST_ROUNDS = 10
+_NEARLY_THERE = 1.15
+"""Times the reference's time. Below that, only the usual changes are still tried."""
+
+
+def _job(attempt: Attempt) -> Job:
+    return Job(attempt.case, attempt.toolchain, attempt.run, Shortcuts())
+
+
+def speed_of(attempt: Attempt, bench: Bench, limit: float | None) -> Speed:
+    """Beside the unchanged model's reference. With a limit, also where its time goes. Raises NotTimed."""
+    speed = measured(_job(attempt), with_changes(bench.case, bench.toolchain, attempt.changes)[0], limit)[0]
+    return replace(speed, dispatches=profile_of(_job(attempt), speed)) if limit else speed
+
+
+@dataclass
+class Tuning:
+    bench: Bench
+    best: Attempt
+    """One that runs and agrees."""
+    speed: Speed
+    """Its time as the search knows it."""
+    jobs: int
+    tell: Callable[[Tried], None] = lambda tried: None
+    tried: list[Tried] = field(default_factory=list)
+    ran_out_of_time: bool = False
+
+    def _compiled(self, change: Remedy) -> Attempt | str | None:
+        """Or why there is no module. None if there is nothing to change."""
+        try:
+            try:
+                found = self.bench.compiled((*self.best.changes, change))
+            except Lossy as loss:
+                lossy = replace(change, is_lossy=True, limit=change.limit or str(loss) or None)
+                found = self.bench.compiled((*self.best.changes, lossy))
+        except NothingToChange:
+            return None
+        except Rejected as why:
+            return str(why)
+        if found.failure:
+            return f"it fails in {found.failure.stage} ({found.failure.kind})"
+        run = self.best.run
+        return replace(found, run=replace(found.run, inputs=run.inputs, parameters=run.parameters))
+
+    def _gain(self, candidate: Attempt) -> tuple[bool, float]:
+        """Whether it is measurably faster than the best, and how many times as fast."""
+        watches = (Benchmark.of(_job(each)).seconds for each in (self.best, candidate))
+        outcome, ratio = compared(next(watches), next(watches), judge_a_gain, _MOST_ROUNDS)
+        return outcome is Outcome.PASSES, math.exp(-ratio.mean)
+
+    def _agreeing(self, candidate: Attempt) -> Attempt | str:
+        whole = self.bench.attempt(candidate.changes)
+        if whole.failure:
+            return "it gives wrong numbers" if whole.failure.kind == "numerics" else "its module fails to run"
+        return whole if whole.compared else "its outputs could not be compared"
+
+    def _note(self, tried: Tried) -> None:
+        self.tried.append(tried)
+        self.tell(tried)
+
+    def _try(self, group: Alternatives) -> None:
+        timed, before = list[tuple[bool, float, Remedy, Attempt]](), self.best
+        with thread_pool(self.jobs) as pool:
+            candidates = list(pool.map(self._compiled, group))
+        for change, candidate in zip(group, candidates, strict=True):
+            try:
+                if isinstance(candidate, Attempt):
+                    timed.append((*self._gain(candidate), change, candidate))
+            except NotTimed as why:
+                candidate = str(why)
+            if isinstance(candidate, str):
+                self._note(Tried(change.text, why_not=candidate))
+        seconds = self.speed.seconds
+        for is_faster, gain, change, candidate in sorted(timed, key=lambda each: -each[1]):
+            found = self._agreeing(candidate) if is_faster and self.best is before else None
+            self._note(
+                Tried(
+                    change.text,
+                    seconds / gain,
+                    gain,
+                    isinstance(found, Attempt),
+                    found if isinstance(found, str) else None,
+                )
+            )
+            if not isinstance(found, Attempt):
+                self.bench.free(candidate)
+                continue
+            self.best = found
+            self.speed = replace(self.speed, seconds=seconds / gain, ratio=self.speed.ratio and self.speed.ratio / gain)
+            with suppress(NotTimed):
+                self.speed = replace(
+                    self.speed, dispatches=profile_of(_job(found), self.speed, with_the_reference=False)
+                )
+
+    def _groups(self, proposals: Sequence[Proposal]) -> Iterator[Alternatives]:
+        situation = self.bench.situation(self.best, slowness(self.speed), None)
+        for propose in proposals:
+            if propose is not rarer_flags or (self.speed.ratio or math.inf) > _NEARLY_THERE:
+                yield from propose(situation, self.speed)
+
+    def run(self, proposals: Sequence[Proposal] = PROPOSALS) -> None:
+        """An alternative that has lost is not tried again."""
+        seen = {tried.change for tried in self.tried}
+        try:
+            while group := next(
+                filter(None, ([c for c in each if c.text not in seen] for each in self._groups(proposals))), None
+            ):
+                seen |= {change.text for change in group}
+                with activity(f"trying: {'; '.join(change.text for change in group)}"):
+                    self._try(group)
+        except OverBudget:
+            self.ran_out_of_time = True

@@ -1,0 +1,116 @@
+"""How long a module takes, beside its reference, and where that time goes."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from triage.samples.sample import spelt
+
+MAX_SLOWDOWN = 2.0
+_SLOWER, _SLOWER_ALONE = 1.2, 1.5
+
+
+def spelt_time(seconds: float) -> str:
+    unit, scale = next((each for each in (("s", 1), ("ms", 1e3)) if seconds * each[1] >= 0.9995), ("us", 1e6))
+    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+
+
+def spelt_ratio(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 2 else 1 if ratio < 100 else 0}f}"
+
+
+@dataclass(frozen=True)
+class DispatchTime:
+    name: str
+    share: float
+    """Of the time of all dispatches."""
+    ops: tuple[str, ...] = ()
+    """The user's, with the one that does the work first."""
+    seconds: float = 0.0
+    """In one call of the module."""
+    calls: int = 1
+    reference_seconds: float | None = None
+    """What onnxruntime takes for those ops, each as it is written."""
+    source: str | None = None
+    line: int | None = None
+    """Of the first op, in the compiler's input."""
+    variety: str = ""
+    """Of the first op, where its varieties have other remedies: `depthwise`."""
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition("dispatch_")[2]
+
+    @property
+    def cells(self) -> list[str]:
+        """For a table: its time, onnxruntime's, its ops, its name and its source."""
+        ops = " ".join(op.removeprefix("onnx.").removeprefix("torch.") for op in self.ops[:3])
+        source = self.source or "-"
+        return [
+            spelt_time(self.seconds),
+            "-" if self.reference_seconds is None else spelt_time(self.reference_seconds),
+            (ops or "-") + " ..." * (len(self.ops) > 3),
+            self.short_name[:40] + f", {self.calls} times" * (self.calls > 1),
+            f"...{source[-33:]}" if len(source) > 36 else source,
+        ]
+
+
+@dataclass(frozen=True)
+class Speed:
+    seconds: float
+    """For one call. On one thread it is CPU time."""
+    reference: str | None = None
+    reference_seconds: float | None = None
+    ratio: float | None = None
+    threads: int = 1
+    dispatches: tuple[DispatchTime, ...] = ()
+    """The slowest first."""
+    ratio_range: tuple[float, float] | None = None
+    """The ratio is within this, as far as the noise lets one tell."""
+    shapes: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """By the op that does each dispatch's work, the largest first."""
+        found: dict[str, float] = defaultdict(float)
+        for each in self.dispatches:
+            found[each.ops[0] if each.ops else ""] += each.share
+        return dict(sorted(((op, share) for op, share in found.items() if op), key=lambda item: -item[1]))
+
+    @property
+    def slowest(self) -> DispatchTime | None:
+        """The longest dispatch of the op that takes the most time in all."""
+        op = next(iter(self.shares), None)
+        return next((each for each in self.dispatches if each.ops[:1] == (op,)), None)
+
+    @property
+    def times(self) -> str:
+        if not (self.ratio and self.reference_seconds):
+            return f"{spelt_time(self.seconds)} a call"
+        theirs = f"{self.reference}'s {spelt_time(self.reference_seconds)}"
+        return f"{spelt_time(self.seconds)} a call, {spelt_ratio(self.ratio)} times {theirs}"
+
+    def slower_than(self, before: "Speed") -> str | None:
+        """In words. The two may be from different machines, so their ratios are compared, if they have any."""
+        if (self.shapes, self.threads, self.reference) != (before.shapes, before.threads, before.reference):
+            return None
+        if self.ratio and before.ratio and self.ratio_range and before.ratio_range:
+            is_slower = self.ratio >= _SLOWER * before.ratio and self.ratio_range[0] > before.ratio_range[1]
+            return f"{self.times}; it was {spelt_ratio(before.ratio)} times" if is_slower else None
+        is_slower = self.reference is None and self.seconds >= _SLOWER_ALONE * before.seconds
+        return f"{self.times}; it was {spelt_time(before.seconds)}, if the machines are alike" if is_slower else None
+
+    def __str__(self) -> str:
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        return f"{self.times}, on {threads}" + (f", for inputs of {spelt(self.shapes)}" if self.shapes else "")
+
+
+@dataclass(frozen=True)
+class Tried:
+    change: str
+    seconds: float | None = None
+    """Of one call, with this change and those that were kept before it."""
+    gain: float | None = None
+    """How many times as fast that is."""
+    is_kept: bool = False
+    why_not: str | None = None
+    """If it was not for its time."""
