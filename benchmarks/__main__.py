@@ -4,7 +4,19 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import answers, architectures, dispatches, fixes, outcomes, peers, searches, suites, suspects, targets
+from benchmarks import (
+    answers,
+    architectures,
+    dispatches,
+    fixes,
+    outcomes,
+    peers,
+    searches,
+    speed,
+    suites,
+    suspects,
+    targets,
+)
 
 PARTS = {
     "answers": answers.run,
@@ -15,6 +27,8 @@ PARTS = {
     "outcomes": outcomes.run,
     "searches": searches.run,
     "fixes": fixes.run,
+    "speed": speed.run,
+    "alarms": speed.alarms,
     "architectures": architectures.run,
     "suspects": suspects.run,
 }

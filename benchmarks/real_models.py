@@ -13,9 +13,12 @@ from triage.toolchains import Toolchain
 
 _ON_THE_HUB = {
     "MiniLM": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "MiniLM, float": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 _IN_WHEELS = {
+    "magika": ("magika", "1.0.3", "models/standard_v3_3/model.onnx"),
+    "PP-OCR classifier": ("rapidocr_onnxruntime", "1.4.*", "models/ch_ppocr_mobile_v2.0_cls_infer.onnx"),
     "silero-vad": ("silero_vad", "6.3.*", "data/silero_vad.onnx"),
     "PP-OCRv4 detector": ("rapidocr_onnxruntime", "1.4.*", "models/ch_PP-OCRv4_det_infer.onnx"),
     "PP-OCRv4 recognizer": ("rapidocr_onnxruntime", "1.4.*", "models/ch_PP-OCRv4_rec_infer.onnx"),

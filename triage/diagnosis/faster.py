@@ -30,8 +30,12 @@ def _with_the_form(inquiry: Inquiry, model: Path) -> Inquiry:
     """Only where the repro has none of the user's values."""
     if inquiry.repro is None or model.stat().st_size > _TEXT_UP_TO or onnx_files.external_files(model):
         return inquiry
+    form = onnx.load(model)
+    form.graph.ClearField("value_info")
+    for node in form.graph.node:
+        node.ClearField("name")
     with OwnFiles(inquiry.run.folder).writing(FASTER_FORM):
-        write_text(path := inquiry.run.folder / FASTER_FORM, onnx.printer.to_text(onnx.load(model)) + "\n")
+        write_text(path := inquiry.run.folder / FASTER_FORM, onnx.printer.to_text(form) + "\n")
     return inquiry.finding(faster_form=path)
 
 

@@ -222,7 +222,9 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name, width=400), "diff")
         parts.append(f"The failing form (`-`) beside the nearest that gets past the failure (`+`):\n\n{both}")
     if (faster := found.faster_form) and faster.name in bundle.files:
-        parts.append(folded("The faster form", block(_cut(bundle.text(faster.name), 80, room, faster.name, width=400))))
+        parts.append(
+            folded("The faster form", block(_cut(bundle.text(faster.name), 120, room, faster.name, width=400)))
+        )
     parts += [small_data(repro) if script.data_files(repro) else "", _the_dispatch(result, bundle, room)]
     if repro.run.parameters or any(data.file for data in script.data_files(repro).values()):
         parts.append("The data files are in the attached zip.")

@@ -56,10 +56,15 @@ def perform(job: Job) -> StageRecord:
     run.compile_flags = tuple(chosen)
     if job.shortcuts.phase and not any(flag.startswith("--compile-to") for flag in chosen):
         chosen.append(f"--compile-to={job.shortcuts.phase}")
-    if options.max_slowdown or job.shortcuts.dumps:
-        chosen += dump_flags(Path(DUMPED))
-    command = job.command(tools, "iree-compile", job.local(source), *chosen, "-o", "model.vmfb")
-    record = job.execute("iree-compile", "iree-compile", command, tools)
+
+    def compiled(*more: str) -> StageRecord:
+        command = job.command(tools, "iree-compile", job.local(source), *chosen, *more, "-o", "model.vmfb")
+        return job.execute("iree-compile", "iree-compile", command, tools)
+
+    dumps = options.max_slowdown or job.shortcuts.dumps
+    record = compiled(*dump_flags(Path(DUMPED))) if dumps else compiled()
+    if dumps and record.failures and record.failures[0].traits.lasts:
+        record = compiled()  # a diagnostic would point into the dump, and so name no op
     module = run.folder / "model.vmfb"
     run.module_bytes = module.stat().st_size if module.is_file() and not record.failures else None
     return record
