@@ -128,7 +128,8 @@ class Timer(Prober):
         except (NotTimed, ToolMissing) as why:
             verdict = Verdict(Outcome.DIFFERENT, why=str(why))
         else:
-            self.ratios[point.name], self._whole = timed.ratio, timed.ratio if is_bad_end else self._whole
+            self.ratios[point.name] = timed.ratio
+            self._whole = timed.ratio if is_bad_end and timed.outcome is Outcome.SAME else self._whole
             self._profiles |= {point.name: timed.profile} if timed.profile else {}
             doubt = "cannot tell: " * (timed.outcome is Outcome.DIFFERENT)
             verdict = Verdict(timed.outcome, why=f"{doubt}{spelt_time(timed.ratio.seconds)}, {timed.ratio}")

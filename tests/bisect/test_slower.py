@@ -2,6 +2,7 @@
 
 import random
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,17 @@ from tests.support import toy_project as toy
 from tests.support.known_cases import CASES, OLD_IREE
 from tests.support.toy_project import bisect
 from triage import api
-from triage.pipeline.ratios import Ratio, compared, is_a_step, judge_between, judge_the_bad_end
+from triage.bisect.slower import most_changed
+from triage.pipeline.ratios import (
+    Ratio,
+    compared,
+    is_a_step,
+    judge_a_gain,
+    judge_against,
+    judge_between,
+    judge_the_bad_end,
+)
+from triage.samples.speed import DispatchTime
 from triage.verdicts import Outcome
 
 
@@ -22,7 +33,7 @@ def outcomes(ratio, noise, judge=judge_the_bad_end, drift=1.0):
         def watch(seconds, runs=runs):
             return lambda: seconds * drift ** next(runs) * chance.lognormvariate(0, noise)
 
-        found.append(compared(watch(1), watch(ratio), judge)[0])
+        found.append(compared(watch(0.01), watch(0.01 * ratio), judge)[0])
     return found
 
 
@@ -71,3 +82,29 @@ def test_real_releases_are_timed(what):
     question = api.Question("iree", OLD_IREE, "20240724.964", clone=False, slower=what)
     answer = api.bisect(question, CASES["runtime-bad-shape"].mlir)
     assert "times as long" in answer.probes[1].why
+
+
+@pytest.mark.whole
+def test_the_dispatch_that_changed_is_named_and_the_search_resumes():
+    question = api.Question("iree", "3.14.0", "3.10.0", clone=False, nightlies=False, slower="run")
+    model = Path(__file__).parents[1] / "data/speed/blocks.onnxtxt"
+    answer = api.bisect(question, model)
+    assert (answer.change, answer.dispatch.ops[0], " ms to " in answer.summary()) == ("fixed", "onnx.MatMul", True)
+    assert api.bisect(question, model).seconds == answer.seconds
+
+
+def test_dispatches_are_matched_by_the_users_op():
+    def profile(names, *shares):
+        ops = (("onnx.Conv",), ("onnx.Add",))
+        return tuple(DispatchTime(*each, source="here") for each in zip(names, shares, ops, strict=True))
+
+    found = most_changed(profile("ab", 0.9, 0.1), profile("cd", 0.55, 0.45), (1.0, 2.0))
+    assert (found.name, found.fast_name, found.seconds, found.fast_seconds) == ("d", "b", 0.9, 0.1)
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.15, 0.5])
+def test_a_limit_and_a_gain_are_not_crossed_by_noise(noise):
+    assert Outcome.SAME not in outcomes(1.9, noise, judge_against(2))
+    assert Outcome.PASSES not in outcomes(2.1, noise, judge_against(2))
+    assert set(outcomes(8, noise, judge_against(2))) == {Outcome.SAME}
+    assert Outcome.PASSES not in outcomes(1, noise, judge_a_gain)

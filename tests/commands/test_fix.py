@@ -17,6 +17,7 @@ from tests.support.known_cases import OLD_IREE, iree
 from tests.support.running import run
 from tests.support.torch_scripts import UNPACK, exporting, script
 from triage import api
+from triage.pytorch.exporting.lines import decomposition_lines
 from triage.toolchains import Toolchain
 
 CURRENT = api.Given(iree("3.14.0"))
@@ -83,7 +84,7 @@ def test_a_fix_is_reused_until_the_model_changes_and_an_edited_file_is_kept():
     first.script.write_text("mine")
     second = fix(OLD_SOFTMAX.replace("2,5", "2,6"), 11)
     assert onnx.load(second.model).graph.input[0].type.tensor_type.shape.dim[1].dim_value == 6
-    assert [path.read_text() for path in second.dir.glob("build*edited*")] == ["mine"]
+    assert [path.read_text() for path in second.dir.glob("earlier-fix/**/build*")] == ["mine"]
 
 
 @pytest.mark.whole
@@ -197,16 +198,17 @@ def test_opset_and_import_flags_apply_to_an_onnx_file_and_idle_options_are_named
     assert run("m.onnx").failure.op == "onnx.Softmax"
 
 
-@pytest.mark.parametrize(
-    ("body", "export", "line"),
-    [
-        (UNPACK, {"exporter": "torchscript", "opset": 17}, "torch.onnx.export(model, args"),
-        ("return x.diff()", {"mode": "direct"}, "aten::diff"),
-    ],
-    ids=["export", "decomposition"],
-)
 @pytest.mark.whole
-def test_a_pytorch_model_gets_the_lines_to_change(body, export, line):
-    found = api.fix(script(body), given=exporting(**export), settings=NO_ISSUES)
+def test_a_pytorch_model_gets_the_lines_to_change():
+    found = api.fix(script(UNPACK), given=exporting(exporter="torchscript", opset=17), settings=NO_ISSUES)
     assert (found.runs, len(found.changes), found.compared.startswith("PyTorch")) == (True, 1, True)
-    assert line in found.export_lines
+    assert "torch.onnx.export(model, args" in found.export_lines
+
+
+def test_the_lines_of_a_decomposition_take_the_op_away():
+    import torch
+
+    names = {"torch": torch, "program": torch.export.export(torch.nn.Mish(), (torch.ones(2),))}
+    assert "aten.mish" in str(names["program"].graph)
+    exec(decomposition_lines(["mish"]), names)
+    assert "aten.mish" not in str(names["program"].graph)

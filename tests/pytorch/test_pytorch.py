@@ -41,7 +41,7 @@ def test_a_hugging_face_folder_with_random_weights():
               "d_kv": 8, "num_heads": 2, "num_layers": 6, "vocab_size": 50}  # fmt: skip
     Path("tiny").mkdir()
     Path("tiny/config.json").write_text(json.dumps(config))
-    result = in_a_suite("tiny", exporting(random_weights=True, layers=1))
+    result = in_a_suite("tiny", exporting(random_weights=True, layers=1, exporter="torchscript"))
     assert result.stages["inference"] == "passed"
     assert result.run.notes[:2] == ["The weights are random.", "The model is cut to 1 of its 6 layers."]
 

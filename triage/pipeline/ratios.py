@@ -59,17 +59,17 @@ def compared(
                 continue
             mean = statistics.mean(logs)
             outcome = judge(ratio := Ratio(mean, mean - margin, mean + margin, statistics.geometric_mean(own)))
-            if outcome is not Outcome.DIFFERENT or (rounds >= 10 and spent > _MOST_SECONDS):
+            # The ratio is reported, so a few short rounds more are worth it even where the verdict is clear.
+            is_vague = margin > _VAGUE and rounds < 10 and spent < rounds * _LONG_ROUND
+            if (outcome is not Outcome.DIFFERENT and not is_vague) or (rounds >= 10 and spent > _MOST_SECONDS):
                 break
     return outcome, ratio
 
 
 def judge_against(limit: float) -> Callable[[Ratio], Outcome]:
-    """SAME is above the limit. A ratio that is clear but vague is measured on, since it is reported."""
+    """SAME is above the limit."""
 
     def judge(ratio: Ratio) -> Outcome:
-        if ratio.high - ratio.mean > _VAGUE and ratio.seconds < _LONG_ROUND / 2:
-            return Outcome.DIFFERENT
         if ratio.low > math.log(limit):
             return Outcome.SAME
         return Outcome.PASSES if ratio.high <= math.log(limit) else Outcome.DIFFERENT

@@ -1,5 +1,6 @@
 """How long a module takes, beside its reference, and where that time goes."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -38,7 +39,7 @@ class DispatchTime:
 
     @property
     def short_name(self) -> str:
-        return self.name.rpartition("dispatch_")[2]
+        return re.sub(r"^.*?dispatch_(?=\d)", "", self.name)
 
     @property
     def cells(self) -> list[str]:
