@@ -118,7 +118,12 @@ def profile_of(job: Job, speed: Speed, with_the_reference: bool = True) -> tuple
     times = {name: each for name, each in times.items() if total and each[0] >= _LEAST_SHARE * total}
     scale = min(speed.seconds / total, 1) if total else 1  # a profile counts the time that other work took too
     dumped = dumped_in((run.folder / "model.vmfb").resolve().with_name(DUMPED))
-    lines = {name: each.lines_of(run.compile_input) for each in dumped for name in each.functions if name in times}
+    lines = {
+        name: each.lines_of(run.compile_input, only_work=True)
+        for each in dumped
+        for name in each.functions
+        if name in times
+    }
     ops = dict(_ops_at(run.compile_input, wanted := set[int]().union(*lines.values())))
     nodes, found = _nodes(job, wanted), []
     theirs = (

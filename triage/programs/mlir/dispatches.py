@@ -7,6 +7,7 @@ from pathlib import Path
 
 DUMPED = "dispatches"
 """The folder beside a module that is to be timed."""
+_NO_WORK = r"constant|hal\.interface|\^bb|tensor\.(load|empty|dim)|workload|util\.assume|tie_shape|index_cast"
 _LOCATION = re.compile(r' loc\((?:"(?:[^"\\]|\\.)*"|[^()"]|\((?:"(?:[^"\\]|\\.)*"|[^()"]|\([^()]*\))*\))*\)')
 
 
@@ -33,12 +34,11 @@ class Dispatch:
         """Without the locations, which name the user's files."""
         return _LOCATION.sub("", self.path.read_text("utf-8"))
 
-    def lines_of(self, source: Path) -> set[int]:
-        """Where its ops were in the compiler's input."""
-        place = re.compile(rf'{re.escape(source.name)}":(\d+):\d+')
-        ops = (
-            line for line in self.path.read_text("utf-8").splitlines() if "constant" not in line.partition(" loc")[0]
-        )
+    def lines_of(self, source: Path, only_work: bool = False) -> set[int]:
+        """Where its ops were in the compiler's input. An operand has the place of the op that made it."""
+        place, left_out = re.compile(rf'{re.escape(source.name)}":(\d+):\d+'), _NO_WORK if only_work else "constant"
+        lines = self.path.read_text("utf-8").splitlines()
+        ops = (line for line in lines if not re.search(left_out, line.partition(" loc")[0]))
         return {int(number) for line in ops for number in place.findall(line)}
 
 
