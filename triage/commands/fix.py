@@ -61,7 +61,8 @@ def _on_the_speed(fix: Fix, case: Case) -> Iterator[str]:
         return
     most = ", ".join(f"{op} {share:.0%}" for op, share in list(speed.shares.items())[:3])
     yield f"It is still slow, and nothing more was found. Of its time: {most or 'not known'}."
-    if any(re.search(r"[_x]D[x_]", each.name) for each in speed.dispatches):
+    is_dynamic = any(re.search(r"[_x]D[x_]", each.name) for each in speed.dispatches)
+    if is_dynamic and not (case.options.input_shapes or case.inputs):
         yield "Some sizes are dynamic. If yours are fixed, give them with --input-shape: static ones are faster."
 
 
