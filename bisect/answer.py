@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from triage.samples.speed import spelt_time
+from triage.system.documents import as_json
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Question:
     """Use the wheels of IREE's CI, if there is a GitHub token."""
     slower: str | None = None
     """compile or run: look for where that got slower, and not for a failure."""
+    passes: bool = True
+    """Cross the two releases, to find the phase and the pass."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Suspect:
     subject: str
     why: str
     project: str | None = None
+    integrate: str | None = None
+    """For LLVM's: the IREE commit that brought it in."""
 
     @property
     def name(self) -> str:
@@ -65,6 +71,50 @@ class SlowerDispatch:
         where = " at ".join(filter(None, [*self.ops[:1], self.source]))
         was = f"; on the faster side {spelt_time(self.fast_seconds)}, as {self.fast_name}" if self.fast_seconds else ""
         return f"{self.name}{f' ({where})' * bool(where)} takes {spelt_time(self.seconds)}{was}"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in the compiler two releases come to differ."""
+
+    phases: tuple[str, ...] = ()
+    """It is in one of these, which was verified. `end` stands for the runtime too."""
+    name: str | None = None
+    """The pass, as the newer release calls it."""
+    flag: str | None = None
+    old_name: str | None = None
+    """If another pass stood there in the older release."""
+    is_verified: bool = False
+    """The releases were crossed just before the pass and just after it. Otherwise only their dumps differ there."""
+    diff: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    """Those that the pass replaces."""
+    differing_ops: tuple[str, ...] = ()
+    """Those that it makes in only one of the releases."""
+    candidates: tuple[str, ...] = ()
+    """Without a name: the passes whose output differs."""
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """In the older release and in the newer."""
+        return self.old_name or self.name or "", self.name or ""
+
+    @property
+    def about_the_phase(self) -> str | None:
+        if not self.phases:
+            return None
+        span = self.phases[0] if len(self.phases) == 1 else f"from {self.phases[0]} to {self.phases[-1]}"
+        return f"{span}{', or the runtime' * ('end' in self.phases)}; verified by crossing the two releases"
+
+    @property
+    def about_the_pass(self) -> str | None:
+        if self.name is None:
+            return f"a guess: one of {', '.join(self.candidates)}, whose outputs differ" if self.candidates else None
+        was = f", in place of {self.old_name}" if self.old_name else ""
+        does = f", which replaces {', '.join(self.ops)}" if 0 < len(self.ops) <= 3 else ""
+        sure = "verified by crossing before and after it" if self.is_verified else "a guess: it alone gives other IR"
+        return f"{self.name} (--{self.flag}){was}{does}; {sure}"
 
 
 @dataclass
@@ -104,6 +154,19 @@ class Bisection:
     seconds: tuple[float, float] | None = None
     """Of the faster side and of the slower one."""
     dispatch: SlowerDispatch | None = None
+    place: Place | None = None
+    of_the_repro: bool = False
+    """The place was found with a reduced case, and not with the user's own."""
+    upstream: str | None = None
+    """A sentence on why the change is or may be LLVM's."""
+    is_upstreams: bool = False
+    """That is likely, and not only possible."""
+    integrates: list[str] = field(default_factory=list)
+    """The IREE commits of the range that move LLVM, each with its subject."""
+
+    def to_json(self) -> dict[str, Any]:
+        phases, name = (self.place.phases, self.place.name) if self.place else ((), None)
+        return {**as_json(self), "phase": phases[0] if len(phases) == 1 else None, "pass": name}
 
     def name_commit(self, commit: str | None, subject: str = "") -> None:
         self.commit, self.subject = commit, subject if commit else None
@@ -127,6 +190,16 @@ class Bisection:
         """The notes that the summary does not hold."""
         return self.notes if self.change else self.notes[1:]
 
+    def in_one_line(self) -> str:
+        place, parts = self.place, [self.summary()]
+        if place and place.name:
+            parts.append(f"in {place.name}{'' if place.is_verified else ' (a guess)'}")
+        elif place and len(place.phases) == 1:
+            parts.append(f"in the {place.phases[0]} phase")
+        parts += ["very likely by LLVM"] * self.is_upstreams
+        parts += [f"the first suspect is {suspect.name}" for suspect in self.suspects[:1] if not self.commit]
+        return ", ".join(parts)
+
     def summary(self) -> str:
         if self.change is None:
             return self.notes[0] if self.notes else "No answer."
@@ -142,8 +215,13 @@ class Bisection:
         return f"{change} after {before}, by {after} ({NAMES[self.project]})"
 
 
-NAMES = {"iree": "IREE", "torch-mlir": "torch-mlir", "torch": "torch"}
-REPOSITORIES = {"iree": "iree-org/iree", "torch-mlir": "llvm/torch-mlir", "torch": "pytorch/pytorch"}
+NAMES = {"iree": "IREE", "torch-mlir": "torch-mlir", "torch": "torch", "llvm": "LLVM"}
+REPOSITORIES = {
+    "iree": "iree-org/iree",
+    "torch-mlir": "llvm/torch-mlir",
+    "torch": "pytorch/pytorch",
+    "llvm": "llvm/llvm-project",
+}
 
 
 def compare_link(project: str, before: str, after: str) -> str:

@@ -1,13 +1,14 @@
 """After each rung: which commits of which project may still be the answer, and which of them are suspect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from triage.bisect.answer import NAMES, Bisection, Question, compare_link
 from triage.bisect.history.ranges import History, torch_mlir_pin, torch_mlir_range
 from triage.bisect.history.repositories import first_parents
 from triage.bisect.releases.wheels import Origin
 from triage.bisect.suspects.guesses import Guesser, how_to_get
+from triage.bisect.suspects.upstream import integrates_between, whose
 
 
 @dataclass
@@ -75,14 +76,43 @@ class Remaining:
         )
         return True
 
+    def _follow_into_llvm(self) -> bool:
+        """Returns whether the suspects are named."""
+        answer, history, place = self.answer, self.histories.get("iree"), self.answer.place
+        ends = answer.commits.get("iree", ())
+        if not (place and (found := whose(place, history.repo if history else None, ends))):
+            return False
+        integrates = integrates_between(history.repo, *ends) if history else []
+        if history and len(integrates) < 2:
+            return False
+        answer.is_upstreams = found.is_likely
+        answer.upstream = f"The change {'is very likely' if found.is_likely else 'may be'} LLVM's: {found.why}."
+        if history is None:
+            return False
+        answer.commits["llvm"] = [integrates[0].pin, integrates[-1].pin]
+        answer.links["llvm"] = compare_link("llvm", *answer.commits["llvm"]).replace("/llvm/", "/iree-org/")
+        answer.integrates = [f"{each.sha[:10]} {each.subject}" for each in integrates[1:]]
+        answer.suspects, has_llvm = self.guesser.with_llvm(history, integrates, found)
+        answer.notes += [] if has_llvm else [how_to_get("llvm")]
+        return True
+
     def name_suspects(self) -> None:
         """From the project that was asked about, or else from the other one."""
         answer, asked, clues = self.answer, self.question.repo, self.guesser.clues()
         left = {
             name: history for name, history in self.histories.items() if not (answer.commit and name == answer.project)
         }
+        if answer.commit and answer.project == "iree" and self._follow_into_llvm():
+            answer.suspects = [each for each in answer.suspects if each.project == "llvm"]
+            return
         if clues is None or (answer.commit and not left) or (asked == "torch" and not left):
             return
+        if self._follow_into_llvm():
+            return
+        if answer.place and answer.place.phases and "input" not in answer.place.phases:
+            asked = "iree"  # torch-mlir has no part in a later phase
+            left.pop("torch-mlir", None)
+            clues = replace(clues, is_in_torch=False)
         if project := next((name for name in (asked, "iree", "torch-mlir") if name in left), None):
             answer.suspects = self.guesser.among(project, left[project])
             if not answer.suspects:

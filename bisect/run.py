@@ -9,6 +9,7 @@ from triage.bisect.answer import Bisection, Question
 from triage.bisect.builds.builder import Builder
 from triage.bisect.builds.commits import CommitSearch
 from triage.bisect.builds.sources import Sources
+from triage.bisect.crossing import locate
 from triage.bisect.history.ranges import History, history_between
 from triage.bisect.history.repositories import commit_of, project_of
 from triage.bisect.prober import Point, Prober, ReproMisleads
@@ -29,6 +30,7 @@ from triage.system.files import Journal
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version
+from triage.toolchains.targets import backend_in
 from triage.verdicts import Match, Outcome
 
 
@@ -85,7 +87,9 @@ class _Bisector:
         if failure is None:
             return None
         failure = replace(failure, reason=subject.failure.reason) if subject.failure else failure
-        return clues_of(failure, subject.ops or ops_of(subject.case), subject.failing_pass)
+        options = subject.case.options
+        back_end = None if subject.case.has_own_command else backend_in(options.compile_flags) or options.backend
+        return clues_of(failure, subject.ops or ops_of(subject.case), subject.failing_pass, self.answer.place, back_end)
 
     def _prober(self) -> Prober:
         """Each rung has its own."""
@@ -143,6 +147,9 @@ class _Bisector:
             seen = {each.at: each for each in prober.seen.values()}
             self.answer.probes = [seen[version] for version in releases.in_order(seen)]
         self._confirm(prober, ends)
+        if project == "iree" and self.question.passes and not self.question.slower and locate.applies(prober):
+            self.answer.place = locate.locate(prober, *ends, str(self.answer.change))
+            self.answer.of_the_repro = subject.original is not None
         self.remaining.after_releases([releases.origin(version) for version in self.answer.releases])
 
     def _by_ci_wheels(self) -> None:

@@ -4,6 +4,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date
 from os import PathLike
 from pathlib import Path
 
@@ -16,11 +17,13 @@ from triage.system.processes import Command, capture
 from triage.system.progress import activity
 
 TORCH_MLIR_IN_IREE = "third_party/torch-mlir"
-_LLVM = ("third_party/llvm-project", "externals/llvm-project")
+LLVM_IN_IREE = "third_party/llvm-project"
+_LLVM = (LLVM_IN_IREE, "externals/llvm-project")
 _MARKS = {
     "iree": (TORCH_MLIR_IN_IREE, "compiler/src/iree"),
     "torch-mlir": ("include/torch-mlir",),
     "torch": ("aten/src",),
+    "llvm": ("mlir/lib",),
 }
 _UPSTREAM = ("upstream/main", "origin/main", "origin/HEAD", "main", "master", "HEAD")
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
@@ -124,12 +127,10 @@ class Repositories:
         for repo in sorted(opened, key=lambda repo: project_of(repo) is None):
             unnamed = "torch-mlir" if default in self._own else default
             self._own.setdefault(project_of(repo) or unnamed, repo)
-        if (
-            (iree := self._own.get("iree"))
-            and not iree.bare
-            and (inner := Path(iree.working_dir, TORCH_MLIR_IN_IREE, ".git")).exists()
-        ):
-            self._own.setdefault("torch-mlir", open_repository(inner.parent))
+        for project, folder in (("torch-mlir", TORCH_MLIR_IN_IREE), ("llvm", LLVM_IN_IREE)):
+            iree = self._own.get("iree")
+            if iree and not iree.bare and (inner := Path(iree.working_dir, folder, ".git")).exists():
+                self._own.setdefault(project, open_repository(inner.parent))
 
     def own(self, project: str) -> Repo | None:
         return self._own.get(project)
@@ -145,7 +146,11 @@ class Repositories:
         cached = self._cached.get(project)
         return cached if cached and all(commit_of(cached, commit) for commit in commits) else None
 
-    def _cloned(self, project: str) -> Repo | None:
+    def since(self, project: str, day: date) -> Repo | None:
+        """For LLVM, whose whole history is gigabytes even without its files."""
+        return self._cloned(project, "--single-branch", f"--shallow-since={day}") if self.clone else None
+
+    def _cloned(self, project: str, *limits: str) -> Repo | None:
         folder, url = (cache_dir() / "git" / f"{project}.git", f"https://github.com/{REPOSITORIES[project]}.git")
         with (
             suppress(OSError),
@@ -153,11 +158,15 @@ class Repositories:
             activity(f"fetching {url}"),
         ):
             if folder.exists():
-                downloading(folder, "fetch", "origin", "+refs/heads/*:refs/heads/*")
+                branch = "main" if limits else "*"
+                downloading(folder, "fetch", *limits[1:], "origin", f"+refs/heads/{branch}:refs/heads/{branch}")
             else:
                 partial = folder.with_suffix(".partial")
                 shutil.rmtree(partial, ignore_errors=True)
-                if downloading(folder.parent, "clone", "--bare", "--filter=blob:none", url, partial.name) is None:
+                if (
+                    downloading(folder.parent, "clone", "--bare", "--filter=blob:none", *limits, url, partial.name)
+                    is None
+                ):
                     partial.rename(folder)
         if folder.exists():
             return open_repository(folder)

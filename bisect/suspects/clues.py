@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
+from triage.bisect.answer import Place
 from triage.case import Case
 from triage.failures import Failure
 from triage.failures.interpret import op_in
@@ -79,6 +80,10 @@ class Clues:
     """The program has ops that torch-mlir lowers."""
     context: str = ""
     """The command and the error, which say what back end is in use."""
+    knows_the_back_end: bool = False
+    ops: tuple[str, ...] = ()
+    """Those that the failure names."""
+    place: Place | None = None
 
 
 def ops_of(case: Case) -> list[str]:
@@ -108,9 +113,26 @@ def _of_op(op: str, weight: float, what: str) -> list[Clue]:
     return [*family, Clue(_name_of(op), weight, what)]
 
 
-def clues_of(failure: Failure, ops: Sequence[str] = (), failing_pass: str | None = None) -> Clues:
+def clues_of_a_place(place: Place) -> list[Clue]:
+    """The fewer ops a pass replaces, the more each of them says."""
+    found = [Clue(place.name, 1.0, f"the pass {place.name}")] if place.name and "-" in (place.flag or "") else []
+    for op in place.ops if len(place.ops) <= _FEW_OPS else ():
+        found += _of_op(op, 3.0 / len(place.ops), f"{op}, which the pass replaces")
+    for op in place.differing_ops if len(place.differing_ops) <= _FEW_OPS else ():
+        found += _of_op(op, 0.4, f"{op}, which the pass makes in only one release")
+    return found
+
+
+def clues_of(
+    failure: Failure,
+    ops: Sequence[str] = (),
+    failing_pass: str | None = None,
+    place: Place | None = None,
+    back_end: str | None = None,
+) -> Clues:
     """`ops` are those of the repro."""
-    words = [word for word in re.findall(r"[A-Za-z_]{5,}", failure.message) if not _COMMON.fullmatch(word)][:12]
+    said = "" if failure.kind in ("numerics", "timeout", "slow") else failure.message  # those are triage's own words
+    words = [word for word in re.findall(r"[A-Za-z_]{5,}", said) if not _COMMON.fullmatch(word)][:12]
     names = [Clue(word, 0.2, f"'{word}' from the message") for word in words]
     phrases = [phrase for phrase in map(" ".join, pairwise(words)) if phrase in failure.message]
     names += [Clue(phrase, 0.6, f"'{phrase}' from the message") for phrase in phrases]
@@ -126,6 +148,7 @@ def clues_of(failure: Failure, ops: Sequence[str] = (), failing_pass: str | None
         names += [Clue(name, 1.5, f"the element type {found[0]}") for name in spellings]
     if failing_pass:
         names.append(Clue(failing_pass, 0.5, f"the failing pass {failing_pass}"))
+    names += clues_of_a_place(place) if place else []
     for op in ops:
         names += _of_op(op, 3.0 / max(len(ops), 1.5), f"{op} from the repro")
     if lowered := failure.details.get("lowered"):
@@ -138,5 +161,10 @@ def clues_of(failure: Failure, ops: Sequence[str] = (), failing_pass: str | None
         message=failure.message,
         failing_pass=failing_pass,
         is_in_torch=any(op.startswith(("onnx.", "torch.")) for op in (*ops, failure.op or "")),
-        context=f"{failure.command} {failure.message} {failing_pass}".lower(),
+        context=" ".join(
+            map(str, (failure.command, failure.message, failing_pass, back_end, failure.op, *ops, place and place.flag))
+        ).lower(),
+        knows_the_back_end=back_end is not None,
+        ops=tuple(filter(None, (*ops, failure.op, failure.details.get("lowered")))),
+        place=place,
     )

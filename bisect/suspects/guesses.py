@@ -11,9 +11,13 @@ from triage.bisect.history.ranges import History, torch_mlir_range
 from triage.bisect.history.repositories import TORCH_MLIR_IN_IREE, Repositories, main_branch, subject_of
 from triage.bisect.suspects.clues import Clues
 from triage.bisect.suspects.ranking import Scored, rank
+from triage.bisect.suspects.upstream import Integrate, Whose, llvm_suspects, telling_integrates
 from triage.system.progress import activity
 
 MOST = 5
+_FAR_BEHIND = 0.1
+_ONLY_POSSIBLE = 0.4
+"""What a commit of LLVM counts for, unless the change is likely to be LLVM's."""
 _A_BUMP = 4.0
 """The score of a bump whose contents are not known, if the program is one that torch-mlir lowers."""
 _PIN_LAG = timedelta(days=30)
@@ -28,9 +32,14 @@ def how_to_get(project: str) -> str:
     return f"For suspects in {NAMES[project]}, run `{clone}` and add `--checkout {name}`."
 
 
-def _best(project: str, scored: Sequence[Scored]) -> list[Suspect]:
-    ordered = sorted(scored, key=lambda each: -each.score)[:MOST]
-    return [Suspect(each.sha, each.subject, each.why, project) for each in ordered]
+def _suspects(project: str, scored: Sequence[Scored]) -> list[tuple[float, Suspect]]:
+    return [(each.score, Suspect(each.sha, each.subject, each.why, project)) for each in scored]
+
+
+def _best(scored: Sequence[tuple[float, Suspect]]) -> list[Suspect]:
+    """One that is far behind the first would only be noise."""
+    ordered = sorted(scored, key=lambda each: -each[0])[:MOST]
+    return [suspect for score, suspect in ordered if score >= _FAR_BEHIND * ordered[0][0]]
 
 
 @dataclass
@@ -38,13 +47,14 @@ class Guesser:
     repositories: Repositories
     clues: Callable[[], Clues | None]
     """None while no failure is known."""
-    _known: dict[tuple[str, ...], list[Suspect]] = field(default_factory=dict)
+    _known: dict[tuple[str, ...], list[tuple[float, Suspect]]] = field(default_factory=dict)
 
     def _bumps(self, iree: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[Scored]:
         """A commit that moves torch-mlir is as suspect as the likeliest commit that it brings."""
         moved = iree.git.rev_list("--first-parent", f"{commits[0]}..{commits[-1]}", "--", TORCH_MLIR_IN_IREE)
         bumps = [sha for sha in reversed(moved.split()) if sha in commits]
-        if not (bumps and clues.is_in_torch):
+        is_cleared = clues.place and clues.place.phases and "input" not in clues.place.phases
+        if not (bumps and clues.is_in_torch) or is_cleared:
             return []
         if (inner := self.repositories.having("torch-mlir")) is None:
             why = "it moves torch-mlir, which lowers this program"
@@ -57,7 +67,7 @@ class Guesser:
             found.setdefault(sha, Scored(sha, subject_of(iree, sha), each.score, why))
         return list(found.values())
 
-    def among(self, project: str, history: History) -> list[Suspect]:
+    def _scored(self, project: str, history: History) -> list[tuple[float, Suspect]]:
         repo, commits, change = history.repo, history.commits, history.change
         key = (project, change, *commits)
         if key not in self._known and len(commits) > 1 and (clues := self.clues()):
@@ -66,8 +76,45 @@ class Guesser:
                 for bump in self._bumps(repo, commits, clues, change) if project == "iree" else ():
                     own = scored.get(bump.sha)
                     scored[bump.sha] = replace(bump, score=bump.score + (own.score if own else 0))
-            self._known[key] = _best(project, list(scored.values()))
+            self._known[key] = _suspects(project, list(scored.values()))
         return self._known.get(key, [])
+
+    def among(self, project: str, history: History) -> list[Suspect]:
+        return _best(self._scored(project, history))
+
+    def _in_llvm(
+        self, history: History, integrates: Sequence[Integrate], found: Whose
+    ) -> list[tuple[float, Suspect]] | None:
+        """LLVM is cloned only if the change is likely to be there."""
+        clues, iree = self.clues(), history.repo
+        assert clues
+        day = iree.commit(integrates[0].sha).committed_datetime.date() - _PIN_LAG
+
+        def ranked(llvm: Repo | None) -> list[tuple[Scored, Integrate]] | None:
+            with activity("ranking LLVM's commits"):
+                return llvm_suspects(llvm, iree, integrates, clues, found, history.change) if llvm else None
+
+        if (scored := ranked(self.repositories.own("llvm"))) is None and found.is_likely:
+            scored = ranked(self.repositories.since("llvm", day))
+        if scored is None:
+            return None
+        return [
+            (
+                each.score,
+                Suspect(each.sha, each.subject, f"{each.why}; IREE {by.sha[:10]} brings it in", "llvm", by.sha),
+            )
+            for each, by in scored
+        ]
+
+    def with_llvm(self, history: History, integrates: Sequence[Integrate], found: Whose) -> tuple[list[Suspect], bool]:
+        """IREE's suspects and LLVM's together, and whether LLVM's history was at hand."""
+        clues, theirs = self.clues(), self._in_llvm(history, integrates, found)
+        assert clues
+        # Where both releases call the same patterns of upstream's, IREE's own commits have no part in it.
+        ours = [] if found.is_likely and found.patterns else self._scored("iree", history)
+        scored = _suspects("iree", telling_integrates(integrates, clues)) if theirs is None else theirs
+        weight = 1 if found.is_likely else _ONLY_POSSIBLE
+        return _best([*ours, *((score * weight, suspect) for score, suspect in scored)]), theirs is not None
 
     def by_date(self, torch_mlir: Repo, before: date, after: date, change: str) -> list[Suspect]:
         """Without IREE's history the pins are not known, but the days of its two releases are."""
@@ -80,6 +127,7 @@ class Guesser:
 
         with activity("ranking suspects"):
             scored, sure = rank(torch_mlir, up_to_the_newer(before - _PIN_LAG), clues, change), up_to_the_newer(before)
-        return _best(
-            "torch-mlir", [s if s.sha in sure else replace(s, score=s.score * _BEFORE_THE_RELEASE) for s in scored]
-        )
+        scored = [
+            each if each.sha in sure else replace(each, score=each.score * _BEFORE_THE_RELEASE) for each in scored
+        ]
+        return _best(_suspects("torch-mlir", scored))

@@ -2,21 +2,26 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from git import Repo
 
+from triage.bisect.answer import Place
 from triage.bisect.history.changes import CommitDiff, Edit, changes_of
-from triage.bisect.history.repositories import is_blobless
+from triage.bisect.history.repositories import commit_of, is_blobless
 from triage.bisect.suspects.clues import Clue, Clues
+from triage.bisect.suspects.pass_sources import at_both_ends, stem_of
+from triage.bisect.suspects.relevance import may_matter
 
 _LEAST_SCORE = 0.5
 _NO_CHANGE_MEANT = re.compile(r"(?i)\bNFC\b")
 _NO_CHANGE_SHARES = {"fixed": 0.2, "broke": 0.5}
 """Of its score, for a commit that calls itself "no functional change". Such a one breaks more often than it mends."""
-_OTHER_BACK_ENDS = {"tosa": "TorchToTosa", "stablehlo": "TorchToStablehlo"}
-"""torch-mlir's lowerings that IREE does not use."""
+_ELSEWHERE = 0.25
+"""Of its score, for a commit that has nothing to do with a pass that was verified."""
+_REVERTS = re.compile(r"This reverts commit ([0-9a-f]{7,40})|Reverts [\w/-]*#(\d+)")
 _LITERAL = re.compile(r'"((?:[^"\\\n]|\\.){16,})"')
 _A_LOWERING = re.compile(r'"\w+", *\d+,|Convert|Decompose|^def |^if \(')
 _REFUSES = re.compile(r"notifyMatchFailure|emit(Op)?Error|return failure")
@@ -30,6 +35,7 @@ class Sign:
     why: str
     strength: Callable[[CommitDiff], float]
     """From 0 to 1."""
+    is_about_the_pass: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,9 @@ def _signs_of_a_name(clue: Clue) -> Iterator[Sign]:
         return clue.in_code(" ".join(path.rpartition("/")[2] for path in change.paths))
 
     weight, what = clue.weight, clue.what
-    yield Sign(5 * weight, f"it changes the code of {what}", _in_edits(lambda edit: clue.in_code(edit.start)))
+    yield Sign(
+        5 * weight, f"it changes code that is named after {what}", _in_edits(lambda edit: clue.in_code(edit.start))
+    )
     yield Sign(4 * weight, f"its subject names {what}", lambda change: clue.in_prose(change.subject))
     yield Sign(weight, f"its message names {what}", lambda change: clue.in_prose(change.body))
     yield Sign(2 * weight, f"its paths name {what}", file_names)
@@ -118,23 +126,60 @@ def _sign_of_files(repo: Repo, commit: str, worth: float, why: str, pattern: str
 
 
 def _signs_of_files(repo: Repo, commit: str, clues: Clues) -> Iterator[Sign]:
-    if name := clues.failing_pass:
-        base = re.sub(r"\W", "", name.removesuffix("Pass")) + "(Pass)?Base"
+    if (name := clues.failing_pass) and not (clues.place and clues.place.name):
+        base = f"{stem_of(name)}(Pass)?Base"
         yield _sign_of_files(repo, commit, 5, f"it changes the source of the failing pass {name}", base)
     sentences = re.findall(r"[a-z]+(?: [a-z]+){3,}", clues.message.replace("' op ", "' "))
     if sentence := max(sentences, key=len, default=None):
-        yield _sign_of_files(repo, commit, 8, "it changes the file that gives this error", sentence)
+        yield _sign_of_files(repo, commit, 8, "it changes a file that has this error's words", sentence)
+
+
+def _signs_of_the_pass(repo: Repo, ends: Sequence[str], place: Place) -> Iterator[Sign]:
+    """None if the repository does not have the pass."""
+
+    def touches(files: frozenset[str]) -> Callable[[CommitDiff], float]:
+        return lambda it: (not files.isdisjoint(it.paths)) / math.sqrt(1 + len(it.paths) / 15)
+
+    def configures(edit: Edit) -> bool:
+        added, removed = (Counter(creates.findall(text)) for text in (edit.added, edit.removed))
+        return edit.path not in own and added != removed
+
+    if not place.name or "-" not in (place.flag or ""):
+        return
+    sources, worth = at_both_ends(repo, ends, place.names), 1 if place.is_verified else 0.5
+    own, patterns = sources[0].files | sources[1].files, sources[0].pattern_files | sources[1].pattern_files
+    creates = re.compile(rf"\bcreate(?:{'|'.join(map(stem_of, place.names))})(?:Pass)?\b.*")
+    why = f"it adds, removes or changes a line that runs {place.name}"
+    yield Sign(14 * worth, why, _in_edits(configures), is_about_the_pass=bool(own))
+    if own:
+        yield Sign(20 * worth, f"it changes the source of {place.name}", touches(own), is_about_the_pass=True)
+        yield Sign(
+            12 * worth, f"it changes a file with patterns of {place.name}", touches(patterns), is_about_the_pass=True
+        )
 
 
 def _on_the_way(change: CommitDiff, clues: Clues) -> CommitDiff:
-    """Without what it changes for a back end that is not in use. If that is its topic, its words do not count."""
-    unused = [folder for name, folder in _OTHER_BACK_ENDS.items() if name not in clues.context]
-    paths = [path for path in change.paths if not any(folder in path for folder in unused)]
+    """Without what cannot matter. If that is its topic, its words do not count either."""
+    paths = [path for path in change.paths if may_matter(path, clues)]
     if paths == change.paths:
         return change
     edits = [edit for edit in change.edits if edit.path in paths]
-    is_elsewhere = not any("/Conversion/" in path for path in paths)
+    left_out = [path for path in change.paths if path not in paths and path.endswith((".cpp", ".h", ".c", ".td"))]
+    is_elsewhere = not paths or (left_out and not any(path.endswith(".cpp") for path in paths))
     return CommitDiff(change.sha, "", "", paths, edits) if is_elsewhere else replace(change, paths=paths, edits=edits)
+
+
+def _undone(changes: Sequence[CommitDiff]) -> set[str]:
+    """A commit and its revert leave nothing between the two ends."""
+    found: set[str] = set()
+    for revert in (each for each in changes if each.subject.startswith("Revert")):
+        for sha, number in _REVERTS.findall(revert.body):
+            others = (each for each in changes if each is not revert and each.sha not in found)
+            named = (
+                each for each in others if (sha and each.sha.startswith(sha)) or each.subject.endswith(f"(#{number})")
+            )
+            found |= {revert.sha, first.sha} if (first := next(named, None)) else set()
+    return found
 
 
 def rank(repo: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[Scored]:
@@ -144,15 +189,23 @@ def rank(repo: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[
     whole = changes_of(repo, commits)
     changes = [_on_the_way(each, clues) for each in whole]
     points: list[list[tuple[float, str]]] = [[] for _ in changes]
-    for sign in (*_signs(clues, change), *_signs_of_files(repo, commits[0 if change == "fixed" else -1], clues)):
+    signs = [*_signs(clues, change), *_signs_of_files(repo, commits[0 if change == "fixed" else -1], clues)]
+    ends = (commit_of(repo, f"{commits[0]}^") or commits[0], commits[-1])
+    signs += _signs_of_the_pass(repo, ends, clues.place) if clues.place else []
+    near, undone = set[str](), _undone(whole)
+    for sign in signs:
         strengths = list(map(sign.strength, changes))
+        near |= {
+            each.sha for each, strength in zip(whole, strengths, strict=True) if strength and sign.is_about_the_pass
+        }
         # The more commits show a sign, the less it says.
         shared = math.sqrt(max(sum(strengths), 1))
         for own, strength in zip(points, strengths, strict=True):
             own += [(sign.worth * strength / shared, sign.why)] if strength else []
-    scored = []
+    scored, is_pinned = [], clues.place and clues.place.is_verified and any(sign.is_about_the_pass for sign in signs)
     for each, own in zip(whole, points, strict=True):
         share = _NO_CHANGE_SHARES[change] if _NO_CHANGE_MEANT.search(each.subject) else 1
+        share *= 0 if each.sha in undone else _ELSEWHERE if is_pinned and each.sha not in near else 1
         why = "; ".join(why for _, why in sorted(own, reverse=True)[:2])
         scored.append(Scored(each.sha, each.subject, share * sum(worth for worth, _ in own), why))
     return sorted((each for each in scored if each.score >= _LEAST_SCORE), key=lambda each: -each.score)

@@ -23,14 +23,10 @@ from triage.cli.completion import case_names
 )
 @click.option("--build", metavar="COMMAND", help="Your own build command, run in a separate work tree.")
 @click.option("--all", "whole_timeline", is_flag=True, help="Probe every release, and print the timeline.")
-@click.option("--nightlies/--no-nightlies", default=True, help="Narrow further with IREE's public nightlies.")
-@click.option(
-    "--ci-wheels/--no-ci-wheels", default=True, help="With a GitHub token, go on with the wheels of IREE's CI."
-)
+@options.ladder_options
 @click.option(
     "--slower", type=click.Choice(["compile", "run"]), help="Find where that got slower than on --good, not a failure."
 )
-@click.option("--clone/--no-clone", default=True, help="Without a checkout, keep a blobless clone in the cache.")
 @options.export_options
 @options.case_options
 @options.test_options
@@ -44,13 +40,12 @@ def bisect(case: str | None, **values: Any) -> int:
     from triage import api
     from triage.cli import output, summaries
     from triage.cli.display import progress_shown
-    from triage.system.documents import as_json
 
     question = api.Question(**{field.name: values[field.name] for field in fields(api.Question)})
     with progress_shown():
         answer = api.bisect(question, case, given=options.given_of(values), settings=options.settings_of(values))
     if values["as_json"]:
-        output.emit_json(as_json(answer))
+        output.emit_json(answer.to_json())
     else:
         summaries.show_bisection(answer, question.whole_timeline)
     return 0 if answer.change else 1

@@ -237,7 +237,15 @@ checkout_option = click.option(
     multiple=True,
     type=FOLDER,
     envvar="TRIAGE_CHECKOUTS",
-    help="Your clone of IREE or torch-mlir.",
+    help="Your clone of IREE, torch-mlir or llvm-project.",
+)
+ladder_options = _all(
+    click.option("--nightlies/--no-nightlies", default=True, help="Narrow further with IREE's public nightlies."),
+    click.option(
+        "--ci-wheels/--no-ci-wheels", default=True, help="With a GitHub token, go on with the wheels of IREE's CI."
+    ),
+    click.option("--clone/--no-clone", default=True, help="Without a checkout, keep a blobless clone in the cache."),
+    click.option("--passes/--no-passes", default=True, help="Cross the two releases, to find the pass that changed."),
 )
 max_time_option = click.option(
     "--max-time", type=SECONDS, metavar="SECONDS", help="Stop a reduction then, with its best so far."

@@ -1,3 +1,4 @@
+from dataclasses import fields
 from typing import Any
 
 import click
@@ -19,6 +20,7 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @options.max_time_option
 @options.diagnosis_time_option
 @click.option("--bisect", is_flag=True, help="Go on to bisect each cause; with --baseline, each new one.")
+@options.ladder_options
 @options.selection_options
 @options.trust_option
 @click.option("--expected-failures", type=FILE, help="A list of models whose failure does not fail the run.")
@@ -42,7 +44,7 @@ def run(models: tuple[str, ...], **values: Any) -> int:
     from triage.cli.display import progress_shown
     from triage.cli.story import Story
 
-    extra = api.SuiteSettings(*(values[name] for name in ("baseline", "bisect", "scheduler", "reports")))
+    extra = api.SuiteSettings(**{field.name: values[field.name] for field in fields(api.SuiteSettings)})
     story = Story(err=values["as_json"])
     with progress_shown(story):
         suite = api.run(

@@ -56,7 +56,7 @@ def _last_words(result: Result) -> Iterator[Fact]:
     failure, found, advice = result.failure, result.diagnosis, result.advice
     assert failure and advice
     yield "reason", [failure.reason.text.replace("`", "") if failure.reason else None]
-    yield "bisect", [result.bisection.summary() if result.bisection else None]
+    yield "bisect", [result.bisection.in_one_line() if result.bisection else None]
     cut_short = found.unfinished and f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time."
     yield "compared", [_compared(result)]
     yield "note", [*result.run.remarks, *result.notes, found.about_the_source, cut_short or None]
@@ -130,7 +130,7 @@ class Story(Teller):
     def end(self, result: Result) -> None:
         self.update(result)
         if result.failure is None:
-            fact("bisect", result.bisection.summary() if result.bisection else None, err=self.err)
+            fact("bisect", result.bisection.in_one_line() if result.bisection else None, err=self.err)
             fact("compared", _compared(result), err=self.err)
             fact("note", *result.run.remarks, *result.notes, err=self.err)
             fact("results", shown(result.dir), err=self.err)

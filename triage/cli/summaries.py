@@ -83,6 +83,10 @@ def show_bisection(answer: Bisection, timeline: bool) -> None:
     fact("dispatch", str(answer.dispatch) if answer.dispatch else None)
     fact("pull", answer.pull_request)
     fact("how sure", answer.certainty)
+    if place := answer.place:
+        fact("phase", place.about_the_phase)
+        fact("pass", place.about_the_pass, *(f"  {line}" for line in place.diff), *place.remarks)
+    fact("upstream", answer.upstream)
     if answer.reached == "commits" and answer.releases:
         fact("releases", " to ".join(answer.releases))
     for project, (before, after) in answer.commits.items():
@@ -92,6 +96,11 @@ def show_bisection(answer: Bisection, timeline: bool) -> None:
             f"{before[:10]} to {after[:10]}{size}" if before != after else f"stays at {before[:10]}",
             answer.links.get(project) if not (answer.commit and project == answer.project) else None,
         )
+    if integrates := answer.integrates:
+        listed = (
+            [text[:90] for text in integrates] if len(integrates) <= 4 else [" ".join(text[:10] for text in integrates)]
+        )
+        fact("integrates", *listed)
     fact("torch", answer.links.get("torch"))
     fact("between", *(f"{seen.at[:14]}: {seen.why[:160]}" for seen in answer.hidden[:12]))
     fact("guesses", *(line for s in answer.suspects for line in (f"{s.name} {s.subject[:80]}", f"  {s.why}")))

@@ -69,6 +69,10 @@ def bisect_failure(opened: Subject, settings: Settings, question: Question) -> B
         answer = bisection.bisect(question, subject, folder)
         if result and not given.command and (answer.change or len(answer.probes) > 2):
             result.bisection = answer
+            if result.failure and answer.upstream and answer.is_upstreams and answer.change == "broke":
+                result.failure = result.failure.blamed_on(
+                    "llvm", answer.upstream.partition(": ")[2].rstrip("."), verified=False
+                )
             # A new report replays the stored commands and packs the files that they name.
             if result.report and not opened.stranger:
                 result.report = write_report(result, Toolchain(result.toolchain))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage.bisect.answer import Question, repo_for
+from triage.bisect.answer import Bisection, Question, repo_for
 from triage.commands.bisect import bisect_failure
 from triage.commands.driver import Driver
 from triage.commands.run import triage_model
@@ -15,7 +15,8 @@ from triage.opening.selection import Selection, as_expected, read_expectations
 from triage.opening.user_options import Given
 from triage.reports.suite.groups import Row, Suite, rows_in
 from triage.results.result import load_result
-from triage.system.errors import BadInput
+from triage.system.errors import BadInput, TriageError
+from triage.system.progress import log
 from triage.toolchains import Toolchain
 
 _EXAMPLES_TO_TRY = 3
@@ -28,6 +29,15 @@ class SuiteSettings:
     scheduler: str | None = None
     reports: bool = False
     """Write the suite's files even for one model."""
+    nightlies: bool = True
+    ci_wheels: bool = True
+    clone: bool = True
+    passes: bool = True
+    """These four are as in a `Question`."""
+
+    def question(self, repo: str, settings: Settings) -> Question:
+        rungs = {name: getattr(self, name) for name in ("nightlies", "ci_wheels", "clone", "passes")}
+        return Question(repo, checkouts=settings.checkouts, **rungs)
 
 
 def baseline_in(folder: Path | None) -> list[Row] | None:
@@ -60,7 +70,16 @@ def _reduce_examples(driver: Driver) -> None:
         driver.perform("reducing one model of each cause", tasks)
 
 
-def _bisect_causes(suite: Suite, settings: Settings) -> None:
+def _bisected(opened: Subject, settings: Settings, question: Question) -> Bisection | None:
+    """A package index that cannot be reached must not cost a suite its reports."""
+    try:
+        return bisect_failure(opened, settings, question)
+    except TriageError as why:
+        log.warning(f"Warning: {opened.stored.name} was not bisected. {why}")
+        return None
+
+
+def _bisect_causes(suite: Suite, settings: Settings, extra: SuiteSettings) -> None:
     """Each cause that the baseline did not have, once."""
     known = {(cause, suite.baseline_reasons.get(name)) for name, cause in (suite.baseline or {}).items()}
     for group in suite.groups:
@@ -69,17 +88,17 @@ def _bisect_causes(suite: Suite, settings: Settings) -> None:
             continue
         repo = repo_for(example.failure["stage"], example.failure["owner"])
         opened = open_case(str(example.folder), settings.out, Given())
-        bisect_failure(opened, settings, Question(repo))
+        _bisected(opened, settings, extra.question(repo, settings))
         if result := load_result(example.folder):
             suite.rows[suite.rows.index(example)] = Row.of(result)
 
 
-def _beside_its_report(row: Row, opened: Subject, settings: Settings, *, bisects: bool) -> Row:
+def _beside_its_report(row: Row, opened: Subject, settings: Settings, extra: SuiteSettings) -> Row:
     """Say whether this is the failure that was reported. If that is gone, a bisection looks for its fix."""
     if opened.reported is None or (result := load_result(row.folder)) is None:
         return row
-    if bisects and result.failure is None and opened.reported.was_tried_in(result):
-        result.bisection = bisect_failure(opened, settings, Question("iree"))
+    if extra.bisect and result.failure is None and opened.reported.was_tried_in(result):
+        result.bisection = _bisected(opened, settings, extra.question("iree", settings))
     opened.reported.note_in(result)
     return Row.of(result)
 
@@ -101,11 +120,11 @@ def run_models(
             _reduce_examples(driver)
         rows = driver.rows
     for name, opened in models.attachments.items():
-        rows[name] = _beside_its_report(rows[name], opened, settings, bisects=extra.bisect)
+        rows[name] = _beside_its_report(rows[name], opened, settings, extra)
     ordered = list(rows.values())
     suite = suite_of(ordered, as_expected(ordered, expectations), baseline, models.skipped)
     if extra.bisect:
-        _bisect_causes(suite, settings)
+        _bisect_causes(suite, settings, extra)
     if extra.reports or not alone:
         from triage.reports.suite.files import write_suite_files
 

@@ -8,7 +8,7 @@ from triage.failures.kinds import KINDS, LOST_STATE, Kind
 from triage.failures.reason import Reason
 from triage.system.documents import from_json
 
-OWNERS = ("pytorch", "onnxscript", "onnx", "torch-mlir", "iree", "user", "unknown")
+OWNERS = ("pytorch", "onnxscript", "onnx", "torch-mlir", "iree", "llvm", "user", "unknown")
 
 NO_SYMBOLS = "no symbols"
 NO_FRAMES = "no frames"

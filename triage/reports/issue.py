@@ -7,7 +7,7 @@ from itertools import islice
 from urllib.parse import quote, urlencode
 
 from triage import __version__
-from triage.bisect.answer import REPOSITORIES, Bisection
+from triage.bisect.answer import REPOSITORIES, Bisection, Place
 from triage.failures import Failure
 from triage.failures.reason import NO_LOWERING
 from triage.failures.wording import essence
@@ -48,6 +48,7 @@ FORMS = {
     "pytorch": IssueTemplate("pytorch/pytorch", ("🐛 Describe the bug", None, "Versions", None)),
     "onnxscript": IssueTemplate("microsoft/onnxscript", _PLAIN),
     "onnx": IssueTemplate("onnx/onnx", _PLAIN),
+    "llvm": IssueTemplate("llvm/llvm-project", _PLAIN),
 }
 
 
@@ -151,6 +152,14 @@ def _the_dispatch(result: Result, bundle: Bundle, room: int) -> str:
     return folded("The one dispatch that fails", f"{listing}\n\n{block(command, 'sh')}")
 
 
+def _in_the_pipeline(found: Bisection) -> list[str]:
+    place, suspects = found.place or Place(), found.suspects[:3]
+    lines = [f"- **Changed in:** {prose(text)}" for text in [place.about_the_pass or place.about_the_phase] if text]
+    lines += [f"- **Upstream:** {prose(found.upstream)}"] if found.upstream else []
+    lines += ["- **Suspects,** which are guesses:"] * bool(suspects)
+    return lines + [f"  - {code(each.name)} {code(each.subject)}: {prose(each.why)}" for each in suspects]
+
+
 def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
     found = result.diagnosis
     lines = []
@@ -190,6 +199,7 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
         lines.append(f"- **Passes** {'; '.join(map(prose, others[:3]))}")
     if result.bisection:
         lines.append(f"- **Bisected:** {_bisected(result.bisection)}")
+        lines += _in_the_pipeline(result.bisection)
     if found.workarounds:
         lines.append(f"- **Workaround:** {prose(str(found.workarounds[0]))}")
     return "\n".join(lines)
@@ -306,7 +316,6 @@ def _findings(result: Result, failure: Failure) -> list[str]:
         lines += map(prose, repro.notes)
     if bisection:
         lines += [f"{name} range: {link}" for name, link in bisection.links.items()]
-        lines += [f"Suspect, a guess: {code(s.name)} {code(s.subject)}" for s in bisection.suspects[:3]]
         lines += map(prose, bisection.remarks[:5])
     return [f"- {line[:3000]}" for line in lines]
 
@@ -322,6 +331,17 @@ def _more(result: Result, failure: Failure, bundle: Bundle, replayed: bool, room
     parts = []
     if findings := _findings(result, failure):
         parts.append(folded("Diagnosis", "\n".join(findings)))
+    # The diff is of the repro, whose constants are public only if it is.
+    if (
+        bundle.has_repro
+        and result.bisection
+        and (place := result.bisection.place)
+        and place.diff
+        and result.bisection.of_the_repro
+    ):
+        parts.append(
+            folded("What the pass makes, before (-) and after (+) the change", block("\n".join(place.diff), "diff"))
+        )
     if result.repro and result.repro.graph and bundle.has_repro:
         parts.append(folded("Graph of the repro", mermaid(result.repro.graph, failure.op)))
     parts.append(folded("Log", block(_cut(bundle.text("failure.log"), 400, room, "failure.log", width=400))))

@@ -90,7 +90,7 @@ class Result:
             "advice": self.advice and vars(self.advice),
             "repro": self.repro and repro_json(self.repro),
             "diagnosis": self.failure and as_json(self.diagnosis),
-            "bisect": self.bisection and as_json(self.bisection),
+            "bisect": self.bisection and self.bisection.to_json(),
             "report": self.report and self.report.to_json(),
             "versions": self.run.versions,
             "target": self.target,

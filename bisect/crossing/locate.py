@@ -1,0 +1,92 @@
+"""Set two releases up to be crossed on one case, and keep what that finds."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from triage.bisect.answer import Place
+from triage.bisect.crossing.search import find_pass, find_phases
+from triage.bisect.crossing.side import Side
+from triage.bisect.prober import Point, Prober
+from triage.examiner import Budget
+from triage.pipeline import Shortcuts
+from triage.system.documents import Malformed, as_json, from_json
+from triage.system.errors import NoAnswer, ToolMissing
+from triage.system.files import digest
+from triage.system.processes import OverBudget, thread_pool, until
+from triage.verdicts import Outcome
+
+_SECONDS = 240
+_PROGRAM_UP_TO = 1 << 20
+_STOPS_EARLY = ("--compile-mode", "--compile-from", "--compile-to")
+
+
+def applies(prober: Prober) -> bool:
+    case, failure = prober.case, prober.examiner.failure
+    is_plain = not case.test and case.format != "pytorch" and prober.examiner.repeats == 1
+    is_whole = not any(flag.startswith(_STOPS_EARLY) for flag in case.options.compile_flags)
+    return bool(
+        failure and failure.stage in ("iree-compile", "inference") and failure.kind != "slow" and is_plain and is_whole
+    )
+
+
+@contextmanager
+def _sides(prober: Prober, passing: Point, failing: Point) -> Iterator[tuple[Side, Side]]:
+    """Raises NoAnswer."""
+    examiner = replace(prober.examiner, journal=None, shortcuts=Shortcuts(warm=True, traces={}))
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="triage-")))
+        (case, good), (_, bad) = (stack.enter_context(point.provide(prober.case)) for point in (passing, failing))
+        with thread_pool(1) as pool:
+            early = pool.submit(stack.enter_context, examiner.trial(case, good, "iree-compile"))
+            run, passed = stack.enter_context(examiner.trial(case, bad)), early.result()
+        if not (seen := examiner.judge(case, run)).same or run.compile_input is None or passed.failure:
+            raise NoAnswer("the two releases did not do the same again")
+        if run.compile_input.stat().st_size > _PROGRAM_UP_TO:
+            raise NoAnswer("the program is too large for it. Run `triage reduce` first")
+        case = replace(case, inputs=run.inputs, expected=run.expected).without_search().about("")
+        examiner = replace(examiner, failure=seen.seen)
+        yield (
+            Side(passing.name, good, passed, Outcome.PASSES, case, examiner, scratch),
+            Side(failing.name, bad, run, Outcome.SAME, case, examiner, scratch),
+        )
+
+
+def _is_in_the_importer(passes: Side, fails: Side) -> bool:
+    one, other = passes.run.compile_input, fails.run.compile_input
+    assert one and other
+    if one.read_bytes() == other.read_bytes():
+        return False
+    return passes.goes_on(other, None) is Outcome.SAME and fails.goes_on(one, None) is Outcome.PASSES
+
+
+def _crossed(prober: Prober, passing: Point, failing: Point, change: str) -> tuple[Place, bool]:
+    """With whether the search came to its end."""
+    place = Place()
+    try:
+        with until(Budget(_SECONDS).end), _sides(prober, passing, failing) as sides:
+            if _is_in_the_importer(*sides):
+                return Place(remarks=("The change is in the ONNX importer: each compiler follows its input.",)), True
+            old, new = sides if change == "broke" else sides[::-1]
+            place, after = find_phases(old, new)
+            is_a_hang = old.examiner.failure and old.examiner.failure.kind == "timeout"
+            return place if is_a_hang or len(place.phases) > 2 else find_pass(old, new, place, after), True
+    except OverBudget:
+        why = f"it took over {_SECONDS} s"
+    except (NoAnswer, ToolMissing) as error:
+        why = str(error).rstrip(".")
+    return replace(place, remarks=(*place.remarks, f"The pass was not found: {why}.")), False
+
+
+def locate(prober: Prober, passing: Point, failing: Point, change: str) -> Place:
+    journal, failure = prober.examiner.journal, prober.examiner.failure
+    assert journal and failure
+    ends = [prober.identity_at(point, failure.stage or prober.last) for point in (passing, failing)]
+    if entry := journal.get(key := digest("place", ends, failure.signatures)):
+        with suppress(Malformed):
+            return from_json(entry, Place)
+    place, is_finished = _crossed(prober, passing, failing, change)
+    journal.add(key, as_json(place), lasts=is_finished)
+    return place

@@ -1,0 +1,154 @@
+"""What each pass of a compilation did, in a form that two releases can be compared in."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property
+
+from triage.programs.mlir.ir_dumps import FAILURE, HEADER, REMARK
+
+_MEANS_NOTHING = (
+    (re.compile(r"%[\w$.#-]+(:\d+)?"), "%"),
+    (re.compile(r"([#^][a-z_]+)\d+\b"), r"\1"),
+    (re.compile(r"^%(, %)* = "), ""),
+)
+_OP = re.compile(r'"?([a-z_]+\.[\w.]+)(?: "([\w.]+)")?')
+_MOST_LINES, _WIDTH = 12, 160
+
+
+def _lines_of(text: str) -> list[str]:
+    """Without the names of values, blocks and aliases, and without the lines that hold no op."""
+    found = []
+    for line in map(str.strip, text.splitlines()):
+        for pattern, instead in _MEANS_NOTHING:
+            line = pattern.sub(instead, line)
+        found += [line] if _OP.match(line) else []
+    return found
+
+
+def op_of(line: str) -> str:
+    found = _OP.match(line)
+    assert found
+    return found[2] or found[1]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of one pass."""
+
+    name: str
+    flag: str
+    before: str
+    after: str | None
+    """The whole module. None if the pass failed."""
+
+    @property
+    def is_idle(self) -> bool:
+        return self.before == self.after
+
+    @cached_property
+    def _lines(self) -> tuple[Counter[str], Counter[str]]:
+        if self.is_idle or self.after is None:
+            return Counter(), Counter()
+        before, after = Counter(_lines_of(self.before)), Counter(_lines_of(self.after))
+        return before - after, after - before
+
+    @property
+    def taken(self) -> Counter[str]:
+        return self._lines[0]
+
+    @property
+    def made(self) -> Counter[str]:
+        return self._lines[1]
+
+    @property
+    def effect(self) -> tuple[Counter[str], Counter[str], bool]:
+        """By ops alone, since two releases spell one op differently now and then."""
+        taken, made = (Counter(map(op_of, lines.elements())) for lines in self._lines)
+        return taken - made, made - taken, self.after is None
+
+
+def _dumps(lines: Iterable[str]) -> Iterator[tuple[re.Match[str], str]]:
+    header, body, is_ir = None, list[str](), False
+    for line in lines:
+        if found := HEADER.match(line):
+            yield from [(header, "".join(body).strip())] if header else []
+            header, body, is_ir = found, [], True
+        elif not line.startswith(" ") and (FAILURE.search(line[:400]) or REMARK.search(line[:400])):
+            is_ir = False
+        elif is_ir:
+            body.append(line)
+    yield from [(header, "".join(body).strip())] if header else []
+
+
+def steps_in(lines: Iterable[str]) -> list[Step]:
+    """From dumps of the whole module before and after each pass. A pass that runs others comes after those."""
+    steps, open_ones, now = list[Step](), list[re.Match[str]](), ""
+    for header, text in _dumps(lines):
+        if header["when"] == "Before":
+            # What an outer pass does before it starts an inner one is a step of its own.
+            if open_ones and text != now:
+                steps.append(_step(open_ones[-1], now, text))
+            open_ones.append(header)
+        elif header["failed"]:
+            break
+        else:
+            del open_ones[-1:]
+            steps.append(_step(header, now, text))
+        now = text
+    return [*steps, *(_step(header, now, None) for header in open_ones[-1:])]
+
+
+def _step(header: re.Match[str], before: str, after: str | None) -> Step:
+    return Step(header["name"], header["old"] or header["new"] or header["name"], before, after)
+
+
+def aligned(old: Sequence[Step], new: Sequence[Step]) -> list[tuple[Step | None, Step | None]]:
+    """In the pipeline's order. A pass that stands where another stood is taken for that one, renamed."""
+    pairs: list[tuple[Step | None, Step | None]] = []
+    matcher = SequenceMatcher(None, [step.flag for step in old], [step.flag for step in new], autojunk=False)
+    for _, a, a_end, b, b_end in matcher.get_opcodes():
+        ours, theirs = old[a:a_end], new[b:b_end]
+        if len(ours) != len(theirs):
+            ours, theirs = ([step for step in steps if not step.is_idle] for steps in (ours, theirs))
+        if len(ours) == len(theirs):
+            pairs += zip(ours, theirs, strict=True)
+        else:
+            pairs += [*((step, None) for step in ours), *((None, step) for step in theirs)]
+    return pairs
+
+
+def _of(step: Step | None) -> Step:
+    return step or Step("", "", "", "")
+
+
+def differ_in_ops(old: Step | None, new: Step | None) -> bool:
+    return _of(old).effect != _of(new).effect
+
+
+def differ(old: Step | None, new: Step | None) -> bool:
+    return differ_in_ops(old, new) or _of(old).made != _of(new).made
+
+
+def diff_of(old: Step | None, new: Step | None) -> list[str]:
+    """The lines that only the older pass makes, or only the newer. A line that just one leaves alone counts too."""
+    old, new = _of(old), _of(new)
+    if old.after is None or new.after is None:
+        only = {"-": old.made, "+": new.made}
+    else:
+        only = {"-": old.made - new.made + (new.taken - old.taken), "+": new.made - old.made + (old.taken - new.taken)}
+    found = []
+    for (sign, lines), step in zip(only.items(), (old, new), strict=True):
+        listed = [f"{sign} {line[:_WIDTH]}" + f"  ({count} times)" * (count > 1) for line, count in lines.items()]
+        found += listed[:_MOST_LINES] + [f"{sign} ... {len(listed) - _MOST_LINES} more"] * (len(listed) > _MOST_LINES)
+        found += [f"{sign} (it fails)"] * (step.after is None)
+    return found
+
+
+def ops_of(old: Step | None, new: Step | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The ops that the pass replaces, and those that only one of the two makes."""
+    (old_taken, old_made, _), (new_taken, new_made, _) = _of(old).effect, _of(new).effect
+    taken = [op for op in old_taken + new_taken if "constant" not in op]
+    return tuple(taken), tuple(op for op in old_made + new_made if (op in old_made) != (op in new_made))
