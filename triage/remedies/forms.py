@@ -17,15 +17,17 @@ class Form:
     """Completes "Pad ...", as in "as a Gather"."""
     speeds_up: str | None = None
     """The variety of the op for which it may be faster. An empty one is the plain op."""
+    is_for_speed: bool = False
+    """It is not tried as a cure, since it changes much of a model."""
 
 
 FORMS = (
     Form(("Pad",), "pad.as_gather", "as a Gather"),
     Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
-    Form(("Conv",), "conv_products.as_matmul", "as a MatMul", ""),
-    Form(("Conv",), "conv_products.as_matmul_with_channels_last", "as a MatMul, with the channels last", ""),
-    Form(("Conv",), "conv_products.as_shifted_products", "of single channels as shifted products", "depthwise"),
-    Form(("ConvTranspose",), "conv_transpose.as_matmul", "as a MatMul", ""),
+    Form(("Conv",), "conv_products.as_matmul", "as a MatMul", "", True),
+    Form(("Conv",), "conv_products.as_matmul_with_channels_last", "as a MatMul, with the channels last", "", True),
+    Form(("Conv",), "conv_products.as_shifted_products", "of single channels as shifted products", "depthwise", True),
+    Form(("ConvTranspose",), "conv_transpose.as_matmul", "as a MatMul", "", True),
     Form(("ConvTranspose",), "conv_transpose.as_conv", "as a Conv", ""),
     Form(("Resize",), "resize.as_gathers", "as weighted Gathers", ""),
     Form(("GridSample",), "grid_sample.as_gathers", "as weighted Gathers", ""),

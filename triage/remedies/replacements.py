@@ -76,9 +76,9 @@ def narrowing_cast(situation: Situation) -> Iterator[Remedy]:
     return (change for change in _cast_around(situation) if change.limit)
 
 
-def equivalent_form(situation: Situation) -> Iterator[Remedy]:
+def equivalent_form(situation: Situation, also_for_speed: bool = False) -> Iterator[Remedy]:
     for node in suspects(situation):
-        for form in (form for form in FORMS if node.op_type in form.ops):
+        for form in (form for form in FORMS if node.op_type in form.ops and (also_for_speed or not form.is_for_speed)):
             for nodes in like(node, situation):
                 rewrite = Rewrite("equivalent", {"nodes": nodes, "form": form.function})
                 yield Remedy(f"{node.op_type} {form.text}", [rewrite])

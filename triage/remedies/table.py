@@ -31,6 +31,12 @@ def _about_shapes(situation: Situation) -> bool:
     return _in_onnx(situation) and shapes.may_help(situation)
 
 
+def _will_be_static(situation: Situation) -> bool:
+    """`--speed` fixes the sizes that the user gave in any case, which spares the bugs of dynamic ones."""
+    case = situation.case
+    return bool(case.options.max_slowdown and (case.options.input_shapes or case.inputs)) and _about_shapes(situation)
+
+
 def _exported(situation: Situation) -> bool:
     return situation.case.format == "pytorch" and _past_the_export(situation)
 
@@ -40,6 +46,7 @@ def _of_pytorch(situation: Situation) -> bool:
 
 
 REMEDIES = (
+    RemedyKind(shapes.static_shapes, _will_be_static, only_to_fix=True),
     # Settings
     RemedyKind(graphs.persistent_buffers, lambda situation: situation.failure.kind == "import-error"),
     RemedyKind(graphs.copied_constants, _in_the_export),
@@ -95,5 +102,5 @@ def changes_for(situation: Situation, *, to_fix: bool) -> Iterator[Remedy]:
 def replacements_for(situation: Situation) -> Iterator[Remedy]:
     """Those that compute the failing op in another way, and so differ in speed."""
     if _in_onnx(situation):
-        yield from replacements.equivalent_form(situation)
+        yield from replacements.equivalent_form(situation, also_for_speed=True)
         yield from replacements.function_body(situation)
