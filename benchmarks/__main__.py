@@ -10,6 +10,7 @@ from benchmarks import (
     dispatches,
     fixes,
     outcomes,
+    passes,
     peers,
     searches,
     speed,
@@ -30,6 +31,7 @@ PARTS = {
     "speed": speed.run,
     "alarms": speed.alarms,
     "architectures": architectures.run,
+    "passes": passes.run,
     "suspects": suspects.run,
 }
 
