@@ -92,7 +92,7 @@ class Place:
     differing_ops: tuple[str, ...] = ()
     """Those that it makes in only one of the releases."""
     candidates: tuple[str, ...] = ()
-    """Without a name: the passes whose output differs."""
+    """Without a name: the first passes whose output differs."""
     remarks: tuple[str, ...] = ()
 
     @property

@@ -19,6 +19,7 @@ from triage.system.processes import OverBudget, thread_pool, until
 from triage.verdicts import Outcome
 
 _SECONDS = 240
+_MOST_PHASES = 4
 _PROGRAM_UP_TO = 1 << 20
 _STOPS_EARLY = ("--compile-mode", "--compile-from", "--compile-to")
 
@@ -72,7 +73,7 @@ def _crossed(prober: Prober, passing: Point, failing: Point, change: str) -> tup
             old, new = sides if change == "broke" else sides[::-1]
             place, after = find_phases(old, new)
             is_a_hang = old.examiner.failure and old.examiner.failure.kind == "timeout"
-            return place if is_a_hang or len(place.phases) > 2 else find_pass(old, new, place, after), True
+            return place if is_a_hang or len(place.phases) > _MOST_PHASES else find_pass(old, new, place, after), True
     except OverBudget:
         why = f"it took over {_SECONDS} s"
     except (NoAnswer, ToolMissing) as error:

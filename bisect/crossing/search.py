@@ -19,7 +19,7 @@ from triage.toolchains import flags
 from triage.verdicts import Outcome
 
 Pair = tuple[Step | None, Step | None]
-_MOST_NAMED = 6
+_MOST_NAMED = 8
 
 
 def _between(first: Side, last: int, probe: Callable[[int], Outcome]) -> Boundary:
@@ -73,9 +73,14 @@ def _by_pass(first: Side, second: Side, steps: Sequence[Step], after: str | None
     return _Span(span, all(first.goes_on(text, after) is first.own for text in around if text))
 
 
-def _named(place: Place, pair: Pair, old: Side, new: Side, is_verified: bool) -> Place:
-    step, (taken, apart) = pair[1] or pair[0], ops_of(*pair)
+def _step_of(pair: Pair) -> Step:
+    step = pair[1] or pair[0]
     assert step
+    return step
+
+
+def _named(place: Place, pair: Pair, old: Side, new: Side, is_verified: bool) -> Place:
+    step, (taken, apart) = _step_of(pair), ops_of(*pair)
     place = replace(place, name=step.name, flag=step.flag, is_verified=is_verified, diff=tuple(diff_of(*pair)))
     place = replace(place, ops=taken, differing_ops=apart)
     if pair[0] and pair[1]:
@@ -97,8 +102,10 @@ def find_pass(old: Side, new: Side, place: Place, after: str | None) -> Place:
         return _named(place, pairs[earliest[0]], old, new, is_verified=True)
     # The crossing has only cleared what comes later. Among the rest, the dumps may show one pass that differs.
     inside = pairs[earliest[0] if len(earliest) > 1 else 0 : earliest[-1] + 1]
-    differing = [pair for pair in inside if differ_in_ops(*pair)] or [pair for pair in inside if differ(*pair)]
-    names = tuple(dict.fromkeys((pair[1] or pair[0] or Step("", "", "", "")).name for pair in differing))
-    if len(names) == 1:
-        return _named(place, differing[0], old, new, is_verified=False)
-    return replace(place, candidates=names if len(names) <= _MOST_NAMED else ())
+    differing = [pair for pair in inside if differ(*pair) and not _step_of(pair).is_tidying]
+    surely = [pair for pair in differing if differ_in_ops(*pair)]
+    if len(sure := {_step_of(pair).name for pair in surely or differing}) == 1:
+        return _named(place, (surely or differing)[0], old, new, is_verified=False)
+    # A difference in anything but ops and types may be one of spelling.
+    names = dict.fromkeys(_step_of(pair).name for pair in differing)
+    return replace(place, candidates=tuple(name for name in names if name in sure)[:_MOST_NAMED])

@@ -15,6 +15,8 @@ _MEANS_NOTHING = (
     (re.compile(r"^%(, %)* = "), ""),
 )
 _OP = re.compile(r'"?([a-z_]+\.[\w.]+)(?: "([\w.]+)")?')
+_TYPE = re.compile(r"(?:tensor|vector)<[^<>]*>")
+OF_EVERY_DIALECT = ("canonicalize", "cse", "inline", "sccp", "symbol-dce", "iree-util-apply-patterns")
 _MOST_LINES, _WIDTH = 12, 160
 
 
@@ -64,9 +66,23 @@ class Step:
         return self._lines[1]
 
     @property
+    def is_tidying(self) -> bool:
+        """Such a pass follows whatever the others did."""
+        return self.flag in OF_EVERY_DIALECT
+
+    @property
+    def types(self) -> Counter[str]:
+        """Of what it makes. Tile and vector sizes show in these."""
+        return Counter(
+            found for line in self.made.elements() if "constant" not in line for found in _TYPE.findall(line)
+        )
+
+    @property
     def effect(self) -> tuple[Counter[str], Counter[str], bool]:
         """By ops alone, since two releases spell one op differently now and then."""
-        taken, made = (Counter(map(op_of, lines.elements())) for lines in self._lines)
+        taken, made = (
+            Counter(op for op in map(op_of, lines.elements()) if "constant" not in op) for lines in self._lines
+        )
         return taken - made, made - taken, self.after is None
 
 
@@ -125,7 +141,7 @@ def _of(step: Step | None) -> Step:
 
 
 def differ_in_ops(old: Step | None, new: Step | None) -> bool:
-    return _of(old).effect != _of(new).effect
+    return _of(old).effect != _of(new).effect or _of(old).types != _of(new).types
 
 
 def differ(old: Step | None, new: Step | None) -> bool:
@@ -150,5 +166,5 @@ def diff_of(old: Step | None, new: Step | None) -> list[str]:
 def ops_of(old: Step | None, new: Step | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The ops that the pass replaces, and those that only one of the two makes."""
     (old_taken, old_made, _), (new_taken, new_made, _) = _of(old).effect, _of(new).effect
-    taken = [op for op in old_taken + new_taken if "constant" not in op]
+    taken = list(old_taken + new_taken)
     return tuple(taken), tuple(op for op in old_made + new_made if (op in old_made) != (op in new_made))

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from triage.bisect.answer import Place
+from triage.bisect.crossing.steps import OF_EVERY_DIALECT
 from triage.case import Case
 from triage.failures import Failure
 from triage.failures.interpret import op_in
@@ -21,7 +22,19 @@ _COMMON = re.compile(
 _FEW_OPS = 8
 _AFFIXES = {"onnx", "aten", "torch", "prim", "prims", "convert", "decompose", "op", "ops", "pass", "expander", "iree"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+")
-_IN_EVERY_PROGRAM = {"linalg.generic", "linalg.fill", "tensor.empty", "func.func", "func.return", "memref.alloca"}
+_IN_EVERY_PROGRAM = {
+    "linalg.yield",
+    "arith.addi",
+    "arith.muli",
+    "arith.addf",
+    "arith.mulf",
+    "linalg.generic",
+    "linalg.fill",
+    "tensor.empty",
+    "func.func",
+    "func.return",
+    "memref.alloca",
+}
 _RARE_TYPE = re.compile(r"(?<![a-wyzA-Z_])(?:f(?P<bits>[468])E\dM\d[A-Z]*|bf16|f80|f128|complex)\b")
 _EVERYDAY = {"add", "and", "or", "not", "if", "where", "less", "size", "shape", "range", "constant", "cast", "mean"}
 
@@ -115,7 +128,9 @@ def _of_op(op: str, weight: float, what: str) -> list[Clue]:
 
 def clues_of_a_place(place: Place) -> list[Clue]:
     """The fewer ops a pass replaces, the more each of them says."""
-    found = [Clue(place.name, 1.0, f"the pass {place.name}")] if place.name and "-" in (place.flag or "") else []
+    found = (
+        [Clue(place.name, 1.0, f"the pass {place.name}")] if place.name and place.flag not in OF_EVERY_DIALECT else []
+    )
     for op in place.ops if len(place.ops) <= _FEW_OPS else ():
         found += _of_op(op, 3.0 / len(place.ops), f"{op}, which the pass replaces")
     for op in place.differing_ops if len(place.differing_ops) <= _FEW_OPS else ():

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from git import Repo
 
 from triage.bisect.answer import Place
+from triage.bisect.crossing.steps import OF_EVERY_DIALECT
 from triage.bisect.history.changes import CommitDiff, Edit, changes_of
 from triage.bisect.history.repositories import commit_of, is_blobless
 from triage.bisect.suspects.clues import Clue, Clues
@@ -134,28 +135,31 @@ def _signs_of_files(repo: Repo, commit: str, clues: Clues) -> Iterator[Sign]:
         yield _sign_of_files(repo, commit, 8, "it changes a file that has this error's words", sentence)
 
 
-def _signs_of_the_pass(repo: Repo, ends: Sequence[str], place: Place) -> Iterator[Sign]:
-    """None if the repository does not have the pass."""
+def _signs_of_a_pass(repo: Repo, ends: Sequence[str], names: Sequence[str], worth: float) -> Iterator[Sign]:
+    """`names` are the pass's at the two ends."""
 
     def touches(files: frozenset[str]) -> Callable[[CommitDiff], float]:
-        return lambda it: (not files.isdisjoint(it.paths)) / math.sqrt(1 + len(it.paths) / 15)
+        return lambda it: (not files.isdisjoint(it.paths)) / math.sqrt(1 + len(it.paths) / 5)
 
     def configures(edit: Edit) -> bool:
         added, removed = (Counter(creates.findall(text)) for text in (edit.added, edit.removed))
         return edit.path not in own and added != removed
 
-    if not place.name or "-" not in (place.flag or ""):
-        return
-    sources, worth = at_both_ends(repo, ends, place.names), 1 if place.is_verified else 0.5
+    sources, name = at_both_ends(repo, ends, names), names[-1]
     own, patterns = sources[0].files | sources[1].files, sources[0].pattern_files | sources[1].pattern_files
-    creates = re.compile(rf"\bcreate(?:{'|'.join(map(stem_of, place.names))})(?:Pass)?\b.*")
-    why = f"it adds, removes or changes a line that runs {place.name}"
-    yield Sign(14 * worth, why, _in_edits(configures), is_about_the_pass=bool(own))
+    creates = re.compile(rf"\bcreate(?:{'|'.join(map(stem_of, names))})(?:Pass)?\b.*")
+    yield Sign(14 * worth, f"it adds, removes or changes a line that runs {name}", _in_edits(configures), bool(own))
     if own:
-        yield Sign(20 * worth, f"it changes the source of {place.name}", touches(own), is_about_the_pass=True)
-        yield Sign(
-            12 * worth, f"it changes a file with patterns of {place.name}", touches(patterns), is_about_the_pass=True
-        )
+        yield Sign(20 * worth, f"it changes the source of {name}", touches(own), is_about_the_pass=True)
+        yield Sign(12 * worth, f"it changes a file with patterns of {name}", touches(patterns), is_about_the_pass=True)
+
+
+def _signs_of_the_place(repo: Repo, ends: Sequence[str], place: Place) -> Iterator[Sign]:
+    if place.name and place.flag not in OF_EVERY_DIALECT:
+        yield from _signs_of_a_pass(repo, ends, place.names, 1 if place.is_verified else 0.5)
+    # The later ones may differ only because the first does.
+    for number, name in enumerate(place.candidates, 3):
+        yield from _signs_of_a_pass(repo, ends, (name, name), 1.2 / number)
 
 
 def _on_the_way(change: CommitDiff, clues: Clues) -> CommitDiff:
@@ -191,7 +195,7 @@ def rank(repo: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[
     points: list[list[tuple[float, str]]] = [[] for _ in changes]
     signs = [*_signs(clues, change), *_signs_of_files(repo, commits[0 if change == "fixed" else -1], clues)]
     ends = (commit_of(repo, f"{commits[0]}^") or commits[0], commits[-1])
-    signs += _signs_of_the_pass(repo, ends, clues.place) if clues.place else []
+    signs += _signs_of_the_place(repo, ends, clues.place) if clues.place else []
     near, undone = set[str](), _undone(whole)
     for sign in signs:
         strengths = list(map(sign.strength, changes))

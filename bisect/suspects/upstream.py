@@ -8,6 +8,7 @@ from typing import NamedTuple
 from git import Repo
 
 from triage.bisect.answer import Place
+from triage.bisect.crossing.steps import OF_EVERY_DIALECT
 from triage.bisect.history.repositories import LLVM_IN_IREE, commit_of, is_ancestor, llvm_pin, on_upstream
 from triage.bisect.suspects.clues import Clue, Clues, clues_of_a_place
 from triage.bisect.suspects.pass_sources import at_both_ends, stem_of
@@ -17,7 +18,6 @@ _DIALECTS = re.compile(
     r"(affine|arith|bufferization|cf|complex|func|gpu|index|linalg|llvm|math|memref|scf|spirv|tensor|tosa|vector)\."
 )
 _NOT_UPSTREAM = re.compile(r"iree|torch|tm-tensor|stablehlo|chlo")
-_OF_EVERY_DIALECT = ("canonicalize", "cse", "inline", "sccp", "symbol-dce")
 _NAMED_COMMIT = re.compile(r"(?i)llvm.*?\b(?=\d*[a-f])([0-9a-f]{6,40})\b")
 
 
@@ -41,7 +41,7 @@ def whose(place: Place, iree: Repo | None, ends: Sequence[str]) -> Whose | None:
     sources = at_both_ends(iree, ends, place.names) if iree else []
     if "serialize" in place.flag:
         return Whose(f"{place.name} runs LLVM's optimizer and back end", False)
-    if place.flag in _OF_EVERY_DIALECT:
+    if place.flag in OF_EVERY_DIALECT:
         involved = [*place.ops, *place.differing_ops]
         is_all = involved and len(_upstream_ops(involved)) == len(involved)
         return Whose(f"{place.name} differs only in upstream's ops, such as {involved[0]}", False) if is_all else None

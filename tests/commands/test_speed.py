@@ -19,7 +19,8 @@ from triage.pipeline.timing import is_slow
 from triage.samples.speed import Speed, spelt_time
 from triage.verdicts import Match, Outcome
 
-CONV = """g (float[N,64,256] x, float[64,64,5] w) => (float[N,64,252] y) {
+CONV = """\
+"a model" (float[N,64,256] x, float[64,64,5] w) => (float[N,64,252] y) {
     t = Tanh(x)
     [the_conv] c = Conv(t, w)
     y = Relu(c)

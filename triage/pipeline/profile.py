@@ -28,7 +28,8 @@ Times = dict[str, tuple[float, int]]
 """By a dispatch's function: its seconds in one call of the module, and how often it runs in that."""
 
 _STATISTICS = "--print_device_statistics"
-_ROW = re.compile(r"^ +(?:host_execute|dispatch) (\S+) +count=(\d+) total=([\d.]+) (\w+)", re.MULTILINE)
+_ROW = re.compile(r"^ +(?:host_execute|dispatch) (.+?) +count=(\d+) total=([\d.]+) (\w+)", re.MULTILINE)
+_CALLED = re.compile(r'cmd\.dispatch .*::@("[^"]*"|[\w$.]+)')
 _OP = re.compile(rb'"(onnx\.\w+)"|= "?([a-z_]+\.[\w.]+)')
 _NO_WORK = re.compile(r"onnx\.Constant|tensor\.(empty|dim)|linalg\.(fill|index)|arith\.|math\.|torch\.(constant|prim)")
 _HEAVY = (
@@ -65,7 +66,7 @@ def _one_by_one(job: Job, benchmark: Benchmark) -> Times:
         if not compiles(source, dump, "--compile-to=executable-configurations", *_WITHOUT_WEIGHTS, "-o", "host.mlir"):
             return found
         counts = Counter(
-            re.findall(r"cmd\.dispatch \S*::@([\w$.]+)", (folder / "host.mlir").read_text("utf-8", "replace"))
+            name.strip('"') for name in _CALLED.findall((folder / "host.mlir").read_text("utf-8", "replace"))
         )
         files = sorted((folder / "each").glob("*.mlir"))
         with processes.thread_pool(2) as pool:

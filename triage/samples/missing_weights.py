@@ -15,7 +15,7 @@ _VARIED_UP_TO = 8 << 20
 
 def filled(text: str, kept_apart: Collection[str] = ()) -> str:
     """The program with values in place of each such resource."""
-    held, room = set(re.findall(r'^ *("[^"\n]*"|[\w$.-]+): *"0x', text, re.MULTILINE)), _VARIED_UP_TO
+    held, room = set(re.findall(r'(?:^|[{,])\s*("[^"\n]*"|[\w$.-]+) *: *"0x', text, re.MULTILINE)), _VARIED_UP_TO
 
     def made_up(found: re.Match[str]) -> str:
         nonlocal room

@@ -23,7 +23,8 @@ class Dispatch:
 
     @property
     def functions(self) -> list[str]:
-        return re.findall(r'hal\.executable\.export (?:\w+ )?@"?([^" ]+)', self.path.read_text("utf-8"))
+        found = re.findall(r'hal\.executable\.export (?:\w+ )?@("[^"]*"|[\w$.]+)', self.path.read_text("utf-8"))
+        return [name.strip('"') for name in found]
 
     @property
     def number(self) -> int:
