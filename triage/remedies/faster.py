@@ -81,7 +81,10 @@ def other_forms(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
         key = (each.ops[0].removeprefix("onnx."), each.variety)
         groups[key] = groups.get(key, 0) + each.share
     for (op, variety), share in sorted(groups.items(), key=lambda item: -item[1]):
-        forms = (form for form in FORMS if op in form.ops and form.speeds_up == variety and share >= _WORTH_A_TRY)
+        forms = [form for form in FORMS if op in form.ops and form.speeds_up == variety and share >= _WORTH_A_TRY]
+        if groups.get((op, "depthwise"), 0) >= 2 * _WORTH_A_TRY:
+            # Shifted products want the channels first, and a change of layout at each layer costs what they gain.
+            forms = [form for form in forms if "channels_last" not in form.function]
         choice = {"nodes": NodeChoice(op=op)}
         yield [Remedy(f"{op} {form.text}", [Rewrite("equivalent", choice | {"form": form.function})]) for form in forms]
 

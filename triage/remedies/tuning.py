@@ -19,7 +19,7 @@ from triage.system.processes import OverBudget, thread_pool
 from triage.system.progress import activity
 from triage.verdicts import Outcome
 
-_MOST_ROUNDS = 10
+_MOST_ROUNDS = 22
 _NEARLY_THERE = 1.15
 """Times the reference's time. Below that, only the usual changes are still tried."""
 
