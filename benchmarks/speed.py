@@ -22,7 +22,7 @@ REAL = {
     "PP-OCRv4 detector": ("1x3x320x320",),
     "MiniLM, float": ("1x128",) * 3,
     "microsoft/resnet-50": (),
-    "facebook/dinov2-small": (),
+    "facebook/dinov2-small": ("1x3x224x224",),
 }
 """With the shapes that their users give them."""
 _BUSY = "import numpy\nwhile True: numpy.sort(numpy.random.rand(2_000_000))"

@@ -1,12 +1,17 @@
-# Runs the models in models/ every night, and fails only on those that passed the night before.
+# Runs the models in models/ every night and on pull requests, and fails only on those that passed the night before.
 # Copy it to .github/workflows/, and set the repository variable TRIAGE_SOURCE to what pip should install:
-# a wheel's address, or git+URL@COMMIT.
+# a wheel's address, or git+URL@COMMIT. The variable IREE_VERSION chooses the release, and a manual run may name another.
 name: models
 
 on:
   schedule:
     - cron: "17 3 * * *"
+  pull_request:
   workflow_dispatch:
+    inputs:
+      iree:
+        description: The IREE release to try
+        required: false
 
 permissions:
   contents: read
@@ -14,6 +19,8 @@ permissions:
 jobs:
   suite:
     runs-on: ubuntu-latest
+    env:
+      IREE_VERSION: ${{ inputs.iree || vars.IREE_VERSION || 'latest' }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -23,6 +30,14 @@ jobs:
         env:
           TRIAGE_SOURCE: ${{ vars.TRIAGE_SOURCE }}
         run: python -m pip install "$TRIAGE_SOURCE"
+      - name: Cache the tools and the downloaded models
+        uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/iree-triage
+            ~/.cache/huggingface
+          key: triage-tools-${{ env.IREE_VERSION }}-${{ hashFiles('models/**') }}
+          restore-keys: triage-tools-
       - name: Restore the baseline
         uses: actions/cache/restore@v4
         with:
@@ -32,18 +47,20 @@ jobs:
       - name: Run the suite
         run: |
           if [ -d baseline ]; then
-            triage run models/ --report --baseline baseline --fail-on new
+            triage run models/ --iree "$IREE_VERSION" --report --baseline baseline --fail-on new
           else
-            triage run models/ --report || [ $? = 1 ]
+            triage run models/ --iree "$IREE_VERSION" --report || [ $? = 1 ]
           fi
       # A run with new failures stops above, so they stay new until they are mended or the cache is deleted.
       - name: Make this run the baseline
+        if: github.event_name != 'pull_request' && !inputs.iree
         run: |
           rm -rf baseline
           mkdir baseline
           cd triage-out
           cp --parents -- */result.json ../baseline
       - uses: actions/cache/save@v4
+        if: github.event_name != 'pull_request' && !inputs.iree
         with:
           path: baseline
           key: triage-baseline-${{ github.run_id }}-${{ github.run_attempt }}

@@ -100,6 +100,10 @@ def _confirm(reduction: Reduction[Any], sought: Failure, finished: bool) -> Repr
             if sought.kind == "timeout" and size.ops < 100:
                 case = case.with_options(timeout=min(case.options.timeout, _LONGEST_HANG))
             found = examiner.insist(partial(attempt, case), patience=2)
+            if found.passes and sought.kind == "timeout" and reduction.limit_for(program) < case.options.timeout:
+                # It is smaller, and so ends sooner. It still takes far longer than a program of its size should.
+                case = case.with_options(timeout=reduction.limit_for(program))
+                found = attempt(case)
             if found.same and found.seen:
                 history.append(program)
                 return _repro(reduction, case, runs[-1], found.seen, held, finished=finished)
@@ -169,14 +173,18 @@ def reduce_case(
     max_time: float | None,
     on_best: Callable[[], None] = lambda: None,
     on_dispatch: Callable[[str, Path], None] = lambda name, path: None,
+    control: Toolchain | None = None,
 ) -> Repro:
-    """The smallest case with the examiner's failure, in the run's folder. Raises NoAnswer if there is none."""
+    """The smallest case with the examiner's failure, in the run's folder. Raises NoAnswer if there is none.
+
+    The case passes with the tools of `control`, and so will the repro.
+    """
     assert examiner.failure
     case = case.about(examiner.failure.kind)
     if is_about_the_graph(case, examiner.failure) and examiner.failure.stage != "model-run":
         from triage.reducers.pytorch.with_mlir import GraphAndMlir
 
-        reduce = partial(reduce_case, jobs=jobs, on_best=on_best, on_dispatch=on_dispatch)
+        reduce = partial(reduce_case, jobs=jobs, on_best=on_best, on_dispatch=on_dispatch, control=control)
         return GraphAndMlir(case, toolchain, run, examiner, jobs, Budget(max_time or inf), reduce).repro()
     failure, own = examiner.failure, OwnFiles(run.folder)
     assert failure
@@ -202,6 +210,7 @@ def reduce_case(
                 show=show,
                 seconds=_most_seconds(run),
                 on_best=on_best,
+                control=control,
                 phase=phase_in_the_log(run),
             )
             if _begin(reduction, first, budget):
@@ -275,13 +284,17 @@ def _why_not(case: Case, failure: Failure) -> str:
     return "No repro: the failure did not come back once the program was read and written again."
 
 
-def _notes(reduction: Reduction[Any], seen: Failure, size: Size, held: Held, finished: bool) -> Iterable[str]:
+def _notes(
+    reduction: Reduction[Any], seen: Failure, size: Size, held: Held, finished: bool, limit: float
+) -> Iterable[str]:
     if reduction.examiner.repeats > 1:
         yield "The failure is flaky, so each candidate was tried several times."
     if not finished:
         yield "The time ran out. Run the same command again to go on."
     if reduction.disturbed:
         yield "Some candidates could not be tested on this machine just then. The same command tries them again."
+    if seen.kind == "timeout" and limit < min(reduction.case.options.timeout, _LONGEST_HANG):
+        yield f"The repro takes more than {limit:g} s, but does end. The original takes longer."
     if held:
         yield f"The repro holds {held}{', since made-up ones do not show the failure' if finished else ''}."
     if seen.kind == "numerics" and not seen.details.get("gross", True):
@@ -320,7 +333,7 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held:
         has_weights=bool(held.weights),
         held=held,
         neighbours=tuple(reduction.passing),
-        notes=tuple(_notes(reduction, seen, size, held, finished)),
+        notes=tuple(_notes(reduction, seen, size, held, finished, case.options.timeout)),
         forms=tuple(language.other_forms(best, case, run)),
         details=language.details(best),
         graph=_graph(language.steps(best)),

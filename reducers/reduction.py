@@ -11,7 +11,7 @@ from triage.case import Case
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.failures.reason import Reason
-from triage.pipeline import identity
+from triage.pipeline import Shortcuts, identity
 from triage.pipeline.data_reason import reason_in_the_data
 from triage.reducers import flags
 from triage.reducers.engine import Engine, Pass
@@ -58,6 +58,8 @@ class Reduction(Generic[T]):
     """For each stage of a candidate."""
     on_best: Callable[[], None] = lambda: None
     """Called once a better program is in the folder."""
+    control: Toolchain | None = None
+    """The original passes with these tools. A candidate that does not has slid to another bug."""
     changes: tuple[Variation[T], ...] = ()
     """What makes the failure go away."""
     reason: Reason | None = None
@@ -94,17 +96,19 @@ class Reduction(Generic[T]):
         left = {name: getattr(case.options, name) for name in ("compile_flags", "run_flags", "parameters")}
         return replace(written.with_options(**left), test=case.test)
 
+    def limit_for(self, program: T) -> float:
+        """Every success of a hang costs the whole limit, and a small program needs little time to pass."""
+        if self.failure.kind != "timeout":
+            return self.seconds
+        return round(_HANG_SECONDS + _HANG_SECONDS_PER_OP * self.language.size(program).ops, 2)
+
     def _recall(self, program: T, case: Case, how: object, examine: Callable[[Case], Verdict]) -> Verdict:
         """The journal's verdict on a program. Only if there is none is the program written and examined."""
 
         def answer() -> Verdict:
             with tempfile.TemporaryDirectory(prefix="triage-") as folder:
                 written = self.write(program, Path(folder), case=case)
-                limit = self.seconds
-                if self.failure.kind == "timeout":
-                    # Every success costs the whole limit, and a small program needs little time to pass.
-                    limit = _HANG_SECONDS + _HANG_SECONDS_PER_OP * self.language.size(program).ops
-                return examine(written.with_options(timeout=min(written.options.timeout, limit)))
+                return examine(written.with_options(timeout=min(written.options.timeout, self.limit_for(program))))
 
         question = (self._identity, self.language.content(program), flags.optional_flags(case), how)
         found = self.examiner.recall(question, answer)
@@ -157,7 +161,13 @@ class Reduction(Generic[T]):
             return False
         if not self.ask(candidate).same:
             return False
-        return guard is None or guard.keeps_reason(candidate)
+        return self._passes_the_control(candidate) and (guard is None or guard.keeps_reason(candidate))
+
+    def _passes_the_control(self, candidate: T) -> bool:
+        if (tools := self.control) is None:
+            return True
+        examiner, how = replace(self.examiner, repeats=1, shortcuts=Shortcuts(warm=True)), ("control", tools.spec.iree)
+        return self._recall(candidate, self.case, how, lambda each: examiner.ask(each, tools)).passes
 
     def _on_try(self, doing: str) -> None:
         size = self.language.size(self.best)

@@ -89,7 +89,9 @@ def test_the_workflow_fails_on_new_failures_alone():
     steps = {
         step.get("name"): step.get("run") for step in yaml.safe_load(WORKFLOW.read_text())["jobs"]["suite"]["steps"]
     }
-    run = steps["Run the suite"].replace("--report", "--report --no-reduce --diagnosis-time 0")
+    run = "IREE_VERSION=3.14.0\n" + steps["Run the suite"].replace(
+        "--report", "--report --no-reduce --diagnosis-time 0"
+    )
     Path("models").mkdir()
     for name in ("det.mlir", "digamma.mlir"):
         shutil.copy(ROOT / "examples" / name, "models")

@@ -182,3 +182,12 @@ def test_blame_needs_a_second_reference_that_does_not_dispute_it(second, outcome
 
 def test_an_overflow_that_the_second_reference_shares_is_no_excuse():
     assert ruling(off_by(np.inf), second=lambda: ("the other", [off_by(np.inf)])).outcome == "wrong"
+
+
+@pytest.mark.parametrize(("size", "count", "error", "agrees"), [
+    (100_000, 1, 7e-5, True), (100_000, 1, 2e-4, False), (100_000, 50, 7e-5, False), (1000, 1, 7e-5, False),
+])  # fmt: skip
+def test_among_many_elements_a_stray_one_just_past_the_noise_is_noise(size, count, error, agrees):
+    expected = np.full(size, 1e-3, np.float32)
+    (actual := expected.copy())[:count] += error
+    assert (compare(actual, expected, Tolerance(LOW_FLOOR), np.full(size, 1e-5)) is None) == agrees

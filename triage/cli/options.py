@@ -203,6 +203,7 @@ selection_options = _all(
     click.option("--testsfile", type=FILE, help="A list of models, one on a line."),
     click.option("--skip", multiple=True, metavar="GLOB", help="Leave these models out."),
     click.option("--skiptestsfile", "skip_file", type=FILE, help="A list of models to leave out."),
+    click.option("--model-options", type=FILE, help="A TOML file with flags, shapes and tolerances by model."),
     click.option(
         "--shard", metavar="I/N", callback=parsed(r"[1-9]\d*/[1-9]\d*", "2/4", _shard), help="Run the Ith of N parts."
     ),
@@ -323,7 +324,7 @@ def given_of(values: dict[str, Any]) -> "Given":
 def selection_of(values: dict[str, Any]) -> "Selection":
     from triage.opening.selection import Selection
 
-    names = ("testsfile", "skip", "skip_file", "expected_failures", "shard")
+    names = ("testsfile", "skip", "skip_file", "expected_failures", "shard", "model_options")
     return Selection(**{name: values[name] for name in names if name in values})
 
 

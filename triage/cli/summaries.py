@@ -5,6 +5,7 @@ import shlex
 from triage.bisect.answer import NAMES, Bisection
 from triage.cli.output import counted, fact, say, table
 from triage.reports.suite.groups import Suite
+from triage.results.answer import COLUMNS, REPLY_FILE
 from triage.results.result import Report
 from triage.stages import STAGES
 from triage.system.files import shown
@@ -27,7 +28,12 @@ def show_changes(suite: Suite) -> None:
         return f"{len(names)}: {', '.join(first)}" if names else "0"
 
     if suite.baseline is not None:
-        for label, change in (("new", "newly_failing"), ("fixed", "fixed"), ("different", "failing_differently")):
+        for label, change in (
+            ("new", "newly_failing"),
+            ("fixed", "fixed"),
+            ("different", "failing_differently"),
+            ("gone", "gone"),
+        ):
             fact(label, listed(suite.changes[change]))
         fact("slower", *(f"{name}: {text}" for name, text in suite.slower.items()))
     fact("expected", listed([name for name, held in suite.expected.items() if held]) if suite.expected else None)
@@ -40,7 +46,11 @@ def show_changes(suite: Suite) -> None:
 
 def show_suite(suite: Suite) -> None:
     rows = suite.rows if len(suite.rows) <= _ALL_ROWS_UP_TO else []
-    if rows:
+    if answers := [[row.name, *row.answer.cells, row.answer.seen[:110]] for row in suite.rows if row.answer]:
+        table(COLUMNS, answers)
+        fact("replies", f"drafted as {shown(suite.rows[0].folder.parent)}/REPORT/{REPLY_FILE}; nothing was posted")
+        say()
+    elif rows:
         table(["tests", *STAGES], ([row.name, *(row.json["stages"][stage] for stage in STAGES)] for row in rows))
         say()
     if timed := [row for row in rows if row.speed]:
@@ -49,6 +59,7 @@ def show_suite(suite: Suite) -> None:
     groups = suite.groups
     count = f"{len(suite.failing)} of {len(suite.rows)} models fail"
     say(f"{count}, from {counted(len(groups), 'cause')}" if groups else count, bold=True)
+    fact("with", *suite.settings)
     passing = [row.json for row in suite.rows if not row.failure and row.json["stages"]["iree-compile"] == "passed"]
     if weak := sum(not (each["agreement"] or {}).get("independent", True) for each in passing):
         fact("note", f"{weak} of those that pass were compared only with IREE itself")

@@ -38,7 +38,7 @@ def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats:
     result.notes += withdraw_report(result)
     result.repro = None
     result.save()
-    examiner = Examiner(result.failure, repeats=repeats)
+    examiner, later = Examiner(result.failure, repeats=repeats), result.diagnosis.passes_on
 
     def on_dispatch(name: str, path: Path) -> None:
         result.diagnosis.dispatch_name, result.diagnosis.dispatch = name, path
@@ -54,6 +54,7 @@ def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats:
         max_time=settings.max_time,
         on_best=lambda: announce(result),
         on_dispatch=on_dispatch,
+        control=toolchain.variant("torch-mlir", None).variant("iree", later) if later else None,
     )
     result.repro = repro
     _learn_from_the_repro(result)
@@ -153,7 +154,8 @@ class _Analysis:
 
     @property
     def may_reduce(self) -> bool:
-        return self.settings.reduce and self.failure.traits.reducible and "agrees_with" not in self.failure.details
+        is_wanted = self.settings.reduce and not _is_a_mistake(self.failure)
+        return is_wanted and self.failure.traits.reducible and "agrees_with" not in self.failure.details
 
     def reduce(self) -> None:
         if _has_a_finished_repro(self.result):
@@ -163,6 +165,13 @@ class _Analysis:
                 reduce_in(self.result, self.toolchain, self.settings)
             except (NoAnswer, BadInput) as why:
                 self.result.notes.append(str(why))
+
+
+def _is_a_mistake(failure: Failure | None) -> bool:
+    """Of the user's own, which is nobody's bug. `triage reduce` and `triage report` still serve it."""
+    return (
+        failure is not None and failure.owner == "user" and (failure.owner_verified or not failure.traits.has_culprit)
+    )
 
 
 def _has_a_finished_repro(result: Result) -> bool:
@@ -194,7 +203,8 @@ def _settings_of_analysis(settings: Settings) -> str:
 
 def _is_analysed(result: Result, settings: Settings) -> bool:
     repro, report = result.repro, result.report
-    if not (report and report.zip.exists() and report.issue.exists()) or (repro and not _has_a_finished_repro(result)):
+    has_report = (report and report.zip.exists() and report.issue.exists()) or _is_a_mistake(result.failure)
+    if not has_report or (repro and not _has_a_finished_repro(result)):
         return False
     return result.analysed == _settings_of_analysis(settings) or bool(repro and not settings.reduce)
 
@@ -215,6 +225,9 @@ def analyse(result: Result, toolchain: Toolchain, settings: Settings, known: Wor
     if result.repro is None:
         steps.find_the_reason()
     steps.diagnose(*(each for each in AFTER_THE_REDUCTION if not (known and each.may_be_long)))
-    result.report = write_report(result, toolchain)
+    if _is_a_mistake(result.failure):
+        result.notes += withdraw_report(result)
+    else:
+        result.report = write_report(result, toolchain)
     result.analysed = _settings_of_analysis(settings)
     result.save()

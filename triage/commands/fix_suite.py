@@ -64,7 +64,7 @@ def fix_models(
     if settings.reduce:
         driver.perform("drafting one issue for each cause", list(_drafting_tasks(driver)))
         _share_issues(_fixes(driver))
-    suite = Suite(list(driver.rows.values()), skipped=models.skipped)
+    suite = Suite(list(driver.rows.values()), skipped=models.skipped, shard=selection.shard)
     write_suite_files(suite, driver.out)
     announce(suite)
     return _fixes(driver)

@@ -28,6 +28,19 @@ def _copied(row: Row, out: Path) -> Row:
         return (Row.after_fix if row.fix else Row.of)(receive(folder, earlier, by_name, trusted=was_made_here(source)))
 
 
+def _missing_shards(folders: Sequence[Path]) -> list[str]:
+    """Raises BadInput if the shards do not belong together."""
+    shards: dict[tuple[int, int], Path] = {}
+    for folder in dict.fromkeys(folder.resolve() for folder in folders):
+        match read_json(folder / "suite.json").get("shard"):
+            case [int(index), int(count)]:
+                if (other := shards.setdefault((index, count), folder)) != folder:
+                    raise BadInput(f"{shown(other)} and {shown(folder)} are both shard {index}/{count}.")
+    if len(counts := sorted({count for _, count in shards})) > 1:
+        raise BadInput(f"These are shards of different splits, in {' and in '.join(map(str, counts))} parts.")
+    return [f"{index}/{count}" for count in counts for index in range(1, count + 1) if (index, count) not in shards]
+
+
 def merge_folders(
     folders: Sequence[Path], out: Path, baseline: Path | None = None, expected_failures: Path | None = None
 ) -> Suite:
@@ -36,9 +49,13 @@ def merge_folders(
 
     before, expectations = baseline_in(baseline), read_expectations(expected_failures)
     found: dict[str, Row] = {}
+    missing = _missing_shards(folders)
     for folder in folders:
-        is_after_fix = read_json(folder / "suite.json").get("after_fix")
-        if not (rows := rows_in(folder, Row.after_fix if is_after_fix else Row.of)):
+        about = read_json(folder / "suite.json")
+        # A shard may have got no model.
+        if not (rows := rows_in(folder, Row.after_fix if about.get("after_fix") else Row.of)) and not about.get(
+            "shard"
+        ):
             raise BadInput(f"{folder} holds no results.")
         for row in rows:
             if row.name in found and found[row.name].folder != row.folder:
@@ -46,5 +63,9 @@ def merge_folders(
             found[row.name] = row
     merged = [_copied(row, out.absolute()) for row in sorted(found.values(), key=lambda row: row.name)]
     suite = suite_of(merged, as_expected(merged, expectations), before)
+    suite.missing_shards = missing
+    suite.skipped = sorted(
+        {str(name) for folder in folders for name in read_json(folder / "suite.json").get("skipped", ())}
+    )
     write_suite_files(suite, out)
     return suite

@@ -3,6 +3,7 @@
 import errno
 import os
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from triage.case import Case
@@ -112,7 +113,7 @@ def run_in(
     if fresh:
         for journal in ("reduce.journal", "fix.journal"):
             (folder / journal).unlink(missing_ok=True)
-    result.task = task
+    result.task, result.date = task, datetime.now(UTC).date().isoformat()
     result.save()
     if run.failure and run.failure.signature == DISK_FULL:
         # As if it had been triage's own turn to write.

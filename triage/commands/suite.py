@@ -7,13 +7,14 @@ from pathlib import Path
 from triage.bisect.answer import Bisection, Question, repo_for
 from triage.commands.bisect import bisect_failure
 from triage.commands.driver import Driver
+from triage.commands.inbox import answer_all
 from triage.commands.run import triage_model
 from triage.commands.settings import Settings
 from triage.opening.cases import Subject, open_case
 from triage.opening.many import open_models
 from triage.opening.selection import Selection, as_expected, read_expectations
 from triage.opening.user_options import Given
-from triage.reports.suite.groups import Row, Suite, rows_in
+from triage.reports.suite.groups import Row, Suite, rows_in, setting_of
 from triage.results.result import load_result
 from triage.system.errors import BadInput, TriageError
 from triage.system.progress import log
@@ -53,18 +54,31 @@ def suite_of(
 ) -> Suite:
     causes = None if baseline is None else {row.name: row.cause for row in baseline}
     reasons, speeds = {row.name: row.reason for row in baseline or ()}, {row.name: row.speed for row in baseline or ()}
-    return Suite(rows, expected, causes, skipped, baseline_reasons=reasons, baseline_speeds=speeds)
+    return Suite(
+        rows,
+        expected,
+        causes,
+        skipped,
+        baseline_reasons=reasons,
+        baseline_speeds=speeds,
+        baseline_setting=setting_of(baseline) if baseline else None,
+    )
 
 
-def _reduce_examples(driver: Driver) -> None:
-    """Reduce and bundle the smallest member of each cause, or the next if that one gives no repro."""
+def _is_known(row: Row, baseline: Sequence[Row] | None) -> bool:
+    return any(each.cause == row.cause and each.reason in (row.reason, None) for each in baseline or ())
+
+
+def _reduce_examples(driver: Driver, baseline: Sequence[Row] | None) -> None:
+    """Reduce and bundle the smallest member of each new cause, or the next if that one gives no repro."""
     tried: set[str] = set()
     for _ in range(_EXAMPLES_TO_TRY):
         chosen = []
         for group in Suite(list(driver.rows.values())).groups:
             done = any(row.json["repro"] and row.json["report"] and row.name in tried for row in group.members)
             untried = [row.name for row in group.members if row.name in driver.tasks and row.name not in tried]
-            chosen += [] if done else untried[:1]
+            is_idle = _is_known(group.example, baseline) or (tried and group.example.failure["owner"] == "user")
+            chosen += [] if done or is_idle else untried[:1]
         tried.update(chosen)
         tasks = [replace(driver.tasks[name], work="analyse") for name in chosen]
         driver.perform("reducing one model of each cause", tasks)
@@ -90,7 +104,7 @@ def _bisect_causes(suite: Suite, settings: Settings, extra: SuiteSettings) -> No
         opened = open_case(str(example.folder), settings.out, Given())
         _bisected(opened, settings, extra.question(repo, settings))
         if result := load_result(example.folder):
-            suite.rows[suite.rows.index(example)] = Row.of(result)
+            suite.rows[suite.rows.index(example)] = replace(Row.of(result), answer=example.answer)
 
 
 def _beside_its_report(row: Row, opened: Subject, settings: Settings, extra: SuiteSettings) -> Row:
@@ -117,12 +131,15 @@ def run_models(
         driver = Driver(models, toolchain, settings, extra.scheduler, Row.of)
         driver.perform_all("running the models")
         if settings.reduce:
-            _reduce_examples(driver)
+            _reduce_examples(driver, baseline)
         rows = driver.rows
     for name, opened in models.attachments.items():
         rows[name] = _beside_its_report(rows[name], opened, settings, extra)
     ordered = list(rows.values())
     suite = suite_of(ordered, as_expected(ordered, expectations), baseline, models.skipped)
+    suite.shard = selection.shard
+    if not alone and any(opened.reported for opened in models.attachments.values()):
+        answer_all(suite, models.attachments)
     if extra.bisect:
         _bisect_causes(suite, settings, extra)
     if extra.reports or not alone:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from triage.diagnosis import blockers, faster, lowering_source, origin, owner, passes, validity, workarounds
+from triage.diagnosis import blockers, faster, latest, lowering_source, origin, owner, passes, validity, workarounds
 from triage.diagnosis.inquiry import Inquiry
 from triage.examiner import Budget
 from triage.pipeline.data_reason import reason_in_the_data
@@ -98,6 +98,7 @@ BEFORE_THE_REDUCTION = (
         lambda inquiry: inquiry.failure.op is None and inquiry.run.onnx and _has_culprit(inquiry),
     ),
     Experiment("the model's validity", validity.check_model, validity.applies, share=1.0),
+    Experiment(latest.NAME, latest.on_the_latest_release, latest.applies, share=1.0),
 )
 
 ALL_BLOCKERS = Experiment("all blockers", blockers.find_blockers, _has_blockers)

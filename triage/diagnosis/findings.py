@@ -49,6 +49,8 @@ class Diagnosis:
     workarounds: list[Workaround] = field(default_factory=list)
     faster_form: Path | None = None
     """Of a slow repro: the same computation as ONNX text, as the first workaround has it."""
+    passes_on: str | None = None
+    """A later IREE with which the whole model passes. So must its repro."""
     has_all_blockers: bool = False
     """The search for them has come to its end."""
     about_the_source: str | None = None

@@ -69,7 +69,8 @@ def _tried(inquiry: Inquiry, wanted: Callable[[Remedy], bool]) -> Iterator[Inqui
         on_repro = replace(situation, failure=inquiry.examining().failure or inquiry.failure)
         works = False
         for change in filter(wanted, changes_for(situation, to_fix=False)):
-            if works and (in_the_export or not change.release):
+            is_known = change.release and change.release.version == inquiry.found.passes_on
+            if is_known or (works and (in_the_export or not change.release)):
                 continue
             if verdict := on_the_repro(change, on_repro):
                 if not verdict.passes:

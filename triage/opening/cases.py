@@ -1,6 +1,7 @@
 """The one way to open a CASE argument: a file, an attachment, a result folder, a bundle, or the latest failure."""
 
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from triage.case import Case
-from triage.failures import Failure
+from triage.failures import Failure, failure_of
 from triage.opening.attachments.contents import inner_name
 from triage.opening.attachments.files import SCRATCH, is_attachment, split_choice
 from triage.opening.flag_file import case_of
@@ -133,14 +134,19 @@ def _open_attachment(text: str, out: Path, given: Given) -> Subject:
         str(found.case.path) if before != "-o" and names_it(word) else word for before, word in pairwise(given.command)
     ]
     given = replace(given, command=[*given.command[:1], *words])
-    reported = Reported("The report", found.report.failure, found.report.version) if found.report else None
+    report, reported = found.report, None
+    if report:
+        named = tuple(re.findall(r"\b\d\.\d+\.\d+\b", report.text))
+        wrong = failure_of("inference", "numerics", "values", "It quotes another result as the right one.")
+        failure = report.failure or (wrong if found.case.expected else None)
+        reported = Reported("The report", failure, report.version, bool(report.commands), found.missing, named)
     case = found.case
     if reported and reported.failure and reported.failure.stage != "inference":
         # The question is whether this report still holds, and not what else a search may find.
         case = case.without_search()
     if case.path != path.absolute() and not case.path.is_symlink():
-        named = os.path.abspath(path) + (f"#{choice}" if choice else "")
-        case = replace(case, model=replace(case.model, attachment=named, attachment_was=fingerprint(path)))
+        origin = os.path.abspath(path) + (f"#{choice}" if choice else "")
+        case = replace(case, model=replace(case.model, attachment=origin, attachment_was=fingerprint(path)))
     return Subject(case, _as_typed(given), given, stranger=None if given.trust else path, reported=reported)
 
 

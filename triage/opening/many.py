@@ -9,6 +9,7 @@ from triage.case import Case
 from triage.opening.attachments.files import is_attachment
 from triage.opening.cases import Subject, open_case
 from triage.opening.flag_file import case_of
+from triage.opening.model_options import given_for, read_model_options, warn_of_idle_entries
 from triage.opening.models import open_model
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.opening.selection import Selection, select
@@ -34,14 +35,18 @@ def open_models(texts: Sequence[str], given: Given, selection: Selection, out: P
         if not is_attachment(text):
             return open_model(text)
         attachment = open_case(text, out, given)
+        attachment.case  # noqa: B018 - what may not be run is refused here, where that stops nothing else
         opened[attachment.stored.path] = attachment
         return attachment.stored.model
 
     models, unreadable, skipped = select(texts, selection, model_of)
-    cases = []
+    cases, entries = [], read_model_options(selection.model_options)
     for model in models:
         if model.path in opened:
-            cases.append(replace(opened[model.path].case, model=model))
+            subject = opened[model.path]
+            cases.append(
+                replace(replace(subject, given=given_for(subject.stored, subject.given, entries)).case, model=model)
+            )
             continue
         try:
             case = case_of(model)
@@ -50,6 +55,8 @@ def open_models(texts: Sequence[str], given: Given, selection: Selection, out: P
                 raise
             unreadable[str(model.path)] = str(error)
         else:
-            cases.append(given.applied_to(case))
+            cases.append(given_for(case, given, entries).applied_to(case))
+    if not selection.shard:
+        warn_of_idle_entries(entries, selection.model_options, cases)
     warn_of_idle_options(given, cases, last)
     return ModelList(cases, unreadable, skipped, {m.name: opened[m.path] for m in models if m.path in opened})

@@ -34,6 +34,9 @@ _IMPOSTORS = (
     (re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE), "an HTML page, not the model. Download the raw file"),
     (re.compile(rb"\x1f\x8b"), "compressed with gzip. Rename it to end in .gz"),
 )
+DATA_SUFFIXES = (".data", ".onnx_data", ".bin", ".npy", ".npz", ".pb", ".pt", ".pth", ".vmfb", ".irpa", ".safetensors")
+_ABOUT_A_FOLDER = ("README", "LICENSE", "CHANGELOG")
+_IN_A_REPORT = re.compile(rb"\b(iree-(compile|opt|run-module|benchmark-module)|torch-mlir-opt) |func\.func @|: error: ")
 
 
 def _check_content(path: Path) -> None:
@@ -131,7 +134,33 @@ def _is_result(folder: Path) -> bool:
     return (folder / MARK).exists() or {"format", "record"} <= read_json(folder / "result.json").keys()
 
 
+def _is_a_model(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    is_known = suffix in SUFFIXES or suffix in (".onnxtxt", ".onnxtext")
+    return is_known and (suffix != ".py" or is_model_script(path.read_text("utf-8", "replace")))
+
+
+def _may_be_attached(path: Path) -> bool:
+    return path.suffix.lower() not in (*DATA_SUFFIXES, ".py", ".toml") and not path.name.upper().startswith(
+        _ABOUT_A_FOLDER
+    )
+
+
+def is_a_report(path: Path) -> bool:
+    """Markdown that names one of the tools, or has MLIR in it."""
+    is_markdown = path.suffix.lower() in (".md", ".markdown") and _may_be_attached(path) and path.is_file()
+    return is_markdown and bool(_IN_A_REPORT.search(path.read_bytes()))
+
+
 def _paths_below(folder: Path) -> Iterator[Path]:
+    """The models. A folder that has a bug report in it, or no model at all, is an inbox, where every file counts."""
+    paths = list(_everything_below(folder))
+    models = {path for path in paths if path.is_dir() or _is_a_model(path)}
+    is_an_inbox = not models or any(map(is_a_report, paths))
+    return (path for path in paths if path in models or (is_an_inbox and _may_be_attached(path)))
+
+
+def _everything_below(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.name in ("site-packages", "triage-out") or _is_result(path):
             continue
@@ -139,10 +168,8 @@ def _paths_below(folder: Path) -> Iterator[Path]:
             if any(path.glob("test_data_set_*")) or ((path / "config.json").exists() and not any(path.glob("*.onnx"))):
                 yield path
             elif not path.is_symlink():
-                yield from _paths_below(path)
-        elif path.suffix.lower() in SUFFIXES and (
-            path.suffix.lower() != ".py" or is_model_script(path.read_text("utf-8", "replace"))
-        ):
+                yield from _everything_below(path)
+        elif path.is_file():
             yield path
 
 
@@ -157,7 +184,7 @@ def expand(text: str) -> list[str]:
     matches = [
         p
         for p in sorted(glob.glob(str(path), recursive=True))
-        if os.path.isdir(p) or Path(p).suffix.lower() in SUFFIXES
+        if os.path.isdir(p) or Path(p).suffix.lower() in (*SUFFIXES, ".onnxtxt", ".zip", ".gz") or is_a_report(Path(p))
     ]
     matches = [each for match in matches for each in expand(match)]
     if matches := matches or [name for name in catalogue() if fnmatch.fnmatch(name.lower(), pattern)]:
@@ -171,16 +198,19 @@ def find_models(
     """The models that names, globs and folders stand for, with distinct names.
 
     The second value maps each unreadable file that a folder or glob held to its problem, since it must not
-    stop the others. One that was named itself is an error.
+    stop the others. One that was named alone is an error, and so is a name that is no file.
     """
     models, unreadable = {}, {}
-    for text in texts:
+    # A shell's glob also names the data beside the models.
+    for text in [
+        text for text in texts if not (os.path.isfile(text) and text.lower().endswith(DATA_SUFFIXES))
+    ] or texts:
         for each in expand(text):
             try:
                 model = open_one(each)
                 models[model.name, origin_of(model)] = model
             except BadInput as error:
-                if each == text:
+                if each == text and (len(texts) == 1 or not os.path.isfile(text)):
                     raise
                 unreadable[each] = str(error)
     found = list(models.values())

@@ -1,5 +1,6 @@
 """What a bug report or a bundle says happened, beside what happens now."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
@@ -9,9 +10,17 @@ from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.results.result import Result
 from triage.stages import stage_named
+from triage.system.errors import TriageError
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version, release_order, releases
 from triage.verdicts import Match
+
+
+def _releases() -> list[str]:
+    """Oldest first. None if the package index cannot be reached."""
+    with suppress(TriageError):
+        return releases("iree")
+    return []
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,34 @@ class Reported:
     failure: Failure | None
     version: str | None
     """The IREE that it was seen with."""
+    has_commands: bool = True
+    missing: tuple[str, ...] = ()
+    """The data files that it lacks."""
+    numbers: tuple[str, ...] = ()
+    """Whatever in its text looks like a version."""
+
+    @property
+    def release(self) -> str | None:
+        """Reporters often use a nightly, and a release calls itself by its last nightly's name."""
+        if self.version is None or not is_version(self.version):
+            return None
+        limit = release_order("iree", Version(self.version).base_version)
+        return next((each for each in reversed(_releases()) if release_order("iree", each) <= limit), None)
+
+    def is_older_than(self, version: str | None) -> bool:
+        theirs = self.release
+        return bool(
+            theirs
+            and version
+            and (not is_version(version) or release_order("iree", theirs) < release_order("iree", version))
+        )
+
+    def oldest_release(self, other_than: str | None) -> str | None:
+        return next((each for each in _releases() if each in self.numbers and each != other_than), None)
+
+    def is_shown_by(self, seen: Failure) -> bool:
+        assert self.failure
+        return self.failure.is_repeated_by(seen) or Match.OTHER_BUILD.may_hold(self.failure, seen)
 
     def _lacks_its_inputs(self, result: Result) -> bool:
         """Made-up inputs say nothing about a failure that the reporter's own brought about."""
@@ -62,9 +99,6 @@ class Reported:
 
     def where_it_fails(self, case: Case, toolchain: Toolchain) -> dict[str, str]:
         """The versions from which a bisection starts. None are needed if the case still fails."""
-        if self.version is None or not is_version(self.version) or Examiner(None).ask(case, toolchain).seen:
+        if self.release is None or Examiner(None).ask(case, toolchain).seen:
             return {}
-        # Reporters often use a nightly, and a release calls itself by its last nightly's name.
-        limit = release_order("iree", Version(self.version).base_version)
-        older = [each for each in releases("iree") if release_order("iree", each) <= limit]
-        return {"iree": older[-1]} if older else {}
+        return {"iree": self.release}

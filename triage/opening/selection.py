@@ -25,6 +25,7 @@ class Selection:
     expected_failures: Path | None = None
     shard: tuple[int, int] | None = None
     """The Ith of N, from 1."""
+    model_options: Path | None = None
 
 
 def entries(path: Path) -> list[str]:
@@ -35,7 +36,7 @@ def entries(path: Path) -> list[str]:
     return [line for line in lines if line]
 
 
-def _matches(pattern: str, name: str, origin: str = "") -> bool:
+def matches(pattern: str, name: str, origin: str = "") -> bool:
     pattern = pattern.removeprefix("pytorch/models/").rstrip("/")
     places = [name, origin, origin.removesuffix("/model.onnx")]
     return any(
@@ -46,10 +47,10 @@ def _matches(pattern: str, name: str, origin: str = "") -> bool:
     )
 
 
-def _warn_of_strays(patterns: Iterable[str], where: object, models: Sequence[tuple[str, str]]) -> None:
+def warn_of_strays(patterns: Iterable[str], where: object, models: Sequence[tuple[str, str]]) -> None:
     """`models` has a name and an origin for each."""
     for pattern in dict.fromkeys(patterns):
-        if not any(_matches(pattern, *model) for model in models):
+        if not any(matches(pattern, *model) for model in models):
             hint = did_you_mean(pattern, (name for name, _ in models))
             log.warning(f"Warning: {pattern!r} of {where} matches no model.{hint}")
 
@@ -71,14 +72,14 @@ def select(
     skips += entries(selection.skip_file) if selection.skip_file else []
     models, unreadable = find_models(texts, open_one)
     known = [*((model.name, origin_of(model)) for model in models), *((Path(path).stem, path) for path in unreadable)]
-    _warn_of_strays(skips, "the models to skip", known)
+    warn_of_strays(skips, "the models to skip", known)
     names = {name.lower() for name, _ in known}
     expected = (name for name, _ in read_expectations(selection.expected_failures) if name.lower() not in names)
-    _warn_of_strays(expected, selection.expected_failures, known)
-    skipped = [model.name for model in models if any(_matches(skip, model.name, origin_of(model)) for skip in skips)]
+    warn_of_strays(expected, selection.expected_failures, known)
+    skipped = [model.name for model in models if any(matches(skip, model.name, origin_of(model)) for skip in skips)]
     models = [model for model in models if model.name not in set(skipped)]
     unreadable = {
-        path: why for path, why in unreadable.items() if not any(_matches(s, Path(path).stem, path) for s in skips)
+        path: why for path, why in unreadable.items() if not any(matches(s, Path(path).stem, path) for s in skips)
     }
     if selection.shard:
         index, count = selection.shard
@@ -111,7 +112,7 @@ def as_expected(rows: Sequence[Row], expectations: Sequence[tuple[str, str | Non
     others = [(name, how) for name, how in expectations if not re.fullmatch(r"[\w+-]+", name)]
     found = {}
     for row in rows:
-        matching = (how for name, how in others if _matches(name, row.name, row.origin))
+        matching = (how for name, how in others if matches(name, row.name, row.origin))
         if ways := [*exact.get(row.name.lower(), ()), *matching]:
             found[row.name] = bool(row.cause) and any(
                 how in (None, row.failure["stage"], row.failure["kind"]) for how in ways

@@ -20,17 +20,24 @@ def _iree_releases(toolchain: Toolchain) -> list[str]:
     return []
 
 
-def the_latest_iree(situation: Situation) -> Iterator[Remedy]:
-    using = situation.toolchain.iree.version
-    for latest in _iree_releases(situation.toolchain)[-1:]:
+def newer_iree(toolchain: Toolchain) -> str | None:
+    """The latest release, unless that is the one in use."""
+    using = toolchain.iree.version
+    for latest in _iree_releases(toolchain)[-1:]:
         if not is_version(using) or release_order("iree", latest) > release_order("iree", using):
-            yield Remedy(f"IREE {latest}, the latest release", release=Release("iree", latest, is_newer=True))
+            return latest
+    return None
+
+
+def the_latest_iree(situation: Situation) -> Iterator[Remedy]:
+    if latest := newer_iree(situation.toolchain):
+        yield Remedy(f"IREE {latest}, the latest release", release=Release("iree", latest, is_newer=True))
 
 
 def an_older_iree(situation: Situation) -> Iterator[Remedy]:
     """For a regression. An op that is not supported now was hardly ever supported before."""
     using = situation.toolchain.iree.version
-    if is_version(using) and not situation.failure.hides_its_cause:
+    if is_version(using) and situation.failure.traits.has_culprit and not situation.failure.hides_its_cause:
         older = [
             v for v in _iree_releases(situation.toolchain) if release_order("iree", v) < release_order("iree", using)
         ]

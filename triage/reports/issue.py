@@ -227,7 +227,7 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
     if found.torch_mlir_version and found.torch_mlir_pipeline and repro.failure.stage != "torch-mlir":
         alone = block(shlex.join(["torch-mlir-opt", found.torch_mlir_pipeline, "repro.mlir"]), "sh")
         parts.append(f"It fails the same way on torch-mlir {code(found.torch_mlir_version)}:\n\n{alone}")
-    if repro.variant and repro.variant.name in bundle.files:
+    if repro.variant and {repro.variant.name, f"repro{repro.variant.suffix}"} <= bundle.files.keys():
         failing, passing = (bundle.text(stem + repro.variant.suffix) for stem in ("repro", "passes"))
         both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name, width=400), "diff")
         parts.append(f"The failing form (`-`) beside the nearest that gets past the failure (`+`):\n\n{both}")

@@ -109,15 +109,20 @@ def _a_missing_declaration(found: Findings) -> Iterator[Advice]:
 
 def _to_file(found: Findings) -> Iterator[Advice]:
     failure, reason, tracker = found.failure, found.failure.reason, tracker_of(found.failure)
+    doubts = "" if failure.owner_verified else " That it is theirs is a guess."
+    if {"the latest release", "workarounds"} & set(found.diagnosis.unfinished):
+        doubts += " Try the latest release first: no time was left for that."
     if not (failure.hides_its_cause or failure.kind == "unsupported-export-op"):
-        yield Advice("file-bug", f"File this bug with {tracker}.")
+        where = f": {failure.op} fails {reason.condition}" if reason and reason.condition and failure.op else ""
+        yield Advice("file-bug", f"File this bug with {tracker}{where}.{doubts}")
     elif reason and reason.kind != NO_LOWERING:
         yield Advice(
             "request-feature",
-            f"Ask {tracker} to support {failure.op or 'it'} {reason.condition}. Until then, use it {reason.change}.",
+            f"Ask {tracker} to support {failure.op or 'it'} {reason.condition}. Until then, use it {reason.change}."
+            + doubts,
         )
     else:
-        yield Advice("request-feature", f"Ask {tracker} to support {failure.op or 'this program'}.")
+        yield Advice("request-feature", f"Ask {tracker} to support {failure.op or 'this program'}.{doubts}")
 
 
 _RULES: tuple[Callable[[Findings], Iterator[Advice]], ...] = (

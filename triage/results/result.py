@@ -61,6 +61,8 @@ class Result:
     """The back end and architecture that it was compiled for."""
     program: str = ""
     """The identity of the model alone, whatever the options and tools."""
+    date: str | None = None
+    """The day of its run, in UTC."""
 
     @property
     def dir(self) -> Path:
@@ -94,6 +96,7 @@ class Result:
             "report": self.report and self.report.to_json(),
             "versions": self.run.versions,
             "target": self.target,
+            "date": self.date,
             "seconds": {stage: round(record.seconds, 3) for stage, record in self.run.stages.items()},
             "reused": [stage for stage, record in self.run.stages.items() if record.reused],
             "notes": self.run.notes + self.notes,

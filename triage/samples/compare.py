@@ -13,6 +13,8 @@ _GROSS = 0.05
 _MARGIN = 4
 """A difference stands clear of the noise if it is so many times the most that the reference moved."""
 _MARGIN_BY_NORM = 2
+_ONE_IN = 20_000
+"""Among so many elements, the noise itself takes one past that margin, so such strays get twice as much."""
 _FLUSHED = {"float16": 2.0**-23, "float8_e4m3fn": 2.0**-9, "float8_e4m3fnuz": 2.0**-10}
 _LEAST_NORMAL = 2.0**-126
 """A processor may flush what is smaller to zero."""
@@ -111,6 +113,9 @@ def _wrong_elements(apart: Array, expected: Array, allowed: Array, noise: Array 
     pooled = _quantile(noise[is_known & unmasked(widened(expected)) & (noise > 0)], 0.25)
     pooled = pooled if is_float(expected.dtype) and (noise > 0).mean() > 0.5 else 0
     wrong: Array = is_known & (apart > allowed + _MARGIN * np.maximum(noise, pooled))
+    if pooled and 0 < wrong.sum() <= wrong.size // _ONE_IN:
+        typical = _quantile(noise[is_known], 0.5)
+        wrong = wrong & (apart > allowed + 2 * _MARGIN * np.maximum(noise, typical))
     beyond = np.where(is_known, np.maximum(apart - allowed, 0), 0)
     # Large noise has a wide margin, which not all elements may use at once.
     if not wrong.any() and beyond.size > 16 and _quantile(noise.ravel(), 0.5) > _quantile(allowed.ravel(), 0.5):

@@ -19,6 +19,22 @@ _FROM_ONNX_BEFORE_2024_10 = (
 _FROM_FX = "torchdynamo-export-to-torch-backend-pipeline"
 _FROM_FX_BEFORE_2024_09 = "torch-function-to-torch-backend-pipeline"
 
+_RENAMED = (
+    ("--iree-rocm-target", "--iree-hip-target", "--iree-rocm-target-chip"),
+    ("--iree-cuda-target", "--iree-hal-cuda-llvm-target-arch"),
+    ("--iree-cuda-target-features", "--iree-hal-cuda-llvm-target-feature"),
+    ("--iree-opt-data-tiling", "--iree-flow-enable-data-tiling"),
+    ("--iree-opt-demote-i64-to-i32", "--iree-input-demote-i64-to-i32", "--iree-flow-demote-i64-to-i32"),
+    ("--iree-input-demote-f64-to-f32", "--iree-opt-demote-f64-to-f32", "--iree-flow-demote-f64-to-f32"),
+    ("--iree-input-demote-f32-to-f16", "--iree-opt-demote-f32-to-f16", "--iree-flow-demote-f32-to-f16"),
+)
+_MOVED = (
+    ("--iree-rocm-", "--iree-hip-"),
+    ("--iree-llvmcpu-", "--iree-llvm-"),
+    ("--iree-dispatch-creation-", "--iree-flow-"),
+)
+"""Whole families, whose flags kept the rest of their names."""
+
 _help: dict[str, str] = {}
 
 
@@ -33,6 +49,18 @@ def help_of(tools: Tools) -> str:
 def understands(tools: Tools, flag: str) -> bool:
     name = flag.partition("=")[0]
     return f" {name}=" in help_of(tools) or f" {name} " in help_of(tools)
+
+
+def respelt(iree: Tools, flag: str) -> str:
+    """As this compiler spells it, if it has the flag under another name only."""
+    name, equals, value = flag.partition("=")
+    others = [other for names in _RENAMED if name in names for other in names]
+    others += [
+        new + name.removeprefix(old) for family in _MOVED for old in family if name.startswith(old) for new in family
+    ]
+    if not others or understands(iree, name):
+        return flag
+    return next((other + equals + value for other in others if understands(iree, other)), flag)
 
 
 def imports_large_models(tools: Tools) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from triage.system.errors import BadInput, did_you_mean
 from triage.system.processes import Command, capture
-from triage.toolchains.flags import understands
+from triage.toolchains.flags import respelt, understands
 from triage.toolchains.tools import Tools
 
 _BY_BACKEND = ("--iree-hal-target-backends={}",)
@@ -107,6 +107,7 @@ def backend_in(flags: Sequence[str]) -> str | None:
 def compile_flags(iree: Tools, backend: str | None, given: Sequence[str], target: str | None = None) -> list[str]:
     """The flags for the back end and the target, less those that the user's own replace, and then the user's."""
     ours: list[str] = []
+    given = [respelt(iree, flag) for flag in given]
     name = backend_in(given)
     if backend and not chooses_backend(given):
         name = backend_name(backend)

@@ -33,6 +33,7 @@ class BugReport:
     attached: list[str]
     """The names of the files that it links to."""
     links: list[str]
+    text: str
 
     @property
     def attachments_at_hand(self) -> list[Path]:
@@ -44,7 +45,9 @@ class BugReport:
             then = "Save it beside the report" if self.attached else "Download it, and give triage that file"
             return BadInput(f"{label} holds no program, but links to {self.links[0]}. {then}.")
         if self.failure:
-            return BadInput(f"{label} holds a log, but no whole program. `triage classify` reads the log.")
+            return BadInput(
+                f"{label} holds a log, but no whole program. `triage classify` reads the log: {self.failure.kind}."
+            )
         return BadInput(f"{label} is not a kind of model that triage reads, and holds no MLIR or ONNX text.")
 
     def _likeliest(self) -> list[QuotedProgram]:
@@ -88,4 +91,5 @@ def read_report(path: Path, label: str) -> BugReport:
         version=version[1] if version else None,
         attached=list(dict.fromkeys(link[1] for link in links)),
         links=[*(link[0] for link in links), *_GIST.findall(text)],
+        text=text,
     )

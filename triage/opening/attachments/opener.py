@@ -8,9 +8,9 @@ from triage.case import Case
 from triage.opening.attachments.bug_report import BugReport, read_report
 from triage.opening.attachments.contents import Content, content_of
 from triage.opening.attachments.files import as_model_file, chosen, made_once
-from triage.opening.attachments.report_commands import to_run, with_commands
+from triage.opening.attachments.report_commands import missing_data, to_run, with_commands
 from triage.opening.flag_file import case_of
-from triage.opening.models import is_model_script, open_model
+from triage.opening.models import DATA_SUFFIXES, is_model_script, open_model
 from triage.results.manifest import is_manifest
 from triage.system.archives import files_in, unpack
 from triage.system.errors import BadInput
@@ -18,13 +18,15 @@ from triage.system.files import fingerprint, human_size, is_inside, read_text
 from triage.system.progress import log
 
 _DEEPEST = 3
-_DATA = (".data", ".bin", ".npy", ".npz", ".pb", ".pt", ".pth", ".vmfb", ".irpa", ".log")
+_DATA = (*DATA_SUFFIXES, ".log")
 
 
 @dataclass(frozen=True)
 class Attached:
     case: Case
     report: BugReport | None = None
+    missing: tuple[str, ...] = ()
+    """The data files that its commands read, and that are not beside it."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ class Opener:
             log.warning(f"{label}: {'found' if command in commands else 'left out'} the command {command}")
         if self.uses_commands and not commands:
             log.warning(f"{label}: found no command, so triage's own flags are used")
-        return Attached(with_commands(case, commands, report.path.parent), report)
+        if missing := missing_data(commands, report.path.parent):
+            log.warning(f"{label}: lacks {', '.join(missing)}, so other data is used. Put the files beside the report")
+        return Attached(with_commands(case, commands, report.path.parent, report.text), report, tuple(missing))
 
 
 def _candidates(files: list[Path]) -> list[Path]:

@@ -4,13 +4,16 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from triage.case import Case, UserTest
+from triage.opening.attachments.report_data import quoted_result, shape_saved_as
 from triage.pipeline.own_command import PLACEHOLDER, running_with
+from triage.programs.data import Data
+from triage.programs.tensors import shape_of
 from triage.samples.speed import MAX_SLOWDOWN
 from triage.stages import TOOL_STAGES
-from triage.system.errors import BadInput
 from triage.toolchains.targets import split_backend
 
 _STAGES = TOOL_STAGES | {"mlir-opt": "iree-compile"}
@@ -98,22 +101,48 @@ def to_run(commands: Sequence[QuotedCommand], case: Case) -> list[QuotedCommand]
     return list(steps.values())
 
 
-def _with_data_in(folder: Path, flag: str) -> str:
+def _file_of(flag: str, folder: Path) -> Path | None:
     """A data file is looked for beside the report, wherever the reporter had it."""
-    if not (named := _DATA_FILE.fullmatch(flag)):
-        return flag
-    file = folder / PureWindowsPath(named[2]).name
-    if file.suffix not in (".npy", ".bin") or not file.is_file():
-        raise BadInput(f"The report's command reads {file.name}. Put that .npy or .bin file beside the report.")
-    return f"{named[1]}{file}"
+    return folder / PureWindowsPath(named[2]).name if (named := _DATA_FILE.fullmatch(flag)) else None
 
 
-def with_commands(case: Case, commands: Sequence[QuotedCommand], folder: Path) -> Case:
+def missing_data(commands: Sequence[QuotedCommand], folder: Path) -> list[str]:
+    files = (_file_of(flag, folder) for command in commands for flag in command.flags)
+    return [file.name for file in files if file and not (file.suffix in (".npy", ".bin") and file.is_file())]
+
+
+def _running(case: Case, command: QuotedCommand, folder: Path, markdown: str) -> Case:
+    """Without one of its inputs, all are made up, in the shapes that the report tells."""
+    missing = missing_data([command], folder)
+    inputs = [flag for flag in command.flags if flag.startswith("--input=")]
+    lacking = [flag for flag in command.flags if (file := _file_of(flag, folder)) and file.name in missing]
+    is_made_up = any(flag in lacking for flag in inputs)
+    dropped = ("--input=", "--expected_output=") if is_made_up else ("--expected_output=",) * bool(lacking)
+    kept = (flag for flag in command.flags if not flag.startswith(dropped))
+    case = running_with(
+        case, [_DATA_FILE.sub(lambda found: f"{found[1]}{_file_of(found[0], folder)}", flag) for flag in kept]
+    )
+    if is_made_up:
+        shapes = takewhile(lambda shape: shape is not None, (_shape_of(flag, folder, markdown) for flag in inputs))
+        return case.with_options(input_shapes=tuple(shapes))
+    can_be_held = not case.expected and (case.inputs or re.search(r"func @[\w$.]+\(\)", markdown))
+    return replace(case, expected=quoted_result(markdown)) if can_be_held else case
+
+
+def _shape_of(flag: str, folder: Path, markdown: str) -> tuple[int, ...] | None:
+    if typed := re.match(r"--input=((?:\d+x)*)[a-z]+\d+(=|$)", flag):
+        return tuple(map(int, typed[1].split("x")[:-1]))
+    if (file := _file_of(flag, folder)) and file.suffix == ".npy" and file.is_file():
+        return tuple(shape_of(Data.stored(file)))
+    return shape_saved_as(file.name, markdown) if file else None
+
+
+def with_commands(case: Case, commands: Sequence[QuotedCommand], folder: Path, markdown: str) -> Case:
     for command in commands:
         if _STAGES[command.tool] == "onnx-import":
             case = case.with_options(import_flags=command.flags)
         elif _STAGES[command.tool] == "inference":
-            case = running_with(case, [_with_data_in(folder, flag) for flag in command.flags])
+            case = _running(case, command, folder, markdown)
             case = case.with_options(max_slowdown=MAX_SLOWDOWN) if command.tool == "iree-benchmark-module" else case
         elif command.tool == "iree-compile":
             backend, rest = split_backend(command.flags)

@@ -30,7 +30,7 @@ from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
 from triage.samples.doubts import doubt_about
 from triage.samples.review import Ruling
-from triage.samples.sample import Agreement, Compared, Sample, remarks_on, spelt
+from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt
 from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets
 
@@ -168,6 +168,11 @@ def _wrong_numbers(job: Job, oracle: Oracle, sample: Sample, mismatch: Mismatch)
         if oracle.unasked and sample.source != OWN_EVALUATION
         else Details()
     )
+    if sample.source == GIVEN and "list elements" in mismatch.text:
+        advice = "Give one --expected-output for each result of the function."
+        return replace(
+            failure.blamed_on("user", "the function has another number of results", verified=True), advice=advice
+        )
     return failure.with_details(**details)
 
 

@@ -1,6 +1,7 @@
 """The iree-compile stage."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from triage.case import Case
@@ -10,6 +11,7 @@ from triage.programs.data import Data
 from triage.programs.mlir.dispatches import DUMPED, dump_flags
 from triage.programs.mlir.files import head_of
 from triage.toolchains import ToolchainSpec, targets
+from triage.toolchains.flags import respelt
 
 GIVES = ("compile_input", "compile_flags", "module_bytes")
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
@@ -67,4 +69,8 @@ def perform(job: Job) -> StageRecord:
         record = compiled()  # a diagnostic would point into the dump, and so name no op
     module = run.folder / "model.vmfb"
     run.module_bytes = module.stat().st_size if module.is_file() and not record.failures else None
-    return record
+    spelt = ((flag, respelt(tools, flag)) for flag in options.compile_flags)
+    renamed = (
+        f"This IREE spells {old.partition('=')[0]} as {new.partition('=')[0]}." for old, new in spelt if old != new
+    )
+    return replace(record, notes=tuple(renamed))

@@ -11,6 +11,7 @@ from triage.reports.markdown import cell, printable, prose
 from triage.reports.privacy import Scrubber, each_text
 from triage.reports.suite.groups import Suite
 from triage.reports.suite.page import page
+from triage.results.answer import COLUMNS
 from triage.stages import STAGES
 from triage.system.files import shown, write_text
 from triage.system.own_files import OwnFiles
@@ -29,11 +30,15 @@ def status_report(suite: Suite) -> str:
 def job_summary(suite: Suite) -> str:
     groups = suite.groups
     lines = [f"## triage: {len(suite.failing)} of {len(suite.rows)} models fail, from {len(groups)} causes", ""]
+    lines += [*(f"- {prose(line)}" for line in suite.settings), ""]
     if changed := sum(not row.cause and bool(row.fix and row.fix.changes) for row in suite.rows):
         lines += [f"{changed} of the others pass only after the changes of `triage fix`.", ""]
     for change, names in suite.changes.items() if suite.baseline is not None else ():
         listed = ", ".join(map(cell, names[:_SUMMARY_ROWS])) + (", ..." if len(names) > _SUMMARY_ROWS else "")
         lines += [f"**{change.replace('_', ' ').capitalize()}: {len(names)}** {listed}", ""]
+    if answers := [[row.name, *row.answer.cells, row.answer.seen[:200]] for row in suite.rows if row.answer]:
+        lines += [f"| {' | '.join(COLUMNS)} |", "|:---" * len(COLUMNS) + "|"]
+        lines += [*(f"| {' | '.join(map(cell, row))} |" for row in answers[:_SUMMARY_ROWS]), ""]
     if groups:
         lines += ["| models | cause | owner | example |", "|---:|:---|:---|:---|"]
     for group in groups[:_SUMMARY_ROWS]:
@@ -48,6 +53,11 @@ def job_summary(suite: Suite) -> str:
 def junit(suite: Suite) -> str:
     root = ElementTree.Element("testsuites")
     cases = ElementTree.SubElement(root, "testsuite", name="triage")
+    properties = ElementTree.SubElement(cases, "properties")
+    for name, _, value in (line.partition(": ") for line in suite.settings):
+        ElementTree.SubElement(properties, "property", name=name.lower(), value=printable(value))
+    for change, names in suite.changes.items() if suite.baseline is not None else ():
+        ElementTree.SubElement(properties, "property", name=change, value=printable(", ".join(names)))
     for row in suite.rows:
         seconds = f"{sum(row.json['seconds'].values()):.3f}"
         case = ElementTree.SubElement(cases, "testcase", classname="triage", name=printable(row.name), time=seconds)
@@ -65,7 +75,7 @@ def junit(suite: Suite) -> str:
             ElementTree.SubElement(cases, "testcase", classname="triage", name=printable(name)), "skipped"
         )
     counts = {
-        "tests": len(cases),
+        "tests": len(cases.findall("testcase")),
         "failures": len(cases.findall("*/failure")),
         "skipped": len(cases.findall("*/skipped")),
         "errors": 0,
@@ -82,7 +92,8 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
             row,
             name=scrub(row.name),
             cause=row.cause and scrub(row.cause),
-            json=row.json | {"failure": each_text(row.json["failure"], scrub)},
+            json=row.json | {name: each_text(row.json[name], scrub) for name in ("failure", "versions", "target")},
+            answer=each_text(row.answer, scrub),
             speed=each_text(row.speed, scrub),
             fix=row.fix and replace(row.fix, steps=each_text(row.fix.steps, scrub)),
         )
@@ -92,7 +103,9 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
     expected = {scrub(name): held for name, held in suite.expected.items()}
     reasons = {scrub(name): each_text(reason, scrub) for name, reason in suite.baseline_reasons.items()}
     speeds = {scrub(name): speed for name, speed in suite.baseline_speeds.items()}
-    return Suite(rows, expected, baseline, list(map(scrub, suite.skipped)), {}, reasons, speeds)
+    before = suite.baseline_setting and scrub(suite.baseline_setting)
+    skipped = list(map(scrub, suite.skipped))
+    return Suite(rows, expected, baseline, skipped, {}, reasons, speeds, before, suite.shard, suite.missing_shards)
 
 
 def write_suite_files(suite: Suite, out: Path) -> None:

@@ -1,7 +1,7 @@
 """Many results, as a few causes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 from triage.diagnosis.findings import Diagnosis
 from triage.failures.cause import Cause, cause_of
 from triage.programs.model import origin_of
+from triage.results.answer import Answer
 from triage.results.fix import Fix, load_fix
 from triage.results.result import NOT_RUN, RESULT_FILE, Result, load_result
 from triage.samples.speed import Speed, spelt_ratio, spelt_time
+from triage.system.documents import as_json
 from triage.system.files import FORMAT, human_size
 
 _MOST_FIXES = 8
@@ -39,6 +41,8 @@ class Row:
     fix: Fix | None = None
     """In a suite of `triage fix`, where the rest describes the model after its changes."""
     speed: Speed | None = None
+    answer: Answer | None = None
+    """In an inbox of bug reports."""
 
     @classmethod
     def of(cls, result: Result) -> "Row":
@@ -107,6 +111,20 @@ def _with_crash_sites_joined(rows: list[Row]) -> list[Row]:
     return [replace(row, cause=min(joined[row.cause])) if row.cause and row.cause in joined else row for row in rows]
 
 
+def setting_of(rows: Sequence[Row]) -> str:
+    """The versions, the targets and the days of some results, in one line."""
+
+    def listed(values: Iterable[str | None], prefix: str = "") -> str:
+        found = sorted(set(filter(None, values)))
+        return prefix + " or ".join(found[:4]) + " or others" * (len(found) > 4) if found else ""
+
+    names = {"iree": "IREE ", "torch-mlir": "torch-mlir ", "torch": "torch "}
+    parts = [listed((row.json["versions"].get(name) for row in rows), prefix) for name, prefix in names.items()]
+    days = sorted({row.json["date"] for row in rows} - {None})
+    parts += [listed(row.json["target"] for row in rows), " to ".join(dict.fromkeys([*days[:1], *days[-1:]]))]
+    return "; ".join(filter(None, parts)) or "not recorded"
+
+
 @dataclass(frozen=True)
 class Group:
     signature: str
@@ -158,6 +176,10 @@ class Suite:
     files: dict[str, Path] = field(default_factory=dict)
     baseline_reasons: Mapping[str, object] = field(default_factory=dict)
     baseline_speeds: Mapping[str, Speed | None] = field(default_factory=dict)
+    baseline_setting: str | None = None
+    shard: tuple[int, int] | None = None
+    missing_shards: Sequence[str] = ()
+    """Of a merge, each as I/N."""
 
     def __post_init__(self) -> None:
         self.rows = _with_crash_sites_joined(self.rows)
@@ -187,6 +209,13 @@ class Suite:
         return before not in (None, row.cause) or bool(before and reason and row.reason and reason != row.reason)
 
     @property
+    def settings(self) -> list[str]:
+        """A line for this run, and one for the baseline."""
+        before = [f"Baseline: {self.baseline_setting}"] if self.baseline_setting else []
+        missing = [f"Missing shards: {', '.join(self.missing_shards)}"] if self.missing_shards else []
+        return [f"This run: {setting_of(self.rows)}", *before, *missing]
+
+    @property
     def slower(self) -> dict[str, str]:
         """By model: how it is slower than in the baseline."""
         pairs = ((row.name, row.speed, self.baseline_speeds.get(row.name)) for row in self.rows)
@@ -200,6 +229,7 @@ class Suite:
             "newly_failing": [row.name for row in self.failing if not before.get(row.name)],
             "fixed": [row.name for row in self.rows if not row.cause and before.get(row.name)],
             "failing_differently": [row.name for row in self.failing if self._fails_differently(row)],
+            "gone": sorted(set(before) - {row.name for row in self.rows} - set(self.skipped)) if not self.shard else [],
         } | ({"slower": list(self.slower)} if any(row.speed for row in self.rows) else {})
 
     @property
@@ -234,12 +264,18 @@ class Suite:
             "format": FORMAT,
             "after_fix": any(row.fix for row in self.rows),
             "results": [
-                row.json | {"expected_failure": bool(self.expected.get(row.name)), "fix": row.fix and row.fix.to_json()}
+                row.json
+                | {"expected_failure": bool(self.expected.get(row.name)), "fix": row.fix and row.fix.to_json()}
+                | ({"answer": as_json(row.answer)} if row.answer else {})
                 for row in self.rows
             ],
             "groups": [group.to_json() for group in self.groups],
             "fixes": self.best_fixes(),
             "baseline": None if self.baseline is None else self.changes,
+            "setting": setting_of(self.rows),
+            "baseline_setting": self.baseline_setting,
+            "shard": self.shard and list(self.shard),
+            "missing_shards": list(self.missing_shards),
             "unexpected_passes": self.unexpected_passes,
             "skipped": list(self.skipped),
         }

@@ -12,6 +12,7 @@ from triage.reducers.repro import Node
 from triage.reports.markdown import is_failing, printable
 from triage.reports.privacy import Scrubber, each_text
 from triage.reports.suite.groups import Group, Row, Suite
+from triage.results.answer import COLUMNS
 from triage.results.result import load_result
 from triage.stages import STAGES
 
@@ -100,5 +101,13 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
     }
     template = Environment(autoescape=True).from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
     return template.render(
-        data=data, models=len(rows), failing=len(suite.failing), causes=len(groups), baseline=suite.baseline is not None
+        settings=suite.settings,
+        changes=suite.changes if suite.baseline is not None else {},
+        columns=COLUMNS,
+        answers=[[row.name, *row.answer.cells, row.answer.seen] for row in suite.rows if row.answer],
+        data=data,
+        models=len(rows),
+        failing=len(suite.failing),
+        causes=len(groups),
+        baseline=suite.baseline is not None,
     )
