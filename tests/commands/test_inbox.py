@@ -27,18 +27,19 @@ def test_each_report_of_a_folder_gets_an_answer_and_a_reply(triage):
     Path("in").mkdir()
     for file in (INBOX / "py.log", INBOX / "mul.md", EXAMPLES / "issue.md"):
         shutil.copy(file, "in")
-    shutil.copy(INBOX / "mul.md", "in/again.md")
+    for name in ("one", "again"):
+        shutil.copy(EXAMPLES / "digamma.mlir", f"in/{name}.mlir")
     Path("in/README.md").write_text("Reports go here.")
     Path("in/other.npy").write_bytes(b"")
     ended = triage("run", "in", "--iree=3.14.0", "--no-reduce", "--diagnosis-time=2", "--samples=off", "--json")
     answers = {each["name"]: each["answer"] for each in ended.json["results"]}
-    assert set(answers) == {"again", "issue", "mul", "py"}
+    assert set(answers) == {"again", "issue", "mul", "one", "py"}
     assert [answers["issue"][name] for name in ("reproduces", "release", "fixed_in")] == [
         True,
         "20240621.931",
         "3.14.0",
     ]
-    assert (answers["mul"]["reproduces"], answers["mul"]["same_cause"]) == (True, ["again"])
+    assert (answers["mul"]["reproduces"], answers["one"]["same_cause"]) == (True, ["again"])
     assert (answers["py"]["reproduces"], answers["py"]["seen"].startswith("py.log holds a log")) == (None, True)
     assert "please upgrade" in Path(answers["issue"]["reply"]).read_text()
     assert "| report | reproduces |" in Path("triage-out/summary.md").read_text()

@@ -20,6 +20,7 @@ from triage.system.progress import activity
 from triage.verdicts import Outcome
 
 _MOST_ROUNDS = 22
+_PROMISING = 1.07
 _NEARLY_THERE = 1.15
 """Times the reference's time. Below that, only the usual changes are still tried."""
 
@@ -119,14 +120,25 @@ class Tuning:
             if propose is not rarer_flags or (self.speed.ratio or math.inf) > _NEARLY_THERE:
                 yield from propose(situation, self.speed)
 
+    def _next(self, proposals: Sequence[Proposal], is_open: Callable[[Remedy], bool]) -> Alternatives:
+        groups = ([change for change in group if is_open(change)] for group in self._groups(proposals))
+        return next(filter(None, groups), ())
+
+    def _deserves_another_try(self, change: Remedy) -> bool:
+        """A gain that was too small to be sure of is a larger share once the rest is faster."""
+        own = [index for index, each in enumerate(self.tried) if each.change == change.text]
+        if len(own) != 1 or (tried := self.tried[own[0]]).is_kept or tried.why_not or (tried.gain or 0) < _PROMISING:
+            return False
+        return any(each.is_kept for each in self.tried[own[0] :])
+
     def run(self, proposals: Sequence[Proposal] = PROPOSALS) -> None:
-        """An alternative that has lost is not tried again."""
-        seen = {tried.change for tried in self.tried}
+        seen, again = {tried.change for tried in self.tried}, set[str]()
         try:
-            while group := next(
-                filter(None, ([c for c in each if c.text not in seen] for each in self._groups(proposals))), None
+            while group := self._next(proposals, lambda change: change.text not in seen) or self._next(
+                proposals, lambda change: change.text not in again and self._deserves_another_try(change)
             ):
-                seen |= {change.text for change in group}
+                again |= seen & (texts := {change.text for change in group})
+                seen |= texts
                 with activity(f"trying: {'; '.join(change.text for change in group)}"):
                     self._try(group)
         except OverBudget:
