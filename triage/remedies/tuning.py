@@ -133,12 +133,17 @@ class Tuning:
 
     def run(self, proposals: Sequence[Proposal] = PROPOSALS) -> None:
         seen, again = {tried.change for tried in self.tried}, set[str]()
+
+        def is_new(change: Remedy) -> bool:
+            return change.text not in seen
+
+        def is_promising(change: Remedy) -> bool:
+            return change.text not in again and self._deserves_another_try(change)
+
         try:
-            while group := self._next(proposals, lambda change: change.text not in seen) or self._next(
-                proposals, lambda change: change.text not in again and self._deserves_another_try(change)
-            ):
-                again |= seen & (texts := {change.text for change in group})
-                seen |= texts
+            while group := self._next(proposals, is_new) or self._next(proposals, is_promising):
+                again.update(change.text for change in group if change.text in seen)
+                seen.update(change.text for change in group)
                 with activity(f"trying: {'; '.join(change.text for change in group)}"):
                     self._try(group)
         except OverBudget:
