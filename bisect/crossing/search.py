@@ -79,13 +79,11 @@ def _step_of(pair: Pair) -> Step:
     return step
 
 
-def _named(place: Place, pair: Pair, old: Side, new: Side, is_verified: bool) -> Place:
+def _named(place: Place, pair: Pair, is_verified: bool) -> Place:
     step, (taken, apart) = _step_of(pair), ops_of(*pair)
     place = replace(place, name=step.name, flag=step.flag, is_verified=is_verified, diff=tuple(diff_of(*pair)))
     place = replace(place, ops=taken, differing_ops=apart)
-    if pair[0] and pair[1]:
-        return replace(place, old_name=pair[0].name) if pair[0].flag != pair[1].flag else place
-    return replace(place, remarks=(*place.remarks, f"Only {(new if pair[1] else old).name} runs it at this point."))
+    return replace(place, old_name=pair[0].name) if pair[0] and pair[0].flag != step.flag else place
 
 
 def find_pass(old: Side, new: Side, place: Place, after: str | None) -> Place:
@@ -99,13 +97,13 @@ def find_pass(old: Side, new: Side, place: Place, after: str | None) -> Place:
     sound = [[places[id(step)] for step in span.steps] for span in spans if span.is_sound]
     earliest = min(sound, key=lambda span: (span[-1], len(span)), default=range(len(pairs)))
     if len(earliest) == 1 and differ(*pairs[earliest[0]]):
-        return _named(place, pairs[earliest[0]], old, new, is_verified=True)
+        return _named(place, pairs[earliest[0]], is_verified=True)
     # The crossing has only cleared what comes later. Among the rest, the dumps may show one pass that differs.
     inside = pairs[earliest[0] if len(earliest) > 1 else 0 : earliest[-1] + 1]
     differing = [pair for pair in inside if differ(*pair) and not _step_of(pair).is_tidying]
     surely = [pair for pair in differing if differ_in_ops(*pair)]
     if len(sure := {_step_of(pair).name for pair in surely or differing}) == 1:
-        return _named(place, (surely or differing)[0], old, new, is_verified=False)
+        return _named(place, (surely or differing)[0], is_verified=False)
     # A difference in anything but ops and types may be one of spelling.
     names = dict.fromkeys(_step_of(pair).name for pair in differing)
     return replace(place, candidates=tuple(name for name in names if name in sure)[:_MOST_NAMED])

@@ -56,14 +56,16 @@ def _signs_of_a_name(clue: Clue) -> Iterator[Sign]:
     def file_names(change: CommitDiff) -> float:
         return clue.in_code(" ".join(path.rpartition("/")[2] for path in change.paths))
 
-    weight, what = clue.weight, clue.what
+    # An op's name alone is often a common word, so no more than that is claimed.
+    weight, is_spelt = clue.weight, re.search(rf"(^|[ ']){re.escape(clue.name)}\b", clue.what)
+    what = clue.what if is_spelt else f"'{clue.name}', as in {clue.what}"
     yield Sign(
         5 * weight, f"it changes code that is named after {what}", _in_edits(lambda edit: clue.in_code(edit.start))
     )
-    yield Sign(4 * weight, f"its subject names {what}", lambda change: clue.in_prose(change.subject))
-    yield Sign(weight, f"its message names {what}", lambda change: clue.in_prose(change.body))
-    yield Sign(2 * weight, f"its paths name {what}", file_names)
-    yield Sign(1.5 * weight, f"its diff names {what}", _in_edits(lambda e: clue.in_code(e.added + e.removed)))
+    yield Sign(4 * weight, f"its subject has {what}", lambda change: clue.in_prose(change.subject))
+    yield Sign(weight, f"its message has {what}", lambda change: clue.in_prose(change.body))
+    yield Sign(2 * weight, f"its paths have {what}", file_names)
+    yield Sign(1.5 * weight, f"its diff has {what}", _in_edits(lambda e: clue.in_code(e.added + e.removed)))
 
 
 def _joined(code: str) -> str:

@@ -32,7 +32,10 @@ _PHASES = {
     "vm end": r"/Dialect/VM/",
     "end executable-targets hal": r"^runtime/",
 }
-"""Folders, by the phases that run their code. Microkernels are the runtime's, and data tiling asks code generation."""
+"""Folders, by the phases that run their code. The first to match counts.
+
+Microkernels are the runtime's, and data tiling asks code generation.
+"""
 
 
 def may_matter(path: str, clues: Clues) -> bool:
@@ -43,4 +46,5 @@ def may_matter(path: str, clues: Clues) -> bool:
         if is_known and re.search(paths, path) and not re.search(rf"\b({words})\b", clues.context):
             return False
     left = set(clues.place.phases) if clues.place else set()
-    return not left or all(left & set(names.split()) for names, paths in _PHASES.items() if re.search(paths, path))
+    runs_it = next((names.split() for names, paths in _PHASES.items() if re.search(paths, path)), None)
+    return not (left and runs_it) or bool(left.intersection(runs_it or ()))
