@@ -6,7 +6,7 @@ from triage.bisect.suspects.clues import Clues
 
 _NEVER = re.compile(
     r"^(\.|build_tools/|samples/|experimental/|integrations/|utils/bazel/)"
-    r"|(^|/)(CMakeLists\.txt|BUILD(\.bazel)?|setup\.py|LICENSE)$|\.(cmake|bazel|bzl|ya?ml|sh|toml|txt|json|cfg|ini)$"
+    r"|(^|/)(CMakeLists\.txt|BUILD(\.bazel)?|setup\.py|LICENSE)$|\.(cmake|bazel|bzl|ya?ml|toml|txt|json|cfg|ini)$"
 )
 _BACK_ENDS = {
     "cuda|rocm|hip|amdgpu": r"LLVMGPU|/(ROCM|CUDA)/|AMDGPU|NVVM|NVGPU|ROCDL|drivers/(cuda|hip|amdgpu)/",

@@ -95,8 +95,7 @@ def test_linked_files_are_taken_from_beside_the_report():
     with pytest.raises(api.BadInput, match=r"m\.mlir\.txt\. Save it beside the report"):
         api.check("issue.md")
     Path("m.mlir.txt").write_text(PASSING)
-    with pytest.raises(api.BadInput, match=r"reads x\.npy"):
-        api.check("issue.md")
+    assert api.check("issue.md").seen is None  # what the report expects is for inputs that are missing
     np.save("x.npy", np.ones(2, np.float32))
     assert api.check("issue.md").seen.kind == "numerics"
 

@@ -67,7 +67,8 @@ def test_a_download_that_fails_suggests_random_weights(monkeypatch):
 def test_a_model_that_fails_by_itself_is_the_users():
     result = run(script("return x @ x"), settings=api.Settings(reduce=False))
     assert (result.failure.kind, result.failure.owner) == ("model-error", "user")
-    assert "not one to file" in result.report.notes[0]
+    assert result.report is None
+    assert "not one to file" in api.report(result.dir, settings=api.Settings(reduce=False)).report.notes[0]
 
 
 @pytest.mark.whole

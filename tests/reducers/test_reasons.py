@@ -177,7 +177,8 @@ def test_advice(name, action):
     settings = api.Settings(reduce=False, diagnosis_time=180 if action == "upgrade" else 0)
     result = run(CASES[name].mlir, CASES[name].given(), settings)
     assert result.to_json()["advice"]["action"] == action
-    assert not re.search(r"%\w|\[FAILED\]|error:", result.report.title)
+    assert (result.report is None) == (action in ("fix-model", "change-settings"))
+    assert not (result.report and re.search(r"%\w|\[FAILED\]|error:", result.report.title))
 
 
 LOWERINGS = """void populate(OnnxPatterns &patterns) {

@@ -27,7 +27,7 @@ def test_a_scripts_secrets_reach_neither_its_issue_nor_the_suites_files(monkeypa
     (models / "net.py").write_text(SCRIPT + "model = None\ninputs = None\n")
     shutil.copy(CASES["runtime-bad-shape"].mlir, models / "other.mlir")
     suite = api.run(models, settings=api.Settings(diagnosis_time=0, max_time=1))
-    report = suite.result("net").report
+    report = api.report(suite.result("net").dir, settings=api.Settings(diagnosis_time=0, max_time=1)).report
     with zipfile.ZipFile(report.zip) as archive:
         texts = {name: archive.read(name).decode() for name in archive.namelist()}
     texts |= {name: path.read_text() for name, path in suite.files.items()}

@@ -62,7 +62,7 @@ def test_a_baseline_of_0457dce_tells_what_is_fixed_and_what_is_new():
     builders.write_onnx("models/relu.onnx", builders.WRAP_PAD)
     settings = replace(ONLY_STAGES, last="iree-compile")
     suite = api.run("models", settings=settings, suite=api.SuiteSettings(baseline=Path("baseline")))
-    assert suite.changes == {"fixed": ["pad"], "newly_failing": ["relu"], "failing_differently": []}
+    assert suite.changes == {"fixed": ["pad"], "newly_failing": ["relu"], "failing_differently": [], "gone": []}
 
 
 def test_a_result_folder_opens_whole(folder):

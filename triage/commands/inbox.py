@@ -18,7 +18,7 @@ from triage.results.answer import REPLY_FILE, Answer
 from triage.results.result import NOT_RUN, Result
 from triage.samples.speed import spelt_ratio, spelt_time
 from triage.system.errors import TriageError
-from triage.system.files import write_text
+from triage.system.files import shown, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
@@ -101,7 +101,8 @@ def _not_here(result: Result, reported: Reported, here: str | None) -> Answer:
 def answer_for(result: Result, reported: Reported | None) -> Answer:
     failure, here = result.failure, result.run.versions.get("iree")
     if failure and result.task == NOT_RUN:
-        seen = failure.message.replace(f"{result.case.path.parent}/", "") if result.case.model.path else failure.message
+        path = result.case.model.path
+        seen = failure.message.replace(shown(path), path.name) if path else failure.message
         return Answer(None, seen, ask=("the program as text, with the commands that were run",))
     reported = reported or Reported("The file", None, None, has_commands=False)
     if failure is None and result.run.speed:
