@@ -26,6 +26,7 @@ PARTS = {
     "peers": peers.run,
     "targets": targets.run,
     "suites": suites.run,
+    "growth": suites.growth,
     "outcomes": outcomes.run,
     "searches": searches.run,
     "fixes": fixes.run,

@@ -11,11 +11,7 @@ from benchmarks.measure import TRIAGE, empty, head, measure, row, spread
 from benchmarks.real_models import model
 from triage.toolchains import Toolchain
 
-_MODELS = {
-    "PP-OCRv4 detector": ("1x3x320x320",),
-    "PP-OCRv4 recognizer": ("1x3x48x320",),
-    "MiniLM": (),
-}
+_MODELS = {"PP-OCRv4 detector": ("1x3x320x320",), "PP-OCRv4 recognizer": ("1x3x48x320",), "MiniLM": ()}
 
 
 def run(args: Namespace) -> None:

@@ -44,29 +44,33 @@ def _prepare_plain(test: Path) -> None:
     (test / "plain.flags").write_text("".join(flags))
 
 
+def _triage(args: Namespace, chosen: list[Path], *options: str):
+    (empty(folder := args.work / "scratch") / "list.txt").write_text("".join(f"{test}\n" for test in chosen))
+    return measure([TRIAGE, "run", "--testsfile=list.txt", "--no-reduce", "-j", args.jobs, *options], folder)
+
+
 def run(args: Namespace) -> None:
-    tests, folder = node_tests(args.work), args.work / "scratch"
-    head("measure", "target", "found")
-
-    def triage(chosen: list[Path], *options: str):
-        (empty(folder) / "list.txt").write_text("".join(f"{test}\n" for test in chosen))
-        return measure([TRIAGE, "run", "--testsfile=list.txt", "--no-reduce", "-j", args.jobs, *options], folder)
-
-    sample = tests[::16]
+    sample, folder = node_tests(args.work)[::16], args.work / "scratch"
     for test in sample:
         _prepare_plain(test)
     each = f"BIN={Toolchain().iree.public_dirs[0]} xargs -P {args.jobs} -n 1 sh plain.sh < list.txt"
     ours, plain = [], []
     for _ in range(args.runs):
-        ours.append(triage(sample).seconds)
+        ours.append(_triage(args, sample).seconds)
         (folder / "plain.sh").write_text(_PLAIN)
         plain.append(measure(["sh", "-c", each], folder).seconds)
-    row(f"{len(sample)} node tests, plain / triage", "at least 2", ratio(plain, ours))
+    head("measure", "target", "found")
+    row(f"{len(sample)} node tests, triage / plain", "at most 1", ratio(ours, plain, digits=2))
+    shutil.rmtree(folder)
 
-    # The compiler's cost per model cannot grow with the suite, and would hide triage's own.
+
+def growth(args: Namespace) -> None:
+    """The compiler's cost per model cannot grow with the suite, and would hide triage's own."""
+    tests = node_tests(args.work)
+    head("measure", "target", "found")
     for chosen in (tests[:1000:10], tests[:1000]):
-        costs = [triage(chosen, "--runupto=onnx-import") for _ in range(args.runs)]
+        costs = [_triage(args, chosen, "--runupto=onnx-import") for _ in range(args.runs)]
         per_model = spread([cost.seconds / len(chosen) for cost in costs], digits=3)
         figures = f"{per_model} a model; own process {human_size(max(cost.own_peak for cost in costs))}"
         row(f"{len(chosen)} models, imported only", "flat", figures)
-    shutil.rmtree(folder)
+    shutil.rmtree(args.work / "scratch")

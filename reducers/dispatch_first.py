@@ -24,8 +24,8 @@ class DispatchFirst:
     run: Run
     scratch: Path
     jobs: int
-    on_found: Callable[[str, Path], None] = lambda name, path: None
-    """Told the dispatch's name and its file."""
+    on_found: Callable[[str, Path], None] | None
+    """Told the dispatch's name and its file. With None, nothing is written."""
     name: str | None = None
 
     @property
@@ -39,10 +39,11 @@ class DispatchFirst:
     def found(self, dispatch: Dispatch, inputs: Sequence[Array] = (), remark: str = "") -> set[int]:
         """Returns the lines of its ops in the MLIR that the program was imported to."""
         self.name = dispatch.name + remark
-        self.write(dispatch.text)
-        with OwnFiles(self.run.folder).writing("dispatch-input.[0-9]*"):
-            tensors.store(self.run.folder, "dispatch-input", inputs)
-        self.on_found(self.name, self.path)
+        if self.on_found:
+            self.write(dispatch.text)
+            with OwnFiles(self.run.folder).writing("dispatch-input.[0-9]*"):
+                tensors.store(self.run.folder, "dispatch-input", inputs)
+            self.on_found(self.name, self.path)
         return dispatch.lines_of(self.run.mlir) if self.run.mlir else set()
 
     def of_a_compile_failure(self, examiner: Examiner) -> set[int]:

@@ -19,6 +19,8 @@ from triage.system.processes import thread_pool
 
 T = TypeVar("T")
 
+_FEW_SITES = 16
+
 
 @dataclass(frozen=True)
 class Pass(Generic[T]):
@@ -71,11 +73,13 @@ class Engine(Generic[T]):
         A pass that lowers the first measure of size may have opened the way for the coarser ones before it, which
         are worth more, so they come next. The pass itself has just tried all its sites, and comes last.
         """
-        waiting = list(passes)
+        waiting, done = list(passes), list[Pass[T]]()
         with thread_pool(self.jobs) as pool:
             while waiting:
                 step, before = waiting.pop(0), self.size(self.best)[0]
-                if self._run_pass(step, pool):
+                is_again = step in done
+                done.append(step)
+                if self._run_pass(step, pool, is_again):
                     at = passes.index(step)
                     coarser, finer = passes[:at], passes[at + 1 :]
                     waiting = [*coarser, *finer] if self.size(self.best)[0] < before else [*finer, *coarser]
@@ -108,7 +112,8 @@ class Engine(Generic[T]):
         wait(running)
         return next((item for item, test in started if test.result()), None)
 
-    def _run_pass(self, step: Pass[T], pool: Executor) -> bool:
+    def _run_pass(self, step: Pass[T], pool: Executor, is_again: bool) -> bool:
+        """Few sites that have been through the pass before seldom go in groups, so they are tried one by one."""
         sites = step.sites(self.best)
         width, start, progress = len(sites) if step.together else 1, 0, False
         while sites:
@@ -119,6 +124,8 @@ class Engine(Generic[T]):
                 start = start if step.together else 0
             elif width == 1:
                 break
+            elif is_again and len(sites) <= _FEW_SITES:
+                width, start = 1, 0
             else:
                 width, start = (min(width, len(sites)) + 1) // 2, 0
         return progress

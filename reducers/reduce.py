@@ -113,7 +113,11 @@ def _confirm(reduction: Reduction[Any], sought: Failure, finished: bool) -> Repr
 def _start_fails(reduction: Reduction[Any]) -> bool:
     """Whether the program still fails as it was read. A large one is left for the first pass to show."""
     start = reduction.language.start
-    if reduction.language.size(start).bytes > _CHEAP_BYTES or reduction.ask(start).same:
+    if reduction.language.size(start).bytes > _CHEAP_BYTES:
+        return True
+    if reduction.failure.hides_its_cause:
+        reduction.find_phase()  # nearly always the first, so that one test answers both
+    if reduction.ask(start).same:
         return True
     reduction.examiner.learn(studied := reduction.study(start))
     return studied.same
@@ -199,6 +203,7 @@ def reduce_case(
         tempfile.TemporaryDirectory(prefix="triage-") as scratch,
     ):
         first = DispatchFirst(case, toolchain, run, Path(scratch), jobs, on_dispatch)
+        examiner.knows(run)
         for language in _languages(failure, first):
             reduction = Reduction(
                 language=language,
@@ -244,7 +249,8 @@ def explain_case(
     case = case.about(failure.kind)
     examiner = Examiner(failure, Match.REDUCED, journal=journal or Journal(run.folder / "reduce.journal"))
     with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        first = DispatchFirst(case, toolchain, replace(run, folder=Path(scratch)), Path(scratch), jobs)
+        first = DispatchFirst(case, toolchain, run, Path(scratch), jobs, on_found=None)
+        examiner.knows(run)
         for language in _languages(failure, first):
             reduction = Reduction(
                 language,
@@ -261,7 +267,7 @@ def explain_case(
             try:
                 if not (_cut_out(reduction, first) or _start_fails(reduction)):
                     break
-                reduction.explain()
+                reduction.explain(roughly=phase_in_the_log(run) is not None)
             except OverBudget:
                 is_finished = False
             has_shrunk = len(reduction.history) > 1 or language.size(reduction.best).bytes <= _CHEAP_BYTES

@@ -186,9 +186,9 @@ class Reduction(Generic[T]):
         # Where the log named no op, the first candidate's does. The reduction then stays on that op.
         if self._by_signature and self.failure.kind != "crash" and (seen := self.ask(program).seen):
             self.examiner.failure = replace(self.failure, signature=seen.signature)
-        self._find_phase()
+        self.find_phase()
 
-    def _find_phase(self) -> None:
+    def find_phase(self) -> None:
         known, self._knows_phase = self._knows_phase, True
         if known or self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.kind == "timeout":
             return
@@ -266,7 +266,7 @@ class Reduction(Generic[T]):
         if failure.stage == "model-run" or failure.kind == "slow" or language.size(self.best).ops > _EXPLAIN_UP_TO:
             return
         self._on_try("looking for the reason")
-        self._find_phase()
+        self.find_phase()
         search = ContrastSearch(
             Variant(language.about(self.best, op), self.case),
             [lambda _: flags.changes_of(self.case), *language.variations(self.best)],
@@ -319,9 +319,13 @@ class Reduction(Generic[T]):
     def _cut_as_it_is(self) -> None:
         self.search([step for step in self.language.passes if not step.changes_meaning])
 
-    def explain(self) -> None:
-        """Cut the failing op out as the original has it, and find its reason before anything about it is changed."""
-        self._cut_as_it_is()
+    def explain(self, roughly: bool = False) -> None:
+        """Cut the failing op out as the original has it, and find its reason before anything about it is changed.
+
+        `roughly` makes do with a first cut of a large model. Each test of code generation is costly.
+        """
+        if not (roughly and len(self.history) > 1):
+            self._cut_as_it_is()
         self._find_reason()
         self._prefer(self._find_reason_in_the_data())
 

@@ -17,7 +17,7 @@ from triage.case import Case
 from triage.failures import Failure
 from triage.failures.failure import NO_FRAMES
 from triage.pipeline import identity
-from triage.pipeline.execute import Shortcuts
+from triage.pipeline.execute import Shortcuts, traces_of
 from triage.pipeline.records import Run
 from triage.pipeline.runner import run_stages
 from triage.programs.tensors import shape_of
@@ -64,6 +64,11 @@ class Examiner:
     shortcuts: Shortcuts = field(default_factory=lambda: Shortcuts(warm=True, traces={}))
     tests: int = 0
     """How many runs it has made."""
+
+    def knows(self, run: Run) -> None:
+        """Of a run with the tools that will be asked about. Its crash need not be symbolized again."""
+        if self.shortcuts.traces is not None:
+            self.shortcuts.traces.update(traces_of(run.failures))
 
     def last_stage(self, toolchain: Toolchain) -> str:
         """How far a case must get to have passed."""

@@ -52,3 +52,15 @@ def test_a_few_needed_items_are_found_in_few_tests(needed):
 
     assert set(Engine(tuple(range(1000)), size, accepts).run(PASSES[1:2])) == needed
     assert len(tests) <= 40 * len(needed)
+
+
+def test_a_pass_that_comes_again_tries_few_sites_one_by_one():
+    dropped = []
+
+    def accepts(xs, best, step):
+        dropped.append((best[0], len(best) - len(xs)))
+        return len(xs) == 8 and xs[1:] == best[1:] and xs[0] > 0
+
+    Engine((2,) * 8, size, accepts).run(PASSES[1:])
+    before, again = ({count for first, count in dropped if first == value} for value in (2, 1))
+    assert (before, again) == ({0, 1, 2, 4, 8}, {0, 1, 8})

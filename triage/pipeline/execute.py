@@ -81,6 +81,11 @@ def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -
     return tuple(replace(f, message=f.message.removeprefix("triage: ")) for f in failures)
 
 
+def traces_of(failures: tuple[Failure, ...]) -> dict[str, tuple[Failure, ...]]:
+    """For `Shortcuts.traces`, from a run that was symbolized."""
+    return {place: failures[:1] for first in failures[:1] if (place := first.details.get("place"))}
+
+
 def execute(
     stage: str, tool: str, command: Command, log: Path, limits: Limits, shortcuts: Shortcuts
 ) -> tuple[Exit, tuple[Failure, ...]]:
@@ -98,6 +103,5 @@ def execute(
         return ended, traces[place]
     ended, failures = execute(stage, tool, command, log, limits, replace(shortcuts, traces=None))
     # It may have crashed elsewhere this time, so the symbols are kept under this run's own place.
-    if failures and (place := failures[0].details.get("place")):
-        traces[place] = failures[:1]
+    traces.update(traces_of(failures))
     return ended, failures

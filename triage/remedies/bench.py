@@ -10,6 +10,7 @@ from pathlib import Path
 from triage.case import Case
 from triage.failures import Failure
 from triage.pipeline import Run, Shortcuts, run_stages
+from triage.pipeline.execute import traces_of
 from triage.pipeline.job import Job
 from triage.pipeline.oracles.choice import oracle_for
 from triage.pipeline.oracles.oracle import CannotRun, Oracle
@@ -87,6 +88,7 @@ class Bench:
         self._files: dict[str, Path | Rejected] = {}
         self._attempts: list[Attempt] = []
         self._compiled: list[Attempt] = []
+        self._traces = {toolchain.spec: traces_of(first.failures)}
         self._oracles: dict[str, Oracle | CannotRun] = {}
 
     def _folder(self) -> Path:
@@ -191,7 +193,10 @@ class Bench:
         case = replace(case.on_file(program), inputs=case.inputs, expected=case.expected)
         if changes:
             last = min(self.last, "iree-compile", key=STAGES.index)
-            run = run_stages(case, toolchain, self._folder(), last=last, shortcuts=_WARM)
+            # Where no crash is known, one would cost a second compilation for its symbols.
+            known = self._traces.setdefault(toolchain.spec, {})
+            run = run_stages(case, toolchain, self._folder(), last=last, shortcuts=replace(_WARM, traces=known or None))
+            known.update(traces_of(run.failures))
             run.versions = exported.stages["model-run"].versions | run.versions
         return Attempt(changes, case, toolchain, run, notes)
 
