@@ -30,5 +30,11 @@ def run(args: Namespace) -> None:
         assert fix["runs"]
         target = 2 * statistics.median(builds) + 15
         missed = "**missed:** " if statistics.median(seconds) > target else ""
-        row(name, len(fix["changes"]), spread(builds), missed + spread(seconds), f"{target:.0f} s")
+        row(
+            name,
+            sum(step["is_needed"] for step in fix["steps"]),
+            spread(builds),
+            missed + spread(seconds),
+            f"{target:.0f} s",
+        )
     shutil.rmtree(folder)

@@ -17,7 +17,7 @@ from triage.pipeline import Run, Shortcuts, parameters, run_stages
 from triage.pipeline.torch_calls import is_about_the_graph
 from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.language import Language, Size, Step
-from triage.reducers.reduction import Reduction
+from triage.reducers.reduction import Control, Reduction
 from triage.reducers.repro import Held, Node, Repro
 from triage.reducers.rounding import may_be_rounding
 from triage.samples.sample import GIVEN, PYTORCH
@@ -177,11 +177,11 @@ def reduce_case(
     max_time: float | None,
     on_best: Callable[[], None] = lambda: None,
     on_dispatch: Callable[[str, Path], None] = lambda name, path: None,
-    control: Toolchain | None = None,
+    control: Control | None = None,
 ) -> Repro:
     """The smallest case with the examiner's failure, in the run's folder. Raises NoAnswer if there is none.
 
-    The case passes with the tools of `control`, and so will the repro.
+    The case passes with `control`, and so will the repro.
     """
     assert examiner.failure
     case = case.about(examiner.failure.kind)

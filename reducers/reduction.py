@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from triage.case import Case
 from triage.examiner import Budget, Examiner
@@ -39,6 +39,14 @@ _HANG_SECONDS = 3.0
 _HANG_SECONDS_PER_OP = 0.05
 
 
+class Control(NamedTuple):
+    """Other tools or flags, with which the original passes. A candidate that does not has slid to another bug."""
+
+    name: str
+    toolchain: Toolchain
+    edit: Callable[[Case], Case] = lambda case: case
+
+
 class _Found(Exception):
     """Ends a search at its first success."""
 
@@ -58,8 +66,7 @@ class Reduction(Generic[T]):
     """For each stage of a candidate."""
     on_best: Callable[[], None] = lambda: None
     """Called once a better program is in the folder."""
-    control: Toolchain | None = None
-    """The original passes with these tools. A candidate that does not has slid to another bug."""
+    control: Control | None = None
     changes: tuple[Variation[T], ...] = ()
     """What makes the failure go away."""
     reason: Reason | None = None
@@ -164,10 +171,14 @@ class Reduction(Generic[T]):
         return self._passes_the_control(candidate) and (guard is None or guard.keeps_reason(candidate))
 
     def _passes_the_control(self, candidate: T) -> bool:
-        if (tools := self.control) is None:
+        if (control := self.control) is None:
             return True
-        examiner, how = replace(self.examiner, repeats=1, shortcuts=Shortcuts(warm=True)), ("control", tools.spec.iree)
-        return self._recall(candidate, self.case, how, lambda each: examiner.ask(each, tools)).passes
+        examiner = replace(self.examiner, repeats=1, shortcuts=Shortcuts(warm=True))
+
+        def examine(case: Case) -> Verdict:
+            return examiner.ask(control.edit(case), control.toolchain)
+
+        return self._recall(candidate, self.case, ("control", control.name), examine).passes
 
     def _on_try(self, doing: str) -> None:
         size = self.language.size(self.best)

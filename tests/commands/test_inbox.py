@@ -123,6 +123,18 @@ def test_a_repro_passes_on_the_release_where_its_original_does():
 
 
 @pytest.mark.whole
+def test_a_stored_repro_that_has_slid_to_another_bug_is_made_again():
+    old = api.Given(iree("3.11.0"))
+    slid = api.reduce(INBOX / "backwards.onnxtxt", given=old, settings=api.Settings(diagnosis_time=0))
+    assert not api.check(slid.dir, given=CURRENT).passes
+    assert api.check(run(INBOX / "backwards.onnxtxt", old, api.Settings()).dir, given=CURRENT).passes
+
+
+def test_reduce_tries_the_latest_release_before_it_advises():
+    assert api.reduce(EXAMPLES / "det.mlir", given=api.Given(iree("20240621.931"))).advice.action == "upgrade"
+
+
+@pytest.mark.whole
 def test_a_hang_that_is_fixed_is_not_to_file_and_a_stopped_reduction_delivers_its_best():
     given = api.Given(iree("3.12.0"), api.Options(timeout=12))
     result = run(INBOX / "bucket.mlir", given, api.Settings(max_time=70, diagnosis_time=20))

@@ -1,6 +1,7 @@
 """What follows a failing run: find the op, reduce, explain, report."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,17 +12,21 @@ from triage.diagnosis.diagnose import (
     ALL_BLOCKERS,
     BEFORE_THE_REDUCTION,
     THE_DISPATCH,
+    THE_LATEST,
     THE_LINE,
+    THE_REPRO_ON_THE_LATEST,
     Experiment,
     diagnose,
 )
 from triage.diagnosis.findings import Diagnosis, Workaround
 from triage.diagnosis.inquiry import Inquiry
+from triage.diagnosis.latest import tools_of
 from triage.dispatches.failing import DISPATCH_FILE
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.reducers.reduce import explain_case, reduce_case
-from triage.reports.write import withdraw_report, write_report
+from triage.reducers.reduction import Control
+from triage.reports.write import withdraw_report, write_report, write_script
 from triage.results.result import Result
 from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import digest
@@ -33,12 +38,19 @@ _PATIENCE_SECONDS = 22.0
 _LARGE = 1 << 20
 
 
-def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats: int = 1) -> None:
+def _later_release(result: Result, toolchain: Toolchain) -> Control | None:
+    release = result.diagnosis.passes_on
+    return Control(release, tools_of(toolchain, release)) if release else None
+
+
+def _reduce_in(
+    result: Result, toolchain: Toolchain, settings: Settings, repeats: int = 1, control: Control | None = None
+) -> None:
     assert result.failure
     result.notes += withdraw_report(result)
     result.repro = None
     result.save()
-    examiner, later = Examiner(result.failure, repeats=repeats), result.diagnosis.passes_on
+    examiner = Examiner(result.failure, repeats=repeats)
 
     def on_dispatch(name: str, path: Path) -> None:
         result.diagnosis.dispatch_name, result.diagnosis.dispatch = name, path
@@ -54,7 +66,7 @@ def reduce_in(result: Result, toolchain: Toolchain, settings: Settings, repeats:
         max_time=settings.max_time,
         on_best=lambda: announce(result),
         on_dispatch=on_dispatch,
-        control=toolchain.variant("torch-mlir", None).variant("iree", later) if later else None,
+        control=_later_release(result, toolchain) or control,
     )
     result.repro = repro
     _learn_from_the_repro(result)
@@ -157,14 +169,26 @@ class _Analysis:
         is_wanted = self.settings.reduce and not _is_a_mistake(self.failure)
         return is_wanted and self.failure.traits.reducible and "agrees_with" not in self.failure.details
 
-    def reduce(self) -> None:
+    def reduce(self, control: Control | None = None) -> None:
         if _has_a_finished_repro(self.result):
             _learn_from_the_repro(self.result)
         elif self.may_reduce:
             try:
-                reduce_in(self.result, self.toolchain, self.settings)
+                _reduce_in(self.result, self.toolchain, self.settings, control=control)
             except (NoAnswer, BadInput) as why:
                 self.result.notes.append(str(why))
+
+    def explain(self, experiments: Sequence[Experiment], control: Control | None) -> None:
+        self.find_the_op()
+        self.reduce(control)
+        if self.result.repro is None:
+            self.find_the_reason()
+        self.diagnose(*experiments)
+
+    def has_slid(self) -> bool:
+        """Whether the repro fails on a release that the original passes on, and so is about another bug."""
+        repro, later = self.result.repro, _later_release(self.result, self.toolchain)
+        return bool(repro and later and not Examiner(repro.failure).ask(repro.case, later.toolchain).passes)
 
 
 def _is_a_mistake(failure: Failure | None) -> bool:
@@ -192,9 +216,13 @@ def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> 
     result.save()
 
 
-def find_the_place(result: Result, toolchain: Toolchain, settings: Settings) -> None:
-    """The two cheap experiments that go with a repro."""
-    _Analysis(result, toolchain, settings).diagnose(THE_LINE, THE_DISPATCH)
+def reduce_and_place(result: Result, toolchain: Toolchain, settings: Settings, repeats: int) -> None:
+    """A repro, with only the cheap experiments that go with it."""
+    steps = _Analysis(result, toolchain, settings)
+    steps.diagnose(THE_LATEST)
+    _reduce_in(result, toolchain, settings, repeats)
+    write_script(result)
+    steps.diagnose(THE_LINE, THE_DISPATCH, THE_REPRO_ON_THE_LATEST)
 
 
 def _settings_of_analysis(settings: Settings) -> str:
@@ -209,8 +237,17 @@ def _is_analysed(result: Result, settings: Settings) -> bool:
     return result.analysed == _settings_of_analysis(settings) or bool(repro and not settings.reduce)
 
 
-def analyse(result: Result, toolchain: Toolchain, settings: Settings, known: Workaround | None = None) -> None:
-    """Everything that follows a failing run, unless it is done already. `known` is what `fix` has seen to work."""
+def analyse(
+    result: Result,
+    toolchain: Toolchain,
+    settings: Settings,
+    known: Workaround | None = None,
+    control: Control | None = None,
+) -> None:
+    """Everything that follows a failing run, unless it is done already.
+
+    `known` is what `fix` has seen to work, and `control` the same if it can be tried on a candidate.
+    """
     is_done = _is_analysed(result, settings) and known in (None, *result.diagnosis.workarounds)
     if result.failure is None or result.failure.kind == "environment" or is_done:
         return
@@ -220,11 +257,13 @@ def analyse(result: Result, toolchain: Toolchain, settings: Settings, known: Wor
     steps = _Analysis(result, toolchain, settings)
     if _has_a_finished_repro(result):
         _learn_from_the_repro(result)
-    steps.find_the_op()
-    steps.reduce()
-    if result.repro is None:
-        steps.find_the_reason()
-    steps.diagnose(*(each for each in AFTER_THE_REDUCTION if not (known and each.may_be_long)))
+    experiments = [each for each in AFTER_THE_REDUCTION if not (known and each.may_be_long)]
+    steps.explain(experiments, control)
+    if steps.may_reduce and steps.has_slid():
+        ways = [way for way in result.diagnosis.workarounds if way.on_whole_model]
+        result.failure, result.repro = result.run.failure, None
+        result.diagnosis = Diagnosis(workarounds=ways, passes_on=result.diagnosis.passes_on)
+        _Analysis(result, toolchain, settings).explain(experiments, control)
     if _is_a_mistake(result.failure):
         result.notes += withdraw_report(result)
     else:

@@ -15,7 +15,8 @@ from triage.failures.cause import cause_of
 from triage.pipeline import Shortcuts
 from triage.pipeline.timing import is_slow, slowness
 from triage.programs import tensors
-from triage.remedies.bench import Attempt
+from triage.reducers.reduction import Control
+from triage.remedies.bench import Attempt, with_changes
 from triage.remedies.search import Obstacle, Route
 from triage.reports.fix_files import copy_program
 from triage.results.fix import FOLDER, Fix
@@ -44,6 +45,15 @@ def _as_workaround(met: Obstacle, route: Route) -> Workaround | None:
     return None
 
 
+def _as_control(met: Obstacle, route: Route) -> Control | None:
+    """A flag or a release that the whole model needs and that was seen to cure its failing ops."""
+    change, attempt = met.change, met.attempt
+    is_enough = route.remaining is None and route.attempt.changes == (*attempt.changes, change)
+    if not (is_enough and met.cures_the_repro) or change.rewrites or attempt.case.format == "pytorch":
+        return None
+    return Control(change.text, with_changes(attempt.case, attempt.toolchain, [change])[1], change.edit)
+
+
 @dataclass
 class Drafts:
     fix: Fix
@@ -66,24 +76,28 @@ class Drafts:
         kept = case.on_file(path, inputs, expected if case.format == "mlir" else ())
         return replace(kept, model=replace(kept.model, name=name))
 
-    def _analysed(self, attempt: Attempt, failure: Failure, known: Workaround | None) -> Result:
+    def _analysed(
+        self, attempt: Attempt, failure: Failure, known: Workaround | None, control: Control | None
+    ) -> Result:
         settings = replace(self.settings, max_time=None, fresh=False)
         if not attempt.changes:
-            analyse(self.result, attempt.toolchain, settings, known)
+            analyse(self.result, attempt.toolchain, settings, known, control)
             return self.result
         name = safe_name(f"{len(attempt.changes) + 1}-{failure.op or failure.kind}").replace(".", "-")
         case = self._kept(attempt, name).about(failure.kind)
         with folder_for(case, self.result.dir / FOLDER / "bugs") as (folder, earlier):
             result = run_in(folder, earlier, case, attempt.toolchain, settings, Shortcuts(warm=True))
-            analyse(result, attempt.toolchain, settings, known)
+            analyse(result, attempt.toolchain, settings, known, control)
             return result
 
-    def _issue(self, attempt: Attempt, failure: Failure, known: Workaround | None) -> Path | None:
+    def _issue(
+        self, attempt: Attempt, failure: Failure, known: Workaround | None = None, control: Control | None = None
+    ) -> Path | None:
         """One for each cause, however many nodes had it."""
         cause, named = cause_of(failure, self.fix.name).key, failure.op or failure.kind
         if cause not in self.drafted:
             with activity(f"drafting the issue for {named}"), shown_on(None):
-                result = self._analysed(attempt, failure, known)
+                result = self._analysed(attempt, failure, known, control)
             is_bug = result.advice and result.advice.is_to_file
             self.drafted[cause] = result.report.issue if result.report and is_bug else None
             if result.advice and not is_bug:
@@ -93,14 +107,14 @@ class Drafts:
     def write(self, route: Route) -> None:
         fix = self.fix
         for step, met in zip(fix.steps, route.met, strict=True):
-            step.issue = self._issue(met.attempt, met.failure, _as_workaround(met, route))
+            step.issue = self._issue(met.attempt, met.failure, _as_workaround(met, route), _as_control(met, route))
             fix.save()
             announce(fix)
         if route.remaining:
-            fix.remaining_issue = self._issue(route.attempt, route.remaining, None)
+            fix.remaining_issue = self._issue(route.attempt, route.remaining)
         before, limit = fix.speed_before, self.result.case.options.max_slowdown
         if before and limit and is_slow(before, limit) is Outcome.SAME:
-            fix.speed_issue = self._issue(route.attempt, slowness(before), None)
+            fix.speed_issue = self._issue(route.attempt, slowness(before))
         fix.has_issues = True
         fix.save()
         announce(fix)

@@ -9,14 +9,11 @@ from triage.system.errors import NoAnswer
 
 def reduce_failure(opened: Subject, settings: Settings) -> Result:
     with seen_failing(opened, settings) as (result, toolchain, repeats):
-        from triage.commands.analysis import find_the_place, reduce_in
-        from triage.reports.write import write_script
+        from triage.commands.analysis import reduce_and_place
 
         assert result.failure
         if result.failure.kind == "environment":
             raise NoAnswer(f"The failure is in the environment, not in the input: {result.failure.message}")
         result.analysed = ""
-        reduce_in(result, toolchain, settings, repeats)
-        write_script(result)
-        find_the_place(result, toolchain, settings)
+        reduce_and_place(result, toolchain, settings, repeats)
         return result

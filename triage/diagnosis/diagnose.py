@@ -91,6 +91,12 @@ def _find_reason_in_the_data(inquiry: Inquiry) -> Iterator[Inquiry]:
         yield replace(inquiry, failure=replace(inquiry.failure, reason=reason))
 
 
+THE_LATEST = Experiment(latest.NAME, latest.on_the_latest_release, latest.comes_first, share=1.0)
+
+THE_REPRO_ON_THE_LATEST = Experiment(
+    latest.NAME, latest.with_the_repro, lambda inquiry: latest.applies(inquiry) and not latest.comes_first(inquiry)
+)
+
 BEFORE_THE_REDUCTION = (
     Experiment(
         "the only op",
@@ -98,7 +104,7 @@ BEFORE_THE_REDUCTION = (
         lambda inquiry: inquiry.failure.op is None and inquiry.run.onnx and _has_culprit(inquiry),
     ),
     Experiment("the model's validity", validity.check_model, validity.applies, share=1.0),
-    Experiment(latest.NAME, latest.on_the_latest_release, latest.applies, share=1.0),
+    THE_LATEST,
 )
 
 ALL_BLOCKERS = Experiment("all blockers", blockers.find_blockers, _has_blockers)

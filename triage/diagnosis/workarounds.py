@@ -74,6 +74,10 @@ def _tried(inquiry: Inquiry, wanted: Callable[[Remedy], bool]) -> Iterator[Inqui
                 continue
             if verdict := on_the_repro(change, on_repro):
                 if not verdict.passes:
+                    # The repro may have slid to another bug than the one that the release has fixed.
+                    later = change.release if _upgrade(change) and not in_the_export else None
+                    if later and (found := _on_the_whole(change, bench, inquiry)):
+                        yield (inquiry := _listing(inquiry, change, found).finding(passes_on=later.version))
                     continue
                 through = inquiry.examining().last_stage(inquiry.toolchain)
                 compared = through == "inference"
