@@ -9,6 +9,7 @@ import pytest
 from tests.support import builders
 from tests.support.running import ONLY_STAGES
 from triage import api
+from triage.failures.cause import may_be_one
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMPILED = replace(ONLY_STAGES, last="iree-compile")
@@ -67,3 +68,16 @@ def test_a_bisection_that_cannot_start_leaves_the_suites_reports(triage):
         "run", EXAMPLES / "digamma.mlir", *flags, env=unreachable | {"PIP_RETRIES": "0", "TRIAGE_CACHE_DIR": "c"}
     )
     assert (ended.status, "was not bisected" in ended.err, Path("triage-out/junit.xml").exists()) == (1, True, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "is_one"),
+    [
+        ("numerics: values (in det)", "numerics: values @ onnx.Det", True),
+        ("verifier-error: no dim @ onnx.Add", "verifier-error: no dim", True),
+        ("numerics: values @ onnx.Add", "numerics: values @ onnx.Det", False),
+        ("numerics: values (in det)", "numerics: shape @ onnx.Det", False),
+    ],
+)
+def test_a_run_that_has_not_found_the_op_does_not_fail_differently(before, now, is_one):
+    assert may_be_one(before, now, "det") == is_one

@@ -41,6 +41,7 @@ def test_each_report_of_a_folder_gets_an_answer_and_a_reply(triage):
     ]
     assert (answers["mul"]["reproduces"], answers["one"]["same_cause"]) == (True, ["again"])
     assert (answers["py"]["reproduces"], answers["py"]["seen"].startswith("py.log holds a log")) == (None, True)
+    assert "bad-input: element type" in answers["py"]["seen"]
     assert "please upgrade" in Path(answers["issue"]["reply"]).read_text()
     assert "| report | reproduces |" in Path("triage-out/summary.md").read_text()
 
@@ -82,8 +83,12 @@ def test_a_users_own_mistake_gets_no_repro_and_no_issue():
 
 @pytest.mark.whole
 def test_the_result_that_a_report_calls_right_is_the_reference():
-    result = run(INBOX / "roll.md", api.Given(iree("3.8.0")))
-    assert (result.failure.kind, result.notes[-1].endswith("This is the same failure.")) == ("numerics", True)
+    old = api.Given(iree("3.8.0"))
+    result = run(INBOX / "roll.md", old)
+    assert (result.failure, result.run.agreement.independent) == (None, True)
+    assert result.notes[-1].endswith("That does not happen here.")
+    Path("other.md").write_text((INBOX / "roll.md").read_text().replace("7 8 1 2]", "7 8 2 1]"))
+    assert run(Path("other.md"), old).failure.kind == "numerics"
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ class Driver:
         name = safe_name(f"{file.parent.name}-{file.name}") if name in self.rows else name
         case = Case(Model(name, SUFFIXES.get(file.suffix.lower(), "onnx"), file))
         with folder_for(case, self.out) as (folder, _):
-            return not_run(case, self.toolchain.spec, folder, "invalid-model", why)
+            return not_run(case, self.toolchain.spec, folder, "invalid-model", why.replace(path, file.name))
 
     def perform_all(self, title: str, task_for: Callable[[Task], Task] = lambda task: task) -> None:
         """Afterwards the rows are in the order of the models, and the files that could not be read come last."""

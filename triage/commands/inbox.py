@@ -18,13 +18,14 @@ from triage.results.answer import REPLY_FILE, Answer
 from triage.results.result import NOT_RUN, Result
 from triage.samples.speed import spelt_ratio, spelt_time
 from triage.system.errors import TriageError
-from triage.system.files import shown, write_text
+from triage.system.files import write_text
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.verdicts import Outcome, Verdict
 
 _SLOWER = 1.4
+_MACHINE = "the name of the CPU or GPU"
 
 
 def _shown(result: Result) -> str:
@@ -65,7 +66,7 @@ def _timed(result: Result, reported: Reported, here: str | None) -> Answer:
         with suppress(TriageError, NotTimed):
             outcome, seen = _beside_an_older_release(result.case, Toolchain(result.toolchain), older)
             is_slower = None if outcome is Outcome.DIFFERENT else outcome is Outcome.SAME
-            return Answer(is_slower, seen, here, ask=() if is_slower else ("the name of the CPU or GPU",))
+            return Answer(is_slower, seen, here, ask=() if is_slower else (_MACHINE,))
     return Answer(None, result.run.speed.times, here, ask=("a release or a runtime that is faster, with its time",))
 
 
@@ -92,18 +93,19 @@ def _not_here(result: Result, reported: Reported, here: str | None) -> Answer:
         is_fixed = result.failure is None and reported.is_older_than(here)
         return Answer(True, f"{there.seen.kind}; {here} {now}", reported.release, here if is_fixed else None)
     if result.failure:
-        return Answer(None, f"another failure than the report's: {_shown(result)}", here, ask=ask)
+        seen = f"another failure than the report's: {_shown(result)}"
+        if there:
+            seen, ask = f"{seen}; it passes on {reported.release}", ask or (_MACHINE,)
+        return Answer(None, seen, here, ask=ask)
     seen = "it passes" if result.run.agreement else "it compiles, but was not compared"
     seen += f", also on {reported.release}" * bool(there)
-    return Answer(False if is_checked else None, seen, here, ask=ask or ("the name of the CPU or GPU",))
+    return Answer(False if is_checked else None, seen, here, ask=ask or (_MACHINE,))
 
 
 def answer_for(result: Result, reported: Reported | None) -> Answer:
     failure, here = result.failure, result.run.versions.get("iree")
     if failure and result.task == NOT_RUN:
-        path = result.case.model.path
-        seen = failure.message.replace(shown(path), path.name) if path else failure.message
-        return Answer(None, seen, ask=("the program as text, with the commands that were run",))
+        return Answer(None, failure.message, ask=("the program as text, with the commands that were run",))
     reported = reported or Reported("The file", None, None, has_commands=False)
     if failure is None and result.run.speed:
         return _timed(result, reported, here)

@@ -43,3 +43,9 @@ def cause_of(failure: Failure, model: str) -> Cause:
     if "agrees_with" in failure.details:
         text = f"{text} (IREE agrees with {failure.details['agrees_with']})"
     return Cause(text, failure.op, (reason.kind, reason.subject) if reason else None)
+
+
+def may_be_one(before: str, now: str, model: str) -> bool:
+    """Of one model's causes in two runs, of which only one may have found the op."""
+    one, other = sorted((text.replace(f" (in {model})", "") for text in (before, now)), key=len)
+    return one == other or (" @ " not in one and re.sub(r" @ \S+", "", other) == one)

@@ -45,9 +45,8 @@ class BugReport:
             then = "Save it beside the report" if self.attached else "Download it, and give triage that file"
             return BadInput(f"{label} holds no program, but links to {self.links[0]}. {then}.")
         if self.failure:
-            return BadInput(
-                f"{label} holds a log, but no whole program. `triage classify` reads the log: {self.failure.kind}."
-            )
+            what = " ".join(filter(None, [f"{self.failure.signature}.", self.failure.advice]))
+            return BadInput(f"{label} holds a log, but no whole program. `triage classify` finds {what}")
         return BadInput(f"{label} is not a kind of model that triage reads, and holds no MLIR or ONNX text.")
 
     def _likeliest(self) -> list[QuotedProgram]:

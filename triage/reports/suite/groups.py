@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from triage.diagnosis.findings import Diagnosis
-from triage.failures.cause import Cause, cause_of
+from triage.failures.cause import Cause, cause_of, may_be_one
 from triage.programs.model import origin_of
 from triage.results.answer import Answer
 from triage.results.fix import Fix, load_fix
@@ -206,7 +206,9 @@ class Suite:
     def _fails_differently(self, row: Row) -> bool:
         """A baseline that has no reasons is compared by signature alone."""
         before, reason = (self.baseline or {}).get(row.name), self.baseline_reasons.get(row.name)
-        return before not in (None, row.cause) or bool(before and reason and row.reason and reason != row.reason)
+        if before is None:
+            return False
+        return not may_be_one(before, row.cause or "", row.name) or bool(reason and row.reason and reason != row.reason)
 
     @property
     def settings(self) -> list[str]:
