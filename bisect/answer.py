@@ -113,7 +113,7 @@ class Place:
             return f"a guess: one of {', '.join(self.candidates)}, whose outputs differ" if self.candidates else None
         was = f", in place of {self.old_name}" if self.old_name else ""
         does = f", which replaces {', '.join(self.ops)}" if 0 < len(self.ops) <= 3 else ""
-        sure = "verified by crossing before and after it" if self.is_verified else "a guess: it alone gives other IR"
+        sure = "verified by crossing before and after it" if self.is_verified else "a guess, from the two releases' IR"
         return f"{self.name} (--{self.flag}){was}{does}; {sure}"
 
 

@@ -56,7 +56,7 @@ def has_commands_to_run(page):
     ],
 )
 def test_a_page_prints_what_it_shows(page):
-    for name in ("examples", "tests/cases"):
+    for name in ("examples", "tests/cases", "benchmarks/known_changes"):
         shutil.copytree(ROOT / name, name)
     for language, text in blocks(page):
         for command, shown in [] if text.startswith("# example") else commands(language, text):
@@ -90,7 +90,7 @@ def test_the_workflow_fails_on_new_failures_alone():
         step.get("name"): step.get("run") for step in yaml.safe_load(WORKFLOW.read_text())["jobs"]["suite"]["steps"]
     }
     run = "IREE_VERSION=3.14.0\n" + steps["Run the suite"].replace(
-        "--report", "--report --no-reduce --diagnosis-time 0"
+        "--report", "--report --no-reduce --diagnosis-time 0 --samples off"
     )
     Path("models").mkdir()
     for name in ("det.mlir", "digamma.mlir"):

@@ -86,6 +86,22 @@ def _named(place: Place, pair: Pair, is_verified: bool) -> Place:
     return replace(place, old_name=pair[0].name) if pair[0] and pair[0].flag != step.flag else place
 
 
+def _cause_of(found: Pair, still_open: Sequence[Pair], passing: int, op: str | None) -> tuple[Pair, bool]:
+    """The pair to name, and whether it is verified. `passing` is that release's place in a pair.
+
+    The failing release may only stumble in `found` over an op that the other has replaced by then. `still_open` are
+    the earlier passes that the passing release's IR has not cleared, as when the other cannot read it.
+    """
+    failing = found[1 - passing]
+    has_failed = failing is not None and failing.after is None
+    met = {op} if has_failed else set(failing.effect[0] if failing else ())
+    for pair in still_open:
+        replaced = [set(step.effect[0] if step else ()) for step in pair]
+        if met & replaced[passing] - replaced[1 - passing]:
+            return pair, False
+    return found, not (has_failed and any(differ_in_ops(*pair) for pair in still_open))
+
+
 def find_pass(old: Side, new: Side, place: Place, after: str | None) -> Place:
     with activity("crossing the two releases, pass by pass"), thread_pool(2) as pool:
         ours, theirs = pool.map(lambda side: side.steps(after, place.phases[-1]), (old, new))
@@ -96,8 +112,11 @@ def find_pass(old: Side, new: Side, place: Place, after: str | None) -> Place:
     places = {id(step): index for index, pair in enumerate(pairs) for step in pair if step}
     sound = [[places[id(step)] for step in span.steps] for span in spans if span.is_sound]
     earliest = min(sound, key=lambda span: (span[-1], len(span)), default=range(len(pairs)))
-    if len(earliest) == 1 and differ(*pairs[earliest[0]]):
-        return _named(place, pairs[earliest[0]], is_verified=True)
+    if len(earliest) == 1 and differ(*(found := pairs[earliest[0]])):
+        passing = int(new.own is Outcome.PASSES)
+        still_open = pairs[places[id(spans[passing].steps[0])] : earliest[0]]
+        failure = old.examiner.failure
+        return _named(place, *_cause_of(found, still_open, passing, failure.op if failure else None))
     # The crossing has only cleared what comes later. Among the rest, the dumps may show one pass that differs.
     inside = pairs[earliest[0] if len(earliest) > 1 else 0 : earliest[-1] + 1]
     differing = [pair for pair in inside if differ(*pair) and not _step_of(pair).is_tidying]

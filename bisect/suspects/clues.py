@@ -16,7 +16,7 @@ from triage.programs.mlir.files import head_of
 
 _COMMON = re.compile(
     "error|failed|operation|marked|illegal|explicitly|legalize|torch|operator|crashed|expected|found|input|output"
-    "|which|there|names|function|runonoperation|without|match|index|element",
+    "|which|there|names|function|runonoperation|without|match|index|element|iree_compiler",
     re.IGNORECASE,
 )
 _FEW_OPS = 8
@@ -36,7 +36,22 @@ _IN_EVERY_PROGRAM = {
     "memref.alloca",
 }
 _RARE_TYPE = re.compile(r"(?<![a-wyzA-Z_])(?:f(?P<bits>[468])E\dM\d[A-Z]*|bf16|f80|f128|complex)\b")
-_EVERYDAY = {"add", "and", "or", "not", "if", "where", "less", "size", "shape", "range", "constant", "cast", "mean"}
+_EVERYDAY = {
+    "add",
+    "and",
+    "or",
+    "not",
+    "if",
+    "where",
+    "less",
+    "size",
+    "shape",
+    "range",
+    "constant",
+    "cast",
+    "mean",
+    "to",
+}
 
 
 @lru_cache(maxsize=1 << 16)
@@ -55,6 +70,8 @@ class Clue:
     name: str
     weight: float
     what: str
+    is_in_the_pass: bool = False
+    """Code of this name is known to run there."""
 
     @property
     def key(self) -> str:
@@ -155,9 +172,11 @@ def clues_of(
         names.append(Clue("broadcast", 1.0, "broadcasting, the usual cause of this error"))
     if failure.reason and failure.reason.subject and failure.reason.kind != "opset":
         names.append(Clue(failure.reason.subject, 0.5, f"{failure.reason.subject} from the reason"))
+    if failure.reason and failure.reason.kind == "dynamic-shape":
+        names.append(Clue("dynamic", 1.0, "'dynamic' from the reason"))
     for depth, frame in enumerate(failure.frames[:5] if failure.kind == "crash" else ()):
         callers = [name for name in re.findall(r"\w{7,}", frame)[-2:] if not _COMMON.fullmatch(name)]
-        names += [Clue(name, 2.0 / (1 + depth / 2), f"{name} from the stack") for name in callers]
+        names += [Clue(name, 2.0 / (1 + depth / 2), f"{name} from the stack", is_in_the_pass=True) for name in callers]
     for found in _RARE_TYPE.finditer(f"{failure.message} {failure.excerpt}"):
         spellings = [found[0], *([f"fp{found['bits']}"] if found["bits"] else [])]
         names += [Clue(name, 1.5, f"the element type {found[0]}") for name in spellings]

@@ -47,7 +47,9 @@ def sources_of(repo: Repo, commit: str, name: str) -> PassSources:
         return PassSources()
     texts = {path: repo.git.show(f"{commit}:{path}", with_exceptions=False) for path in files}
     called = {found for text in texts.values() for found in _PATTERNS.findall(text)}
-    definition = rf"^([^ /].*[ :])?({'|'.join(sorted(called))})\("
+    names = "|".join(sorted(called))
+    # The formatter indents a long name, which its first parameter then tells from a call.
+    definition = rf"^([^ /].*[ :])?({names})\(|^ +({names})\([A-Za-z: ]+ [&*]"
     lines = [(path, line) for path, text in texts.items() for line in text.splitlines() if re.match(definition, line)]
     lines += _grep(repo, commit, "-e", definition) if called and not is_blobless(repo) else []
     defined = {name for _, line in lines for name in _PATTERNS.findall(line)}

@@ -22,6 +22,8 @@ _NO_CHANGE_SHARES = {"fixed": 0.2, "broke": 0.5}
 """Of its score, for a commit that calls itself "no functional change". Such a one breaks more often than it mends."""
 _ELSEWHERE = 0.25
 """Of its score, for a commit that has nothing to do with a pass that was verified."""
+_MANY_FILES, _OF_A_WHOLE_DIALECT = 3, 0.3
+"""A pass with so many files of patterns lowers a whole dialect. Most commits touch it, and many are named after it."""
 _REVERTS = re.compile(r"This reverts commit ([0-9a-f]{7,40})|Reverts [\w/-]*#(\d+)")
 _LITERAL = re.compile(r'"((?:[^"\\\n]|\\.){16,})"')
 _A_LOWERING = re.compile(r'"\w+", *\d+,|Convert|Decompose|^def |^if \(')
@@ -59,9 +61,8 @@ def _signs_of_a_name(clue: Clue) -> Iterator[Sign]:
     # An op's name alone is often a common word, so no more than that is claimed.
     weight, is_spelt = clue.weight, re.search(rf"(^|[ ']){re.escape(clue.name)}\b", clue.what)
     what = clue.what if is_spelt else f"'{clue.name}', as in {clue.what}"
-    yield Sign(
-        5 * weight, f"it changes code that is named after {what}", _in_edits(lambda edit: clue.in_code(edit.start))
-    )
+    named = _in_edits(lambda edit: clue.in_code(edit.start))
+    yield Sign(5 * weight, f"it changes code that is named after {what}", named, clue.is_in_the_pass)
     yield Sign(4 * weight, f"its subject has {what}", lambda change: clue.in_prose(change.subject))
     yield Sign(weight, f"its message has {what}", lambda change: clue.in_prose(change.body))
     yield Sign(2 * weight, f"its paths have {what}", file_names)
@@ -150,6 +151,7 @@ def _signs_of_a_pass(repo: Repo, ends: Sequence[str], names: Sequence[str], wort
     sources, name = at_both_ends(repo, ends, names), names[-1]
     own, patterns = sources[0].files | sources[1].files, sources[0].pattern_files | sources[1].pattern_files
     creates = re.compile(rf"\bcreate(?:{'|'.join(map(stem_of, names))})(?:Pass)?\b.*")
+    worth *= _OF_A_WHOLE_DIALECT if len(patterns) >= _MANY_FILES else 1
     yield Sign(14 * worth, f"it adds, removes or changes a line that runs {name}", _in_edits(configures), bool(own))
     if own:
         yield Sign(20 * worth, f"it changes the source of {name}", touches(own), is_about_the_pass=True)
@@ -195,9 +197,13 @@ def rank(repo: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[
     whole = changes_of(repo, commits)
     changes = [_on_the_way(each, clues) for each in whole]
     points: list[list[tuple[float, str]]] = [[] for _ in changes]
+    ends, place = (commit_of(repo, f"{commits[0]}^") or commits[0], commits[-1]), clues.place
+    sources = at_both_ends(repo, ends, place.names) if place and place.name else []
+    if place and any(len(each.pattern_files) >= _MANY_FILES for each in sources):
+        clues = replace(clues, names=tuple(clue for clue in clues.names if clue.name != place.name))
     signs = [*_signs(clues, change), *_signs_of_files(repo, commits[0 if change == "fixed" else -1], clues)]
-    ends = (commit_of(repo, f"{commits[0]}^") or commits[0], commits[-1])
-    signs += _signs_of_the_place(repo, ends, clues.place) if clues.place else []
+    of_the_place = list(_signs_of_the_place(repo, ends, place)) if place else []
+    signs += of_the_place
     near, undone = set[str](), _undone(whole)
     for sign in signs:
         strengths = list(map(sign.strength, changes))
@@ -208,7 +214,7 @@ def rank(repo: Repo, commits: Sequence[str], clues: Clues, change: str) -> list[
         shared = math.sqrt(max(sum(strengths), 1))
         for own, strength in zip(points, strengths, strict=True):
             own += [(sign.worth * strength / shared, sign.why)] if strength else []
-    scored, is_pinned = [], clues.place and clues.place.is_verified and any(sign.is_about_the_pass for sign in signs)
+    scored, is_pinned = [], place and place.is_verified and any(sign.is_about_the_pass for sign in of_the_place)
     for each, own in zip(whole, points, strict=True):
         share = _NO_CHANGE_SHARES[change] if _NO_CHANGE_MEANT.search(each.subject) else 1
         share *= 0 if each.sha in undone else _ELSEWHERE if is_pinned and each.sha not in near else 1

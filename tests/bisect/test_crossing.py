@@ -48,6 +48,13 @@ def test_releases_that_cannot_read_each_others_ir_give_a_range():
     assert "neither release can go on" in answer.place.remarks[0]
 
 
+@pytest.mark.whole
+def test_the_pass_that_leaves_an_op_is_named_and_not_the_one_that_stumbles_over_it():
+    question = api.Question("iree", "20240828.999", "20240621.931", clone=False)
+    place = api.bisect(question, KNOWN.parents[1] / "examples/det.mlir").place
+    assert (place.name, place.ops, place.is_verified) == ("ConvertTorchOnnxToTorch", ("onnx.Det",), False)
+
+
 def test_run_names_the_pass_in_its_line_of_history_and_in_the_issue(triage):
     offline = ("--no-clone", "--no-nightlies", "--no-ci-wheels", "--diagnosis-time=0", "--no-reduce")
     ended = triage("run", KNOWN / "onehot_scalar.mlir", "--iree=20240724.964", "--bisect", *offline)
