@@ -89,7 +89,7 @@ def test_against_a_baseline_with_a_bisection_of_the_new_cause(triage):
         builders.write_onnx(f"models/{name}.onnx", graph, 17)
     args = ("run", "models", "--baseline=before", "--fail-on=new", "--iree", OLD_IREE, "--no-reduce", "--json")
     ended = triage(*args, "--bisect")
-    assert ended.json["baseline"] == {"newly_failing": ["a"], "fixed": ["b"], "failing_differently": ["c"]}
+    assert ended.json["baseline"] == {"newly_failing": ["a"], "fixed": ["b"], "failing_differently": ["c"], "gone": []}
     assert [result["bisect"]["change"] for result in ended.json["results"] if result["bisect"]] == ["fixed"]
     assert (ended.status, triage(*args, "--skip=a").status) == (1, 0)
 

@@ -59,8 +59,7 @@ def test_whisper_as_it_was_reported(triage):
 
 def test_whisper_with_the_torchscript_exporter():
     result = run("whisper-base", api.ToolchainSpec(), exporter="torchscript")
-    assert (result.failure.op, result.diagnosis.source.partition("/")[0]) == ("aten::diff", "transformers")
-    assert result.diagnosis.workarounds[0].text == "--exporter dynamo"
+    assert (result.failure, result.run.agreement.independent) == (None, True)
 
 
 @pytest.mark.parametrize("name", ["opt-125m-gptq", "llama2-7b-GPTQ"])

@@ -95,4 +95,5 @@ def test_only_workarounds_that_ran_are_offered():
 
     builders.write_onnx("mul.onnx", builders.BROADCAST)
     given = api.Given(CURRENT.toolchain, api.Options(input_shapes=((3, 4), (1, 4))))
-    assert "static input shapes" in [way.text for way in run("mul.onnx", given, DIAGNOSE).diagnosis.workarounds]
+    (way,) = run("mul.onnx", given, DIAGNOSE).diagnosis.workarounds
+    assert (way.text, way.on_whole_model, way.compared) == ("Mul with an explicit broadcast", True, True)

@@ -159,8 +159,8 @@ def test_the_default_vulkan_target_is_the_users_setting(triage):
         "change-settings",
     )
     assert "--iree-vulkan-target=" in ended.out.splitlines()[-1]
-    assert "triage report" not in ended.out
-    assert "> **This is probably no bug" in Path(result["report"]["issue"]).read_text().split("\n\n")[2]
+    assert ("triage report" in ended.out, result["report"]) == (False, None)
+    assert "> **This is probably no bug" in api.report().report.issue.read_text().split("\n\n")[2]
 
 
 @pytest.mark.parametrize(

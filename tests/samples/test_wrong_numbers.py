@@ -257,7 +257,7 @@ def test_fix_keeps_a_dynamic_axis_that_one_exporter_loses():
 
 @pytest.mark.whole
 def test_rows_that_are_all_masked_are_the_reason():
-    result = run(FILES / "padded_attention.py", exported(mode="direct"), api.Settings())
+    result = run(FILES / "padded_attention.py", exported(mode="turbine"), api.Settings())
     assert (result.failure.reason.condition, result.failure.owner) == ("only for a row that is all masked", "iree")
     assert "None" not in " ".join(result.repro.notes)
 

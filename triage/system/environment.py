@@ -14,7 +14,8 @@ _HARMLESS_VALUES = re.compile(
     r"-?\d{1,3}|true|false|yes|no|on|off|none|auto|default|latest|main|utf-?8|linux|x86[_-]64|python3?"
     r"|v?\d{1,8}\.\d{1,4}(\.\d{1,3})?((rc|dev)\d+)?(\+cpu)?"  # a version
     r"|(b?f|[su]?i|fp|b?float|u?int)\d\d?|cpu|host|generic|llvm-cpu|vmvx|cuda|rocm|hip|vulkan|metal|gfx\w{3,4}|sm_\d+"
-    r"|(py)?torch|torch-mlir|onnx|iree(-[a-z]+){0,2}|dynamo|torchscript|direct|local(-sync|-task)?",
+    r"|(py)?torch|torch-mlir|onnx|iree(-[a-z]+){0,2}|dynamo|torchscript|direct|local(-sync|-task)?"
+    r"|(https://)?github\.com/?",
     re.IGNORECASE,
 )
 _COMPILER_FLAG = re.compile(r"--(iree|mlir)-[a-z0-9-]+(=(?P<value>.*))?")
