@@ -36,22 +36,8 @@ _IN_EVERY_PROGRAM = {
     "memref.alloca",
 }
 _RARE_TYPE = re.compile(r"(?<![a-wyzA-Z_])(?:f(?P<bits>[468])E\dM\d[A-Z]*|bf16|f80|f128|complex)\b")
-_EVERYDAY = {
-    "add",
-    "and",
-    "or",
-    "not",
-    "if",
-    "where",
-    "less",
-    "size",
-    "shape",
-    "range",
-    "constant",
-    "cast",
-    "mean",
-    "to",
-}
+_EVERYDAY = {"add", "and", "or", "not", "if", "to", "where", "less", "mean", "size", "shape", "range"}
+_EVERYDAY |= {"constant", "cast"}
 
 
 @lru_cache(maxsize=1 << 16)
