@@ -101,6 +101,11 @@ class Place:
         return self.old_name or self.name or "", self.name or ""
 
     @property
+    def is_past_the_input(self) -> bool:
+        """torch-mlir has no part in a later phase."""
+        return bool(self.phases) and "input" not in self.phases
+
+    @property
     def about_the_phase(self) -> str | None:
         if not self.phases:
             return None

@@ -109,8 +109,8 @@ class Remaining:
             return
         if self._follow_into_llvm():
             return
-        if answer.place and answer.place.phases and "input" not in answer.place.phases:
-            asked = "iree"  # torch-mlir has no part in a later phase
+        if answer.place and answer.place.is_past_the_input:
+            asked = "iree"
             left.pop("torch-mlir", None)
             clues = replace(clues, is_in_torch=False)
         if project := next((name for name in (asked, "iree", "torch-mlir") if name in left), None):

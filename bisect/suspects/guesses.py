@@ -53,8 +53,7 @@ class Guesser:
         """A commit that moves torch-mlir is as suspect as the likeliest commit that it brings."""
         moved = iree.git.rev_list("--first-parent", f"{commits[0]}..{commits[-1]}", "--", TORCH_MLIR_IN_IREE)
         bumps = [sha for sha in reversed(moved.split()) if sha in commits]
-        is_cleared = clues.place and clues.place.phases and "input" not in clues.place.phases
-        if not (bumps and clues.is_in_torch) or is_cleared:
+        if not (bumps and clues.is_in_torch) or (clues.place and clues.place.is_past_the_input):
             return []
         if (inner := self.repositories.having("torch-mlir")) is None:
             why = "it moves torch-mlir, which lowers this program"

@@ -46,7 +46,7 @@ def show_changes(suite: Suite) -> None:
 
 def show_suite(suite: Suite) -> None:
     rows = suite.rows if len(suite.rows) <= _ALL_ROWS_UP_TO else []
-    if answers := [[row.name, *row.answer.cells, row.answer.seen[:110]] for row in suite.rows if row.answer]:
+    if answers := suite.answers(110):
         table(COLUMNS, answers)
         fact("replies", f"drafted as {shown(suite.rows[0].folder.parent)}/REPORT/{REPLY_FILE}; nothing was posted")
         say()

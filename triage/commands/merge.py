@@ -1,7 +1,8 @@
 """`triage merge`: one output folder and one report from several."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from triage.commands.suite import baseline_in, suite_of
 from triage.opening.selection import as_expected, read_expectations
@@ -28,11 +29,11 @@ def _copied(row: Row, out: Path) -> Row:
         return (Row.after_fix if row.fix else Row.of)(receive(folder, earlier, by_name, trusted=was_made_here(source)))
 
 
-def _missing_shards(folders: Sequence[Path]) -> list[str]:
-    """Raises BadInput if the shards do not belong together."""
+def _missing_shards(suites: Mapping[Path, Mapping[str, Any]]) -> list[str]:
+    """From each folder's suite.json. Raises BadInput if the shards do not belong together."""
     shards: dict[tuple[int, int], Path] = {}
-    for folder in dict.fromkeys(folder.resolve() for folder in folders):
-        match read_json(folder / "suite.json").get("shard"):
+    for folder, about in {folder.resolve(): about for folder, about in suites.items()}.items():
+        match about.get("shard"):
             case [int(index), int(count)]:
                 if (other := shards.setdefault((index, count), folder)) != folder:
                     raise BadInput(f"{shown(other)} and {shown(folder)} are both shard {index}/{count}.")
@@ -49,13 +50,11 @@ def merge_folders(
 
     before, expectations = baseline_in(baseline), read_expectations(expected_failures)
     found: dict[str, Row] = {}
-    missing = _missing_shards(folders)
-    for folder in folders:
-        about = read_json(folder / "suite.json")
-        # A shard may have got no model.
-        if not (rows := rows_in(folder, Row.after_fix if about.get("after_fix") else Row.of)) and not about.get(
-            "shard"
-        ):
+    suites = {folder: read_json(folder / "suite.json") for folder in folders}
+    missing = _missing_shards(suites)
+    for folder, about in suites.items():
+        rows = rows_in(folder, Row.after_fix if about.get("after_fix") else Row.of)
+        if not rows and not about.get("shard"):  # a shard may have got no model
             raise BadInput(f"{folder} holds no results.")
         for row in rows:
             if row.name in found and found[row.name].folder != row.folder:
@@ -64,8 +63,6 @@ def merge_folders(
     merged = [_copied(row, out.absolute()) for row in sorted(found.values(), key=lambda row: row.name)]
     suite = suite_of(merged, as_expected(merged, expectations), before)
     suite.missing_shards = missing
-    suite.skipped = sorted(
-        {str(name) for folder in folders for name in read_json(folder / "suite.json").get("skipped", ())}
-    )
+    suite.skipped = sorted({str(name) for about in suites.values() for name in about.get("skipped", ())})
     write_suite_files(suite, out)
     return suite

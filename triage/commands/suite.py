@@ -93,12 +93,11 @@ def _bisected(opened: Subject, settings: Settings, question: Question) -> Bisect
         return None
 
 
-def _bisect_causes(suite: Suite, settings: Settings, extra: SuiteSettings) -> None:
+def _bisect_causes(suite: Suite, baseline: Sequence[Row] | None, settings: Settings, extra: SuiteSettings) -> None:
     """Each cause that the baseline did not have, once."""
-    known = {(cause, suite.baseline_reasons.get(name)) for name, cause in (suite.baseline or {}).items()}
     for group in suite.groups:
         example = group.example
-        if known & {(example.cause, example.reason), (example.cause, None)} or example.failure["owner"] == "user":
+        if _is_known(example, baseline) or example.failure["owner"] == "user":
             continue
         repo = repo_for(example.failure["stage"], example.failure["owner"])
         opened = open_case(str(example.folder), settings.out, Given())
@@ -141,7 +140,7 @@ def run_models(
     if not alone and any(opened.reported for opened in models.attachments.values()):
         answer_all(suite, models.attachments)
     if extra.bisect:
-        _bisect_causes(suite, settings, extra)
+        _bisect_causes(suite, baseline, settings, extra)
     if extra.reports or not alone:
         from triage.reports.suite.files import write_suite_files
 

@@ -59,14 +59,11 @@ def _is_for_a_cpu(situation: Situation) -> bool:
 def given_sizes(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
     """Static shapes may bring another bug to light, in an op that is about to be replaced anyway."""
     case = situation.case
-    for static in (
-        shapes.static_shapes(situation) if situation.run.onnx and (case.options.input_shapes or case.inputs) else ()
-    ):
+    if not (situation.run.onnx and (case.options.input_shapes or case.inputs)):
+        return
+    for static in shapes.static_shapes(situation):
         yield [static]
-        yield [
-            replace(static, text=f"{static.text}, and {form.text}", rewrites=[*static.rewrites, *form.rewrites])
-            for form in next(filter(None, other_forms(situation, speed)), ())
-        ]
+        yield [static.followed_by(form) for form in next(filter(None, other_forms(situation, speed)), ())]
 
 
 def other_forms(situation: Situation, speed: Speed) -> Iterator[Alternatives]:

@@ -1,7 +1,7 @@
 """What a remedy looks at, and what it proposes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +55,10 @@ class Remedy:
     """False if it needs the whole model's inputs or context, so that the repro can say nothing about it."""
     is_lossy: bool = False
     """It is taken although it was seen to lose something."""
+
+    def followed_by(self, then: "Remedy") -> "Remedy":
+        """One change, with the other's rewrites after its own."""
+        return replace(self, text=f"{self.text}, and {then.text}", rewrites=[*self.rewrites, *then.rewrites])
 
     @property
     def name(self) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 import onnx
 from onnx import TensorProto
@@ -98,6 +97,6 @@ def after(narrowing: Callable[[Situation], Iterator[Remedy]]) -> Callable[[Situa
         for then in (*equivalent_form(situation), *function_body(situation)):
             # Narrowing changes the shapes that a narrower choice of nodes goes by.
             for first in narrowing(situation) if "dims" not in then.rewrites[0].arguments["nodes"] else ():
-                yield replace(first, text=f"{first.text}, and {then.text}", rewrites=[*first.rewrites, *then.rewrites])
+                yield first.followed_by(then)
 
     return propose

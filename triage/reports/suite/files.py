@@ -36,7 +36,7 @@ def job_summary(suite: Suite) -> str:
     for change, names in suite.changes.items() if suite.baseline is not None else ():
         listed = ", ".join(map(cell, names[:_SUMMARY_ROWS])) + (", ..." if len(names) > _SUMMARY_ROWS else "")
         lines += [f"**{change.replace('_', ' ').capitalize()}: {len(names)}** {listed}", ""]
-    if answers := [[row.name, *row.answer.cells, row.answer.seen[:200]] for row in suite.rows if row.answer]:
+    if answers := suite.answers(200):
         lines += [f"| {' | '.join(COLUMNS)} |", "|:---" * len(COLUMNS) + "|"]
         lines += [*(f"| {' | '.join(map(cell, row))} |" for row in answers[:_SUMMARY_ROWS]), ""]
     if groups:

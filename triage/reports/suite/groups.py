@@ -210,6 +210,10 @@ class Suite:
             return False
         return not may_be_one(before, row.cause or "", row.name) or bool(reason and row.reason and reason != row.reason)
 
+    def answers(self, most: int | None = None) -> list[list[str]]:
+        """An inbox's table, with at most so many characters of what was seen."""
+        return [[row.name, *row.answer.cells, row.answer.seen[:most]] for row in self.rows if row.answer]
+
     @property
     def settings(self) -> list[str]:
         """A line for this run, and one for the baseline."""

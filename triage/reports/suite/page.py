@@ -104,7 +104,7 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
         settings=suite.settings,
         changes=suite.changes if suite.baseline is not None else {},
         columns=COLUMNS,
-        answers=[[row.name, *row.answer.cells, row.answer.seen] for row in suite.rows if row.answer],
+        answers=suite.answers(),
         data=data,
         models=len(rows),
         failing=len(suite.failing),
