@@ -123,6 +123,8 @@ class Examiner:
         sought, inference = self.failure, run.stages["inference"]
         if undecided := [record for record in run.stages.values() if record.undecided]:
             return Verdict(Outcome.DIFFERENT, why=" ".join(undecided[0].notes))
+        if sought is None and run.cannot_tell and case.options.finds_reference:
+            return Verdict(Outcome.DIFFERENT, why=run.cannot_tell)
         if sought and sought.stage == "inference" and not case.has_own_command:
             ran = inference.compared_with if sought.kind == "numerics" else inference.status == "passed"
             if not ran or (sought.kind == "slow" and not (run.speed and run.speed.reference)):

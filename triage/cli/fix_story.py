@@ -55,7 +55,8 @@ class FixStory(Teller):
             [_named(step.failure), _reason(step.failure), f"{step.change}{'' if step.is_needed else ' (taken back)'}"]
             for step in fix.steps
         ]
-        rows += [[_named(fix.remaining), _reason(fix.remaining), "none found"]] if fix.remaining else []
+        none = "none yet: the time ran out" if fix.ran_out_of_time else "none found"
+        rows += [[_named(fix.remaining), _reason(fix.remaining), none]] if fix.remaining else []
         if rows:
             table(["failure", "reason", "change"], rows, err=self.err)
         if fix.speed_before:
@@ -66,7 +67,8 @@ class FixStory(Teller):
         self.tell("agrees", fix.compared and f"with {fix.compared}")
         self.tell("passes", fix.reached if fix.remaining else None)
         self.tell("error", fix.remaining.message[:240] if fix.remaining else None)
-        self.tell("limits", *fix.limits)
+        self.tell("cannot tell", fix.cannot_tell)
+        self.tell("limits", *(limit for limit in fix.limits if limit != fix.cannot_tell))
         fact("export", *(fix.export_lines or "").splitlines(), err=self.err)
         for label, path in (
             ("model", fix.model),

@@ -21,6 +21,7 @@ _COLOURS = {
     "fails": "red",
     "mismatch": "yellow",
     "different": "yellow",
+    "cannot tell": "yellow",
 }
 _LABEL_WIDTH = 12
 

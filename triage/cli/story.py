@@ -98,7 +98,8 @@ class Story(Teller):
         times = {s: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else "" for s, r in records.items()}
         if (agreement := result.run.agreement) and not agreement.independent:
             times["inference"] += ", compared only with IREE itself"
-        table(["stage", "status", "time"], ([s, records[s].status, times[s]] for s in STAGES), err=self.err)
+        statuses = result.stages | ({"inference": "cannot tell"} if result.run.cannot_tell else {})
+        table(["stage", "status", "time"], ([s, statuses[s], times[s]] for s in STAGES), err=self.err)
         say(err=self.err)
 
     def _show_best_so_far(self, result: Result) -> None:
@@ -132,7 +133,11 @@ class Story(Teller):
         if result.failure is None:
             fact("bisect", result.bisection.in_one_line() if result.bisection else None, err=self.err)
             fact("compared", _compared(result), err=self.err)
-            fact("note", *result.run.remarks, *result.notes, err=self.err)
+            why = result.run.cannot_tell
+            fact(
+                "cannot tell", why, why and "To ask only whether it compiles, add --runupto iree-compile.", err=self.err
+            )
+            fact("note", *(note for note in result.run.remarks if note != why), *result.notes, err=self.err)
             fact("results", shown(result.dir), err=self.err)
             return
         if self.is_new("owner"):

@@ -57,14 +57,12 @@ def show_suite(suite: Suite) -> None:
         table(["model", "time", "ratio", "most of it", "module", "compile"], (row.speed_cells for row in timed))
         say()
     groups = suite.groups
-    count = f"{len(suite.failing)} of {len(suite.rows)} models fail"
-    say(f"{count}, from {counted(len(groups), 'cause')}" if groups else count, bold=True)
+    say(f"{suite.count}, from {counted(len(groups), 'cause')}" if groups else suite.count, bold=True)
     fact("with", *suite.settings)
-    passing = [row.json for row in suite.rows if not row.failure and row.json["stages"]["iree-compile"] == "passed"]
+    passing = [row.json for row in suite.rows if not row.verdict]
     if weak := sum(not (each["agreement"] or {}).get("independent", True) for each in passing):
         fact("note", f"{weak} of those that pass were compared only with IREE itself")
-    if unchecked := sum(each["stages"]["inference"] == "passed" and not each["agreement"] for each in passing):
-        fact("note", f"{unchecked} of those that pass ran, but were not compared")
+    fact("cannot tell", *(f"{row.name}: {row.cannot_tell}" for row in suite.uncompared[:_MOST_CAUSES]))
     if groups:
         lines = []
         for group in groups[:_MOST_CAUSES]:

@@ -154,7 +154,9 @@ class _Fixing:
             FixStep(met.failure, met.change.text, is_needed=met.change in attempt.changes) for met in route.met
         ]
         fix.remaining, fix.runs, fix.versions = route.remaining, bool(attempt.compared), attempt.run.versions
-        fix.stages = {stage: record.status for stage, record in attempt.run.stages.items()}
+        fix.stages = attempt.run.statuses
+        fix.cannot_tell = None if fix.runs else attempt.run.cannot_tell
+        fix.ran_out_of_time = search.ran_out_of_time
         passed = [stage for stage, record in attempt.run.stages.items() if record.status == "passed"]
         fix.reached = next((stage for stage in reversed(passed) if fix.runs or stage != "inference"), None)
         if fix.reached is None and case.format == "pytorch" and not attempt.run.stages["model-run"].failures:

@@ -41,6 +41,7 @@ def _missing(result: Result, reported: Reported) -> list[str]:
         "the output that shows the failure": reported.failure is None
         and not result.case.expected
         and not result.run.speed,
+        "the whole result that is right": reported.unread,
         f"the data files ({', '.join(reported.missing)})": reported.missing,
     }
     return [what for what, is_missing in wanted.items() if is_missing]
@@ -88,6 +89,7 @@ def _not_here(result: Result, reported: Reported, here: str | None) -> Answer:
     """The tools at hand do not show the reported failure, so the reporter's release is tried."""
     ask, there = tuple(_missing(result, reported)), _on_their_release(result, reported)
     is_checked = result.failure is None and reported.was_tried_in(result) and not reported.missing
+    is_checked = is_checked and not result.run.cannot_tell
     if there and there.seen:
         now = f"fails in another way: {_shown(result)}" if result.failure else "does not have it"
         is_fixed = result.failure is None and reported.is_older_than(here)
@@ -98,6 +100,7 @@ def _not_here(result: Result, reported: Reported, here: str | None) -> Answer:
             seen, ask = f"{seen}; it passes on {reported.release}", ask or (_MACHINE,)
         return Answer(None, seen, here, ask=ask)
     seen = "it passes" if result.run.agreement else "it compiles, but was not compared"
+    seen = result.run.cannot_tell or seen
     seen += f", also on {reported.release}" * bool(there)
     return Answer(False if is_checked else None, seen, here, ask=ask or (_MACHINE,))
 

@@ -48,7 +48,7 @@ def merge_folders(
     """One output folder and one report from several, as from the shards of a CI matrix."""
     from triage.reports.suite.files import write_suite_files
 
-    before, expectations = baseline_in(baseline), read_expectations(expected_failures)
+    before, expectations = baseline_in(baseline, out), read_expectations(expected_failures)
     found: dict[str, Row] = {}
     suites = {folder: read_json(folder / "suite.json") for folder in folders}
     missing = _missing_shards(suites)

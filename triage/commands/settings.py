@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from triage.stages import STAGES
+from triage.system.errors import BadInput
 
 
 def default_jobs() -> int:
@@ -26,3 +27,8 @@ class Settings:
     keep_artifacts: bool = False
     checkouts: tuple[Path, ...] = ()
     """Clones of IREE and torch-mlir, which are only read."""
+
+    def __post_init__(self) -> None:
+        for option, seconds in (("--max-time", self.max_time), ("--diagnosis-time", self.diagnosis_time)):
+            if seconds is not None and not seconds >= 0:
+                raise BadInput(f"{option} takes a number of seconds.")

@@ -41,18 +41,29 @@ class SuiteSettings:
         return Question(repo, checkouts=settings.checkouts, **rungs)
 
 
-def baseline_in(folder: Path | None) -> list[Row] | None:
+def baseline_in(folder: Path | None, out: Path) -> list[Row] | None:
+    """The rows to compare with. A run may not write over them, or its retry would take a new failure for an old one."""
     if folder is None:
         return None
     if not (rows := rows_in(folder)):
         raise BadInput(f"--baseline {folder} holds no results.")
+    if any(out.resolve() in (row.folder.parent.resolve(), row.folder.resolve().parent) for row in rows):
+        raise BadInput(f"This run would write over its baseline in {folder}. Give it another folder with --out.")
     return rows
+
+
+def _verdict_before(before: Row, now: Row | None) -> str | None:
+    """The baseline's verdict on a model. A failure in a stage that this run left out is not fixed by that."""
+    stage = before.failure.get("stage") or "inference"
+    is_left_out = now is not None and not now.verdict and now.json["stages"].get(stage) == "notrun"
+    return None if is_left_out and stage != "torch-mlir" else before.verdict
 
 
 def suite_of(
     rows: list[Row], expected: dict[str, bool], baseline: list[Row] | None, skipped: Sequence[str] = ()
 ) -> Suite:
-    causes = None if baseline is None else {row.name: row.cause for row in baseline}
+    now = {row.name: row for row in rows}
+    causes = None if baseline is None else {row.name: _verdict_before(row, now.get(row.name)) for row in baseline}
     reasons, speeds = {row.name: row.reason for row in baseline or ()}, {row.name: row.speed for row in baseline or ()}
     return Suite(
         rows,
@@ -97,7 +108,10 @@ def _bisect_causes(suite: Suite, baseline: Sequence[Row] | None, settings: Setti
     """Each cause that the baseline did not have, once."""
     for group in suite.groups:
         example = group.example
-        if _is_known(example, baseline) or example.failure["owner"] == "user":
+        if _is_known(example, baseline):
+            continue
+        if example.failure["owner"] == "user":
+            log.warning(f"Warning: {example.name} was not bisected, since its failure is no bug of the tools.")
             continue
         repo = repo_for(example.failure["stage"], example.failure["owner"])
         opened = open_case(str(example.folder), settings.out, Given())
@@ -112,6 +126,7 @@ def _beside_its_report(row: Row, opened: Subject, settings: Settings, extra: Sui
         return row
     if extra.bisect and result.failure is None and opened.reported.was_tried_in(result):
         result.bisection = _bisected(opened, settings, extra.question("iree", settings))
+    opened.reported.settle(result)
     opened.reported.note_in(result)
     return Row.of(result)
 
@@ -120,7 +135,7 @@ def run_models(
     texts: Sequence[str], given: Given, settings: Settings, selection: Selection, extra: SuiteSettings
 ) -> Suite:
     models = open_models(texts, given, selection, settings.out, settings.last)
-    expectations, baseline = read_expectations(selection.expected_failures), baseline_in(extra.baseline)
+    expectations, baseline = read_expectations(selection.expected_failures), baseline_in(extra.baseline, settings.out)
     toolchain = Toolchain(given.toolchain)
     settings = replace(settings, out=settings.out.absolute())
     alone = len(models.cases) == 1 and not (models.unreadable or extra.scheduler or selection.shard)

@@ -91,7 +91,7 @@ class Failure:
 
     @property
     def signatures(self) -> tuple[str, ...]:
-        """More than one for a crash that strikes at several sites from run to run of the same input."""
+        """More than one for a crash whose site varies, or for a wrong op that shows otherwise once it is alone."""
         return tuple(sorted({self.signature, *self.details.get("other_signatures", ())}))
 
     def also_seen_as(self, signatures: Iterable[str]) -> "Failure":
@@ -127,9 +127,10 @@ class Failure:
         # The verifier crashes alike on whatever broken IR a pass left behind.
         vague_site = NO_FRAMES in self.signature or self.signature.startswith("crash: OperationVerifier")
         named_by_site = self.kind == "crash" and not vague_site
+        signature = self.signatures[0] if self.kind == "crash" else self.signature
         if self.op is None or _AT in self.signature or named_by_site or self.kind == "parse-error":
-            return self.signatures[0]
-        return self.signatures[0] + _AT + self.op
+            return signature
+        return signature + _AT + self.op
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Failure":

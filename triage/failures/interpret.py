@@ -73,6 +73,16 @@ def _guess_owner(event: Event, op: str | None, kind: str) -> tuple[str, str]:
     return "iree", "the op is not from torch-mlir's dialects"
 
 
+def _first_words(exception: str) -> str:
+    """An exception's first line, with the next if its message starts with a line break."""
+    first, *rest = exception.split("\n")
+    return (
+        " ".join([first.rstrip(), *[line for line in rest if line.strip()][:1]])
+        if re.fullmatch(r"[\w.]+: ?", first)
+        else first
+    )
+
+
 def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
     rule, found, text = _match(event, rules)
     groups = {name: value or "" for name, value in found.groupdict().items()} if found else {}
@@ -84,11 +94,11 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
     identity = essence(message)
 
     if event.source == "python":
-        message = text.partition("\n")[0] or f"a traceback that is cut off at {frames[-1] if frames else 'its start'}"
+        message = _first_words(text) or f"a traceback that is cut off at {frames[-1] if frames else 'its start'}"
         # Newer releases move exception classes between modules.
         root = (event.exceptions or [message])[0]
         identity = essence(_NAMED_IN_PYTHON.sub("_", re.sub(r"^(?:\w+\.)+", "", root)))
-        excerpt = [text.partition("\n")[0]]
+        excerpt = [_first_words(text)]
     elif event.source == "status":
         message, identity = text, essence(text)
     elif event.source == "crash":
@@ -117,7 +127,7 @@ def interpret(event: Event, rules: Sequence[Rule]) -> Reading:
         owner=owner,
         blockers=(op,) if op and kind.startswith("unsupported") else (),
         evidence=(why,) if why and owner != "unknown" else (),
-        advice=rule.advice,
+        advice=rule.advice.replace("{module}", groups.get("module", "")),
         details=cast(Details, details),
         line=event.line,
         frames=frames,

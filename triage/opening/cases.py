@@ -118,6 +118,7 @@ def _open_bundle(folder: Path, origin: Path, given: Given) -> Subject:
 
 def _open_attachment(text: str, out: Path, given: Given) -> Subject:
     from triage.opening.attachments.opener import Opener
+    from triage.opening.attachments.report_data import quoted_result
 
     path, choice = split_choice(text)
     opener = Opener(out.absolute() / SCRATCH, uses_commands=not (given.command or given.test))
@@ -139,7 +140,8 @@ def _open_attachment(text: str, out: Path, given: Given) -> Subject:
         named = tuple(re.findall(r"\b\d\.\d+\.\d+\b", report.text))
         wrong = failure_of("inference", "numerics", "values", "It quotes another result as the right one.")
         failure = report.failure or (wrong if found.case.expected else None)
-        reported = Reported("The report", failure, report.version, bool(report.commands), found.missing, named)
+        unread = "" if found.case.expected or given.expected else quoted_result(report.text).why_not
+        reported = Reported("The report", failure, report.version, bool(report.commands), found.missing, named, unread)
     case = found.case
     if reported and reported.failure and reported.failure.stage != "inference":
         # The question is whether this report still holds, and not what else a search may find.

@@ -35,6 +35,8 @@ class Reported:
     """The data files that it lacks."""
     numbers: tuple[str, ...] = ()
     """Whatever in its text looks like a version."""
+    unread: str = ""
+    """Why the result that it quotes as the right one cannot be used."""
 
     @property
     def release(self) -> str | None:
@@ -72,7 +74,7 @@ class Reported:
         if result.case.has_own_command and stage != "inference":
             return True  # a log does not always tell which tool wrote it
         examiner = Examiner(replace(self.failure, stage=stage))
-        reached = result.stages[examiner.last_stage(Toolchain(result.toolchain))] != "notrun"
+        reached = result.run.stages[examiner.last_stage(Toolchain(result.toolchain))].status != "notrun"
         return reached and not self._lacks_its_inputs(result) and examiner.judge(result.case, result.run).passes
 
     def compared_with(self, result: Result) -> str:
@@ -92,6 +94,15 @@ class Reported:
         if Match.OTHER_BUILD.may_hold(self.failure, seen):
             return f"{shows}. The two crashes cannot be compared, so it is a guess that this is the same one."
         return f"{shows}. This is another failure."
+
+    def settle(self, result: Result) -> None:
+        """Make the run's verdict one on the report, which may ask for less than a comparison, or for another one."""
+        record = result.run.stages["inference"]
+        if self.failure and self.failure.stage != "inference" and record.cannot_tell:
+            record = replace(record, status="notrun", cannot_tell="")
+        elif self.unread and record.status == "passed" and not record.cannot_tell:
+            record = record.uncompared(f"The module was not compared with the report's result. {self.unread}")
+        result.run.stages["inference"] = record
 
     def note_in(self, result: Result) -> None:
         result.notes = list(dict.fromkeys([*result.notes, self.compared_with(result)]))

@@ -114,7 +114,6 @@ def as_expected(rows: Sequence[Row], expectations: Sequence[tuple[str, str | Non
     for row in rows:
         matching = (how for name, how in others if matches(name, row.name, row.origin))
         if ways := [*exact.get(row.name.lower(), ()), *matching]:
-            found[row.name] = bool(row.cause) and any(
-                how in (None, row.failure["stage"], row.failure["kind"]) for how in ways
-            )
+            seen = (row.failure["stage"], row.failure["kind"]) if row.cause else ("inference",)
+            found[row.name] = bool(row.verdict) and any(how in (None, *seen) for how in ways)
     return found

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from triage.case import Case, Export, Options
+from triage.opening.checks import require_usable
 from triage.opening.trust import risk_of_case
 from triage.pipeline.compiler_files import as_the_file_says
 from triage.pipeline.own_command import with_absolute_paths, with_command
@@ -62,6 +63,7 @@ class Given:
         inputs, expected = tensors.parsed(self.inputs), tensors.parsed(self.expected)
         case = replace(case.with_options(**chosen), inputs=inputs or case.inputs, expected=expected or case.expected)
         case = out_of_the_run_flags(with_command(case, self.command, self.match, self.test))
+        require_usable(case)
         return self._as_the_file_says(_for_this_machine(case) if self.options.max_slowdown else case)
 
     def _as_the_file_says(self, case: Case) -> Case:

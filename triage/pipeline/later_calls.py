@@ -22,12 +22,18 @@ from triage.toolchains import targets
 _ADVICE = "Make the state inputs and outputs of the model. `triage fix` does that, and writes a caller that carries it."
 
 
+def _values_of(name: str, flags: Sequence[str]) -> list[str]:
+    return [flag.partition("=")[2] for flag in flags if flag.partition("=")[0] == name]
+
+
 def _in_one_process(job: Job, samples: Sequence[Sample], scratch: Path) -> list[Sequence[Data] | None]:
     """iree-run-module makes one call, so this takes the runtime's Python package."""
     folder, tools = Path(mkdtemp(dir=scratch)), job.toolchain.iree
+    flags = job.case.options.run_flags
     task = {
         "module": str(job.run.folder / "model.vmfb"),
-        "device": targets.devices_for(job.run.compile_flags)[0],
+        "devices": _values_of("--device", flags) or targets.devices_for(job.run.compile_flags),
+        "parameters": [(each.scope or "", str(each.file)) for each in job.run.parameters],
         "function": function_of(job),
         "calls": [[str(data.file) for data in sample.inputs] for sample in samples],
     }
@@ -67,12 +73,16 @@ def held_over_calls(job: Job, oracle: Oracle, record: StageRecord, scratch: Path
         outputs = _in_one_process(job, [oracle.samples[0], *later.samples], scratch)[1:]
     else:
         outputs = [call(elsewhere(job, scratch), each.inputs, each.expected).outputs for each in later.samples]
-    compared = []
+    compared, doubt = [], ""
     for sample, ruling in zip(later.samples, later.rulings(list(zip(later.samples, outputs)), oracle.tolerance)):  # noqa: B905
         if ruling.outcome != "unknown":
             compared.append(Compared(sample.shapes, sample.label.values))
+        else:
+            doubt = f"on {sample.label.values}, {ruling.note}"
         if ruling.outcome == "wrong":
             lost = _lost_state(job, later, sample, str(ruling.mismatch or "the module fails"))
             record = replace(record, status="mismatch", failures=(lost,))
+    if not compared:
+        raise CannotRun(f"its model has state, and {doubt}")
     agreement = record.agreement and replace(record.agreement, samples=(*record.agreement.samples, *compared))
     return replace(record, agreement=agreement)

@@ -105,7 +105,7 @@ def entry_function(module: Module, name: str | None) -> Op | None:
     functions = [op for op in module.root.walk() if op.is_function]
     public = [op for op in functions if op.get("sym_visibility") != '"private"']
     uncalled = mlir_cuts.entry_points(module)
-    named = [op for op in public if op.symbol == (name or "main")]
+    named = [op for op in public if op.is_named(name or "main")]
     return next(iter(named or [op for op in uncalled if op in public] or public or uncalled), None)
 
 
@@ -121,6 +121,6 @@ def read_entry(
     with tempfile.TemporaryDirectory(prefix="triage-") as folder, suppress(ToolMissing):
         found = MlirTool.of(case, toolchain).read(Path(os.path.abspath(path)), scratch or Path(folder), generalized)
         function = entry_function(found[0], case.options.function) if found else None
-        if found and function and case.options.function in (None, "", function.symbol):
+        if found and function and (not case.options.function or function.is_named(case.options.function)):
             return Entry(found[0], function)
     return None

@@ -13,11 +13,12 @@ from triage.pipeline.records import StageRecord
 from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
 from triage.programs.mlir.files import head_of
+from triage.programs.mlir.ir import unquoted
 from triage.samples.tolerance import is_a_threshold
 from triage.system.processes import Command
 from triage.toolchains import targets
 
-_PUBLIC_FUNCTION = re.compile(rb'^\s*(?:func|util)\.func (?:public )?@("[^"\\]*"|[\w$.]+)', re.MULTILINE)
+_PUBLIC_FUNCTION = re.compile(rb'^\s*(?:func|util)\.func (?:public )?@("(?:[^"\\]|\\.)*"|[\w$.]+)', re.MULTILINE)
 _RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n((?:\d+x)*[\w<>]+)=|([if]\d+=\S+))?", re.MULTILINE)
 _HEAD = 1 << 20
 
@@ -32,7 +33,7 @@ class Call(NamedTuple):
 
 def public_functions(mlir: Path) -> list[str]:
     """Those at the start of the text. Bytecode and the generic form show none."""
-    return [name.strip(b'"').decode(errors="replace") for name in _PUBLIC_FUNCTION.findall(head_of(mlir))]
+    return [unquoted(name.decode(errors="replace")) for name in _PUBLIC_FUNCTION.findall(head_of(mlir))]
 
 
 def function_of(job: Job) -> str | None:
@@ -43,7 +44,7 @@ def function_of(job: Job) -> str | None:
     names = public_functions(run.mlir)
     if case.format == "mlir" and (len(names) != 1 or run.mlir.stat().st_size > _HEAD):
         entry = read_entry(run.mlir, case, job.toolchain)
-        names = [entry.function.symbol or ""] if entry else names
+        names = [unquoted(entry.function.get("sym_name") or "")] if entry else names
     run.function = next(iter(names), None)
     return run.function
 

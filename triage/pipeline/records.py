@@ -41,6 +41,8 @@ class StageRecord:
     settings: tuple[str, ...] = ()
     """The values of environment variables that its log shows. A later report may be written without them set."""
     speed: Speed | None = None
+    cannot_tell: str = ""
+    """Why the module could not be held to a reference, as a sentence. The model has then not passed."""
 
     @classmethod
     def of(cls, command: Command, seconds: float, failures: tuple[Failure, ...], **more: Any) -> "StageRecord":
@@ -53,6 +55,15 @@ class StageRecord:
             failures=failures,
             **more,
         )
+
+    def uncompared(self, why: str, by_machine: bool = False) -> "StageRecord":
+        """The record of a stage that ended with no failure and no verdict."""
+        return replace(self, cannot_tell=why, notes=(*self.notes, why), undecided=self.undecided or by_machine)
+
+    @property
+    def public_status(self) -> Status:
+        """The status as users see it. A module that merely ran has not passed."""
+        return "notrun" if self.cannot_tell else self.status
 
     @property
     def lasts(self) -> bool:
@@ -95,6 +106,15 @@ class Run:
     @property
     def failure(self) -> Failure | None:
         return next(iter(self.failures), None)
+
+    @property
+    def statuses(self) -> dict[str, str]:
+        return {stage: record.public_status for stage, record in self.stages.items()}
+
+    @property
+    def cannot_tell(self) -> str | None:
+        """Why a run that has no failure has not passed either."""
+        return self.stages["inference"].cannot_tell or None
 
     @property
     def agreement(self) -> Agreement | None:

@@ -89,8 +89,10 @@ def timed(job: Job, record: StageRecord, limit: float) -> StageRecord:
             speed, why = measured(job, job.case, limit)
             speed = replace(speed, dispatches=profile_of(job, speed))
     except NotTimed as error:
-        return replace(record, notes=(*record.notes, f"The module could not be timed: {error}."), undecided=True)
-    record = replace(record, speed=speed, notes=(*record.notes, *filter(None, [why, _remark(speed, limit)])))
+        return record.uncompared(f"The module could not be timed: {error}.", by_machine=True)
+    record = replace(record, speed=speed, notes=(*record.notes, *filter(None, [_remark(speed, limit)])))
+    if why:
+        return record.uncompared(why, by_machine=True)
     if (outcome := is_slow(speed, limit)) is not Outcome.SAME:
         return replace(
             record, undecided=record.undecided or (outcome is Outcome.DIFFERENT and job.case.format != "mlir")
@@ -98,4 +100,4 @@ def timed(job: Job, record: StageRecord, limit: float) -> StageRecord:
     failure = slowness(speed)
     with job.run.log("inference").open("a", encoding="utf-8") as log:
         log.write(f"{failure.message}\n")
-    return replace(record, status="failed", failures=(failure,))
+    return replace(record, status="failed", failures=(failure,), cannot_tell="")

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from triage.system.errors import BadInput
 
+_AS_TYPED = str.maketrans({"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u00d7": "x"})
+"""What editors and web pages make of a minus, a space and an x."""
+
 
 @dataclass(frozen=True)
 class Data:
@@ -20,8 +23,8 @@ class Data:
     def parse(cls, text: str) -> "Data":
         """From `2x3xf32=1`, `@x.npy`, `x.npy` or `2x3xbf16=@x.bin`."""
         kind, at, name = text.partition("@") if re.match(r"(?:[\w<>]+=)?@", text) else ("", "", text)
-        if not at and not text.lower().endswith(".npy"):
-            return cls(text)
+        if not at and not text.lower().endswith((".npy", ".npz")) and not ("." in text and os.path.isfile(text)):
+            return cls(text.translate(_AS_TYPED))
         if not os.path.isfile(name):
             raise BadInput(f"{name} does not exist.")
         return cls(kind.rstrip("="), Path(os.path.abspath(name)))

@@ -65,9 +65,24 @@ def from_raw(data: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array
     return nibbles.view(dtype).reshape(shape)
 
 
+def mapped(path: Path) -> Array:
+    """A .npy file as it is laid out, without reading its values. Raises ValueError unless it holds numbers."""
+    with path.open("rb") as stream:
+        start = stream.read(len(np.lib.format.MAGIC_PREFIX))
+    if start != np.lib.format.MAGIC_PREFIX:
+        what = "an .npz archive. Save each array with np.save" if start.startswith(b"PK") else "not a .npy file"
+        raise ValueError(f"it is {what if start else 'empty'}")
+    array: Array = np.load(path, mmap_mode="r", allow_pickle=False)
+    if array.dtype.kind not in "biufc":
+        raise ValueError(f"it holds {array.dtype}, and not numbers of a type that .npy can name")
+    return array
+
+
 def load(path: Path) -> Array:
+    """In C order and this machine's byte order, however it was saved."""
     if path.suffix != ".bin":
-        return np.asarray(np.load(path, allow_pickle=False))
+        array = mapped(path)
+        return np.array(array, np.dtype(array.dtype.name), order="C")
     import ml_dtypes
 
     *dimensions, element = path.name.split(".")[-2].split("x")

@@ -17,12 +17,16 @@ from triage.system.files import cache_dir, digest, fingerprint
 
 __all__ = [
     "Array",
+    "dtype_in",
     "dtype_of",
     "holds_floats",
+    "in_a_file",
     "is_float",
+    "is_plain",
     "load",
     "may_be_trained",
     "parsed",
+    "require_readable",
     "shape_of",
     "store",
     "stored",
@@ -30,6 +34,7 @@ __all__ = [
 ]
 
 _MOST_TYPED_BYTES = 1 << 30
+_NUMBERS = re.compile(r"[^\s,\[\]\"']+")
 _NOT_IN_NUMPY = {spelt: name for name, spelt in tensor_files.RAW_TYPES.items()} | {"i4": "int4"}
 _ELEMENTS: dict[str, Any] = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -74,9 +79,9 @@ def _header(data: Data) -> tuple[tuple[int, ...], np.dtype[Any]]:
     try:
         if data.file is None or data.text:
             return _declared(data.text.partition("=")[0])
-        array = np.load(data.file, mmap_mode="r", allow_pickle=False)
-        return array.shape, array.dtype
-    except (OSError, ValueError, EOFError, AttributeError):
+        array = tensor_files.mapped(data.file)
+        return array.shape, np.dtype(array.dtype.name)
+    except (OSError, ValueError, EOFError):
         return (), np.dtype(int)
 
 
@@ -84,8 +89,24 @@ def shape_of(data: Data) -> tuple[int, ...]:
     return _header(data)[0]
 
 
+def dtype_in(data: Data) -> np.dtype[Any]:
+    return _header(data)[1]
+
+
 def holds_floats(data: Data) -> bool:
-    return is_float(_header(data)[1])
+    return is_float(dtype_in(data))
+
+
+def is_plain(data: Data) -> bool:
+    """Whether iree-run-module reads it as it is. It takes no .npy in Fortran order, or in the other byte order."""
+    if data.file is None or data.text:
+        return True
+    try:
+        array = tensor_files.mapped(data.file)
+    except (OSError, ValueError, EOFError):
+        return True  # the runtime says what is wrong with it
+    with data.file.open("rb") as stream:
+        return array.dtype.isnative and b"'fortran_order': True" not in stream.read(200)
 
 
 def may_be_trained(constant: Array) -> bool:
@@ -113,11 +134,50 @@ def load(data: Data) -> Array:
             raise ValueError("a tensor that is typed out may take up to 1 GB")
         if data.file:
             return tensor_files.from_raw(data.file.read_bytes(), shape, dtype)
-        number = float if is_float(dtype) else int
-        numbers = np.array([number(word) for word in re.findall(r"[^\s,\[\]\"']+", values)] or [0]).astype(dtype)
+        numbers = np.array([_number(word, dtype) for word in _NUMBERS.findall(values)] or [0]).astype(dtype)
+        if len(numbers) not in (1, math.prod(shape)):
+            raise ValueError(f"it has {len(numbers)} values, and {kind} takes {math.prod(shape)}")
         return np.full(shape, numbers[0]) if len(numbers) == 1 else numbers.reshape(shape)
     except (OSError, ValueError, EOFError, OverflowError) as error:
-        raise UnreadableTensor(f"Cannot read the tensor {data.argument()[:200]}: {error}.") from None
+        raise _unreadable(data, error) from None
+
+
+def _number(word: str, dtype: np.dtype[Any]) -> float:
+    try:
+        return float(word) if is_float(dtype) else int(word, 16 if "x" in word.lower() else 10)
+    except ValueError:
+        raise ValueError(f"{word[:40]!r} is no {'number' if is_float(dtype) else 'integer'}") from None
+
+
+def _unreadable(data: Data, error: Exception) -> UnreadableTensor:
+    return UnreadableTensor(f"Cannot read the tensor {data.argument()[:200]}: {error}.")
+
+
+def require_readable(data: Data, is_compared: bool) -> None:
+    """Raises UnreadableTensor. An input may also be what only the runtime reads, such as a plain number."""
+    kind, _, values = data.text.partition("=")
+    try:
+        if data.file and not kind:
+            tensor_files.mapped(data.file)
+            return
+        dtype = _declared(kind)[1]
+    except (OSError, ValueError, EOFError) as error:
+        if is_compared or not kind:
+            raise _unreadable(data, error) from None
+        return
+    is_a_splat = data.file is None and len(_NUMBERS.findall(values)) < 2
+    is_hexadecimal = data.file is None and (dtype.kind == "c" or dtype.name in tensor_files.RAW_TYPES)
+    if is_compared or not (is_a_splat or is_hexadecimal):
+        load(data)
+
+
+def in_a_file(data: Data) -> Path:
+    """A file that `tensor_files.load` reads. Raw bytes get a copy in the cache, whose name has their type."""
+    assert data.file
+    if not data.text:
+        return data.file
+    folder = cache_dir() / "arrays" / digest(data.text, data.file, fingerprint(data.file))
+    return next(iter(tensor_files.listed(folder, "array")), None) or tensor_files.save(folder, "array", 0, load(data))
 
 
 def _arrays_in(file: Path) -> list[Data]:

@@ -18,6 +18,7 @@ from triage.examiner import FLAKY_REPEATS, Examiner
 from triage.pipeline import Run, StageRecord, plain_commands
 from triage.pipeline.execute import failures_of
 from triage.pipeline.own_command import named_tool_dirs
+from triage.pipeline.refused_inputs import as_the_modules_fault
 from triage.pipeline.stages.model_run import by_progress, export_tools, plain_environment
 from triage.programs.data import Data
 from triage.programs.mlir.constants import with_ones
@@ -259,6 +260,8 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
                 shown = ended.code == (124 if failure.kind == "timeout" else 1)
                 return Verdict(Outcome.SAME if shown else Outcome.DIFFERENT)
             failures = () if ended.ok else failures_of(stage, "repro.sh", ended, run.log(stage), limits)
+            if failure.kind == "runtime-error":
+                failures = tuple(map(as_the_modules_fault, failures))
             if case.format == "pytorch":
                 failures = tuple(
                     by_progress(each, {}, run.log(stage).read_text("utf-8", "replace")) for each in failures

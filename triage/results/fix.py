@@ -58,6 +58,10 @@ class Fix:
     """With `--speed`: each change that might have made it faster."""
     speed_issue: Path | None = None
     limits: list[str] = field(default_factory=list)
+    cannot_tell: str | None = None
+    """Why a module that has no failure could not be compared."""
+    ran_out_of_time: bool = False
+    """The search ended before all remedies were tried."""
     remaining: Failure | None = None
     remaining_issue: Path | None = None
     versions: dict[str, str] = field(default_factory=dict)
@@ -83,7 +87,7 @@ class Fix:
             return f"runs {changes}"
         if self.remaining:
             return f"still fails {changes}" if count else "still fails"
-        return f"passes {self.reached} {changes}, but was not compared"
+        return f"passes {self.reached or 'each stage that was run'} {changes}, but was not compared"
 
     def to_json(self) -> dict[str, Any]:
         """Its paths open from the current folder."""

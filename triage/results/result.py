@@ -70,7 +70,7 @@ class Result:
 
     @property
     def stages(self) -> dict[str, str]:
-        return {stage: record.status for stage, record in self.run.stages.items()}
+        return self.run.statuses
 
     @property
     def advice(self) -> Advice | None:
@@ -86,6 +86,7 @@ class Result:
             "dir": shown(self.dir),
             "stages": self.stages,
             "failure": self.failure and self.failure.to_json(),
+            "cannot_tell": self.run.cannot_tell,
             "agreement": self.run.agreement and as_json(self.run.agreement),
             "speed": self.run.speed and as_json(self.run.speed),
             "module_bytes": self.run.module_bytes,

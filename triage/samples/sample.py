@@ -102,6 +102,16 @@ class Agreement:
         return f"{self.reference}{weak}, on {count}{sizes[:80]} ({values})"
 
 
+def why_nothing_was_compared(samples: Sequence[Sample]) -> str | None:
+    """Names an output for which the reference never gave a finite value. Outputs that the user gave are meant so."""
+    computed = [sample.expected for sample in samples if sample.source != GIVEN]
+    for index, each in enumerate(zip(*computed, strict=False)) if len(computed) == len(samples) else ():
+        arrays = (tensors.load(data).astype(np.complex128) for data in each)
+        if all(array.size and not np.isfinite(array).any() for array in arrays):
+            return f"output {index} of the reference is all NaN or infinite. Look for such a value in the weights or inputs"
+    return None
+
+
 def remarks_on(samples: Sequence[Sample]) -> Iterator[str]:
     """A sentence for each output whose agreement proves little."""
     for index, each in enumerate(zip(*(sample.expected for sample in samples), strict=False)):
@@ -113,8 +123,6 @@ def remarks_on(samples: Sequence[Sample]) -> Iterator[str]:
         values = first.astype(np.complex64).ravel()
         if not values.size:
             what = "is empty"
-        elif not np.isfinite(values).any():
-            what = "has no finite value"
         elif not values.any():
             what = "is all zero"
         elif any(sample.is_made_up and sample.inputs for sample in samples[1:]):

@@ -1,5 +1,6 @@
 """How far an element may be off before the reference's noise is looked at."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -49,7 +50,9 @@ def is_a_threshold(flag: str) -> bool:
 
 
 def _number(flag: re.Match[str]) -> float:
-    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", flag["value"], re.IGNORECASE):
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", flag["value"], re.IGNORECASE) or math.isinf(
+        float(flag["value"])
+    ):
         raise BadInput(f"{flag[0]} needs a number, such as 0.001.")
     return float(flag["value"])
 

@@ -13,6 +13,8 @@ from triage.system.errors import BadInput
 from triage.system.files import read_text
 
 _UP_TO = 8 << 20
+_QUOTE_MARKS = re.compile(r"^ {0,3}(?:>(?: |$|(?=[>`])))+", re.MULTILINE)
+"""A reply or a forwarded mail has them before each line of the report."""
 _LINK = re.compile(r"https://github\.com/(?:user-attachments|[\w.-]+/[\w.-]+)/files/\d+/([\w.+-]+)")
 _GIST = re.compile(r"https://gist\.github(?:usercontent)?\.com/[\w./-]+")
 _VERSION = re.compile(
@@ -77,7 +79,7 @@ class BugReport:
 def read_report(path: Path, label: str) -> BugReport:
     if path.stat().st_size > _UP_TO:
         raise BadInput(f"{label} is no model, and a bug report is read up to 8 MB. `triage classify` reads any log.")
-    text = read_text(path).replace("\xa0", " ")
+    text = _QUOTE_MARKS.sub("", read_text(path).replace("\xa0", " "))
     if not text.strip():
         raise BadInput(f"{label} is empty.")
     known = [failure for failure in classify_text(text) if failure.kind != "unknown"]

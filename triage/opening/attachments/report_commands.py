@@ -27,7 +27,7 @@ _IS_FILE = re.compile(r".*\.(?:mlir|mlirbc|onnx|vmfb|txt)|%s|-|\$.*")
 # What names the reporter's own output, and what IREE's Python API adds about their machine.
 _THEIRS = re.compile(r"-+(?:o|output|module|[\w-]*linker-path|benchmark_\w+)=")
 _DATA_FILE = re.compile(r"(--(?:input|expected_output)=(?:[^@]*@|[*+](?=.*\.npy$)))(.+)")
-_TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2014": "--"})
+_TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2014": "--", "\u2212": "-"})
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def _running(case: Case, command: QuotedCommand, folder: Path, markdown: str) ->
         shapes = takewhile(lambda shape: shape is not None, (_shape_of(flag, folder, markdown) for flag in inputs))
         return case.with_options(input_shapes=tuple(shapes))
     can_be_held = not case.expected and (case.inputs or re.search(r"func @[\w$.]+\(\)", markdown))
-    return replace(case, expected=quoted_result(markdown)) if can_be_held else case
+    return replace(case, expected=quoted_result(markdown).tensors) if can_be_held else case
 
 
 def _shape_of(flag: str, folder: Path, markdown: str) -> tuple[int, ...] | None:

@@ -1,7 +1,7 @@
 """What a bug report says of its data, where it attaches none: the inputs' shapes, and the result that is right."""
 
 import re
-from contextlib import suppress
+from typing import NamedTuple
 
 from triage.programs import tensors
 from triage.programs.data import Data
@@ -23,14 +23,27 @@ def shape_saved_as(file: str, markdown: str) -> tuple[int, ...] | None:
     return tuple(map(int, sizes.split(","))) if sizes else None
 
 
-def quoted_result(markdown: str) -> tuple[Data, ...]:
-    """The tensors of the one block that the line before it calls right. A tensor with `...` in it is of no use."""
+class QuotedResult(NamedTuple):
+    tensors: tuple[Data, ...] = ()
+    why_not: str = ""
+    """A sentence, if the report quotes a result that cannot be used."""
+
+
+def quoted_result(markdown: str) -> QuotedResult:
+    """The tensors of the one block that the line before it calls right."""
     found = []
     for block in _BLOCK.finditer(markdown):
         lead = markdown[: block.start()].rstrip().rpartition("\n")[2]
         if _SAYS_RIGHT.search(lead) and not _SAYS_WRONG.search(lead) and (lines := _TENSOR.findall(block[1])):
             found.append([line.strip() for line in lines])
-    if len(found) == 1 and not re.search(r"\.\.\.|@", "".join(found[0])):
-        with suppress(BadInput):
-            return tensors.parsed(found[0])
-    return ()
+    if len(found) != 1:
+        return QuotedResult(why_not="It quotes several results as the right one." if found else "")
+    if re.search(r"\.\.\.|\u2026|@", "".join(found[0])):
+        return QuotedResult(why_not="It quotes only a part of that result.")
+    try:
+        quoted = tensors.parsed(found[0])
+        for data in quoted:
+            tensors.require_readable(data, is_compared=True)
+    except BadInput as error:
+        return QuotedResult(why_not=str(error))
+    return QuotedResult(quoted)

@@ -79,6 +79,5 @@ def _with_its_samples(case: Case, model: Path, scratch: Path) -> Oracle:
         if not given or (stopped and not given[0].expected):
             hint = "" if stopped or given else ". If it needs certain inputs, give them with --input"
             raise CannotRun(f"there is no reference ({why}){hint}", by_machine=stopped) from None
-        return replace(
-            by_onnx(case, model, [each for each in given if each.expected] or given[:1]), no_reference=str(why)
-        )
+        oracle = by_onnx(case, model, [each for each in given if each.expected] or given[:1])
+        return replace(oracle, no_reference=str(why), is_cut_short=stopped)

@@ -23,7 +23,7 @@ class CannotRun(Exception):
 
     @property
     def record(self) -> StageRecord:
-        return StageRecord(notes=(f"The module was compiled but not run: {self}.",), undecided=self.by_machine)
+        return StageRecord().uncompared(f"The module was compiled but not run: {self}.", self.by_machine)
 
 
 class TooLargeToRun(BadInput):
@@ -61,6 +61,8 @@ class Oracle:
     no_reference: str = ""
     """Why there are no expected outputs, if that is known."""
     later: LaterCalls | None = None
+    is_cut_short: bool = False
+    """The machine stopped the reference, so the samples of the search are missing."""
 
     def __post_init__(self) -> None:
         samples = [*self.samples[:1], *(replace(each, usual=self.samples[0].expected) for each in self.samples[1:])]

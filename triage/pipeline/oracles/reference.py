@@ -24,7 +24,6 @@ from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
 from triage.samples.tolerance import Tolerance
 from triage.system import processes
-from triage.system.errors import BadInput
 
 _DYNAMIC_SIZE = 1
 _MOST_CRASHES = 4
@@ -124,8 +123,6 @@ def samples_of(model: Path, given: Sequence[Sample], folder: Path, options: Opti
     """The given samples with their expected outputs, and then those of the search."""
     graph = onnx_files.load(model).graph
     declared, shapes = onnx_graphs.real_inputs(graph), options.input_shapes
-    if len(shapes) > len(declared) and not given:
-        raise BadInput(f"--input-shape was given {len(shapes)} times, but {model.name} has {len(declared)} inputs.")
     _require_tensors([*declared, *graph.output])
     arguments = (given, shapes, options.search, folder, most_input_bytes(options))
     for left in reversed(range(_MOST_CRASHES)):

@@ -23,14 +23,16 @@ from triage.pipeline.oracles.of_mlir import unasked_seconds
 from triage.pipeline.oracles.oracle import CannotRun, Oracle
 from triage.pipeline.parameters import settle_parameters
 from triage.pipeline.records import StageRecord
+from triage.pipeline.refused_inputs import whose_refusal
 from triage.pipeline.stages.onnx_import import require_a_faithful_conversion
 from triage.pipeline.timing import timed
+from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
 from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
 from triage.samples.doubts import doubt_about
 from triage.samples.review import Ruling
-from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt
+from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt, why_nothing_was_compared
 from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets
 
@@ -97,7 +99,10 @@ def _placed(job: Job, sample: Sample) -> Sample:
 
     def placed(stem: str, items: Sequence[Data]) -> Iterator[Data]:
         for index, data in enumerate(items):
-            if data.file and data.file not in own and not data.file.is_relative_to(job.run.folder):
+            if data.file and not tensors.is_plain(data):
+                folder.mkdir(parents=True, exist_ok=True)
+                data = replace(data, file=tensor_files.save(folder, stem, index, tensors.load(data)))
+            elif data.file and data.file not in own and not data.file.is_relative_to(job.run.folder):
                 folder.mkdir(parents=True, exist_ok=True)
                 for stale in folder.glob(f"{stem}.{index}.*"):
                     stale.unlink()
@@ -112,6 +117,9 @@ def _placed(job: Job, sample: Sample) -> Sample:
 def _call_here(job: Job, sample: Sample) -> Call:
     sample, run = _placed(job, sample), job.run
     called = call(job, sample.inputs, sample.expected)
+    if failures := called.record.failures:
+        record = replace(called.record, failures=(whose_refusal(job, sample, failures[0]), *failures[1:]))
+        called = called._replace(record=record)
     if job.shortcuts.public:
         run.expected = tuple(as_iree_compares(run.expected, called.types, run.folder / "data"))
     return called
@@ -188,14 +196,24 @@ def _at_an_edge(failure: Failure, wrong: Sample, right: Sample) -> Failure:
     return replace(failure, message=message, reason=reason).with_details(edge=condition)
 
 
-def _notes(oracle: Oracle, trials: Sequence[_Trial], counted: Sequence[_Trial]) -> Iterator[str]:
+def _notes(oracle: Oracle, counted: Sequence[_Trial]) -> Iterator[str]:
     for index in sorted(oracle.random):
         yield f"Output {index} depends on a random op, so only its shape was compared."
     yield from {trial.ruling.note[:9]: trial.ruling.note for trial in counted if trial.ruling.note}.values()
-    for trial in trials:
-        if trial.ruling.outcome == "unknown" and trial.ruling.note and not (counted and trial.sample.is_made_up):
-            yield f"The module ran, but was not compared on {trial.sample.label.values}: {trial.ruling.note}."
-            break
+
+
+def _why_no_pass(oracle: Oracle, trials: Sequence[_Trial], right: Sequence[_Trial]) -> str | None:
+    """Why these trials, of which none is wrong, are not enough for a pass. Completes "It was not compared ..."."""
+    unknown = [trial for trial in trials if trial.ruling.outcome == "unknown"]
+    # Nearly any module is right on zeros.
+    if any(trial.sample.label.values != "zeros" for trial in right):
+        unknown = [trial for trial in unknown if not trial.sample.is_made_up]
+    for sample, _, ruling in unknown[:1]:
+        return f"on {sample.words}: {ruling.note or 'a result is no tensor or number'}"
+    if oracle.is_cut_short:
+        return f"beyond your data: {oracle.no_reference}"
+    why = why_nothing_was_compared([trial.sample for trial in right])
+    return why and f"in full: {why}"
 
 
 def _held_to(job: Job, oracle: Oracle, first: Call, scratch: Path) -> StageRecord:
@@ -216,7 +234,7 @@ def _held_to(job: Job, oracle: Oracle, first: Call, scratch: Path) -> StageRecor
         # Its log and its command are the ones to keep. A flaky failure that does not come again still stands.
         again = _call_here(job, sample).record
         record = again if again.failures else replace(again, status=record.status, failures=record.failures)
-    notes = list(_notes(oracle, trials, counted))
+    notes = list(_notes(oracle, counted))
     if ruling.mismatch:
         require_a_faithful_conversion(job, oracle, sample, scratch)
         record = replace(record, status="mismatch", failures=(_wrong_numbers(job, oracle, sample, ruling.mismatch),))
@@ -226,19 +244,16 @@ def _held_to(job: Job, oracle: Oracle, first: Call, scratch: Path) -> StageRecor
     usual = [trial.sample for trial in right if not trial.sample.is_an_edge]
     if is_wrong and sample.is_an_edge and usual:
         record = replace(record, failures=(_at_an_edge(record.failures[0], sample, usual[-1]), *record.failures[1:]))
+    record = replace(record, seconds=seconds, notes=tuple(notes))
+    if not is_wrong and (why := _why_no_pass(oracle, trials, right)):
+        record = record if first.outputs is not None else replace(record, status="notrun")
+        return record.uncompared(f"The module was not compared {why}.", by_machine=oracle.is_cut_short)
     if not counted:
-        return replace(
-            record,
-            seconds=seconds,
-            notes=tuple(notes),
-            status=record.status if is_wrong or first.outputs is not None else "notrun",
-        )
+        return record
     source = " and ".join(dict.fromkeys(trial.ruling.source or trial.sample.source or "" for trial in counted))
     compared = tuple(Compared(trial.sample.shapes, trial.sample.label.values) for trial in counted)
     agreement = Agreement(source, oracle.independent or source == OWN_EVALUATION, compared)
-    return replace(
-        record, seconds=seconds, notes=tuple(notes), compared_with=counted[0].sample.source, agreement=agreement
-    )
+    return replace(record, compared_with=counted[0].sample.source, agreement=agreement)
 
 
 def _is_unasked(case: Case) -> bool:
@@ -259,7 +274,7 @@ def _may_be_no_bug(job: Job, oracle: Oracle, failure: Failure) -> bool:
 def _infer(job: Job, scratch: Path) -> StageRecord:
     if _is_unasked(job.case):
         if flag := next(filter(_GIVES_NO_MODULE.match, job.run.compile_flags), None):
-            raise CannotRun(f"{flag} gives no module")
+            return StageRecord(notes=(f"The module was compiled but not run: {flag} gives no module.",))
         job = replace(job, case=job.case.with_options(timeout=unasked_seconds(job)))
     oracle = job.oracle or oracle_for(job, scratch)
     sample = oracle.samples[0]
@@ -267,19 +282,22 @@ def _infer(job: Job, scratch: Path) -> StageRecord:
     record = first.record
     if record.failures and _is_unasked(job.case) and _may_be_no_bug(job, oracle, record.failures[0]):
         raise CannotRun(f"on made-up inputs it says {record.failures[0].message[:200]!r}. Give --input to be sure")
-    if record.failures and not (sample.is_made_up and sample.source):
+    if record.failures and not (sample.is_made_up and sample.source and sample.expected):
         return record
     if first.outputs is None and not record.failures:
-        return replace(record, notes=("The module ran, but was not compared: a result is no tensor or number.",))
+        return record.uncompared("The module ran, but was not compared: a result is no tensor or number.")
     if not sample.expected:
         why = f" ({oracle.no_reference})" if oracle.no_reference else ""
-        return replace(record, notes=(f"The module ran, but there is no reference to compare it with{why}.",))
+        return record.uncompared(f"The module ran, but there is no reference to compare it with{why}.")
     try:
         held = _held_to(job, oracle, first, scratch)
-        return held_over_calls(job, oracle, held, scratch) if oracle.later and held.status == "passed" else held
-    except (CannotRun, UnreadableTensor) as why:
-        note = f"The module ran, but was not compared. {str(why).rstrip('.')}."
-        return replace(record, notes=(note,), undecided=isinstance(why, CannotRun) and why.by_machine)
+        has_passed = held.agreement and not held.failures
+        return held_over_calls(job, oracle, held, scratch) if oracle.later and has_passed else held
+    except (CannotRun, UnreadableTensor) as error:
+        if record.failures:
+            return record
+        by_machine = not isinstance(error, CannotRun) or error.by_machine
+        return record.uncompared(f"The module was not compared: {str(error).rstrip('.')}.", by_machine)
 
 
 def _which_function(job: Job) -> tuple[str, ...]:
@@ -296,6 +314,6 @@ def perform(job: Job) -> StageRecord:
             record = _infer(job, Path(scratch))
         except CannotRun as why:
             return why.record
-    if job.case.options.max_slowdown and record.status == "passed":
+    if job.case.options.max_slowdown and record.status == "passed" and not record.undecided:
         record = timed(job, record, job.case.options.max_slowdown)
     return replace(record, notes=(*made_up, *_which_function(job), *record.notes))

@@ -7,7 +7,7 @@ from pathlib import Path
 from triage.case import Case
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import StageRecord
-from triage.programs.data import Data
+from triage.programs import tensors
 from triage.programs.mlir.dispatches import DUMPED, dump_flags
 from triage.programs.mlir.files import head_of
 from triage.toolchains import ToolchainSpec, targets
@@ -32,13 +32,7 @@ def writes(case: Case) -> tuple[str, ...]:
 
 
 def _has_f64_data(case: Case) -> bool:
-    def is_f64(data: Data) -> bool:
-        if data.text or data.file is None or not data.file.is_file():
-            return "f64" in data.text
-        with data.file.open("rb") as stream:
-            return b"'<f8'" in stream.read(200)
-
-    return any(map(is_f64, case.inputs + case.expected))
+    return any("f64" in data.text or tensors.dtype_in(data) == "float64" for data in case.inputs + case.expected)
 
 
 def _passes_f64(case: Case, source: Path) -> bool:

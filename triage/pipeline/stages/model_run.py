@@ -16,6 +16,7 @@ from triage.pipeline import identity
 from triage.pipeline.execute import most_input_bytes
 from triage.pipeline.job import Depends, Job
 from triage.pipeline.records import TRACED, StageRecord
+from triage.programs import tensors
 from triage.programs.torch_scripts import FX_IMPORTERS, ScriptExport, export_in
 from triage.system.errors import BadInput, ToolMissing
 from triage.system.files import read_json, write_json
@@ -61,6 +62,7 @@ def depends(case: Case) -> Depends:
             case.route,
             options.input_shapes,
             options.search,
+            [data.text for data in case.inputs],
             None if case.is_plain_script else case.model.torch,
         ),
         files=[data.file for data in case.inputs if data.file],
@@ -136,7 +138,7 @@ def export_job(case: Case, toolchain: Toolchain) -> dict[str, Any]:
     """What the PyTorch workers are told."""
     assert case.model.torch
     if any(data.file is None for data in case.inputs):
-        raise BadInput("A PyTorch model takes --input as .npy files only.")
+        raise BadInput("A PyTorch model takes --input as .npy files only, or as raw files such as 2x3xf32=@x.bin.")
     job = asdict(case.options.export) | {
         "mode": case.route,
         "model": asdict(case.model.torch),
@@ -145,7 +147,7 @@ def export_job(case: Case, toolchain: Toolchain) -> dict[str, Any]:
         "input_shapes": case.options.input_shapes,
         "search": asdict(case.options.search),
         "most_bytes": most_input_bytes(case.options),
-        "input_files": [str(data.file) for data in case.inputs],
+        "input_files": [str(tensors.in_a_file(data)) for data in case.inputs],
     }
     if case.route == "direct":
         job["importer"] = FX_IMPORTERS[importing_tools(case, toolchain).project]

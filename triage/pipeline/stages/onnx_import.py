@@ -22,6 +22,7 @@ from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
 GIVES = ("onnx", "mlir")
 
 _PROTOBUF_LIMIT = 2_000_000_000
+_RESERVED = ("__init", "__deinit", "")
 _SCRATCH_HERE = "--temp-dir=."
 """Without it, torch-mlir's importer deletes and makes a folder beside the user's model."""
 _IMPORTERS = {
@@ -40,7 +41,7 @@ def depends(case: Case) -> Depends:
 
 
 def writes(case: Case) -> tuple[str, ...]:
-    return ("model.mlir", *(("model.onnx", "model.onnx.data") if case.options.onnx_opset else ()))
+    return ("model.mlir", *(("model.onnx", "model.onnx.data") if case.format == "onnx" else ()))
 
 
 def _has_importer(tools: Tools) -> bool:
@@ -115,6 +116,17 @@ def _converted(case: Case, opset: int, target: Path) -> Path:
     return target if changed else case.path
 
 
+def _with_a_free_name(model: Path, target: Path) -> Path | None:
+    """A copy whose graph is called `main`, if IREE keeps the graph's name for a function of its own."""
+    from triage.programs.onnx import files as onnx_files
+
+    if (loaded := onnx_files.load(model)).graph.name not in _RESERVED:
+        return None
+    loaded.graph.name = "main"
+    onnx_files.save(loaded, target)
+    return target
+
+
 def require_a_faithful_conversion(job: Job, oracle: Oracle, sample: Sample, scratch: Path) -> None:
     """Before a module is blamed for its numbers: whether `--opset` has changed what the model computes."""
     case, converted = job.case, job.run.onnx
@@ -136,11 +148,15 @@ def perform(job: Job) -> StageRecord:
     assert run.onnx
     if options.onnx_opset:
         run.onnx = _converted(job.case, options.onnx_opset, run.folder / "model.onnx")
+    notes = []
+    if job.case.format == "onnx" and (renamed := _with_a_free_name(run.onnx, run.folder / "model.onnx")):
+        run.onnx = renamed
+        notes.append("IREE cannot call a function by this graph's name, so a copy whose graph is `main` was used.")
     run.mlir = run.folder / "model.mlir"
     command = import_command(tools, run.onnx, run.folder, options.import_flags)
     with thread_pool(1) as pool:
         pool.submit(import_module, "triage.pipeline.oracles.reference")  # for the inference stage, while a core is idle
         record = job.execute("onnx-import", _IMPORTERS[tools.project][0], command, tools)
-    if tools is job.toolchain.torch_mlir or tools is job.toolchain.iree:
-        return record
-    return replace(record, notes=(f"{job.toolchain.iree.root} has no ONNX importer, so this environment's was used.",))
+    if tools is not job.toolchain.torch_mlir and tools is not job.toolchain.iree:
+        notes.append(f"{job.toolchain.iree.root} has no ONNX importer, so this environment's was used.")
+    return replace(record, notes=tuple(notes))

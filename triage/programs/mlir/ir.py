@@ -18,6 +18,17 @@ _BUILTIN_SHAPED = re.compile(
 _TORCH_SHAPED = re.compile(r"(!torch\.v?tensor<)\[([\d?,]*)\],(complex<\w+>|[\w.!]+)(.*)")
 
 
+def unquoted(name: str) -> str:
+    """A symbol's name as the runtime knows it. MLIR prints each byte that is not plain ASCII as two hex digits."""
+
+    def byte(found: re.Match[bytes]) -> bytes:
+        return bytes.fromhex(found[1].decode()) if found[1] else found[2]
+
+    return re.sub(rb"\\(?:([0-9A-Fa-f]{2})|(.))", byte, name.removeprefix('"').removesuffix('"').encode()).decode(
+        errors="replace"
+    )
+
+
 class Value(NamedTuple):
     id: int
     type: str
@@ -66,6 +77,10 @@ class Op:
     @property
     def symbol(self) -> str | None:
         return name.strip('"') if (name := self.get("sym_name")) else None
+
+    def is_named(self, name: str) -> bool:
+        """Whether its symbol is this name, as MLIR prints it or as a user types it."""
+        return name in (self.symbol, unquoted(self.get("sym_name") or ""))
 
     @property
     def is_constant(self) -> bool:

@@ -82,6 +82,8 @@ def sort(x: Any, dim: int = -1, descending: bool = False, *, stable: bool | None
 
 @_form
 def median(x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+    if not x.dim():
+        return NotImplemented
     rows, axis = (x.flatten(), 0) if dim is None else (x, dim)
     (values, order), size = sort(rows, axis), rows.shape[axis]
     has_nan = (last := values.narrow(axis, size - 1, 1)) != last
@@ -161,8 +163,14 @@ def mul(x: Any, factor: Any) -> Any:
     return _complex(real * factor.real - imaginary * factor.imag, real * factor.imag + imaginary * factor.real)
 
 
+def _can_transform(x: Any) -> bool:
+    return bool(x.dim()) and (x.is_complex() or x.is_floating_point())
+
+
 def _transformed(x: Any, size: int | None, dim: int, norm: str | None, sign: int, kept: int | None = None) -> Any:
     """The discrete Fourier transform as products with its matrix. `sign` is 1 for the inverse."""
+    if not _can_transform(x):
+        return NotImplemented
     size = size or x.shape[dim]
     real, imaginary = (part.movedim(dim, -1)[..., :size] for part in _parts(x))
     turns = torch.arange(real.shape[-1])[:, None] * torch.arange(kept or size) % size
@@ -185,12 +193,16 @@ def fft_ifft(x: Any, n: int | None = None, dim: int = -1, norm: str | None = Non
 
 @_form
 def fft_rfft(x: Any, n: int | None = None, dim: int = -1, norm: str | None = None) -> Any:
+    if not _can_transform(x):
+        return NotImplemented
     return _transformed(x, n, dim, norm, -1, (n or x.shape[dim]) // 2 + 1)
 
 
 @_form
 def fft_irfft(x: Any, n: int | None = None, dim: int = -1, norm: str | None = None) -> Any:
     """Each frequency but the first and the last stands for its mirror image too."""
+    if not _can_transform(x):
+        return NotImplemented
     size = n or 2 * (x.shape[dim] - 1)
     real, imaginary = _parts(x)
     places = _along(dim, real)

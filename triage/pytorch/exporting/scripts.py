@@ -55,8 +55,10 @@ class _Stops:
         settings = dict(self._onnx.bind_partial(*args, **kwargs).arguments)
         model, inputs, named = settings.pop("model"), settings.pop("args", ()), settings.pop("kwargs", None) or {}
         inputs = inputs if isinstance(inputs, tuple) else (inputs,)
+        # Both exporters take a dict at the end for keyword arguments, unless dynamo is given those apart.
         switch = self._onnx.parameters.get("dynamo")
-        if inputs and isinstance(inputs[-1], dict) and not settings.get("dynamo", switch and switch.default):
+        is_dynamo = settings.get("dynamo", switch and switch.default)
+        if inputs and isinstance(inputs[-1], dict) and not (is_dynamo and named):
             inputs, named = inputs[:-1], {**inputs[-1], **named}
         settings.pop("f", None)
         self._stop(model, inputs, named, OwnExport("onnx", settings))

@@ -18,6 +18,8 @@ from triage.system.own_files import OwnFiles
 from triage.system.progress import log
 
 _SUMMARY_ROWS = 50
+_SHOWN = ("failure", "cannot_tell", "versions", "target")
+"""The fields of a result that the reports quote."""
 
 
 def status_report(suite: Suite) -> str:
@@ -29,8 +31,10 @@ def status_report(suite: Suite) -> str:
 
 def job_summary(suite: Suite) -> str:
     groups = suite.groups
-    lines = [f"## triage: {len(suite.failing)} of {len(suite.rows)} models fail, from {len(groups)} causes", ""]
+    lines = [f"## triage: {suite.count}, from {len(groups)} causes", ""]
     lines += [*(f"- {prose(line)}" for line in suite.settings), ""]
+    for row in suite.uncompared[:_SUMMARY_ROWS]:
+        lines += [f"**Cannot tell** for {cell(row.name)}. {prose(row.cannot_tell or '')}", ""]
     if changed := sum(not row.cause and bool(row.fix and row.fix.changes) for row in suite.rows):
         lines += [f"{changed} of the others pass only after the changes of `triage fix`.", ""]
     for change, names in suite.changes.items() if suite.baseline is not None else ():
@@ -61,8 +65,10 @@ def junit(suite: Suite) -> str:
     for row in suite.rows:
         seconds = f"{sum(row.json['seconds'].values()):.3f}"
         case = ElementTree.SubElement(cases, "testcase", classname="triage", name=printable(row.name), time=seconds)
-        if row.cause and suite.expected.get(row.name):
-            ElementTree.SubElement(case, "skipped", message=printable(f"expected failure: {row.cause}"))
+        if row.verdict and suite.expected.get(row.name):
+            ElementTree.SubElement(case, "skipped", message=printable(f"expected failure: {row.verdict}"))
+        elif row.cannot_tell:
+            ElementTree.SubElement(case, "failure", type="cannot-tell", message=printable(row.cannot_tell))
         elif row.cause:
             failed = ElementTree.SubElement(
                 case, "failure", type=row.failure["kind"], message=printable(row.failure["message"])
@@ -92,7 +98,7 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
             row,
             name=scrub(row.name),
             cause=row.cause and scrub(row.cause),
-            json=row.json | {name: each_text(row.json[name], scrub) for name in ("failure", "versions", "target")},
+            json=row.json | {name: each_text(row.json[name], scrub) for name in _SHOWN},
             answer=each_text(row.answer, scrub),
             speed=each_text(row.speed, scrub),
             fix=row.fix and replace(row.fix, steps=each_text(row.fix.steps, scrub)),

@@ -17,6 +17,8 @@ from triage.system.documents import as_json
 from triage.system.files import FORMAT, human_size
 
 _MOST_FIXES = 8
+CANNOT_TELL = "cannot tell"
+"""In place of a cause, for a model that has no failure and was not compared."""
 
 
 def _size_of(path: Path | None) -> int | None:
@@ -61,7 +63,7 @@ class Row:
             result = replace(result, repro=None, report=None, bisection=None, diagnosis=Diagnosis())
         row, now = cls.of(replace(result, failure=fix.remaining)), fix.to_json()
         changed = {name: now[name] for name in ("stages", "agreement", "versions") if fix.changes}
-        changed |= {"speed": now["speed"], "module_bytes": _size_of(fix.module)}
+        changed |= {"cannot_tell": fix.cannot_tell, "speed": now["speed"], "module_bytes": _size_of(fix.module)}
         return replace(row, json=row.json | changed, fix=fix, speed=fix.speed)
 
     @property
@@ -81,8 +83,18 @@ class Row:
         ]
 
     @property
+    def cannot_tell(self) -> str | None:
+        """Why it was not compared, if that is all that keeps it from passing."""
+        return None if self.cause else self.json.get("cannot_tell")
+
+    @property
+    def verdict(self) -> str | None:
+        """Its cause, or CANNOT_TELL. None if it has passed."""
+        return CANNOT_TELL if self.cannot_tell else self.cause
+
+    @property
     def outcome(self) -> str:
-        return self.fix.outcome if self.fix else self.cause or "passed"
+        return self.fix.outcome if self.fix else self.verdict or "passed"
 
     @property
     def failure(self) -> dict[str, Any]:
@@ -195,6 +207,16 @@ class Suite:
         return [row for row in self.rows if row.cause]
 
     @property
+    def uncompared(self) -> list[Row]:
+        return [row for row in self.rows if row.cannot_tell]
+
+    @property
+    def count(self) -> str:
+        """How many models have not passed, as the first line of each report says it."""
+        count = f"{len(self.failing)} of {len(self.rows)} models fail"
+        return f"cannot tell for {len(self.uncompared)} and {count}" if self.uncompared else count
+
+    @property
     def groups(self) -> list[Group]:
         """The cause that blocks the most models first."""
         members = defaultdict(list)
@@ -206,8 +228,9 @@ class Suite:
     def _fails_differently(self, row: Row) -> bool:
         """A baseline that has no reasons is compared by signature alone."""
         before, reason = (self.baseline or {}).get(row.name), self.baseline_reasons.get(row.name)
-        if before is None:
+        if before in (None, CANNOT_TELL):
             return False
+        assert before
         return not may_be_one(before, row.cause or "", row.name) or bool(reason and row.reason and reason != row.reason)
 
     def answers(self, most: int | None = None) -> list[list[str]]:
@@ -231,20 +254,25 @@ class Suite:
     def changes(self) -> dict[str, list[str]]:
         """Against the baseline. A failing model that the baseline did not have is newly failing."""
         before = self.baseline or {}
+
+        def is_new(row: Row) -> bool:
+            """What keeps a model from being compared may hide a failure, so it counts as one of its own."""
+            return not before.get(row.name) or (before[row.name] == CANNOT_TELL) != (row.verdict == CANNOT_TELL)
+
         return {
-            "newly_failing": [row.name for row in self.failing if not before.get(row.name)],
-            "fixed": [row.name for row in self.rows if not row.cause and before.get(row.name)],
+            "newly_failing": [row.name for row in self.rows if row.verdict and is_new(row)],
+            "fixed": [row.name for row in self.rows if not row.verdict and before.get(row.name)],
             "failing_differently": [row.name for row in self.failing if self._fails_differently(row)],
             "gone": sorted(set(before) - {row.name for row in self.rows} - set(self.skipped)) if not self.shard else [],
         } | ({"slower": list(self.slower)} if any(row.speed for row in self.rows) else {})
 
     @property
     def unexpected_passes(self) -> list[str]:
-        return [row.name for row in self.rows if not row.cause and row.name in self.expected]
+        return [row.name for row in self.rows if not row.verdict and row.name in self.expected]
 
     def passed(self, only_new: bool = False) -> bool:
         """Whether nothing failed that was not expected, or with `only_new`, that the baseline did not have."""
-        names = self.changes["newly_failing"] if only_new else [row.name for row in self.failing]
+        names = self.changes["newly_failing"] if only_new else [row.name for row in self.rows if row.verdict]
         return all(self.expected.get(name) for name in names)
 
     def best_fixes(self) -> list[dict[str, Any]]:

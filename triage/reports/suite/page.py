@@ -11,7 +11,7 @@ from jinja2 import Environment
 from triage.reducers.repro import Node
 from triage.reports.markdown import is_failing, printable
 from triage.reports.privacy import Scrubber, each_text
-from triage.reports.suite.groups import Group, Row, Suite
+from triage.reports.suite.groups import CANNOT_TELL, Group, Row, Suite
 from triage.results.answer import COLUMNS
 from triage.results.result import load_result
 from triage.stages import STAGES
@@ -87,6 +87,7 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
         if suite.baseline is not None
     }
     changes |= {row.name: row.fix.outcome for row in suite.rows if row.fix and row.fix.changes}
+    changes = dict.fromkeys((row.name for row in suite.uncompared), CANNOT_TELL) | changes
     rows = [
         [row.name, [row.json["stages"][stage] for stage in STAGES], index.get(row.name, -1), changes.get(row.name, "")]
         for row in suite.rows
@@ -106,8 +107,8 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
         columns=COLUMNS,
         answers=suite.answers(),
         data=data,
-        models=len(rows),
-        failing=len(suite.failing),
+        count=suite.count,
+        uncompared=suite.uncompared,
         causes=len(groups),
         baseline=suite.baseline is not None,
     )

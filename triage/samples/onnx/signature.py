@@ -13,6 +13,7 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import Array, is_float
 from triage.samples.signature import Input, Role, Signature, role_by_name
+from triage.system.errors import BadInput
 
 _ALL = range(9)
 _LATER = range(1, 9)
@@ -180,6 +181,18 @@ def signature_of(model: ModelProto) -> Signature:
     meeting = {name for operands in pairs for name in operands}
     dims = (str(dim) for each in inputs.values() if each.name not in meeting for dim in each.dims)
     return Signature(tuple(inputs.values()), unnamed=set(filter(_NO_NAME.search, dims)))
+
+
+def require_fitting_shapes(model: ModelProto, shapes: Sequence[Sequence[int]]) -> None:
+    """Raises BadInput if the shapes of --input-shape contradict the ranks or fixed sizes of the model's inputs."""
+    declared = onnx_graphs.real_inputs(model.graph)
+    if len(shapes) > len(declared):
+        raise BadInput(f"--input-shape was given {len(shapes)} times, but the model has {len(declared)} inputs.")
+    for value, shape in zip(declared, shapes, strict=False):
+        dims = onnx_graphs.dims_of(value)
+        if dims and (len(dims) != len(shape) or any(a not in (None, b) for a, b in zip(dims, shape, strict=True))):
+            own = "x".join("?" if size is None else str(size) for size in dims)
+            raise BadInput(f"--input-shape {'x'.join(map(str, shape))} does not fit {value.name}, which is {own}.")
 
 
 def misfits(model: ModelProto, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int | str]:
