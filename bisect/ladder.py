@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from triage.bisect.answer import Bisection, compare_link
 from triage.bisect.prober import Point, Prober
-from triage.bisect.search import Boundary, Cost, find_other_end, narrow, weights_for
+from triage.bisect.search import find_other_end, weights_for
+from triage.narrowing import Boundary, Cost, narrow
 from triage.system.errors import NoAnswer
 from triage.system.progress import activity
 from triage.verdicts import Outcome

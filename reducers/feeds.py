@@ -16,27 +16,31 @@ class Feeds:
     """What the inputs, and where known the inner values, really were."""
     origins: Mapping[Hashable, Origin] = field(default_factory=dict)
     """Of the values that are the user's own, or were computed from such."""
+    numbers: Mapping[Hashable, int] = field(default_factory=dict)
+    """Of the original's inputs, their positions there."""
 
     @classmethod
     def given(cls, inputs: Mapping[Hashable, Data]) -> "Feeds":
-        return cls(inputs, {key: "data" for key, data in inputs.items() if not data.made_up})
+        origins: dict[Hashable, Origin] = {key: "data" for key, data in inputs.items() if not data.made_up}
+        return cls(inputs, origins, {key: number for number, key in enumerate(inputs)})
 
     def get(self, key: Hashable) -> Array | None:
         value = self.values.get(key)
         return tensors.load(value) if isinstance(value, Data) else value
 
     def with_values(self, values: Mapping[Hashable, Data | Array], origins: Mapping[Hashable, Origin]) -> "Feeds":
-        return Feeds({**self.values, **values}, {**self.origins, **origins})
+        return Feeds({**self.values, **values}, {**self.origins, **origins}, self.numbers)
 
     def only(self, arrays: Mapping[Hashable, Array]) -> "Feeds":
         """After a change of shapes, when the inner values no longer fit."""
-        return Feeds(dict(arrays), {key: origin for key, origin in self.origins.items() if key in arrays})
+        return Feeds(dict(arrays), {key: origin for key, origin in self.origins.items() if key in arrays}, self.numbers)
 
     def renamed(self, names: Mapping[str, str]) -> "Feeds":
         return replace(
             self,
             values={new: self.values[old] for old, new in names.items() if old in self.values},
             origins={new: self.origins[old] for old, new in names.items() if old in self.origins},
+            numbers={new: self.numbers[old] for old, new in names.items() if old in self.numbers},
         )
 
     def own(self, inputs: Mapping[Hashable, Array | None]) -> dict[Hashable, Own]:

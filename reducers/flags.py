@@ -9,7 +9,7 @@ from triage.case import Case
 from triage.pipeline import parameters
 from triage.reducers.engine import Pass
 from triage.reducers.reasons.contrast import Variation
-from triage.toolchains.targets import capable_targets
+from triage.toolchains.targets import capable_targets, describes_the_target
 
 # Without these the command would not be the same job with fewer options, but another job.
 _ESSENTIAL = (
@@ -53,7 +53,7 @@ def changes_of(case: Case) -> Iterator[Variation[Any]]:
     """Without each of the user's flags, and with a GPU named where the compiler's default target was taken."""
     # The flags of an `opt` are its passes. Without one of them it does another job, as it does without these.
     for flag in () if case.has_own_command else optional_flags(case):
-        if flag.startswith(("--compile-to", parameters.FLAG)):
+        if flag.startswith(("--compile-to", parameters.FLAG)) or describes_the_target(flag):
             continue
         edit = partial(without, flags=[flag])
         yield Variation("flag", flag, f"with `{flag}`", f"without `{flag}`", edit_flags=edit, simplifies=False)

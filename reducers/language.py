@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -11,11 +11,19 @@ from triage.pipeline import Run
 from triage.programs.tensors import Array
 from triage.reducers.engine import Pass
 from triage.reducers.reasons.contrast import Variations
+from triage.verdicts import Verdict
 
 T = TypeVar("T")
 
+_SMALL_ENOUGH = 16
+
 DEPTHS = (0, 1, 2, 4, 8, 16, 1 << 30)
 """How far up from the failing op the first guesses reach."""
+
+AskAbout = Callable[[Hashable, Callable[[], Case]], Verdict]
+"""The verdict on a part of the program. It is given a name for that part, and a way to write it if need be."""
+PlainValues = Mapping[int, frozenset[complex]]
+"""For each element type in which the original has weights, the values of its constants that are none."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Hints:
     """By op and position: those that the original has as constants, so that their being inputs is no reason."""
     dispatch: frozenset[Hashable] = frozenset()
     """The ops that the failing dispatch was made of, in the terms of `place`."""
+    plain_values: PlainValues = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -122,6 +131,22 @@ class Language(ABC, Generic[T]):
         """The same program, with the ops at these lines of its MLIR as the failing dispatch."""
         return program
 
+    def with_the_first_wrong_op(self, program: T, ask: AskAbout) -> T | None:
+        """The same program, with the first op that goes wrong when it runs as the place to cut around."""
+        return None
+
+    def op_at_its_place(self, program: T) -> str | None:
+        """The op that `with_the_first_wrong_op` found, if the program still has it."""
+        return None
+
+    def input_numbers(self, program: T) -> list[int | None]:
+        """For each of its inputs, which of the original's it is. None for one that a cut has made."""
+        return []
+
+    def computes_otherwise(self, program: T, variant: T) -> bool:
+        """Whether an independent implementation gives other results for the two."""
+        return False
+
     def about(self, program: T, op: str | None) -> T:
         """The same program, with this op as the one to vary."""
         return program
@@ -129,6 +154,10 @@ class Language(ABC, Generic[T]):
     def is_lowered_by_torch_mlir(self, program: T, op: str) -> bool:
         """Whether the op has one pattern there, which takes it or refuses it whatever surrounds it."""
         return False
+
+    def what_it_asks_for(self, program: T, op: str) -> tuple[str, str] | None:
+        """What tells this use of the op from others that may be lowered, alone and as in "for the target X"."""
+        return None
 
     def write_as_text(self, program: T, stem: Path) -> Path | None:
         """For a person to compare with the repro."""
@@ -161,8 +190,18 @@ def ancestors(
 
 
 def smaller_sizes(sizes: set[int]) -> list[dict[int, int]]:
-    """Ways to shrink dimensions. Equal sizes stay equal, so that shapes keep fitting each other."""
-    large = sorted((size for size in sizes if size > 1), reverse=True)
-    together = [{size: 2 for size in large if size > 2}]
-    alone = [{size: to} for size in large for to in dict.fromkeys((1, 2, size // 2)) if to < size]
-    return [mapping for mapping in together + alone if mapping]
+    """Ways to shrink dimensions. Equal sizes stay equal, so that shapes keep fitting each other.
+
+    No size becomes 1, and different ones stay different where they can. A repro of single elements or of squares
+    would pass with a lowering that mixes up its elements or its axes.
+    """
+    large = sorted((size for size in sizes if size > 2), reverse=True)
+    kept = {size for size in sizes if size == 2}
+    in_order = {size: to for to, size in enumerate(reversed(large), 2 + len(kept)) if to < size}
+    alone = [
+        {size: to}
+        for size in large
+        for to in dict.fromkeys((min(set(range(2, len(sizes) + 3)) - sizes), size // 2))
+        if 1 < to < size and (to not in sizes or size > _SMALL_ENOUGH)
+    ]
+    return [mapping for mapping in (in_order, *alone) if mapping]

@@ -26,7 +26,7 @@ from triage.system.files import Journal
 from triage.system.own_files import OwnFiles
 from triage.system.processes import OverBudget
 from triage.system.progress import activity
-from triage.toolchains import Toolchain
+from triage.toolchains import Toolchain, targets
 from triage.verdicts import Match, Verdict
 
 _REPRO_FILES = (
@@ -76,6 +76,20 @@ def _languages(failure: Failure, first: DispatchFirst) -> Iterable[Language[Any]
     return open_mlir(case.on_file(run.mlir, run.inputs, run.expected), failure, first)
 
 
+def _for_any_machine(case: Case, toolchain: Toolchain) -> Case:
+    """The case with its CPU by name, if it is compiled for `host`."""
+    options = case.options
+    if case.has_own_command or not any(
+        each.endswith("host") for each in (options.target or "", *options.compile_flags)
+    ):
+        return case
+    chosen = targets.compile_flags(toolchain.iree, options.backend, options.compile_flags, options.target)
+    own = [flag for flag in chosen if targets.describes_the_target(flag) or flag in options.compile_flags]
+    named = targets.with_the_host_by_name(toolchain.iree, chosen)
+    flags = tuple(flag for flag in named if flag in own or flag not in chosen)
+    return case.with_options(compile_flags=flags, target=None)
+
+
 def _confirm(reduction: Reduction[Any], sought: Failure, finished: bool) -> Repro | None:
     """Publish the latest program that the plain commands fail on. That is nearly always the last one."""
     toolchain, history, runs = reduction.toolchain, reduction.history, list[Run]()
@@ -96,7 +110,7 @@ def _confirm(reduction: Reduction[Any], sought: Failure, finished: bool) -> Repr
         reduction.show("confirming with the plain commands")
         for readable in (True, False):
             case, size = reduction.write(program, reduction.folder, readable), reduction.language.size(program)
-            case = parameters.carried(case) if case.options.parameters else case
+            case = _for_any_machine(parameters.carried(case) if case.options.parameters else case, toolchain)
             if sought.kind == "timeout" and size.ops < 100:
                 case = case.with_options(timeout=min(case.options.timeout, _LONGEST_HANG))
             found = examiner.insist(partial(attempt, case), patience=2)
@@ -220,7 +234,8 @@ def reduce_case(
             )
             if _begin(reduction, first, budget):
                 finished = _search(reduction, budget)
-                if repro := _confirm(reduction, failure, finished):
+                sought = reduction.failure if failure.stage == "inference" else failure
+                if repro := _confirm(reduction, sought, finished):
                     return replace(repro, details=repro.details | {"dispatch": first.name}) if first.name else repro
     own.remove(*_REPRO_FILES)
     raise NoAnswer(_why_not(case, failure))
@@ -272,11 +287,10 @@ def explain_case(
                 is_finished = False
             has_shrunk = len(reduction.history) > 1 or language.size(reduction.best).bytes <= _CHEAP_BYTES
             cut = reduction.write(reduction.best, folder) if has_shrunk else None
-            return Explained(
-                replace(failure, op=failure.op or reduction.culprit, reason=reduction.reason or failure.reason),
-                cut,
-                is_finished,
-            )
+            if failure.stage == "inference":
+                failure = failure.also_seen_as(reduction.failure.signatures)
+            failure = replace(failure, op=failure.op or reduction.culprit, reason=reduction.reason or failure.reason)
+            return Explained(failure, cut, is_finished)
     return Explained(failure)
 
 
@@ -303,6 +317,8 @@ def _notes(
         yield f"The repro takes more than {limit:g} s, but does end. The original takes longer."
     if held:
         yield f"The repro holds {held}{', since made-up ones do not show the failure' if finished else ''}."
+    if reduction.reason and reduction.reason.kind in ("precision", "index"):
+        return
     if seen.kind == "numerics" and not seen.details.get("gross", True):
         many = f"accumulates over {size.ops} ops" if size.ops > 1 else "is just outside the tolerance"
         yield f"A guess: this is rounding that {many}, not a wrong op. See --tolerance."
@@ -318,7 +334,8 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held:
     if seen.kind == "slow":
         seen = replace(seen, op=failure.op)
     if seen.op is None and failure.kind not in ("bad-flag", "bad-input", "parse-error"):
-        seen = replace(seen, op=failure.op or (names[0] if len(names) == 1 and finished else None))
+        only = names[0] if len(names) == 1 and finished else None
+        seen = replace(seen, op=failure.op or only or language.op_at_its_place(best))
     if seen.kind == "numerics":
         seen = seen.with_details(gross=not may_be_rounding(seen, run, size.ops))
     held = replace(held, weights=held.weights + (parameters.count_in(case.path) if case.options.parameters else 0))
@@ -341,7 +358,7 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held:
         neighbours=tuple(reduction.passing),
         notes=tuple(_notes(reduction, seen, size, held, finished, case.options.timeout)),
         forms=tuple(language.other_forms(best, case, run)),
-        details=language.details(best),
+        details=next(filter(None, map(language.details, reversed(reduction.history))), {}),
         graph=_graph(language.steps(best)),
         variant=language.write_as_text(variant.program, reduction.folder / "passes") if variant and is_edited else None,
         flaky=reduction.examiner.repeats > 1,

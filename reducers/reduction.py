@@ -1,7 +1,7 @@
 """One reduction from start to end: the search, its guards, and the best case on disk."""
 
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,12 +18,19 @@ from triage.reducers.engine import Engine, Pass
 from triage.reducers.guard import Guard
 from triage.reducers.language import Language
 from triage.reducers.own_values import MakingUp
-from triage.reducers.reasons.contrast import ContrastSearch, Variant, Variation, no_lowering, reason_from
+from triage.reducers.reasons.contrast import (
+    ContrastSearch,
+    Variant,
+    Variation,
+    no_lowering,
+    no_lowering_for,
+    reason_from,
+)
 from triage.reducers.repro import Held
 from triage.system.files import human_size
 from triage.system.processes import OverBudget
 from triage.toolchains import Toolchain
-from triage.verdicts import Outcome, Verdict
+from triage.verdicts import Match, Outcome, Verdict
 
 T = TypeVar("T")
 
@@ -87,6 +94,9 @@ class Reduction(Generic[T]):
         self._identity = identity.of_case(self.case, self.toolchain, self.examiner.last_stage(self.toolchain))
         self._knows_phase = False
         self._runs: dict[str, bool] = {}
+        self._original = self.case
+        if failure.reason and failure.reason.kind == "index":
+            self.reason = failure.reason
 
     @property
     def failure(self) -> Failure:
@@ -139,7 +149,27 @@ class Reduction(Generic[T]):
         )
 
     def _passes(self, variant: Variant[T] | None, whole: bool = False) -> bool:
-        return variant is not None and self.ask(variant.program, whole, variant.case).passes
+        if variant is None or not (found := self.ask(variant.program, whole, variant.case)).passes:
+            return False
+        return self.failure.stage != "inference" or self._is_no_luck(variant, found)
+
+    def _is_no_luck(self, variant: Variant[T], found: Verdict) -> bool:
+        """A module that reads stray memory may be right by chance, and a flag may only cure the cut.
+
+        So the variant must pass once more. One of flags must also change the module, and cure the original.
+        """
+
+        def examine(case: Case) -> Verdict:
+            return self.examiner.ask(case, self.toolchain)
+
+        if not self._recall(variant.program, variant.case, "again", examine).passes:
+            return False
+        if variant.case.options.compile_flags == self.case.options.compile_flags:
+            return True
+        if found.module and found.module == self.ask(variant.program).module:
+            return False
+        whole = Variant(self.language.start, self._original).with_(*variant.changes)
+        return whole is not None and self.ask(whole.program, case=whole.case).passes
 
     def changed(self, program: T) -> Variant[T] | None:
         """A program with the change that makes the failure go away."""
@@ -147,9 +177,9 @@ class Reduction(Generic[T]):
 
     @property
     def culprit(self) -> str | None:
-        """The failure's op, or the only kind of op that is left."""
+        """The failure's op, or the only kind of op that is left, or the first whose result is wrong."""
         ops = set(self.language.ops(self.best))
-        return self.failure.op or (ops.pop() if len(ops) == 1 else None)
+        return self.failure.op or (ops.pop() if len(ops) == 1 else self.language.op_at_its_place(self.best))
 
     def _still_runs(self, candidate: T, best: T) -> bool:
         key = self.language.content(best)
@@ -195,9 +225,16 @@ class Reduction(Generic[T]):
         if len(self.history) > 2:
             return
         # Where the log named no op, the first candidate's does. The reduction then stays on that op.
-        if self._by_signature and self.failure.kind != "crash" and (seen := self.ask(program).seen):
+        if self.examiner.match is Match.DIVERGED and (seen := self.ask(program).seen):
+            self._go_on_with(seen)
+        elif self._by_signature and self.failure.kind != "crash" and (seen := self.ask(program).seen):
             self.examiner.failure = replace(self.failure, signature=seen.signature)
         self.find_phase()
+
+    def _go_on_with(self, seen: Failure) -> None:
+        """Hold the rest of the reduction to what the cut shows, which may be a wrong shape or a failure to run."""
+        if not self.failure.is_repeated_by(seen):
+            self.examiner.failure = replace(seen, op=self.failure.op, reason=self.failure.reason)
 
     def find_phase(self) -> None:
         known, self._knows_phase = self._knows_phase, True
@@ -229,8 +266,8 @@ class Reduction(Generic[T]):
         )
         search.run(self.language.passes if passes is None else passes)
 
-    def _cut_first(self, most_ops: int) -> bool:
-        limit = min(most_ops, _FIRST_CUT_UP_TO, self.language.size(self.best).ops // 2)
+    def _cut_first(self, limit: int) -> bool:
+        """Try the language's first cuts that have at most so many ops. Returns whether one fails."""
 
         def small(step: Pass[T]) -> Pass[T]:
             def edit(program: T, sites: Sequence[Any]) -> T | None:
@@ -246,13 +283,38 @@ class Reduction(Generic[T]):
 
     def cut_out(self, lines_of_the_dispatch: Callable[[], Collection[int]]) -> bool:
         """Try small cuts around the failing op, and then around the failing dispatch. Returns whether one fails."""
-        if not self.language.first_cuts or self.language.size(self.best).ops <= _EXPLAIN_UP_TO:
+        ops = self.language.size(self.best).ops
+        if ops > 1 and self._cut_at_the_first_wrong_op():
+            return True
+        if not self.language.first_cuts or ops <= _EXPLAIN_UP_TO:
             return False
+        most = min(_FIRST_CUT_UP_TO, ops // 2)
         # Finding the dispatch costs most of a compilation, which a few cuts of a sixteenth stay well below.
-        if self._cut_first(max(_BLIND_CUT_UP_TO, self.language.size(self.best).ops // 16)):
+        if self._cut_first(min(most, max(_BLIND_CUT_UP_TO, ops // 16))):
             return True
         self.history = [self.language.with_dispatch(self.best, lines_of_the_dispatch())]
-        return self._cut_first(_FIRST_CUT_UP_TO)
+        return self._cut_first(most)
+
+    def _ask_about_a_part(self, name: Hashable, written: Callable[[], Case]) -> Verdict:
+        def answer() -> Verdict:
+            case = written()
+            return self.examiner.ask(case.with_options(timeout=min(case.options.timeout, self.seconds)), self.toolchain)
+
+        self._on_try("looking for the first wrong op")
+        return self.examiner.recall((self._identity, name), answer)
+
+    def _cut_at_the_first_wrong_op(self) -> bool:
+        """For a module that goes wrong when it runs. Returns whether a cut around that op goes wrong too."""
+        if self.failure.stage != "inference" or self.failure.kind in ("slow", "timeout") or self.case.test:
+            return False
+        match, self.examiner.match = self.examiner.match, Match.DIVERGED
+        try:
+            if (located := self.language.with_the_first_wrong_op(self.best, self._ask_about_a_part)) is None:
+                return False
+            self.history = [located]
+            return self._cut_first(self.language.size(located).ops)
+        finally:
+            self.examiner.match = match
 
     def _drop_flags(self) -> bool:
         if self.failure.kind == "slow":
@@ -268,11 +330,16 @@ class Reduction(Generic[T]):
         self.case = Engine(before, size, accepts, jobs=self.jobs, on_try=self._on_try).run([flags.DROP_FLAGS])
         return self.case != before
 
+    @property
+    def _is_about_an_index(self) -> bool:
+        """That reason is found on the user's own data, before the reduction."""
+        return self.reason is not None and self.reason.kind == "index"
+
     def _find_reason(self) -> None:
         """The nearest variant of the best program that passes."""
         language, failure, op = self.language, self.failure, self.culprit
         # A script's "not interesting" does not mean "passes".
-        if (self.case.test and self.case.test.script) or not failure.traits.has_culprit:
+        if (self.case.test and self.case.test.script) or not failure.traits.has_culprit or self._is_about_an_index:
             return
         if failure.stage == "model-run" or failure.kind == "slow" or language.size(self.best).ops > _EXPLAIN_UP_TO:
             return
@@ -293,27 +360,39 @@ class Reduction(Generic[T]):
             self.reason = reason_from(self.changes, op, outcome)
             on_op = f" on {op}" if op and self.reason.kind == "attribute" else ""
             self.passing = [self.reason.change + on_op] if works else []
-        elif op and failure.kind == "unsupported-op" and search.is_exhaustive and not self.disturbed:
-            self.reason = (
-                no_lowering(op, search.tried + 1) if language.is_lowered_by_torch_mlir(self.best, op) else None
-            )
+        elif op and failure.hides_its_cause and search.is_exhaustive and not self.disturbed:
+            if failure.kind == "unsupported-op" and language.is_lowered_by_torch_mlir(self.best, op):
+                self.reason = no_lowering(op, search.tried + 1)
+            elif asked := language.what_it_asks_for(self.best, op):
+                self.reason = no_lowering_for(op, *asked)
 
     def _find_reason_in_the_data(self) -> Reason | None:
         if self.failure.stage != "inference" or self.case.has_own_command or not self.failure.traits.has_culprit:
             return None
-        if self.language.size(self.best).ops > _EXPLAIN_UP_TO or not self.failure.traits.lasts:
+        if (
+            self.language.size(self.best).ops > _EXPLAIN_UP_TO
+            or not self.failure.traits.lasts
+            or self._is_about_an_index
+        ):
             return None
         self._on_try("looking for the inputs that it needs")
         with tempfile.TemporaryDirectory(prefix="triage-") as folder:
             case = self.write(self.best, Path(folder))
             with self.examiner.trial(case, self.toolchain, "iree-compile") as compiled:
-                return None if compiled.failure else reason_in_the_data(case, self.toolchain, compiled, self.culprit)
+                if compiled.failure:
+                    return None
+                numbers = self.language.input_numbers(self.best)
+                return reason_in_the_data(case, self.toolchain, compiled, self.culprit, numbers)
 
     def _prefer(self, in_the_data: Reason | None) -> None:
         """A flag or an attribute says more than the values do, unless only a search came upon those."""
         kind = self.reason.kind if self.reason else None
         is_plain = kind == "attribute" and "edge" not in self.failure.details
-        if in_the_data and kind not in ("flag", "target") and not (is_plain and in_the_data.kind == "values"):
+        if (
+            in_the_data
+            and kind not in ("flag", "target", "precision")
+            and not (is_plain and in_the_data.kind == "values")
+        ):
             self.reason = in_the_data
             if kind == "attribute":
                 self.changes, self.passing = (), []
@@ -340,15 +419,32 @@ class Reduction(Generic[T]):
         self._find_reason()
         self._prefer(self._find_reason_in_the_data())
 
+    def _control_for_the_reason(self) -> Callable[[T], bool] | None:
+        """A candidate must pass with the reason's change. If that alters the results, it must go on doing so.
+
+        Otherwise a lowering that ignores the attribute would pass the repro.
+        """
+
+        def alters(program: T, change: Variation[T]) -> bool:
+            variant = Variant(self.language.about(program, self.culprit), self.case).with_(change)
+            return variant is not None and self.language.computes_otherwise(program, variant.program)
+
+        def holds(program: T) -> bool:
+            return all(alters(program, change) for change in telling) and self._passes(self.changed(program))
+
+        telling = [change for change in self.changes if change.kind == "attribute" and alters(self.best, change)]
+        return holds if self.changes else None
+
     def run(self) -> None:
         in_the_data = None
         if self.failure.stage == "inference" and not self.guard:
             # A reduction fixes sizes and leaves few values, which then say little.
             self._cut_as_it_is()
-            self.reason = in_the_data = self._find_reason_in_the_data()
+            in_the_data = self._find_reason_in_the_data()
+            self.reason = in_the_data or self.reason
         if self.guard:
             self.explain()
-            self.guard.control = (lambda program: self._passes(self.changed(program))) if self.changes else None
+            self.guard.control = self._control_for_the_reason()
         self.search()
         # If the best case turns out to be flaky, or to crash at other sites too, candidates were turned down wrongly.
         unsure = self.examiner.repeats == 1 and self.failure.kind not in ("timeout", "slow") and len(self.history) > 1

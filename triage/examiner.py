@@ -98,7 +98,8 @@ class Examiner:
 
     def judge(self, case: Case, run: Run) -> Verdict:
         """What a finished run says."""
-        return replace(self._outcome(case, run), versions=run.versions, read=run.read, is_timed=bool(run.speed))
+        found = self._outcome(case, run)
+        return replace(found, versions=run.versions, read=run.read, is_timed=bool(run.speed), module=run.module)
 
     def _outcome(self, case: Case, run: Run) -> Verdict:
         sought, first, test = self.failure, run.failure, case.test

@@ -33,6 +33,8 @@ class Verdict:
     read: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     """The files that the run turned out to read, as `identity.unchanged` takes them."""
     is_timed: bool = field(default=False, compare=False)
+    module: str = field(default="", compare=False)
+    """The fingerprint of the module that was run, if one was."""
 
     @property
     def same(self) -> bool:
@@ -53,13 +55,17 @@ class Match(enum.Enum):
 
     SIGNATURE = "the same signature, at most with an op that the first log did not name"
     REDUCED = "the same signature, and not forged by an edit"
+    DIVERGED = "for wrong numbers, also a wrong shape or a failure to run, as a wrong op may show once it is cut out"
     LOWERED = "the same signature apart from the op, since a lowered program no longer has the user's"
     OTHER_BUILD = "the same signature, or a crash whose signature cannot be compared across builds"
 
     def holds(self, sought: Failure, seen: Failure) -> bool:
         if self is Match.LOWERED:
             return without_op(seen.signature) in map(without_op, sought.signatures)
-        return sought.is_repeated_by(seen) and not (self is Match.REDUCED and _is_forged(sought, seen))
+        is_alike = sought.is_repeated_by(seen)
+        if self is Match.DIVERGED and sought.kind == "numerics" and seen.stage == "inference":
+            is_alike = seen.kind in ("numerics", "runtime-error", "crash")
+        return is_alike and not (self in (Match.REDUCED, Match.DIVERGED) and _is_forged(sought, seen))
 
     def may_hold(self, sought: Failure, seen: Failure) -> bool:
         """For crashes whose signatures differ, but would also differ if they were one bug."""

@@ -13,8 +13,8 @@ from triage.bisect.history.ranges import History, torch_mlir_pin, torch_mlir_ran
 from triage.bisect.history.repositories import TORCH_MLIR_IN_IREE, first_parents, is_ancestor, llvm_pin, subject_of
 from triage.bisect.ladder import Rung
 from triage.bisect.prober import Point, Prober
-from triage.bisect.search import Boundary, expected_probes, probes_needed
 from triage.bisect.suspects.guesses import Guesser
+from triage.narrowing import Boundary, expected_probes, probes_needed
 from triage.system.errors import NoAnswer
 from triage.system.files import write_text
 from triage.system.own_files import OwnFiles

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from triage.bisect.answer import Place
 from triage.bisect.crossing.side import Side
 from triage.bisect.crossing.steps import Step, aligned, diff_of, differ, differ_in_ops, ops_of
-from triage.bisect.search import Boundary, narrow
+from triage.narrowing import Boundary, narrow
 from triage.system.processes import thread_pool
 from triage.system.progress import activity
 from triage.toolchains import flags

@@ -61,6 +61,10 @@ KEEPING_VALUES = (
 """What is left when the expected outputs cannot be recomputed."""
 
 
+_NAME_A_TARGET = ("call_target_name", "operator_name", "composite_name")
+_USUAL_TYPES = re.compile(r"f32|s?i(1|32|64)|index")
+
+
 class MlirLanguage(Language[MlirProgram]):
     def __init__(
         self,
@@ -190,12 +194,24 @@ class MlirLanguage(Language[MlirProgram]):
     def with_dispatch(self, program: MlirProgram, lines: Collection[int]) -> MlirProgram:
         return cut.at_lines(program, lines)
 
+    def input_numbers(self, program: MlirProgram) -> list[int | None]:
+        return [program.feeds.numbers.get(key) for key in program.inputs] if program.feeds else []
+
     def about(self, program: MlirProgram, op: str | None) -> MlirProgram:
         return replace(program, hints=replace(program.hints, op=op))
 
     def is_lowered_by_torch_mlir(self, program: MlirProgram, op: str) -> bool:
         has_body = any(each.regions for each in program.module.root.walk() if each.label == op)
         return op.startswith(("onnx.", "torch.")) and not has_body
+
+    def what_it_asks_for(self, program: MlirProgram, op: str) -> tuple[str, str] | None:
+        for each in (each for each in program.module.root.walk() if each.label == op):
+            if target := next(filter(None, map(each.get, _NAME_A_TARGET)), "").lstrip("@").strip('"'):
+                return target, f"for the target `{target}`"
+            shapes = (Shaped.of(value.type) for value in (*each.operands[:1], *each.results))
+            if rare := [shape.element for shape in shapes if shape and not _USUAL_TYPES.fullmatch(shape.element)]:
+                return rare[0], f"on {rare[0]}"
+        return None
 
     def write_as_text(self, program: MlirProgram, stem: Path) -> Path | None:
         mlir_files.write(

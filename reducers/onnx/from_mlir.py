@@ -20,7 +20,7 @@ class ImportedOnnx(OnnxLanguage):
     """Searches on ONNX, and publishes MLIR, which is what the user gave."""
 
     def __init__(self, model: ModelProto, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path) -> None:
-        self.given, self.scratch = case.path, scratch
+        self.given = case.path
         onnx_files.save(model, scratch / "imported.onnx")
         as_onnx = case.on_file(scratch / "imported.onnx", case.inputs).with_options(function=None)
         super().__init__(as_onnx, toolchain, failure, scratch)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -22,17 +23,20 @@ from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import op_name
+from triage.programs.onnx.origins import place_of
 from triage.reducers.engine import Pass, all_at_once, followed_by
 from triage.reducers.feeds import Feeds, content_of
-from triage.reducers.language import Hints, Language, Own, Size, Step
+from triage.reducers.language import AskAbout, Hints, Language, Own, Size, Step
 from triage.reducers.mlir.imported import write_tidied
 from triage.reducers.onnx import attributes, bypass, cut, fold, own_values, shapes, subgraphs, tidy, weights
-from triage.reducers.onnx.divergence import first_divergence
+from triage.reducers.onnx.divergence import UP_TO_THE_WRONG_OP, Prefixes
 from triage.reducers.onnx.program import OnnxProgram
 from triage.reducers.reasons import of_onnx as vary
 from triage.reducers.reasons import onnx_op as vary_op
 from triage.reducers.reasons.contrast import Variations
 from triage.reducers.reasons.onnx_shapes import is_shapeless, stale_shapes
+from triage.samples.compare import worst_mismatch
+from triage.samples.tolerance import Tolerance
 from triage.system.files import digest, write_text
 from triage.toolchains import Toolchain
 
@@ -64,15 +68,22 @@ FIRST_CUTS = tuple(
     followed_by(step, weights.WEIGHTS_TO_INPUTS)
     for step in (cut.THE_DISPATCH, cut.AROUND_THE_FAILING_OP, subgraphs.AROUND_THE_OP_IN_A_BODY, cut.WITH_ITS_USERS)
 )
+FIRST_CUTS_AT_RUN_TIME = (
+    followed_by(cut.AROUND_THE_FAILING_OP, weights.WEIGHTS_TO_INPUTS),
+    cut.AROUND_THE_FAILING_OP,
+    UP_TO_THE_WRONG_OP,
+)
 _RUN_UP_TO = 16 << 20
 _TEXT_UP_TO = 1 << 20
 
 
-def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options: Options) -> bool:
-    """Whether the reference runs a model on the given inputs, or on examples, to the declared shapes."""
+def _outputs(
+    model: onnx.ModelProto, inputs: list[tensors.Array] | None, options: Options
+) -> list[tensors.Array] | None:
+    """The reference's outputs for the given inputs, or for examples. None if it refuses them, or the model is large."""
     declared = sum(math.prod(d or 1 for d in onnx_graphs.dims_of(value) or ()) for value in model.graph.input)
     if declared + onnx_files.weight_bytes(model) > _RUN_UP_TO:
-        return False
+        return None
     with tempfile.TemporaryDirectory(prefix="triage-") as name:
         folder = Path(name)
         onnx_files.save(model, folder / "model.onnx")
@@ -80,12 +91,19 @@ def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options:
             data = tensors.store(folder, "input", inputs or reference.example_inputs(folder / "model.onnx", ()))
             outputs, _ = reference.outputs_of(folder / "model.onnx", data, folder, options)
         except reference.NoReference:
-            return False
-        return all(
-            size in (None, found)
-            for value, output in zip(model.graph.output, outputs, strict=True)
-            for size, found in zip(onnx_graphs.dims_of(value) or (), tensors.load(output).shape, strict=False)
-        )
+            return None
+        return list(map(tensors.load, outputs))
+
+
+def can_run(model: onnx.ModelProto, inputs: list[tensors.Array] | None, options: Options) -> bool:
+    """Whether the reference runs a model on the given inputs, or on examples, to the declared shapes."""
+    if (outputs := _outputs(model, inputs, options)) is None:
+        return False
+    return all(
+        size in (None, found)
+        for value, output in zip(model.graph.output, outputs, strict=True)
+        for size, found in zip(onnx_graphs.dims_of(value) or (), output.shape, strict=False)
+    )
 
 
 class OnnxLanguage(Language[OnnxProgram]):
@@ -95,7 +113,7 @@ class OnnxLanguage(Language[OnnxProgram]):
     def __init__(
         self, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path, mlir: Path | None = None
     ) -> None:
-        self.case, self.toolchain, self.failure, self.mlir = case, toolchain, failure, mlir
+        self.case, self.toolchain, self.failure, self.mlir, self.scratch = case, toolchain, failure, mlir, scratch
         keep_known = failure.hides_its_cause or failure.kind == "slow"
         program = OnnxProgram(onnx_files.load(case.path), Hints(failure.op, keep_known=keep_known))
         self.was_valid = onnx_graphs.why_invalid(program.model) is None
@@ -121,9 +139,10 @@ class OnnxLanguage(Language[OnnxProgram]):
             known: dict[Hashable, Data] = {name: data for name, data in values.items() if name not in given.values}
             origins = own_values.origins_in(program, given.origins)
             program = replace(program, feeds=given.with_values(known, {k: origins[k] for k in origins.keys() & known}))
-            if failure.kind == "numerics" and len(program.graph.node) > 1:
-                place = first_divergence(program, values, case, toolchain, scratch)
-        self.start = replace(program, hints=replace(program.hints, place=place))
+            if failure.kind != "slow":
+                self.first_cuts = FIRST_CUTS_AT_RUN_TIME
+        hints = replace(program.hints, place=place, plain_values=own_values.plain_values(program.model))
+        self.start = replace(program, hints=hints)
 
     def size(self, program: OnnxProgram) -> Size:
         data = sum(array.nbytes for array in program.inputs.values())
@@ -207,6 +226,24 @@ class OnnxLanguage(Language[OnnxProgram]):
         nodes = list(onnx_graphs.nodes_by_line(program.graph, self.mlir, lines).values()) if self.mlir else []
         return replace(program, hints=replace(program.hints, dispatch=frozenset(node.output[0] for node in nodes)))
 
+    def with_the_first_wrong_op(self, program: OnnxProgram, ask: AskAbout) -> OnnxProgram | None:
+        has_data = program.feeds and len(self.case.inputs) == len(onnx_graphs.real_inputs(program.graph))
+        place = Prefixes(program, self.case, self.scratch, ask).first_wrong_value() if has_data else None
+        return replace(program, hints=replace(program.hints, place=place)) if place else None
+
+    def op_at_its_place(self, program: OnnxProgram) -> str | None:
+        index = program.producers.get(str(program.hints.place)) if program.feeds else None
+        return None if index is None else op_name(program.graph.node[index])
+
+    def input_numbers(self, program: OnnxProgram) -> list[int | None]:
+        return [program.feeds.numbers.get(name) for name in program.inputs] if program.feeds else []
+
+    def computes_otherwise(self, program: OnnxProgram, variant: OnnxProgram) -> bool:
+        one, other = (
+            _outputs(each.model, list(each.inputs.values()), self.case.options) for each in (program, variant)
+        )
+        return one is not None and other is not None and worst_mismatch(one, other, Tolerance()) is not None
+
     def about(self, program: OnnxProgram, op: str | None) -> OnnxProgram:
         return replace(program, hints=replace(program.hints, op=op, constant_operands=self._constant_operands))
 
@@ -232,6 +269,14 @@ class OnnxLanguage(Language[OnnxProgram]):
         ]
         nodes = (node for node in graph.node if node.op_type != "Constant")
         return inputs + [Step(op_name(node), list(node.output), onnx_graphs.reads(node)) for node in nodes]
+
+    def details(self, program: OnnxProgram) -> dict[str, Any]:
+        """Where the failing node is in the user's model, as long as the program has one such node, with its names."""
+        nodes = [node for node in program.graph.node if op_name(node) == self.failure.op]
+        if self.failure.op is None and program.hints.place in program.producers:
+            nodes = [program.graph.node[program.producers[str(program.hints.place)]]]
+        places = zip(("module", "source"), place_of(nodes[0]), strict=True) if len(nodes) == 1 else ()
+        return {name: place for name, place in places if place}
 
     def other_forms(self, program: OnnxProgram, case: Case, run: Run) -> list[Path]:
         forms = list(filter(None, [self.write_as_text(program, case.path)]))

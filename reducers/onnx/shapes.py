@@ -1,6 +1,9 @@
 """Shrink dimensions and rank consistently through the graph, and fix dynamic dimensions."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,8 +16,12 @@ from triage.reducers.engine import Pass
 from triage.reducers.feeds import cropped
 from triage.reducers.language import smaller_sizes
 from triage.reducers.onnx.program import OnnxProgram, constants, refill
+from triage.samples.onnx.signature import signature_of
+from triage.samples.signature import Role
 
 _LOAD_UP_TO = 64 << 20
+_FEW_OPS = 8
+"""A program of so few ops is loaded whatever its size, since nothing else can cut its tables down."""
 
 
 def _dims(value: ValueInfoProto) -> Any:
@@ -32,7 +39,7 @@ def _reshaped(
     sizes: Callable[[Array], Array],
 ) -> OnnxProgram | None:
     """Change the inputs, their data, the weights and the constants that hold sizes. Inference does the rest."""
-    if onnx_files.weight_bytes(program.model) > _LOAD_UP_TO:
+    if onnx_files.weight_bytes(program.model) > _LOAD_UP_TO and onnx_graphs.count_ops(program.model) > _FEW_OPS:
         return None
     model = program.copy()
     for graph in onnx_files.all_graphs(model):
@@ -72,8 +79,21 @@ def _mappings(program: OnnxProgram) -> list[tuple[dict[int, int], bool]]:
     return [(mapping, inside) for mapping in smaller_sizes(sizes) for inside in (True, False)]
 
 
+def _products(program: OnnxProgram, mapping: dict[int, int]) -> dict[int, int]:
+    """What becomes of each size that joins neighbouring dimensions of an input, as a Reshape's target may."""
+    found = {}
+    for dims in (onnx_graphs.dims_of(value) or () for value in program.graph.input):
+        for first, last in combinations(range(len(dims)), 2):
+            if all(joined := [size or 0 for size in dims[first : last + 1]]):
+                found[math.prod(joined)] = math.prod(mapping.get(size, size) for size in joined)
+    own = {size for value in program.graph.input for size in onnx_graphs.dims_of(value) or ()}
+    return {old: new for old, new in found.items() if old not in own}
+
+
 def _shrink(program: OnnxProgram, sites: Sequence[tuple[dict[int, int], bool]]) -> OnnxProgram | None:
     mapping, inside_constants = sites[0]
+    products = _products(program, mapping) if any(node.op_type == "Reshape" for node in program.graph.node) else {}
+    in_constants = products | (mapping if inside_constants else {})
 
     def declared(value: ValueInfoProto) -> None:
         is_sizes = (
@@ -83,13 +103,25 @@ def _shrink(program: OnnxProgram, sites: Sequence[tuple[dict[int, int], bool]]) 
         )
         for dim in _dims(value) if not is_sizes else ():
             if dim.HasField("dim_value"):
-                dim.dim_value = mapping.get(dim.dim_value, dim.dim_value)
+                dim.dim_value = (products | mapping).get(dim.dim_value, dim.dim_value)
 
     def sizes(array: Array) -> Array:
-        mapped = [mapping.get(size, size) if inside_constants else size for size in array.ravel().tolist()]
+        mapped = [in_constants.get(size, size) for size in array.ravel().tolist()]
         return np.array(mapped, array.dtype).reshape(array.shape)
 
-    return _reshaped(program, declared, lambda array: cropped(array, mapping), sizes)
+    return _reshaped(_with_indices_inside(program, mapping), declared, lambda array: cropped(array, mapping), sizes)
+
+
+def _with_indices_inside(program: OnnxProgram, mapping: dict[int, int]) -> OnnxProgram:
+    """The program with each index among its inputs wrapped into what will be left of its table."""
+    if program.feeds is None:
+        return program
+    wrapped: dict[Hashable, Array] = {}
+    for each in signature_of(program.model).inputs:
+        rows = [mapping[axis] for axis in each.axes if isinstance(axis, int) and axis in mapping]
+        if each.role is Role.INDEX and rows:
+            wrapped[each.name] = np.fmod(program.inputs[each.name], min(rows))
+    return replace(program, feeds=program.feeds.with_values(wrapped, {})) if wrapped else program
 
 
 def _rank(program: OnnxProgram) -> int:

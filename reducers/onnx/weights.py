@@ -32,7 +32,7 @@ def _large(program: OnnxProgram) -> list[str]:
     return sorted(found, key=lambda name: -onnx_files.elements(found[name]))
 
 
-def _to_inputs(program: OnnxProgram, names: Sequence[str]) -> OnnxProgram:
+def to_inputs(program: OnnxProgram, names: Sequence[str]) -> OnnxProgram:
     model, gone, feeds = program.copy(), set(names), program.feeds
     graph = model.graph
     refill(graph.initializer, [tensor for tensor in graph.initializer if tensor.name not in gone])
@@ -42,7 +42,8 @@ def _to_inputs(program: OnnxProgram, names: Sequence[str]) -> OnnxProgram:
     if feeds:
         stored = constants(program.graph)
         arrays: dict[Hashable, tensors.Array] = {name: onnx_files.to_array(stored[name]) for name in names}
-        feeds = feeds.with_values(arrays, {name: "weights" for name in names if may_be_trained(stored[name])})
+        trained = (name for name in names if may_be_trained(stored[name], program.hints.plain_values))
+        feeds = feeds.with_values(arrays, dict.fromkeys(trained, "weights"))
     return program.with_model(model, feeds=feeds)
 
 
@@ -76,6 +77,6 @@ def weight_bytes(program: OnnxProgram) -> int:
     return sum(place[2] if place else onnx_files.to_array(tensor).nbytes for place, tensor in places)
 
 
-WEIGHTS_TO_INPUTS = Pass("weights to inputs", _large_to_inputs, _to_inputs)
-CONSTANTS_TO_INPUTS = Pass("constants to inputs", _small, _to_inputs, changes_meaning=True)
+WEIGHTS_TO_INPUTS = Pass("weights to inputs", _large_to_inputs, to_inputs)
+CONSTANTS_TO_INPUTS = Pass("constants to inputs", _small, to_inputs, changes_meaning=True)
 WEIGHTS_TO_ONES = Pass("weights to ones", _fillable, _fill)

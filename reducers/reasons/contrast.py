@@ -141,6 +141,12 @@ def reason_from(changes: Sequence[Variation[T]], op: str | None, outcome: str) -
     return Reason(changes[0].kind, changes[0].subject, text, condition=before, change=after, opset=opset)
 
 
+def no_lowering_for(op: str, subject: str, condition: str) -> Reason:
+    """For an op that is no one thing, such as a custom call. `condition` completes "it fails ..."."""
+    text = f"{op} seems to have no lowering {condition}, and no variant of it that was tried compiles."
+    return Reason(NO_LOWERING, subject, text, condition=condition)
+
+
 def no_lowering(op: str, forms: int) -> Reason:
     tried = f"none of the {forms} forms of it that were tried compiles" if forms > 1 else "it has no other form to try"
     return Reason(NO_LOWERING, None, f"{op} seems to have no lowering: {tried}.")

@@ -15,5 +15,5 @@ VARIATIONS = (
     vary_shapes.ranks,
     vary_shapes.sizes,
 )
-KEEPING_THE_DATA = (vary_op.attributes, vary_shapes.static_shapes)
+KEEPING_THE_DATA = (vary_types.accumulators, vary_op.attributes, vary_shapes.static_shapes)
 """For a program that fails when it runs, whose inputs must still fit."""

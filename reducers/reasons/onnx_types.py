@@ -7,9 +7,10 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from triage.programs.onnx import files as onnx_files
-from triage.reducers.onnx.program import OnnxProgram
-from triage.reducers.onnx.refit import declared, refitted, suspects
+from triage.reducers.onnx.program import OnnxProgram, refill
+from triage.reducers.onnx.refit import declared, if_valid, refitted, suspects
 from triage.reducers.reasons.contrast import Variation
+from triage.samples.onnx.sums import SUMMING
 
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 """Their values are element types."""
@@ -92,3 +93,35 @@ def element_types(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
                 f"on what that {word} holds",
                 partial(_unwrapped, kind=kind),
             )
+
+
+def _summing_in_float32(program: OnnxProgram, op_type: str, element: int) -> OnnxProgram | None:
+    """The program with casts around each node of this op that works on the narrow type."""
+
+    def is_narrow(name: str) -> bool:
+        return name in program.types and program.types[name].type.tensor_type.elem_type == element
+
+    model, nodes = program.copy(), []
+    for node in model.graph.node:
+        before, after = [], []
+        for index, name in enumerate(node.input if node.op_type == op_type else ()):
+            if is_narrow(name):
+                node.input[index] = f"{node.output[0]}_operand_{index}"
+                before.append(helper.make_node("Cast", [name], [node.input[index]], to=TensorProto.FLOAT))
+        for index, name in enumerate(node.output if before else ()):
+            if is_narrow(name):
+                node.output[index] = f"{name}_wide"
+                after.append(helper.make_node("Cast", [node.output[index]], [name], to=element))
+        nodes += [*before, node, *after]
+    refill(model.graph.node, nodes)
+    return if_valid(program, model)
+
+
+def accumulators(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
+    """An op that sums narrow floats, with the same operands and results but its sum in float32."""
+    for node in (node for node in suspects(program) if node.op_type in SUMMING and node.input[0] in program.types):
+        element = program.types[node.input[0]].type.tensor_type.elem_type
+        if element in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
+            name = helper.tensor_dtype_to_np_dtype(element).name
+            edit = partial(_summing_in_float32, op_type=node.op_type, element=element)
+            yield Variation("precision", name, f"when it sums in {name}", "when it sums in float32", edit)

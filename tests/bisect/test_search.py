@@ -7,7 +7,8 @@ import statistics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from triage.bisect.search import Boundary, expected_probes, find_other_end, narrow, probes_needed, weights_for
+from triage.bisect.search import find_other_end, weights_for
+from triage.narrowing import Boundary, expected_probes, narrow, probes_needed
 from triage.verdicts import Outcome
 
 OUTCOMES = {"p": Outcome.PASSES, "s": Outcome.SAME, "d": Outcome.DIFFERENT}

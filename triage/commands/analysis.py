@@ -12,9 +12,11 @@ from triage.diagnosis.diagnose import (
     ALL_BLOCKERS,
     BEFORE_THE_REDUCTION,
     THE_DISPATCH,
+    THE_INDICES,
     THE_LATEST,
     THE_LINE,
     THE_REPRO_ON_THE_LATEST,
+    THE_TIME_LIMIT,
     Experiment,
     diagnose,
 )
@@ -76,7 +78,7 @@ def _reduce_in(
 def _learn_from_the_repro(result: Result) -> None:
     failure, repro = result.failure, result.repro
     assert failure and repro
-    if len(repro.failure.signatures) > 1:
+    if len(repro.failure.signatures) > 1 or failure.stage == "inference":
         failure = failure.also_seen_as(repro.failure.signatures)
     if failure.kind == "numerics":
         failure = failure.with_details(gross=repro.failure.details.get("gross", True))
@@ -120,7 +122,8 @@ class _Analysis:
 
     def diagnose(self, *experiments: Experiment) -> None:
         result = self.result
-        for experiment in experiments if self.settings.diagnosis_time > 0 else ():
+        # Even with no time at all, that experiment can say that a limit is short.
+        for experiment in (each for each in experiments if self.settings.diagnosis_time > 0 or each is THE_TIME_LIMIT):
             inquiry = Inquiry(
                 case=result.case.about(self.failure.kind),
                 run=result.run,
@@ -192,10 +195,7 @@ class _Analysis:
 
 
 def _is_a_mistake(failure: Failure | None) -> bool:
-    """Of the user's own, which is nobody's bug. `triage reduce` and `triage report` still serve it."""
-    return (
-        failure is not None and failure.owner == "user" and (failure.owner_verified or not failure.traits.has_culprit)
-    )
+    return failure is not None and failure.is_no_bug
 
 
 def _has_a_finished_repro(result: Result) -> bool:
@@ -219,7 +219,7 @@ def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> 
 def reduce_and_place(result: Result, toolchain: Toolchain, settings: Settings, repeats: int) -> None:
     """A repro, with only the cheap experiments that go with it."""
     steps = _Analysis(result, toolchain, settings)
-    steps.diagnose(THE_LATEST)
+    steps.diagnose(THE_INDICES, THE_LATEST)
     _reduce_in(result, toolchain, settings, repeats)
     write_script(result)
     steps.diagnose(THE_LINE, THE_DISPATCH, THE_REPRO_ON_THE_LATEST)

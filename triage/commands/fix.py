@@ -13,7 +13,10 @@ from triage.case import Case
 from triage.commands.fix_issues import Drafted, Drafts
 from triage.commands.run import run_in
 from triage.commands.settings import Settings
-from triage.examiner import Budget
+from triage.diagnosis.diagnose import THE_DIALECTS, THE_INDICES, THE_VALIDITY, diagnose
+from triage.diagnosis.findings import Diagnosis
+from triage.diagnosis.inquiry import Inquiry
+from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.opening.cases import Subject, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
@@ -28,9 +31,10 @@ from triage.remedies.search import RemedySearch, Route
 from triage.remedies.tuning import Tuning, speed_of
 from triage.reports.fix_files import files_of, write_build_files
 from triage.results.fix import Fix, FixStep, forget_fix, load_fix
-from triage.results.folders import folder_for
+from triage.results.folders import folder_for, keep_the_working_fix
 from triage.results.result import Result
 from triage.rewrites.apply import prepare_to_rewrite
+from triage.samples.sample import GIVEN
 from triage.samples.speed import MAX_SLOWDOWN, Tried
 from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import Journal, digest, shown
@@ -73,13 +77,31 @@ class _Fixing:
     toolchain: Toolchain
     settings: Settings
     scratch: Path
+    earlier: Fix | None
+    """What the folder's `fix.json` said before this search."""
 
     def __post_init__(self) -> None:
         self.fix = Fix(self.result.name, self.result.dir, versions=self.result.run.versions)
 
+    def _as_given(self, failure: Failure) -> Failure:
+        """The unchanged model's failure, after a look at whether it lies in what the user gave."""
+        result, budget = self.result, Budget(self.settings.diagnosis_time / 2)
+        may_be_refused = result.case.format == "mlir" and failure.kind in ("parse-error", "verifier-error")
+        is_in_doubt = may_be_refused or failure.details.get("reference") == GIVEN
+        inquiry = Inquiry(
+            result.case, result.run, self.toolchain, self.settings.last, failure, Diagnosis(), Examiner(None)
+        )
+        for experiment in (THE_INDICES, *[THE_VALIDITY] * is_in_doubt, THE_DIALECTS) if budget.seconds else ():
+            inquiry = diagnose(inquiry, experiment, budget)
+        if inquiry.failure.is_no_bug and inquiry.failure.stage == "inference":
+            self.fix.notes.append(f"Check your data: {'; '.join(inquiry.failure.evidence)}.")
+        return inquiry.failure
+
     def explain(self, attempt: Attempt) -> tuple[Failure, Case | None]:
         failure, run, seconds = attempt.failure, attempt.run, self.settings.diagnosis_time / 2
         assert failure
+        if not attempt.changes and (failure := self._as_given(failure)).is_no_bug:
+            return failure, None
         if not failure.hides_its_cause and failure.stage != "model-run":
             spare = _SECONDS_FOR_VALUES if failure.kind == "numerics" else _SECONDS_TO_CUT
             seconds = min(seconds, 2 * run.seconds + spare)
@@ -170,6 +192,8 @@ class _Fixing:
             fix.notes.append("The time ran out before all remedies were tried. See --max-time.")
         if route.remaining:
             fix.notes += [*search.offers, *(f"Not taken: {why}." for why in dict.fromkeys(search.rejected))]
+        if not fix.runs and (kept := keep_the_working_fix(fix.dir, self.earlier)):
+            fix.notes.append(f"The fix that ran before is now in {shown(kept)}.")
         write_build_files(
             fix, case, with_changes(case, self.toolchain, attempt.changes)[0], attempt, bench.export_of(attempt)
         )
@@ -196,11 +220,12 @@ def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted:
         return found
     # A folder from elsewhere and `--fresh` lose their journal, and so their earlier fix is not believed either.
     (result.dir / "fix.journal").touch()
+    earlier = load_fix(result.dir)
     forget_fix(result.dir)
     if result.failure and result.run.onnx:
         prepare_to_rewrite()
     with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        fixing = _Fixing(result, toolchain, settings, Path(scratch))
+        fixing = _Fixing(result, toolchain, settings, Path(scratch), earlier)
         route = fixing.search()
         if settings.reduce:
             Drafts(fixing.fix, result, settings, drafted).write(route)

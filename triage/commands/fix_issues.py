@@ -35,11 +35,11 @@ def _as_workaround(met: Obstacle, route: Route) -> Workaround | None:
     """The change that got past a failure, with what was seen of it."""
     changes = route.attempt.changes
     if route.remaining is None and changes:
-        found = workaround_of(met.change, route.attempt)
+        found = workaround_of(met.change, route.attempt, met.attempt.toolchain)
         others = [change.text for change in changes if change != met.change and change not in met.attempt.changes]
         texts = [met.change.text, *others] if met.change in changes else others
-        release = found.release if met.change in changes else None
-        return replace(found, text=", and then ".join(dict.fromkeys(texts)), release=release)
+        found = found if met.change in changes else replace(found, release=None, regressed_from=None)
+        return replace(found, text=", and then ".join(dict.fromkeys(texts)))
     if met.cures_the_repro:
         return Workaround(met.change.text, on_whole_model=False, through=met.failure.stage or "")
     return None

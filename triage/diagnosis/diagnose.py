@@ -3,7 +3,21 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from triage.diagnosis import blockers, faster, latest, lowering_source, origin, owner, passes, validity, workarounds
+from triage.diagnosis import (
+    blockers,
+    faster,
+    indices,
+    latest,
+    lowered,
+    lowering_source,
+    origin,
+    owner,
+    passes,
+    patience,
+    validity,
+    versions,
+    workarounds,
+)
 from triage.diagnosis.inquiry import Inquiry
 from triage.examiner import Budget
 from triage.pipeline.data_reason import reason_in_the_data
@@ -28,9 +42,7 @@ class Experiment:
 
 
 def _has_culprit(inquiry: Inquiry) -> bool:
-    return inquiry.failure.traits.has_culprit and not (
-        inquiry.failure.owner == "user" and inquiry.failure.owner_verified
-    )
+    return inquiry.failure.traits.has_culprit and not inquiry.failure.is_no_bug
 
 
 def _in_a_compiler(inquiry: Inquiry) -> bool:
@@ -77,6 +89,13 @@ def _differs_from_given_outputs(inquiry: Inquiry) -> bool:
     return is_unsure and inquiry.case.format == "mlir" and inquiry.failure.details.get("reference") == GIVEN
 
 
+def _is_wrong_at_run_time(inquiry: Inquiry) -> bool:
+    """And nothing has shown whose fault that is."""
+    failure = inquiry.failure
+    is_wrong = failure.stage == "inference" and failure.kind in ("numerics", "runtime-error", "crash")
+    return is_wrong and _is_open(inquiry) and not failure.owner_verified
+
+
 def _only_pytorch_recomputes(inquiry: Inquiry) -> bool:
     is_direct = inquiry.case.format == "pytorch" and inquiry.run.onnx is None
     return (
@@ -97,13 +116,24 @@ THE_REPRO_ON_THE_LATEST = Experiment(
     latest.NAME, latest.with_the_repro, lambda inquiry: latest.applies(inquiry) and not latest.comes_first(inquiry)
 )
 
+THE_TIME_LIMIT = Experiment("a longer time limit", patience.with_more_time, patience.applies, share=1.0)
+
+THE_INDICES = Experiment("the indices", indices.find_indices_out_of_range, indices.applies)
+
+THE_DIALECTS = Experiment("other releases' dialects", versions.find_its_release, versions.applies)
+
+THE_VALIDITY = Experiment("the model's validity", validity.check_model, validity.applies, share=1.0)
+
 BEFORE_THE_REDUCTION = (
+    THE_TIME_LIMIT,
     Experiment(
         "the only op",
         blockers.sole_op,
         lambda inquiry: inquiry.failure.op is None and inquiry.run.onnx and _has_culprit(inquiry),
     ),
-    Experiment("the model's validity", validity.check_model, validity.applies, share=1.0),
+    THE_INDICES,
+    THE_VALIDITY,
+    THE_DIALECTS,
     THE_LATEST,
 )
 
@@ -119,7 +149,7 @@ AFTER_THE_REDUCTION = (
     Experiment(
         "the op's origin",
         origin.find_origin,
-        lambda inquiry: inquiry.failure.op and inquiry.run.onnx and _is_open(inquiry),
+        lambda inquiry: inquiry.failure.op and inquiry.run.onnx and _is_open(inquiry) and not inquiry.found.module,
     ),
     Experiment(
         "the failing phase", passes.find_phase, lambda inquiry: _in_a_compiler(inquiry) and inquiry.run.compile_flags
@@ -134,8 +164,13 @@ AFTER_THE_REDUCTION = (
     ),
     Experiment(
         "the owner",
+        lowered.from_the_lowered_ir,
+        lambda inquiry: _is_wrong_at_run_time(inquiry) and owner.is_about_torch(inquiry),
+    ),
+    Experiment(
+        "the owner",
         owner.from_another_backend,
-        lambda inquiry: inquiry.failure.kind == "numerics" and _is_open(inquiry),
+        lambda inquiry: inquiry.failure.kind == "numerics" and _is_wrong_at_run_time(inquiry),
     ),
     Experiment("the owner", owner.from_the_evaluation, _differs_from_given_outputs),
     Experiment(

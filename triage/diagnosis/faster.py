@@ -41,12 +41,14 @@ def _with_the_form(inquiry: Inquiry, model: Path) -> Inquiry:
 
 def _found(inquiry: Inquiry, tuning: Tuning, limit: float) -> tuple[Inquiry, bool]:
     """With what the changes so far give, and whether that is fast enough."""
-    best = tuning.best
+    best, inquiry = tuning.best, inquiry.finding(tried=list(tuning.tried))
     if not best.changes:
         return inquiry, False
     speed, text = speed_of(best, tuning.bench, limit), ", and then ".join(change.text for change in best.changes)
     way = Workaround(text, inquiry.repro is None, "inference", compared=True, times=speed.times)
-    inquiry = inquiry.finding(workarounds=[way, *(each for each in inquiry.found.workarounds if each.release)])
+    inquiry = inquiry.finding(
+        workarounds=[way, *(each for each in inquiry.found.workarounds if each.release or each.regressed_from)]
+    )
     if best.run.onnx and any(change.rewrites for change in best.changes):
         inquiry = _with_the_form(inquiry, best.run.onnx)
     return inquiry, is_slow(speed, limit) is Outcome.PASSES
@@ -62,7 +64,9 @@ def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
         situation = bench.situation(start, run.failure, case)
         for change in releases.the_latest_iree(situation):
             if (verdict := on_the_repro(change, situation)) and verdict.passes:
-                way = Workaround(change.text, inquiry.repro is None, "inference", True, str(change.release))
+                assert change.release
+                way = Workaround(change.text, inquiry.repro is None, "inference", compared=True)
+                way = way.on_release(change.release.version, inquiry.toolchain)
                 yield (inquiry := inquiry.finding(workarounds=[way]))
         (tuning := Tuning(bench, start, run.speed, jobs=2)).run([faster.usual_flags])
         inquiry, is_cured = _found(inquiry, tuning, limit)

@@ -1,7 +1,11 @@
 """What the experiments found. Everything here was seen, not inferred."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from triage.samples.speed import Tried
+from triage.toolchains import Toolchain
+from triage.toolchains.index import is_version
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,14 @@ class Workaround:
     """What is wrong with it."""
     times: str | None = None
     """For a slow module, what it then takes."""
+    regressed_from: str | None = None
+    """The release that it uses, if that stands in for a build of the user's, which may well be the newer one."""
+
+    def on_release(self, version: str, toolchain: Toolchain) -> "Workaround":
+        """The same workaround, which takes the latest IREE in place of this toolchain's."""
+        if is_version(toolchain.iree.version):
+            return replace(self, release=f"IREE {version}")
+        return replace(self, regressed_from=version)
 
     def __str__(self) -> str:
         what = "the whole model" if self.on_whole_model else "the repro"
@@ -49,6 +61,8 @@ class Diagnosis:
     workarounds: list[Workaround] = field(default_factory=list)
     faster_form: Path | None = None
     """Of a slow repro: the same computation as ONNX text, as the first workaround has it."""
+    tried: list[Tried] = field(default_factory=list)
+    """For a slow repro, the flags and forms that were timed."""
     passes_on: str | None = None
     """A later IREE with which the whole model passes. So must its repro."""
     has_all_blockers: bool = False

@@ -19,6 +19,7 @@ def applies(inquiry: Inquiry) -> bool:
     failure = inquiry.failure
     return (
         failure.traits.has_culprit
+        and not failure.is_no_bug
         and failure.kind != "slow"
         and failure.stage != "model-run"
         and "agrees_with" not in failure.details
@@ -42,14 +43,14 @@ def _passing(inquiry: Inquiry, case: Case, is_whole: bool) -> Iterator[Inquiry]:
         if examiner.ask(case, toolchain).passes:
             through = examiner.last_stage(toolchain)
             text = f"IREE {latest}, the latest release"
-            way = Workaround(text, is_whole, through, through == "inference", f"IREE {latest}")
+            way = Workaround(text, is_whole, through, through == "inference").on_release(latest, inquiry.toolchain)
             others = (each for each in inquiry.found.workarounds if each.text != text)
             yield inquiry.finding(workarounds=[way, *others], passes_on=latest if is_whole else None)
 
 
 def with_the_repro(inquiry: Inquiry) -> Iterator[Inquiry]:
     """For a command that stops at the repro."""
-    if inquiry.repro and not any(way.release for way in inquiry.found.workarounds):
+    if inquiry.repro and not any(way.release or way.regressed_from for way in inquiry.found.workarounds):
         yield from _passing(inquiry, inquiry.repro[0], is_whole=False)
 
 

@@ -26,7 +26,7 @@ _IREES_OWN_PASSES = ("iree-", "torch-iree-")
 _TORCH_OPS = ("torch.", "onnx.", "tm_tensor.", "torch_c.")
 
 
-def _is_about_torch(inquiry: Inquiry) -> bool:
+def is_about_torch(inquiry: Inquiry) -> bool:
     """Whether torch-mlir lowers the failing op, or where that is not known, any op of the program."""
     case, run = inquiry.smallest
     if run.onnx or inquiry.case.format == "pytorch":
@@ -47,7 +47,7 @@ def from_the_pass(inquiry: Inquiry) -> Iterator[Inquiry]:
         yield inquiry.blaming("torch-mlir", f"torch-mlir-opt fails on its own{where}", verified=True)
     elif found.phase is None:
         return
-    elif found.phase == "input" and inquiry.toolchain.spec.torch_mlir is None and _is_about_torch(inquiry):
+    elif found.phase == "input" and inquiry.toolchain.spec.torch_mlir is None and is_about_torch(inquiry):
         # Both projects have passes in this phase, so only the pass tells them apart.
         if (found.pass_flag or "").startswith(_IREES_OWN_PASSES) and failure.kind != "unsupported-op":
             yield inquiry.blaming(
@@ -62,7 +62,7 @@ def from_the_pass(inquiry: Inquiry) -> Iterator[Inquiry]:
         yield inquiry.blaming(
             "iree", f"the op is valid until IREE's code generation changes it{where}", verified=is_shown
         )
-    elif failure.kind == "linalg-shape-mismatch" and _is_about_torch(inquiry):
+    elif failure.kind == "linalg-shape-mismatch" and is_about_torch(inquiry):
         why = f"torch-mlir made the op, which turns out invalid in the {found.phase} phase"
         yield inquiry.blaming("torch-mlir", why, verified=False)
     else:
@@ -117,13 +117,13 @@ def from_another_backend(inquiry: Inquiry) -> Iterator[Inquiry]:
         # Two correct back ends may round differently.
         why = f"the numbers are right with the vmvx back end, and wrong with {backend}"
         yield inquiry.blaming("iree", why, verified=inquiry.failure.details.get("gross", True))
-    elif other.seen and other.seen.kind == "numerics" and _is_about_torch(inquiry) and _has_an_op_of_irees(inquiry):
+    elif other.seen and other.seen.kind == "numerics" and is_about_torch(inquiry) and _has_an_op_of_irees(inquiry):
         yield inquiry.blaming(
             "iree", "two back ends give wrong numbers for what becomes an op of IREE's own", verified=False
         )
     elif other.seen and other.seen.kind == "numerics":
         why = "two back ends both give wrong numbers, which points at the lowering that they share"
-        yield inquiry.blaming("torch-mlir" if _is_about_torch(inquiry) else "iree", why, verified=False)
+        yield inquiry.blaming("torch-mlir" if is_about_torch(inquiry) else "iree", why, verified=False)
     else:
         yield inquiry.blaming("iree", "IREE's module gives the wrong numbers", verified=False)
 

@@ -2,9 +2,11 @@
 
 import re
 import tempfile
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from triage.case import Case, UserTest, limits_of
@@ -23,7 +25,10 @@ from triage.verdicts import Match
 CODEGEN_PHASES = ("executable-configurations", "executable-targets", "hal")
 _FROM_SOURCES = "--compile-from=executable-sources"
 _KEEP_IR_UP_TO = 64 << 20
-_HANG_SECONDS = 5.0
+_HANG_SECONDS, _TIMING_SECONDS = 5.0, 60.0
+_TIMING = ("--mlir-timing", "--mlir-disable-threading")
+_TIMED = re.compile(r"^ +([\d.]+) \( *[\d.]+%\)( +)(\S.*)$", re.MULTILINE)
+_MOST_OF_THE_TIME = 0.3
 _QUIET = ("--mlir-disable-threading", "--mlir-elide-elementsattrs-if-larger=64")
 _IN_VARIANT = "hal.executable(hal.executable.variant({}))"
 _NESTINGS = ("{}", "builtin.module({})", "hal.executable({})", _IN_VARIANT, _IN_VARIANT.format("builtin.module({})"))
@@ -35,15 +40,25 @@ class _Dumps:
     def __init__(self) -> None:
         self.header: re.Match[str] | None = None
         self.first_seen: dict[str, re.Match[str]] = {}
+        self.seconds: dict[str, float] = defaultdict(float)
+        """By pass, the time from each of its dumps to the next dump. It is the pass's own, and that of printing."""
+        self._since = time.monotonic()
         self.counts: Counter[str] = Counter()
         self.lines: list[str] = []
         self._size, self._rest, self._ended = 0, b"", False
+
+    def stop_the_clock(self) -> None:
+        """Give the time since the last dump to its pass."""
+        since, self._since = self._since, time.monotonic()
+        if self.header:
+            self.seconds[self.header["name"]] += self._since - since
 
     def __call__(self, block: bytes) -> None:
         *lines, rest = (self._rest + block).split(b"\n")
         self._rest = rest[: 1 << 20]
         for line in (line.decode(errors="replace") for line in lines if not self._ended):
             if line.startswith("// -----//") and (header := HEADER.match(line)):
+                self.stop_the_clock()
                 self.header, self.lines, self._size = header, [], 0
                 self.counts[header["name"]] += 1
                 self.first_seen.setdefault(header["name"], header)
@@ -72,6 +87,7 @@ def _watch(inquiry: Inquiry, *more: str) -> _Dumps:
     ended = processes.run(
         Command(argv, run.folder, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), dumps, limits_of(case.options)
     )
+    dumps.stop_the_clock()
     # The last dump of a run that was cut short is not the failing pass's.
     if ended.limit and inquiry.failure.kind != "timeout":
         raise OverBudget
@@ -98,13 +114,39 @@ def find_phase(inquiry: Inquiry) -> Iterator[Inquiry]:
     yield inquiry.finding(phase=phases[high] if phases else None)
 
 
+def _slowest_by_its_timing(inquiry: Inquiry) -> str | None:
+    """The pass that takes the most time of a compilation, if that ends at all within twice the user's limit."""
+    (case, run), output = inquiry.smallest, bytearray()
+    argv = (*run.stages[inquiry.failure.stage or ""].argv[:-2], "-o", "/dev/null", *_TIMING)
+    limits = limits_of(case.with_options(timeout=min(2 * inquiry.case.options.timeout, _TIMING_SECONDS)).options)
+    processes.run(Command(argv, run.folder), output.extend, limits)
+    rows = [(len(found[2]), float(found[1]), found[3]) for found in _TIMED.finditer(output.decode(errors="replace"))]
+    # A row's time includes that of the deeper ones after it.
+    own: dict[str, float] = defaultdict(float)
+    for (depth, seconds, name), (next_depth, _, _) in pairwise([*rows, (0, 0.0, "")]):
+        if next_depth <= depth and name not in ("Total", "Rest"):
+            own[name] += seconds
+    slowest = max(own, key=own.__getitem__, default=None)
+    return slowest if slowest and own[slowest] >= _MOST_OF_THE_TIME * sum(own.values()) else None
+
+
+def _that_hangs(dumps: _Dumps) -> re.Match[str] | None:
+    """The dump of the pass that has had most of the time. The one that happens to run at the end is not that."""
+    assert dumps.header
+    if dumps.counts[dumps.header["name"]] > 200:
+        # One pass runs a pipeline again and again. It is the last to have started only a few times.
+        return [header for name, header in dumps.first_seen.items() if dumps.counts[name] < 20][-1]
+    is_stuck = dumps.seconds[dumps.header["name"]] >= 0.5 * sum(dumps.seconds.values())
+    return dumps.header if is_stuck else None
+
+
 def find_pass(inquiry: Inquiry) -> Iterator[Inquiry]:
     dumps, source = _watch(inquiry, *_QUIET, "--mlir-print-ir-before-all"), inquiry.smallest[1].compile_input
     if (header := dumps.header) is None:
         return
-    if inquiry.failure.kind == "timeout" and dumps.counts[header["name"]] > 200:
-        # One pass runs a pipeline again and again. It is the last to have started only a few times.
-        header = [h for name, h in dumps.first_seen.items() if dumps.counts[name] < 20][-1]
+    if inquiry.failure.kind == "timeout" and (header := _that_hangs(dumps)) is None:
+        yield inquiry.finding(failing_pass=_slowest_by_its_timing(inquiry))
+        return
     flag = header["old"] or header["new"]
     yield (inquiry := inquiry.finding(failing_pass=header["name"], pass_flag=flag))
     if not flag or not source or (source.exists() and source.stat().st_size > _KEEP_IR_UP_TO):

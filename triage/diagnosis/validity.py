@@ -27,6 +27,8 @@ _READ_UP_TO = 64 << 20
 
 
 def applies(inquiry: Inquiry) -> bool:
+    if inquiry.failure.traits.has_culprit and inquiry.failure.is_no_bug:
+        return False
     return inquiry.failure.kind == "invalid-model" or (
         inquiry.failure.traits.has_culprit and inquiry.failure.stage != "model-run" and inquiry.failure.kind != "slow"
     )

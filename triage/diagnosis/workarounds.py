@@ -8,23 +8,33 @@ from pathlib import Path
 from triage.diagnosis.findings import Workaround
 from triage.diagnosis.inquiry import Inquiry
 from triage.remedies.bench import Attempt, Bench
+from triage.remedies.controls import why_no_cure
 from triage.remedies.on_repro import on_the_repro
 from triage.remedies.remedy import Rejected, Remedy, Situation
 from triage.remedies.table import changes_for
 from triage.system.files import read_json
+from triage.toolchains import Toolchain
 
 
-def _upgrade(change: Remedy) -> str | None:
-    return str(change.release) if change.release and change.release.is_newer else None
+def _is_the_latest(change: Remedy) -> bool:
+    return change.release is not None and change.release.is_newer
 
 
-def workaround_of(change: Remedy, attempt: Attempt) -> Workaround:
+def _with_its_release(way: Workaround, change: Remedy, toolchain: Toolchain) -> Workaround:
+    """`toolchain` is the one that the change replaces."""
+    if not (change.release and change.release.is_newer):
+        return way
+    if change.release.project == "iree":
+        return way.on_release(change.release.version, toolchain)
+    return replace(way, release=str(change.release))
+
+
+def workaround_of(change: Remedy, attempt: Attempt, toolchain: Toolchain) -> Workaround:
     """For an attempt that has passed. A module that merely runs has not passed inference."""
     passed = [stage for stage, record in attempt.run.stages.items() if record.status == "passed"]
     passed = [stage for stage in passed if attempt.compared or stage != "inference"]
-    return Workaround(
-        change.text, on_whole_model=True, through=passed[-1], compared=bool(attempt.compared), release=_upgrade(change)
-    )
+    way = Workaround(change.text, on_whole_model=True, through=passed[-1], compared=bool(attempt.compared))
+    return _with_its_release(way, change, toolchain)
 
 
 def _on_the_whole(change: Remedy, bench: Bench, inquiry: Inquiry) -> Workaround | None:
@@ -34,18 +44,19 @@ def _on_the_whole(change: Remedy, bench: Bench, inquiry: Inquiry) -> Workaround 
         return None
     bench.discard(attempt)
     if (
-        _upgrade(change)
+        _is_the_latest(change)
         and inquiry.failure.stage != "inference"
         and attempt.failure
         and "edge" in attempt.failure.details
     ):
         # Nobody should be asked for what a release has already, even if that has a bug of its own.
         but = f"it is wrong {attempt.failure.details['edge']}"
-        return Workaround(change.text, on_whole_model=True, through="iree-compile", release=_upgrade(change), but=but)
+        way = Workaround(change.text, on_whole_model=True, through="iree-compile", but=but)
+        return _with_its_release(way, change, inquiry.toolchain)
     needs_comparing = inquiry.failure.stage == "inference" or (change.rewrites and inquiry.last == "inference")
     if attempt.failure or (needs_comparing and not attempt.compared):
         return None
-    return workaround_of(change, attempt)
+    return None if why_no_cure(bench, bench.attempt(()), attempt) else workaround_of(change, attempt, inquiry.toolchain)
 
 
 def _listing(inquiry: Inquiry, change: Remedy, found: Workaround | None) -> Inquiry:
@@ -75,17 +86,18 @@ def _tried(inquiry: Inquiry, wanted: Callable[[Remedy], bool]) -> Iterator[Inqui
             if verdict := on_the_repro(change, on_repro):
                 if not verdict.passes:
                     # The repro may have slid to another bug than the one that the release has fixed.
-                    later = change.release if _upgrade(change) and not in_the_export else None
+                    later = change.release if _is_the_latest(change) and not in_the_export else None
                     if later and (found := _on_the_whole(change, bench, inquiry)):
                         yield (inquiry := _listing(inquiry, change, found).finding(passes_on=later.version))
                     continue
                 through = inquiry.examining().last_stage(inquiry.toolchain)
                 compared = through == "inference"
-                seen = Workaround(change.text, False, through, compared=compared, release=_upgrade(change))
+                seen = _with_its_release(Workaround(change.text, False, through, compared), change, inquiry.toolchain)
                 # A rewrite that only the repro was seen to survive has not been compared with anything.
                 yield (inquiry := _listing(inquiry, change, None if change.rewrites else seen))
             found = _on_the_whole(change, bench, inquiry)
-            if found or in_the_export:
+            # A module that runs has no later failure, so a change that leaves it wrong has not cured it.
+            if found or in_the_export or inquiry.failure.stage == "inference":
                 yield (inquiry := _listing(inquiry, change, found))
             works = works or found is not None
 

@@ -112,6 +112,13 @@ class Failure:
         return self.signature.startswith("crash: assertion ")
 
     @property
+    def is_no_bug(self) -> bool:
+        """A mistake of the user's own, or a file for another release. `reduce` and `report` still serve it."""
+        if self.reason and self.reason.kind == "version":
+            return True
+        return self.owner == "user" and (self.owner_verified or not self.traits.has_culprit or self.kind == "timeout")
+
+    @property
     def hides_its_cause(self) -> bool:
         return self.traits.hides_its_cause
 

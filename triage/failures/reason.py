@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 NO_LOWERING = "no-lowering"
-ON_DATA = ("values", "sizes")
+ON_DATA = ("values", "sizes", "index")
 """The kinds for a module that is wrong on some inputs only."""
 
 

@@ -34,7 +34,12 @@ _MOST_CONDITIONS = 24
 _UP_TO_BYTES = 16 << 20
 
 
-def _inputs(run: Run, arrays: Arrays) -> list[Input]:
+def _place(number: int | None, is_alone: bool) -> str:
+    """Completes "a negative ..." for a value of the user's input of this number, or of one that a cut has made."""
+    return "value" if is_alone else "operand" if number is None else f"value in input {number}"
+
+
+def _inputs(run: Run, arrays: Arrays, numbers: Sequence[int | None]) -> list[Input]:
     """Each under the name that a sentence gives its values. In MLIR, no size is known to be free."""
     if run.onnx is None:
         inputs, names = [Input("", array.dtype, array.shape) for array in arrays], {}
@@ -46,7 +51,8 @@ def _inputs(run: Run, arrays: Arrays) -> list[Input]:
         names = {
             a: b for node in model.graph.node for a, b in zip(node.input, _OPERANDS.get(node.op_type, ()), strict=False)
         }
-    places = (f"value in input {index}" if len(inputs) > 1 else "value" for index in range(len(inputs)))
+    numbers = numbers if len(numbers) == len(inputs) else range(len(inputs))
+    places = (_place(number, len(inputs) == 1 and not number) for number in numbers)
     return [replace(each, name=names.get(each.name, place)) for each, place in zip(inputs, places, strict=True)]
 
 
@@ -83,6 +89,11 @@ class _Experiments:
             passes = bool(right and right.agreement and not right.failure)
             yield passes and (not wrong or bool((other := self._run(wrong)) and other.failure))
 
+    def fails_on(self, arrays: Arrays) -> bool:
+        """The control. A module that is right even on the inputs that it failed on tells nothing of others."""
+        run = self._run(self._samples([arrays]))
+        return run is None or run.failure is not None
+
     def first(self, candidates: Sequence[Condition]) -> Condition | None:
         found = next((each for each, holds in zip(candidates, self.holding(candidates), strict=True) if holds), None)
         for nearer, holds in zip(found.nearer, self.holding(found.nearer), strict=True) if found else ():
@@ -92,8 +103,13 @@ class _Experiments:
         return found
 
 
-def reason_in_the_data(case: Case, toolchain: Toolchain, compiled: Run, op: str | None) -> Reason | None:
-    """`compiled` has the module of a case that fails on its data. None if that is not about the data."""
+def reason_in_the_data(
+    case: Case, toolchain: Toolchain, compiled: Run, op: str | None, numbers: Sequence[int | None] = ()
+) -> Reason | None:
+    """`compiled` has the module of a case that fails on its data. None if that is not about the data.
+
+    If the case is a cut, `numbers` says which of the original's inputs each of its own is.
+    """
     with tempfile.TemporaryDirectory(prefix="triage-") as scratch, suppress(CannotRun, BadInput):
         run = replace(compiled, stages=dict(compiled.stages))
         job = Job(case.without_search(), toolchain, run, Shortcuts(warm=True))
@@ -102,10 +118,11 @@ def reason_in_the_data(case: Case, toolchain: Toolchain, compiled: Run, op: str 
         arrays = list(map(tensors.load, run.inputs or oracle.samples[0].inputs))
         if oracle.expect is None or sum(array.nbytes for array in arrays) > _UP_TO_BYTES:
             return None
-        if len(inputs := _inputs(run, arrays)) != len(arrays):
+        if len(inputs := _inputs(run, arrays, numbers)) != len(arrays):
             return None
         candidates = [*conditions.of_sizes(inputs, arrays), *conditions.of_values(inputs, arrays)]
-        if found := _Experiments(job, oracle, inputs, Path(scratch)).first(candidates[:_MOST_CONDITIONS]):
+        experiments = _Experiments(job, oracle, inputs, Path(scratch))
+        if (found := experiments.first(candidates[:_MOST_CONDITIONS])) and experiments.fails_on(arrays):
             text = f"{op or 'The program'} fails only {found.before}, and passes {found.after}."
             return Reason(found.kind, found.subject, text, condition=f"only {found.before}", change=found.after)
     return None

@@ -10,6 +10,7 @@ from triage.programs.data import Data
 from triage.samples.sample import Agreement
 from triage.samples.speed import Speed
 from triage.stages import STAGES
+from triage.system.files import fingerprint
 from triage.system.processes import Command
 
 Status = Literal["passed", "failed", "mismatch", "notrun"]
@@ -106,6 +107,11 @@ class Run:
     @property
     def failure(self) -> Failure | None:
         return next(iter(self.failures), None)
+
+    @property
+    def module(self) -> str:
+        """The fingerprint of the module that was run. Empty if none was."""
+        return fingerprint(self.folder / "model.vmfb") if self.stages["inference"].argv else ""
 
     @property
     def statuses(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,6 +27,19 @@ SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 TURN = 0.1
 """The least seconds that one side is timed for at a stretch."""
 _TOOL, _WORKERS = "iree-benchmark-module", "--task_topology_group_count"
+_CPUS, _MOST_WORKERS = "--task_topology_cpu_ids", "--task_topology_max_group_count"
+
+
+def _has_workers(args: Sequence[str]) -> bool:
+    return any(arg.startswith("--device=local-task") for arg in args)
+
+
+def _workers_in(args: Sequence[str]) -> int | None:
+    """How many workers the runtime's flags ask for. A list of CPUs has one for each, and overrides a count."""
+    values = [(name, value) for name, _, value in (arg.partition("=") for arg in args)]
+    listed = sum(len(re.findall(r"\d+", value)) for name, value in values if name == _CPUS)
+    counts = [int(value) for name, value in values if name == _WORKERS and value.isdecimal()]
+    return listed or (counts[-1] if counts else None) or None
 
 
 @dataclass
@@ -45,14 +59,15 @@ class Benchmark:
         running = module_command(job, job.run.inputs)
         args = list(running.argv[1:])
         # The runtime chooses its own number of workers otherwise, which the reference could not follow.
-        if "--device=local-task" in args and not any(arg.startswith(_WORKERS) for arg in args):
-            args.append(f"{_WORKERS}={min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))}")
+        if _has_workers(args) and _workers_in(args) is None:
+            cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
+            most = [int(arg.partition("=")[2]) for arg in args if re.fullmatch(rf"{_MOST_WORKERS}=[1-9]\d*", arg)]
+            args.append(f"{_WORKERS}={min([cores, *most])}")
         return cls(replace(running, argv=(tool, *args)), job.case, turn)
 
     @property
     def threads(self) -> int:
-        found = re.search(rf"{_WORKERS}=(\d+)", " ".join(self.command.argv))
-        return max(int(found[1]), 1) if found and "--device=local-task" in self.command.argv else 1
+        return (_has_workers(self.command.argv) and _workers_in(self.command.argv)) or 1
 
     @property
     def clock(self) -> str:

@@ -7,6 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from ..samples.long_sums import cost_of_the_order
+
 _NUDGE = {torch.float32: 2.0**-20, torch.float64: 2.0**-20, torch.float16: 2.0**-9, torch.bfloat16: 2.0**-6}
 _ROUNDED_ONCE = {"add", "sub", "rsub", "mul", "div", "sqrt", "reciprocal", "pow", "leaky_relu", "sum", "cumsum"}
 _EXACT = {
@@ -19,6 +21,18 @@ _EXACT = {
 }
 _ORDERING = {"topk": 2, "kthvalue": 2, "sort": 1, "mode": 1, "median": 1}
 """Which of several equal elements these pick is not specified. Each with the position of its `dim`."""
+
+
+_REDUCING = {"sum", "mean", "linalg_vector_norm", "var", "std", "logsumexp", "_adaptive_avg_pool2d", "avg_pool2d"}
+
+
+def _terms(name: str, args: Sequence[Any], result: Any) -> float:
+    """How many terms each of an op's sums has. 0 for an op that is not known to sum."""
+    if name in _REDUCING:
+        return float(args[0].numel() / max(result.numel(), 1))
+    if name in ("cumsum", "_softmax", "_log_softmax") and args[0].dim():
+        return float(args[0].shape[args[1]])
+    return float(args[name == "addmm"].shape[-1]) if name in ("mm", "bmm", "addmm", "mv", "dot") else 0.0
 
 
 def _floats(value: Any) -> list[Any]:
@@ -80,19 +94,18 @@ class Watching(TorchDispatchMode):  # type: ignore[misc]
 
 
 class Nudging(TorchDispatchMode):  # type: ignore[misc]
-    """As `samples.onnx_noise` does. Two runs with one seed and opposite signs catch each value that is on an edge."""
+    """As `samples.onnx.noise` does. Two runs with one seed and opposite signs catch each value that is on an edge."""
 
     def __init__(self, seed: int, sign: int) -> None:
         super().__init__()
         self.random, self.sign = torch.Generator().manual_seed(seed), sign
 
-    def _nudged(self, value: Any, spares_whole_numbers: bool = False) -> Any:
+    def _nudged(self, value: Any, spares_whole_numbers: bool = False, more: float = 0.0) -> Any:
         if not _floats(value) or isinstance(value if value._base is None else value._base, torch.nn.Parameter):
             return value
         by = torch.rand(value.shape, generator=self.random) - 0.5
-        nudged = (value.double() * (1 + self.sign * _NUDGE[value.dtype] * (by + by.sign() / 2).double())).to(
-            value.dtype
-        )
+        reach = self.sign * (_NUDGE[value.dtype] + more)
+        nudged = (value.double() * (1 + reach * (by + by.sign() / 2).double())).to(value.dtype)
         keeps = ~nudged.isfinite() | (value == value.floor()) if spares_whole_numbers else ~nudged.isfinite()
         # The strides stay, since the model may take a view of it.
         return torch.empty_like(value).copy_(torch.where(keeps, value, nudged))
@@ -104,4 +117,7 @@ class Nudging(TorchDispatchMode):  # type: ignore[misc]
         is_plain = name in _ROUNDED_ONCE
         if not is_plain or name in ("sum", "cumsum"):
             args = tree_map(lambda each: self._nudged(each, is_plain), args)
-        return tree_map(lambda each: self._nudged(each, is_plain), func(*args, **(kwargs or {})))
+        result = func(*args, **(kwargs or {}))
+        more = cost_of_the_order(_terms(name, args, result))
+        # A sum past 2^24 is a whole number, and has still been rounded.
+        return tree_map(lambda each: self._nudged(each, is_plain and not more, more), result)

@@ -235,6 +235,11 @@ class Bench:
                 self._attempts.append(found := self._attempt(changes))
         return found
 
+    def passes_again(self, attempt: Attempt) -> bool:
+        """Whether the module that passed does so a second time. One that reads stray memory may not."""
+        compiled = self.compiled(attempt.changes)
+        return self._inferred(compiled.case, compiled.toolchain, compiled.run, attempt.changes).failure is None
+
     def discard(self, attempt: Attempt) -> None:
         """Free the disk of an attempt that led nowhere. Its imported program is twice the size of the model."""
         if (mlir := attempt.run.mlir) and attempt.run.onnx and mlir.is_relative_to(self.scratch) and attempt.failure:

@@ -42,7 +42,7 @@ def _flag_sets(situation: Situation, *sets: Sequence[str]) -> Iterator[Alternati
     """A flag that the user has set, either way, is left as it is."""
     own = {flag.partition("=")[0] for flag in situation.case.options.compile_flags}
     known = (each for each in sets if all(flags.understands(situation.toolchain.iree, flag) for flag in each))
-    new = [each for each in known if each[0].partition("=")[0] not in own]
+    new = [each for each in known if own.isdisjoint(flag.partition("=")[0] for flag in each)]
     yield [Remedy(" ".join(each), edit=partial(_with_flags, chosen=each)) for each in new]
 
 

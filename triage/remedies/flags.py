@@ -6,6 +6,7 @@ from functools import partial
 
 from triage.case import Case
 from triage.failures.reason import ON_DATA
+from triage.programs.mlir.files import head_of
 from triage.remedies.remedy import Remedy, Situation
 from triage.samples.tolerance import is_a_threshold
 from triage.toolchains import flags, targets
@@ -31,7 +32,7 @@ _COMPILE_FLAGS = (
         "The stack that it needs is not checked, and large inputs may overflow it.",
     ),
     Flag("--iree-llvmcpu-max-allowed-number-of-native-vectors=65536", ("resource-limit: vector size",)),
-    Flag("--iree-llvmcpu-link-embedded=false", ("link-error",), "The module runs only on this kind of system."),
+    Flag("--iree-llvmcpu-link-embedded=false", ("link-error",), "The module needs the system's loader and libraries."),
     Flag("--iree-torch-enable-shape-refinement=true", ("unsupported-op", "linalg-shape-mismatch", "verifier-error")),
     Flag("--iree-torch-use-strict-symbolic-shapes=false", ("numerics",)),
 )
@@ -59,7 +60,8 @@ def without_a_flag(situation: Situation) -> Iterator[Remedy]:
     for flag in (*options.import_flags, *options.compile_flags, *options.run_flags):
         # A reason has already tried each flag of the compiler and the runtime.
         is_suspect = reason is None or reason.kind in ON_DATA or reason.subject == flag or flag in options.import_flags
-        if is_suspect and not flag.startswith(_DEFINE_THE_JOB) and not is_a_threshold(flag):
+        is_needed = flag.startswith(_DEFINE_THE_JOB) or is_a_threshold(flag) or targets.describes_the_target(flag)
+        if is_suspect and not is_needed:
             yield Remedy(f"without {flag}", edit=partial(_without, flag=flag))
 
 
@@ -84,8 +86,17 @@ def an_importer_flag(situation: Situation) -> Iterator[Remedy]:
         yield Remedy(f"{_NO_DATA_PROPAGATION}, for the importer", edit=edit)
 
 
+def _has_torch_ops(situation: Situation) -> bool:
+    return situation.case.format != "mlir" or b"torch" in head_of(situation.case.path)
+
+
 def a_compiler_flag(situation: Situation) -> Iterator[Remedy]:
     for flag in _COMPILE_FLAGS if situation.reason in (None, "size", "dynamic-shape", *ON_DATA) else ():
         fits = any(part in situation.failure.signature for part in flag.when)
-        if fits and flags.understands(situation.toolchain.iree, flag.text):
+        is_torchs = flag.text.startswith("--iree-torch-")
+        if (
+            fits
+            and (not is_torchs or _has_torch_ops(situation))
+            and flags.understands(situation.toolchain.iree, flag.text)
+        ):
             yield Remedy(flag.text, edit=partial(with_flag, flag=flag.text), limit=flag.limit)

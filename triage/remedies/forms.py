@@ -23,6 +23,7 @@ class Form:
 
 FORMS = (
     Form(("Pad",), "pad.as_gather", "as a Gather"),
+    Form(("Reshape",), "reshape.in_two_steps", "in two steps"),
     Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
     Form(("Conv",), "conv_products.as_matmul", "as a MatMul", "", True),
     Form(("Conv",), "conv_products.as_matmul_with_channels_last", "as a MatMul, with the channels last", "", True),

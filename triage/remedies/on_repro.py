@@ -47,7 +47,10 @@ def on_the_repro(change: Remedy, situation: Situation) -> Verdict | None:
         return None
     try:
         with _changed(change, situation) as (case, toolchain):
-            return Examiner(situation.failure).ask(case, toolchain)
+            examiner = Examiner(situation.failure)
+            found = examiner.ask(case, toolchain)
+            # A module that reads stray memory may be right by chance.
+            return examiner.ask(case, toolchain) if found.passes and situation.failure.stage == "inference" else found
     except (CannotRewrite, TriageError) as why:
         return Verdict(Outcome.SAME, why=str(why))
 

@@ -34,6 +34,13 @@ def the_latest_iree(situation: Situation) -> Iterator[Remedy]:
         yield Remedy(f"IREE {latest}, the latest release", release=Release("iree", latest, is_newer=True))
 
 
+def its_own_release(situation: Situation) -> Iterator[Remedy]:
+    """For MLIR that was written for another release's dialects."""
+    if (reason := situation.failure.reason) and reason.kind == "version" and reason.subject:
+        release, limit = Release("iree", reason.subject, is_newer=False), f"It needs IREE {reason.subject}."
+        yield Remedy(f"{release}, which reads it", release=release, limit=limit)
+
+
 def an_older_iree(situation: Situation) -> Iterator[Remedy]:
     """For a regression. An op that is not supported now was hardly ever supported before."""
     using = situation.toolchain.iree.version

@@ -51,6 +51,8 @@ class Remedy:
     """What it costs, as a sentence."""
     covers: Callable[[Sample], bool] = field(default=lambda sample: True, compare=False)
     """Whether the changed model is still meant for these inputs."""
+    made_for: "Callable[[Sample], Remedy] | None" = field(default=None, compare=False)
+    """For a change that covers only some inputs, the same change for others."""
     fits_the_repro: bool = True
     """False if it needs the whole model's inputs or context, so that the repro can say nothing about it."""
     is_lossy: bool = False
@@ -58,7 +60,13 @@ class Remedy:
 
     def followed_by(self, then: "Remedy") -> "Remedy":
         """One change, with the other's rewrites after its own."""
-        return replace(self, text=f"{self.text}, and {then.text}", rewrites=[*self.rewrites, *then.rewrites])
+        made_for = self.made_for
+        return replace(
+            self,
+            text=f"{self.text}, and {then.text}",
+            rewrites=[*self.rewrites, *then.rewrites],
+            made_for=(lambda sample: made_for(sample).followed_by(then)) if made_for else None,
+        )
 
     @property
     def name(self) -> str:

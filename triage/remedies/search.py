@@ -9,6 +9,7 @@ from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.remedies.bench import Attempt, Bench
+from triage.remedies.controls import why_no_cure
 from triage.remedies.on_repro import a_far_faster_one, on_the_repro
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.table import changes_for, replacements_for
@@ -142,6 +143,9 @@ class RemedySearch:
             self.bench.discard(further)
             self.journal.add(key, {"change": change.text}, lasts=further.run.lasts)
             return None
+        if doubt := why_no_cure(self.bench, done, further):
+            self.rejected.append(f"{change.text}: {doubt}")
+            return None
         return further
 
     def _ways_past(self, situation: Situation, done: Attempt) -> Iterator[tuple[Remedy, bool, Attempt]]:
@@ -175,7 +179,8 @@ class RemedySearch:
         ) in self._dead_ends:
             return False
         self.tell(failure, None)
-        if len(met) == _MOST_CHANGES or failure.kind in ("environment", "model-error"):
+        is_about_the_data = failure.stage == "inference" and failure.traits.has_culprit and failure.is_no_bug
+        if len(met) == _MOST_CHANGES or failure.kind in ("environment", "model-error") or is_about_the_data:
             return False
         situation = self.bench.situation(attempt, failure, repro)
         for change, cures_the_repro, further in self._ways_past(situation, attempt):

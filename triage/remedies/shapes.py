@@ -1,6 +1,7 @@
 """Remedies that let the compiler know more: another opset, shapes, and constants."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -75,21 +76,27 @@ def folding(situation: Situation) -> Iterator[Remedy]:
         yield Remedy("constant folding", [_FOLD], fits_the_repro=False)
 
 
+def _with_the_shapes_of(sample: Sample) -> Remedy:
+    return Remedy(
+        "static input shapes",
+        [Rewrite("static_shapes", {"shapes": sample.shapes}), _FOLD],
+        limit=f"It is only for inputs of {spelt(sample.shapes)}.",
+        covers=lambda other: other.shapes == sample.shapes,
+        made_for=_with_the_shapes_of,
+        fits_the_repro=False,
+    )
+
+
 def static_shapes(situation: Situation) -> Iterator[Remedy]:
     inputs = onnx_graphs.real_inputs(situation.model.graph)
     if not any(None in (onnx_graphs.dims_of(value) or ()) for value in inputs):
         return
     for first in situation.samples()[:1]:
-        limit = f"It is only for inputs of {spelt(first.shapes)}."
+        change = _with_the_shapes_of(first)
         if first.is_made_up and len(situation.case.options.input_shapes) < len(inputs):
-            limit += " The reference accepts these sizes; give your own with --input-shape."
-        yield Remedy(
-            "static input shapes",
-            [Rewrite("static_shapes", {"shapes": first.shapes}), _FOLD],
-            limit=limit,
-            covers=lambda sample, shapes=first.shapes: sample.shapes == shapes,  # type: ignore[misc]
-            fits_the_repro=False,
-        )
+            own = "The reference accepts these sizes; give your own with --input-shape."
+            change = replace(change, limit=f"{change.limit} {own}")
+        yield change
 
 
 def _inputs_that_steer(situation: Situation) -> set[str]:

@@ -48,6 +48,7 @@ def _of_pytorch(situation: Situation) -> bool:
 REMEDIES = (
     RemedyKind(shapes.static_shapes, _will_be_static, only_to_fix=True),
     # Settings
+    RemedyKind(releases.its_own_release, _past_the_export),
     RemedyKind(graphs.persistent_buffers, lambda situation: situation.failure.kind == "import-error"),
     RemedyKind(graphs.copied_constants, _in_the_export),
     RemedyKind(graphs.without_dynamo, _in_the_export),

@@ -198,6 +198,7 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
         )
     else:
         failure = replace(failure, message=without_values(failure.message)).with_details(error=None)
+    failure = replace(failure, reason=each_text(failure.reason, without_values))
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in sorted(bundle.files.items())}
     manifest = Manifest(
         result.name, replace(failure, excerpt="", command=None), case, spec, result.run.versions, hashes

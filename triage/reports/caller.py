@@ -25,7 +25,12 @@ HERE = Path(__file__).parent
 
 
 def _checked(name: str, value: ArrayLike, dtype: str, shape: tuple[int | None, ...]) -> NDArray[Any]:
-    array = np.asarray(value).astype(dtype, order="C", casting="same_kind")
+    given = np.asarray(value)
+    is_whole = given.dtype.kind in "iu" and np.dtype(dtype).kind in "iu"
+    with np.errstate(over="ignore"):
+        array = given.astype(dtype, order="C", casting="unsafe" if is_whole else "same_kind")
+    if (array != given).any() if is_whole else (np.isinf(array) != np.isinf(given)).any():
+        raise ValueError(f"{name} has values that {dtype} cannot hold")
     if array.ndim != len(shape) or any(size not in (None, found) for size, found in zip(shape, array.shape)):
         raise ValueError(f"{name} must have the shape {shape}, and has {array.shape}")
     return array
@@ -54,7 +59,9 @@ class Model:
         arguments = [{arguments}
         ]
         results = self._function(*arguments)
-        arrays = [np.asarray(each).copy() for each in (results if isinstance(results, tuple) else [results])]{carry}
+        results = results if isinstance(results, tuple) else [results]
+        # The module's integers have no sign, and its booleans are bytes.
+        arrays = [np.asarray(each).copy().view(dtype) for each, dtype in zip(results, RESULT_TYPES)]{carry}
         return Outputs({returned})
 '''
 _EMPTY_CACHE = """
@@ -121,19 +128,35 @@ def _arguments(inputs: Sequence[Mapping[str, Any]], carried: Mapping[str, str]) 
         )
 
 
-def caller_for(interface: Mapping[str, Any], function: str, device: str) -> str:
+def shown_outputs(interface: Mapping[str, Any]) -> list[tuple[int, str]]:
+    """The results that a call returns, each with its position among the module's."""
+    carried = interface["carried"].values()
+    outputs = enumerate(interface["outputs"])
+    return [(index, name) for index, name in outputs if name not in carried and not name.startswith("written_")]
+
+
+def call_for(interface: Mapping[str, Any], files: Sequence[Path]) -> dict[str, dict[str, str]]:
+    """The files of one set of the module's inputs, as the caller's arguments and its state."""
+    named = {each["name"]: str(file) for each, file in zip(interface["inputs"], files, strict=True)}
+    return {
+        "arguments": {_identifier(name): file for name, file in named.items() if name not in interface["carried"]},
+        "state": {name: file for name, file in named.items() if name in interface["carried"]},
+    }
+
+
+def caller_for(interface: Mapping[str, Any], function: str, device: str, result_types: Sequence[str]) -> str:
     """`interface` is what the export has written down. Its names have only letters, digits and `_`."""
     inputs, outputs, carried, generation = (interface[key] for key in ("inputs", "outputs", "carried", "generation"))
     own = [each for each in inputs if each["name"] not in carried]
     names = [_identifier(each["name"]) for each in own]
-    shown = [(index, name) for index, name in enumerate(outputs) if name not in carried.values()]
-    shown = [(index, name) for index, name in shown if not name.startswith("written_")]
+    shown = shown_outputs(interface)
     cache = {e["name"]: (e["dims"][1], e["dims"][3], e["dtype"]) for e in inputs if generation and e not in own}
     shapes = (
         f"{name}: {each['dtype']}[{', '.join(map(str, each['dims']))}]" for name, each in zip(names, own, strict=True)
     )
     carry = [f"self.state[{name!r}] = arrays[{outputs.index(output)}]" for name, output in carried.items()]
-    text = _HEAD + (f"\nCACHE = {{{_lines([f'{k!r}: {v!r},' for k, v in cache.items()], 4)}\n}}\n\n" if cache else "")
+    text = _HEAD + f"\nRESULT_TYPES = {list(result_types)!r}\n\n"
+    text += f"\nCACHE = {{{_lines([f'{k!r}: {v!r},' for k, v in cache.items()], 4)}\n}}\n\n" if cache else ""
     text += _CLASS.format(
         fields="\n".join(f"    {_identifier(name)}: NDArray[Any]" for _, name in shown) or "    pass",
         device=device,
@@ -149,12 +172,21 @@ def caller_for(interface: Mapping[str, Any], function: str, device: str) -> str:
     return text + (_generate(names, generation) if generation else "")
 
 
-def write_exporting(job: Mapping[str, Any], folder: Path, shapes: Sequence[Sequence[int]]) -> None:
-    """A copy of triage's own export, with the job that has the fix's changes. `shapes` are of the inputs given."""
+def write_exporting(
+    job: Mapping[str, Any], folder: Path, shapes: Sequence[Sequence[int]], rewrites: Sequence[str]
+) -> None:
+    """A copy of triage's own export, with the job that has the fix's changes.
+
+    `shapes` are of the inputs given. `rewrites` are the changes that were made after the export.
+    """
     (folder / "exporting").mkdir(exist_ok=True)
     for file in Path(exporting.__file__).parent.glob("*.py"):
         shutil.copyfile(file, folder / "exporting" / file.name)
     kept = {name: value for name, value in job.items() if name not in ("importer_paths", "search", "most_bytes")}
-    kept |= {"input_files": [], "input_shapes": [*shapes, *job["input_shapes"][len(shapes) :]]}
+    kept |= {
+        "rewrites": list(rewrites),
+        "input_files": [],
+        "input_shapes": [*shapes, *job["input_shapes"][len(shapes) :]],
+    }
     source = os.path.relpath(source, folder) if os.path.isabs(source := job["model"]["source"]) else source
     write_json(folder / "exporting/job.json", kept | {"model": job["model"] | {"cwd": "", "source": source}})

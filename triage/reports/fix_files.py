@@ -2,12 +2,15 @@
 
 import shlex
 import shutil
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from packaging.version import Version
 
-from triage.case import Case
+from triage.case import Case, limits_of
 from triage.pipeline import plain_commands
 from triage.pipeline.module_calls import public_functions
 from triage.programs import tensors
@@ -16,7 +19,9 @@ from triage.pytorch.exporting import lines as export_lines
 from triage.remedies.bench import Attempt
 from triage.reports import caller
 from triage.results.fix import FOLDER, Fix
-from triage.system.files import read_json, write_text
+from triage.samples.compare import as_typed, compare
+from triage.system import processes
+from triage.system.files import read_json, write_json, write_text
 from triage.system.own_files import OwnFiles
 from triage.toolchains import targets
 from triage.toolchains.index import is_version
@@ -26,6 +31,7 @@ _FILES = (
     *("build.sh", "run.sh", "requirements.txt", "export-changes.txt", "input.[0-9]*", "expected.[0-9]*"),
     *caller.FILES,
 )
+_REWRITTEN = "# The exported ONNX was rewritten. After a new export, run triage fix on that.\n"
 _PACKAGES = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir", "onnx")
 
 
@@ -59,8 +65,28 @@ def _write_run_script(attempt: Attempt, folder: Path) -> None:
     _write_script(folder / "run.sh", purpose, [command])
 
 
-def _write_caller(attempt: Attempt, exported: Path, folder: Path) -> Path | None:
-    """None where a rewrite has changed the inputs, or NumPy lacks a type of theirs."""
+def _why_the_caller_is_wrong(attempt: Attempt, interface: Mapping[str, Any], path: Path) -> str | None:
+    """On the first sample, it must give the results of the module that was compared, in the original's types."""
+    run, tools, output = attempt.run, attempt.toolchain.iree, bytearray()
+    with tempfile.TemporaryDirectory(prefix="triage-") as name:
+        folder = Path(name)
+        write_json(folder / "task.json", caller.call_for(interface, list(map(tensors.in_a_file, run.inputs))))
+        command = processes.worker(
+            tools.python, "pytorch.try_caller", str(path), "task.json", cwd=folder, env=tools.env
+        )
+        if not processes.run(command, output.extend, limits_of(attempt.case.options)).ok:
+            return output.decode(errors="replace").strip().rpartition("\n")[2][:200] or "it crashes"
+        given = list(map(tensors.load, tensors.stored(folder, "actual")))
+    of_the_module = tensors.stored(run.folder / "data", "actual")
+    for array, (index, name) in zip(given, caller.shown_outputs(interface), strict=True):
+        wanted = as_typed(tensors.load(of_the_module[index]), tensors.load(run.expected[index]))
+        if array.dtype != wanted.dtype or compare(array, wanted):
+            return f"its {name} is not the module's"
+    return None
+
+
+def _write_caller(fix: Fix, attempt: Attempt, exported: Path, folder: Path) -> Path | None:
+    """None where a rewrite has changed the inputs, NumPy lacks a type of theirs, or the caller was not seen to work."""
     run, interface = attempt.run, read_json(exported / "exported.json").get("interface")
     if not interface or len(interface["inputs"]) != len(run.inputs) or any(d.text for d in run.inputs + run.expected):
         return None
@@ -69,8 +95,13 @@ def _write_caller(attempt: Attempt, exported: Path, folder: Path) -> Path | None
         state = {each["name"]: tensors.load(data) for each, data in first if each["name"] in interface["carried"]}
         np.savez(folder / "state.npz", allow_pickle=False, **state)
     function = attempt.case.options.function or run.function or public_functions(run.mlir or folder)[0]
-    write_text(folder / "caller.py", caller.caller_for(interface, function, targets.devices_for(run.compile_flags)[0]))
-    return folder / "caller.py"
+    chosen = [flag.partition("=")[2] for flag in attempt.case.options.run_flags if flag.startswith("--device=")]
+    device, path = (chosen or targets.devices_for(run.compile_flags))[0], folder / "caller.py"
+    write_text(path, caller.caller_for(interface, function, device, [tensors.dtype_in(d).name for d in run.expected]))
+    if why := _why_the_caller_is_wrong(attempt, interface, path):
+        path.unlink()
+        fix.notes.append(f"There is no caller.py, since it did not work when it was tried: {why}.")
+    return path if path.exists() else None
 
 
 def _requirements(versions: dict[str, str]) -> str:
@@ -83,6 +114,8 @@ def export_changes(original: Case, changed: Case, is_rewritten: bool) -> str:
     """Python lines, for a user's own export script."""
     before, after, parts = original.options.export, changed.options.export, []
     if changed.route != "onnx" or after.forms or after.changes:
+        if is_rewritten:
+            return f"# The export's changes are in exporting/job.json.\n{_REWRITTEN}"
         is_changed = after != before
         return "# `python -m exporting` here exports with these changes. It takes another model too.\n" * is_changed
     if after.symbolics:
@@ -99,7 +132,7 @@ def export_changes(original: Case, changed: Case, is_rewritten: bool) -> str:
         arguments = ", ".join(["program" if after.decompose else "model", "args", '"model.onnx"', *settings])
         parts.append(f"# Keep your other arguments:\ntorch.onnx.export({arguments})\n")
     if is_rewritten:
-        parts.append("# The exported ONNX was rewritten. After a new export, run triage fix on that.\n")
+        parts.append(_REWRITTEN)
     return "".join(parts)
 
 
@@ -109,9 +142,9 @@ def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt,
     folder.mkdir(exist_ok=True)
     with OwnFiles(fix.dir).writing(*(f"{FOLDER}/{name}" for name in _FILES)) as kept:
         fix.notes += kept
+        rewrites = [change.text for change in attempt.changes if change.rewrites]
         if original.format == "pytorch":
-            is_rewritten = any(change.rewrites for change in attempt.changes)
-            fix.export_lines = export_changes(original, changed, is_rewritten) or None
+            fix.export_lines = export_changes(original, changed, bool(rewrites)) or None
         if fix.export_lines:
             write_text(folder / "export-changes.txt", fix.export_lines)
         if run.stages["model-run"].failures or not (program := run.onnx or run.mlir):
@@ -119,7 +152,9 @@ def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt,
         is_theirs = program == original.model.path
         fix.model = program if is_theirs else copy_program(program, folder / f"model{program.suffix.lower()}")
         fix.import_flags, fix.compile_flags = plain_commands.import_flags(run), run.compile_flags
-        commands = list(plain_commands.building(run, str(program) if is_theirs else fix.model.name, "model.vmfb"))
+        # A compilation that fails removes its output, which must not be the module that works.
+        commands = list(plain_commands.building(run, str(program) if is_theirs else fix.model.name, "new.vmfb"))
+        commands += [["mv", "new.vmfb", "model.vmfb"]] * bool(run.stages["iree-compile"].argv)
         fix.script = _write_script(folder / "build.sh", "Builds model.vmfb.", commands)
         write_text(folder / "requirements.txt", _requirements(run.versions))
         if run.stages["iree-compile"].status == "passed" and run.failure is None:
@@ -128,5 +163,5 @@ def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt,
             _write_run_script(attempt, folder)
         if original.format == "pytorch":
             given = [tensors.shape_of(data) for data in original.inputs]
-            caller.write_exporting(read_json(exported / "export.json"), folder, given)
-            fix.caller = _write_caller(attempt, exported, folder) if attempt.compared else None
+            caller.write_exporting(read_json(exported / "export.json"), folder, given, rewrites)
+            fix.caller = _write_caller(fix, attempt, exported, folder) if attempt.compared else None

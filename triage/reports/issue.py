@@ -105,7 +105,7 @@ def _title(result: Result, failure: Failure) -> str:
         site = failing_pass or "::".join(failure.frames[0].split("::")[-2:] if failure.frames else ())
         parts = [f"{tool} crashes", site and f"in {site}", failure.op and f"on {failure.op}"]
     elif reason and reason.kind == NO_LOWERING:
-        parts = [f"No lowering for {failure.op} in any form that was tried"]
+        parts = [f"No lowering for {failure.op}", None if reason.condition else "in any form that was tried"]
     elif failure.traits.title and (failure.op or failure.stage != "model-run"):
         parts = [failure.traits.title.format(op=failure.op or _ops_of(result), tool=tool)]
         if failing_pass and failure.kind == "timeout":
@@ -363,8 +363,9 @@ def compose(result: Result, bundle: Bundle, replayed: bool, scrubber: Scrubber) 
         each_text(result.repro, scrubber.text), case=result.repro.case, run=result.repro.run
     )
     result = replace(each_text(result, scrubber.text), repro=repro)
-    failure = result.failure
-    assert failure
+    assert result.failure
+    # The reason is found on the user's own data.
+    failure = result.failure = replace(result.failure, reason=each_text(result.failure.reason, without_values))
     form, room, seen = form_for(failure), 24_000, repro.failure if repro else failure
     seen = seen if bundle.has_repro else replace(seen, message=without_values(seen.message))
     while True:

@@ -85,7 +85,12 @@ def _names() -> set[str]:
 def without_values(log: str) -> str:
     """For a run on the user's own weights or data: without the results that it printed and compared."""
     log = re.sub(r"(?m)^((?:result\[\d+\]: )?(?:\d+x)*[a-z]+\d+\w*=).*", rf"\1{HIDDEN}", log)
-    return re.sub(r" \([^()]*\)( does not match the expected) \([^()]*\)|, by up to [\d.e+-]+", r"\1", log)
+    log = re.sub(r"(out of range) \([-\d, .]*\)|, such as \S+ to [^\s,]*[^\s,.]|\bidx=-?\d+", r"\1", log)
+    return re.sub(
+        r" \((?:[^()]|\([^()]*\))*\)( does not match the expected) \((?:[^()]|\([^()]*\))*\)|,? by up to [\d.e+-]*\d",
+        r"\1",
+        log,
+    )
 
 
 def _hidden(found: re.Match[str]) -> str:

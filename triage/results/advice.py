@@ -45,7 +45,7 @@ def _the_users_own(found: Findings) -> Iterator[Advice]:
         if failure.owner in ("user", "unknown") or action != "fix-model":
             yield Advice(action, failure.advice or f"Mend what the error names: {failure.message[:200]}")
     elif failure.owner == "user" and (not failure.reason or failure.reason.kind in ON_DATA):
-        action = "fix-model" if failure.stage == "model-run" else "change-settings"
+        action = "fix-model" if failure.stage == "model-run" and failure.kind != "timeout" else "change-settings"
         yield Advice(action, failure.advice or f"Check the inputs and expected outputs: {'; '.join(failure.evidence)}.")
 
 
@@ -74,6 +74,15 @@ def _fixed_already(found: Findings) -> Iterator[Advice]:
         tried = "the whole model" if way.on_whole_model else "the repro"
         but = f", though {way.but}" if way.but else ""
         yield Advice("upgrade", f"Upgrade to {way.release}, with which {tried} passes {way.through}{but}.")
+
+
+def _a_regression_in_the_build(found: Findings) -> Iterator[Advice]:
+    for way in (way for way in found.diagnosis.workarounds if way.regressed_from and not found.bisection):
+        yield Advice(
+            "file-bug",
+            f"IREE {way.regressed_from} passes and your build does not. Unless your tree is older than that, it has a"
+            f" regression. Bisect it before you file it: `triage bisect --good v{way.regressed_from} --build-dir DIR`.",
+        )
 
 
 def _another_export(found: Findings) -> Iterator[Advice]:
@@ -122,13 +131,15 @@ def _to_file(found: Findings) -> Iterator[Advice]:
             + doubts,
         )
     else:
-        yield Advice("request-feature", f"Ask {tracker} to support {failure.op or 'this program'}.{doubts}")
+        what = " ".join(filter(None, [failure.op or "this program", reason.condition if reason else None]))
+        yield Advice("request-feature", f"Ask {tracker} to support {what}.{doubts}")
 
 
 _RULES: tuple[Callable[[Findings], Iterator[Advice]], ...] = (
     _the_users_own,
     _a_setting,
     _fixed_already,
+    _a_regression_in_the_build,
     _another_export,
     _a_trace,
     _a_missing_declaration,

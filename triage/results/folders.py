@@ -9,12 +9,14 @@ from pathlib import Path
 from triage.case import Case
 from triage.programs.model import origin_of
 from triage.results.fix import FOLDER as FIX_FOLDER
+from triage.results.fix import Fix
 from triage.results.result import RESULT_FILE, Result, load_result, was_made_here
 from triage.system.errors import BadInput
 from triage.system.files import copy_range, digest, is_inside, locked, replacing, shown
 from triage.system.own_files import LEDGER, MARK, OwnFiles, seal_of
 from triage.system.progress import log
 
+_EARLIER_FIX = "earlier-fix"
 _FINDINGS = ("repro", "confirmed", "before-pass.mlir", "dispatch.mlir")
 
 
@@ -95,11 +97,30 @@ def set_aside(result: Result) -> None:
             (result.dir / "earlier" / RESULT_FILE).write_bytes((result.dir / RESULT_FILE).read_bytes())
 
 
+def _has_a_working_module(fix: Path) -> bool:
+    """run.sh is written only for a module that was compared."""
+    return (fix / "model.vmfb").exists() and (fix / "run.sh").exists()
+
+
 def set_the_fix_aside(folder: Path) -> None:
-    """It was made from a model that has changed since."""
-    if (folder / FIX_FOLDER).is_dir():
-        OwnFiles(folder).move([folder / FIX_FOLDER], "earlier-fix")
-        log.warning(f"The model has changed, so its old fix is now in {shown(folder / 'earlier-fix' / FIX_FOLDER)}.")
+    """Move a fix whose model has changed since. One that failed does not take the place of one that ran."""
+    if not (folder / FIX_FOLDER).is_dir():
+        return
+    is_worse = _has_a_working_module(folder / _EARLIER_FIX / FIX_FOLDER) and not _has_a_working_module(
+        folder / FIX_FOLDER
+    )
+    OwnFiles(folder).move([folder / FIX_FOLDER], into := "failed-fix" if is_worse else _EARLIER_FIX)
+    log.warning(f"The model has changed, so its old fix is now in {shown(folder / into / FIX_FOLDER)}.")
+
+
+def keep_the_working_fix(folder: Path, earlier: Fix | None) -> Path | None:
+    """Make room for a fix that does not run. Returns where the one that did has gone, if there was one."""
+    if not _has_a_working_module(folder / FIX_FOLDER):
+        return None
+    if earlier:
+        earlier.save()
+    OwnFiles(folder).move([folder / FIX_FOLDER], _EARLIER_FIX)
+    return folder / _EARLIER_FIX / FIX_FOLDER
 
 
 def receive(folder: Path, earlier: Result | None, files: Mapping[str, Path | bytes], *, trusted: bool) -> Result:

@@ -41,6 +41,8 @@ class Witness:
     """Why implementations need not agree on these inputs."""
     second: Callable[[], tuple[str, Outputs] | None] = lambda: None
     """Another reference's name and outputs."""
+    summed_widely: Callable[[], Outputs | None] = lambda: None
+    """The outputs with each sum taken in a wide type, if the reference's own are taken as the program writes them."""
 
 
 @dataclass(frozen=True)
@@ -117,11 +119,33 @@ def _where_both_agree(doubt: Doubt, noise: Sequence[Array | None], name: str, se
     return Ruling("unknown", note="the two references differ from each other")
 
 
+def _in_the_nearest_order(doubt: Doubt, wide: Outputs) -> Doubt:
+    """A compiler may reorder a sum or widen it, so anything from the written order to the exact sum is right."""
+
+    def nearest(ours: Array, theirs: Array | None, exact: Array) -> Array | None:
+        if theirs is None or not is_float(theirs.dtype) or theirs.dtype.kind == "c":
+            return theirs
+        if not ours.shape == theirs.shape == exact.shape:
+            return theirs
+        with np.errstate(all="ignore"):
+            ends = widened(theirs), widened(exact.astype(theirs.dtype))
+            between = np.clip(widened(ours), np.fmin(*ends), np.fmax(*ends))
+            return np.where(np.isnan(between), ends[0], between).astype(theirs.dtype)
+
+    if doubt.actual is None or not len(doubt.actual) == len(doubt.expected) == len(wide):
+        return doubt
+    return replace(doubt, expected=list(map(nearest, doubt.actual, doubt.expected, wide)))
+
+
 def review(doubt: Doubt, witness: Witness) -> Ruling:
     if doubt.actual is None:
         return Ruling("unknown", note=why) if (why := doubt.undefined or witness.undefined()) else Ruling("wrong")
     if (mismatch := doubt.mismatch()) is None:
         return Ruling("equal")
+    if wide := witness.summed_widely():
+        doubt = _in_the_nearest_order(doubt, wide)
+        if (mismatch := doubt.mismatch()) is None:
+            return Ruling("rounding", note="Its sums are nearer to the exact ones than in the order that is written.")
     noise, is_measured = list(doubt.slack), False
     fixed = [each is not None and doubt.tolerance.fixed_for(each.real.dtype.name) for each in doubt.expected]
     has_noise = doubt.tolerance.floor != NO_FLOOR and (doubt.is_an_edge or not all(fixed))

@@ -91,7 +91,10 @@ class _Maker:
         inputs = self.signature.inputs
         usual = [values.span_of(each, TYPICAL, chosen, self.bounds) or Span(1, 1) for each in inputs]
         own = [values.span_of(each, kind, chosen, self.bounds) for each in inputs]
-        words = list(dict.fromkeys(span.words for span in own if span))
+        named = (
+            values.words_for(each, span, kind, self.bounds) for each, span in zip(inputs, own, strict=True) if span
+        )
+        words = list(dict.fromkeys(named))
         words = [word for word in words if word not in ("its settings", "full masks")] or words
         return [span or other for span, other in zip(own, usual, strict=True)], " and ".join(words[:2]) or "no inputs"
 
@@ -104,7 +107,9 @@ class _Maker:
             for name, (size, (low, high)) in zip(chosen, ranges, strict=True)
         ):
             return None
-        if (needed := signature.nbytes(chosen)) > self.most_bytes:
+        if (needed := signature.nbytes(chosen)) > _EDGES_UP_TO and label == "sizes":
+            return None
+        if needed > self.most_bytes:
             limit = f"the limit is {self.most_bytes / 2**20:,.0f} MB"
             self.problem = self.problem or TooLarge(f"made-up inputs would take {needed / 2**20:,.0f} MB, and {limit}")
             return None

@@ -9,6 +9,7 @@ from .signature import Input, Signature, Sizes
 _ROWS = (16, 32, 64, 128, 8)
 _PIXELS = (224, 320, 256, 128, 96, 64, 48, 32)
 _SIGNAL = (16000, 4096, 1024, 576, 512, 256, 128, 64, 16)
+_USUAL_BYTES = 16 << 20
 _LAST_RESORT = (4, 2, 1)
 _MOST_ON_THEIR_OWN = 6
 _STRIDES = (1, 8, 32)
@@ -64,7 +65,9 @@ def _candidates(signature: Signature) -> Iterator[Sizes]:
 
 def first_sizes(signature: Signature) -> list[Sizes]:
     """The first of these that the model accepts is where the search starts."""
-    return list({str(sizes): sizes for sizes in _candidates(signature)}.values())
+    distinct = {str(sizes): sizes for sizes in _candidates(signature)}.values()
+    # Many dynamic dimensions multiply to a size that nobody means.
+    return sorted(distinct, key=lambda sizes: signature.nbytes(sizes) * (signature.nbytes(sizes) > _USUAL_BYTES))
 
 
 def _moved(sizes: Sizes, names: Sequence[str], by: int) -> Sizes:

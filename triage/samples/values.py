@@ -76,6 +76,21 @@ _WORDS = {
 }
 
 
+_NEAR_YOUR_DATA = {
+    TYPICAL: "the range of your data",
+    "wide": "twice the range of your data",
+    "negative": "the negative range of your data",
+}
+
+
+def words_for(each: Input, span: Span, kind: str, bounds: Range | None) -> str:
+    """The ends of a span that follows the user's data are values of theirs, so reports do not get them."""
+    follows_the_data = (
+        each.example is not None and span.style == "spread" and (bounds is None or each.role is Role.INDEX)
+    )
+    return _NEAR_YOUR_DATA.get(kind, span.words) if follows_the_data else span.words
+
+
 def unmasked(array: Array) -> Array:
     """Which elements are ordinary values: finite, and no mask.
 

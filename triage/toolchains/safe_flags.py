@@ -32,6 +32,10 @@ _OF_THE_IMPORTER = re.compile(
     r"opset-version|no-verify|(no-)?data-prop|large-model|clear-domain|num-elements-threshold|params-scope"
     r"|(no-)?externalize-params|disable-function-expansion-allowlist"
 )
+_OF_A_TARGET = re.compile(
+    r"ordinal|cpu|(cpu_)?features|target_(triple|abi|arch)|abi|arch|data_layout|native_vector_size|ukernels"
+    r"|max_stack_allocation_size|iree\.encoding\.resolver|legacy_sync|device_?[a-z0-9]?"
+)
 _OURS = re.compile(
     r"(iree|mlir|torch|compile|convert|tosa|stablehlo|linalg)-.*|output-format|split-input-file|verify(-[a-z]+)?"
     r"|allow-unregistered-dialect|emit-bytecode|debug(-only)?|run-reproducer"
@@ -76,9 +80,15 @@ def _has_safe_options(passes: str) -> bool:
     return bool(is_plain) and all(not value or _is_safe_setting(name, value) for name, value in filled)
 
 
+def _has_safe_attributes(value: str) -> bool:
+    """An attribute such as a #hal.executable.target has settings of its own, and some of those name files."""
+    attributes = value[value.index("#") :] if "#" in value else ""
+    return all(map(_OF_A_TARGET.fullmatch, re.findall(r'([\w.-]+)"?\s*=', attributes)))
+
+
 def is_safe(flag: str, stage: str) -> bool:
     name, _, value = flag.lstrip("-").partition("=")
-    if not flag.startswith("-"):
+    if not flag.startswith("-") or not _has_safe_attributes(value):
         return False
     if stage == "inference":
         return bool(_OF_THE_RUNTIME.fullmatch(name)) and not re.search(r"@|\.npy|(^|=)[*+][^\d]", value)

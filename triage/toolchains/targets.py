@@ -57,6 +57,11 @@ BACKENDS = {
     "metal-spirv": Backend("metal"),
 }
 _ALIASES = {"cpu": "llvm-cpu", "hip": "rocm", "amdgpu": "rocm", "vulkan": "vulkan-spirv", "metal": "metal-spirv"}
+_OF_THE_TARGET = re.compile(
+    r"--?iree-(?:hal-)?(?:llvm|llvmcpu|cuda|hip|rocm|vulkan|metal)-(?:llvm-)?target"
+    r"|--?iree-(?:llvm|llvmcpu)-(?:link-|static-library|\w+-linker-path|vscale)|--?iree-vm-target-|--?output-format"
+)
+_SHAPES_CODE = re.compile(r"-(?:avx|amx|s?sse|fma|f16c|bmi|gfni|sve|sme|dotprod|i8mm|bf16|fullfp16)")
 _OF_SEVERAL_BACKENDS = r"rdna\d|rx\d+\w*|w\d{4}"
 # `cuda`, `cuda[0]`, `name=cuda`, `a=cuda[0],cuda[1]`, or a whole #hal.device.target<"cuda", ...>.
 _DEVICE = re.compile(r'#hal\.device\.(?:target|alias)<"(?P<quoted>[\w-]+)"|(?:^|[=,])(?P<plain>[\w-]+)(?=[\[,]|$)')
@@ -157,14 +162,19 @@ def devices_for(flags: Sequence[str]) -> list[str]:
     ]
 
 
-def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:
-    """The architecture that the compiler writes into an executable under these flags."""
+def _written_for(iree: Tools, flags: Sequence[str]) -> dict[str, str]:
+    """What the compiler writes of its target into an executable under these flags."""
     with tempfile.TemporaryDirectory(prefix="triage-") as folder:
         Path(folder, "any.mlir").write_text(_ANY_PROGRAM)
-        chosen = [flag for flag in flags if "target" in flag.partition("=")[0]]
+        chosen = [flag for flag in flags if "target" in flag.partition("=")[0] or describes_the_target(flag)]
         argv = (iree.require("iree-compile", native=True), "any.mlir", *chosen, "--compile-to=executable-sources")
-        found = re.search(r'\b(?:target_arch|arch|cpu) = "([^"]+)"', capture(Command(argv, Path(folder)), 60)[1])
-    return found[1] if found else None
+        return dict(re.findall(r'\b(\w+) = "([^"]+)"', capture(Command(argv, Path(folder)), 60)[1])[::-1])
+
+
+def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:
+    """The architecture that the compiler takes under these flags."""
+    written = _written_for(iree, flags)
+    return next((written[key] for key in ("target_arch", "arch", "cpu") if key in written), None)
 
 
 def describe(iree: Tools, flags: Sequence[str], is_default: bool) -> str | None:
@@ -175,6 +185,27 @@ def describe(iree: Tools, flags: Sequence[str], is_default: bool) -> str | None:
     exact = named if name == "llvm-cpu" and named != "host" else _as_the_compiler_takes_it(iree, flags) or named
     remark = "the default" if is_default or named is None else named if named != exact else None
     return f"{name}, {exact or 'generic'}" + (f" ({remark})" if remark else "")
+
+
+def describes_the_target(flag: str) -> bool:
+    """Whether a flag says which machine the module is for, or how that machine loads it."""
+    return bool(_OF_THE_TARGET.match(flag))
+
+
+def with_the_host_by_name(iree: Tools, flags: Sequence[str]) -> list[str]:
+    """The flags with this machine's triple and CPU in place of `host`, which means another one to each reader."""
+    named = [flag for flag in flags if flag not in (f"{_CPU}=host", f"{_CPU}-features=host")]
+    written = _written_for(iree, flags) if named != list(flags) else {}
+    if not written.get("cpu") or not written.get("target_triple"):
+        return list(flags)
+    # A virtual machine may hide some of what its CPU's name stands for.
+    features = written.get("cpu_features", "").split(",")
+    hidden = [each for each in features if _SHAPES_CODE.match(each) and f"+{each[1:]}" in features]
+    is_by_name = f"{_CPU}=host" in flags
+    own = {"-triple": written["target_triple"], "-cpu": written["cpu"] if is_by_name else ""}
+    own["-cpu-features"] = ",".join(hidden) if is_by_name else written.get("cpu_features", "")
+    more = (f"--iree-llvmcpu-target{name}={value}" for name, value in own.items() if value)
+    return [*named, *(flag for flag in more if not _values_of(named, flag.partition("=")[0]))]
 
 
 def names_a_target(flags: Sequence[str]) -> bool:

@@ -31,14 +31,14 @@ _MOST_OWN_NOISE = 1e-3
 """Beside the element. A module that is unstable may be so by the very bug that is sought."""
 
 
-def compiled_as_the_reference(job: Job, case: Case) -> Job:
+def compiled_as_the_reference(job: Job, case: Case, folder: Path | None = None) -> Job:
     """`case` names the reference. Raises CannotRun."""
     from triage.pipeline.runner import run_stages
 
     assert job.run.mlir
     case, toolchain = reference_setup(case.on_file(job.run.mlir).with_options(function=function_of(job)), job.toolchain)
     shortcuts = Shortcuts(warm=True)
-    run = run_stages(case, toolchain, job.run.folder / "reference", last="iree-compile", shortcuts=shortcuts)
+    run = run_stages(case, toolchain, folder or job.run.folder / "reference", last="iree-compile", shortcuts=shortcuts)
     if run.failure:
         why = f"the reference compilation fails too ({run.failure.message[:200]})"
         raise CannotRun(why, by_machine=not run.failure.traits.lasts)

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -22,13 +22,18 @@ from triage.pipeline.oracles.oracle import (
     tolerance_of,
 )
 from triage.pipeline.oracles.other_compilations import of_this_release
+from triage.pipeline.oracles.wide_sums import Promoted
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir.files import is_imported_onnx
+from triage.programs.tensors import Array
+from triage.samples import indices
 from triage.samples.doubts import doubt_about
 from triage.samples.mlir import signature as mlir_signature
 from triage.samples.mlir.arithmetic import Undefined, Unsupported
 from triage.samples.mlir.evaluation import evaluate
+from triage.samples.mlir.indices import outside
+from triage.samples.review import Witness
 from triage.samples.sample import OTHER_COMPILATION, Sample
 from triage.samples.search import Refused, TooLarge
 from triage.samples.signature import Signature
@@ -89,9 +94,37 @@ class Evaluation:
     """The program as triage works it out itself."""
 
     def __init__(self, job: Job, scratch: Path) -> None:
+        self.job, self.scratch, self.promoted = job, scratch, Promoted(job, scratch)
+
+    @cached_property
+    def entry(self) -> Entry | None:
+        job = self.job
         assert job.run.mlir
-        is_small, self.scratch = job.run.mlir.stat().st_size < _EVALUATE_UP_TO, scratch
-        self.entry = read_entry(job.run.mlir, job.case, job.toolchain, scratch, generalized=True) if is_small else None
+        is_small = job.run.mlir.stat().st_size < _EVALUATE_UP_TO
+        return read_entry(job.run.mlir, job.case, job.toolchain, self.scratch, generalized=True) if is_small else None
+
+    def summed_widely(self, sample: Sample) -> list[Array] | None:
+        """By another compilation if it cannot be worked out."""
+        with suppress(BadInput, Unsupported, Undefined):
+            if self.entry:
+                return evaluate(*self.entry, list(map(tensors.load, sample.inputs)), sums_widely=True)
+        return self.promoted.outputs(sample)
+
+    def witness(self, module: Job, sample: Sample, is_the_suspect: bool = False) -> Witness:
+        """The module's own noise, and the other end of what a sum may give."""
+        found = compiled_oracle.witness_of(module, self.scratch, sample, is_the_suspect)
+        return replace(found, summed_widely=partial(self._if_it_sums_otherwise, sample))
+
+    def _if_it_sums_otherwise(self, sample: Sample) -> list[Array] | None:
+        """Where nothing is summed, the evaluation would only be a second reference, which may not excuse a module."""
+        wide = self.summed_widely(sample)
+        with suppress(Undefined):
+            if wide and (own := self.of(sample)):
+                is_alike = all(
+                    a.tobytes() == tensors.load(b).tobytes() for a, b in zip(wide, own.expected, strict=True)
+                )
+                return None if is_alike else wide
+        return wide
 
     def of(self, sample: Sample) -> Sample | None:
         """With these expected outputs, if it can be worked out. Raises Undefined."""
@@ -144,11 +177,26 @@ def _by_evaluation(job: Job, scratch: Path) -> Oracle:
     evaluation = Evaluation(job, scratch)
     if not (samples := list(filter(None, evaluation.expect([Sample.given(job.case.inputs, (), None)])))):
         raise CannotRun(f"{OWN_EVALUATION} has no result for it")
-    return replace(_by_the_module_itself(job, samples, scratch), expect=evaluation.expect)
+    rulings = ruling_with(partial(evaluation.witness, job, is_the_suspect=True))
+    return Oracle(samples, _tolerance(job, samples), rulings, evaluation.expect)
 
 
-def _by_a_compilation(job: Job, module: Job, samples: Sequence[Sample], scratch: Path) -> Oracle:
-    rulings = ruling_with(partial(compiled_oracle.witness_of, module, scratch))
+def _out_of_range(entry: Entry | None, given: Sequence[Sample]) -> list[indices.Outside]:
+    with suppress(BadInput):
+        return outside(entry.function, list(map(tensors.load, given[0].inputs))) if entry and given else []
+    return []
+
+
+def _clamped(module: Job, sample: Sample, found: Sequence[indices.Outside], source: str, scratch: Path) -> Sample:
+    """IREE does not clamp, so the reference gets the indices as the op is meant to take them."""
+    arrays = indices.inside(found, list(map(tensors.load, sample.inputs)))
+    inputs = tensors.store(Path(mkdtemp(dir=scratch)), "input", arrays)
+    return replace(sample, expected=compiled_oracle.outputs_of(module, inputs, scratch), source=source)
+
+
+def _by_a_compilation(evaluation: Evaluation, module: Job, samples: Sequence[Sample]) -> Oracle:
+    job, scratch = evaluation.job, evaluation.scratch
+    rulings = ruling_with(partial(evaluation.witness, module))
     expect = partial(compiled_oracle.expect, module, samples[0].source, scratch)
     return Oracle(samples, _tolerance(job, samples), rulings, expect, independent=False)
 
@@ -164,12 +212,18 @@ def of_mlir(job: Job, scratch: Path) -> Oracle:
     is_unasked = options.finds_reference and not (options.compares_compilations or has_own_inputs or job.run.parameters)
     may_be_onnx = is_unasked and is_imported_onnx(mlir) and mlir.stat().st_size < _AS_ONNX_UP_TO
     searches = options.search.is_on and compares and not case.expected and not has_own_inputs
-    entry = read_entry(mlir, case, job.toolchain, scratch) if may_be_onnx or searches or not given else None
+    may_index = compares and not case.expected and any(tensors.dtype_in(data).kind in "iu" for data in case.inputs)
+    is_read = may_be_onnx or searches or may_index or not given
+    entry = read_entry(mlir, case, job.toolchain, scratch) if is_read else None
     if may_be_onnx and entry and (oracle := _as_onnx(job, entry, scratch)):
         return oracle
     if case.expected:
         # IREE is no judge of further inputs for a program on which the user knows better.
         return _by_the_module_itself(job, given, scratch)
+    strays, evaluation = _out_of_range(entry, given), Evaluation(job, scratch)
+    if not all(each.rule == indices.CLAMPED and each.is_only_an_index for each in strays):
+        # Any compilation would read or write stray memory.
+        return Oracle(given, Tolerance(), WITHOUT_A_WITNESS, no_reference=str(strays[0]))
     signature, numbers = _signature(case, entry)
     if signature is None and not given:
         if not options.function:
@@ -177,6 +231,8 @@ def of_mlir(job: Job, scratch: Path) -> Oracle:
         given = [Sample.given((), (), None)]
 
     def samples(module: Job | None, source: str | None) -> list[Sample]:
+        if module and source and strays:
+            return [_clamped(module, given[0], strays, source, scratch)]
         found = compiled_oracle.recomputed(module, given, source, scratch) if module and source else list(given)
         try:
             if signature and (not given or (module and signature.inputs)):
@@ -188,16 +244,16 @@ def of_mlir(job: Job, scratch: Path) -> Oracle:
 
     if options.compares_compilations:
         module = compiled_oracle.compiled_as_the_reference(job, case)
-        return _by_a_compilation(job, module, samples(module, OTHER_COMPILATION), scratch)
+        return _by_a_compilation(evaluation, module, samples(module, OTHER_COMPILATION))
     hurried = case.with_options(timeout=unasked_seconds(job))
     for reference in of_this_release(job.toolchain, job.run.compile_flags) if compares else ():
         try:
             module = compiled_oracle.compiled_as_the_reference(job, reference.named_in(hurried))
-            oracle = _by_a_compilation(job, module, samples(module, reference.name), scratch)
+            oracle = _by_a_compilation(evaluation, module, samples(module, reference.name))
         except CannotRun as why:
             if isinstance(why.__cause__, TooLarge):
                 raise
             continue
-        checked = Evaluation(job, scratch).checked(oracle.samples, oracle.tolerance) if is_unasked else oracle.samples
+        checked = evaluation.checked(oracle.samples, oracle.tolerance) if is_unasked else oracle.samples
         return replace(oracle, samples=checked, unasked=reference.flags, no_reference=checked[0].label.undefined)
     return Oracle(samples(None, None), Tolerance(), WITHOUT_A_WITNESS)

@@ -13,6 +13,11 @@ from .loading import load
 def main(source: str | None = None) -> None:
     here = Path(__file__).resolve().parent
     job = json.loads((here / "job.json").read_text())
+    if rewrites := job.get("rewrites"):
+        sys.exit(
+            f"Nothing was changed. After the export, this fix rewrote the ONNX ({'; '.join(rewrites)}), which this"
+            " command cannot repeat. Run `triage fix` on the model."
+        )
     if source:
         form = {".py": "script", ".pt2": "pt2"}.get(Path(source).suffix, "hub")
         job["model"] |= {"form": form, "source": os.path.abspath(source) if os.path.exists(source) else source}

@@ -5,10 +5,11 @@ import os
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from triage.reports.markdown import cell, printable, prose
-from triage.reports.privacy import Scrubber, each_text
+from triage.reports.privacy import Scrubber, each_text, without_values
 from triage.reports.suite.groups import Suite
 from triage.reports.suite.page import page
 from triage.results.answer import COLUMNS
@@ -92,7 +93,7 @@ def junit(suite: Suite) -> str:
 
 
 def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
-    scrub = cache(scrubber.text)
+    scrub = cache(lambda text: without_values(scrubber.text(text)))
     rows = [
         replace(
             row,
@@ -114,6 +115,14 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
     return Suite(rows, expected, baseline, skipped, {}, reasons, speeds, before, suite.shard, suite.missing_shards)
 
 
+def _as_published(suite: Suite, scrubber: Scrubber) -> dict[str, Any]:
+    """The suite's JSON, without secrets and without numbers that were computed from the user's data or weights."""
+    document = each_text(suite.to_json(), cache(lambda text: without_values(scrubber.secrets(text))))
+    for failure in (result["failure"] for result in document["results"] if result["failure"]):
+        failure["details"].pop("error", None)
+    return document
+
+
 def write_suite_files(suite: Suite, out: Path) -> None:
     """CI publishes these files, so they are scrubbed. suite.json keeps its paths, which programs open."""
     settings = {value for row in suite.rows for value in row.settings}
@@ -124,7 +133,7 @@ def write_suite_files(suite: Suite, out: Path) -> None:
         "junit.xml": junit(public),
         "summary.md": job_summary(public),
         "report.html": page(public, scrubber),
-        "suite.json": json.dumps(each_text(suite.to_json(), cache(scrubber.secrets)), indent=2) + "\n",
+        "suite.json": json.dumps(_as_published(suite, scrubber), indent=2) + "\n",
     }
     for name, text in texts.items():
         path = out / name

@@ -116,7 +116,7 @@ def _with_crash_sites_joined(rows: list[Row]) -> list[Row]:
     """A crash that moves from run to run shows each model some of its sites. Those that share one are one cause."""
     joined: dict[str, set[str]] = {}
     for row in rows:
-        if others := row.failure.get("details", {}).get("other_signatures"):
+        if row.failure.get("kind") == "crash" and (others := row.failure["details"].get("other_signatures")):
             sites = {row.failure["signature"], *others}
             sites = sites.union(*(joined.get(site, ()) for site in sites))
             joined |= dict.fromkeys(sites, sites)

@@ -8,6 +8,8 @@ import onnx_ir as ir
 
 from triage.rewrites.sites import Declined, Site
 
+_BITS = 7
+
 
 def widened(at: Site, index: int = 0) -> Any:
     """An operand of 16 bits in float32."""
@@ -80,17 +82,36 @@ def mish(at: Site) -> ir.Value:
     return narrowed(at, at.op.Mul(x := widened(at), at.op.Tanh(_softplus(at, x))))
 
 
+def _by_squaring(op: Any, base: Any, exponent: Any) -> Any:
+    """For a whole exponent of up to `_BITS` bits. Unlike a logarithm, this is exact wherever the result can be."""
+    result, rest = None, op.Abs(exponent)
+    for _ in range(_BITS):
+        half = op.Floor(op.Mul(rest, 0.5))
+        factor = op.Where(op.Greater(op.Sub(rest, op.Mul(half, 2.0)), 0.5), base, 1.0)
+        result, base, rest = factor if result is None else op.Mul(result, factor), op.Mul(base, base), half
+    return op.Where(op.Less(exponent, 0.0), op.Reciprocal(result), result)
+
+
+def _by_the_logarithm(op: Any, base: Any, exponent: Any) -> Any:
+    """A result that is a whole number but for its rounding is made one, since a cast may follow."""
+    rough = op.Exp(op.Mul(op.Log(base), exponent))
+    whole = op.Floor(op.Add(rough, 0.5))
+    rough = op.Where(op.Less(op.Abs(op.Sub(rough, whole)), op.Mul(rough, 2e-6)), whole, rough)
+    return op.Where(op.Equal(base, 1.0), 1.0, rough)
+
+
 def power(at: Site) -> ir.Value:
     """Of the base's magnitude, with the sign put back."""
     if not at.dtype(0).is_floating_point():
         raise Declined
     op, x = at.op, widened(at)
     y = op.Cast(at.operand(1), to=x.dtype)
-    size = op.Where(
-        op.Equal(y, 0.0), 1.0, op.Where(op.Equal(op.Abs(x), 1.0), 1.0, op.Exp(op.Mul(op.Log(op.Abs(x)), y)))
-    )
-    no_root = op.Where(op.Equal(x, -math.inf), size, math.nan)
     # LLVM turns `floor(y) == y` into a call that IREE cannot link.
     is_odd, is_broken = (op.Greater(op.Sub(each, op.Floor(each)), 0.0) for each in (op.Mul(y, 0.5), y))
-    signed = op.Where(is_broken, no_root, op.Where(is_odd, op.Neg(size), size))
-    return narrowed(at, op.Where(op.Less(x, 0.0), signed, size))
+    is_small_and_whole = op.And(op.Not(is_broken), op.Less(op.Abs(y), 2.0**_BITS))
+    size = op.Where(is_small_and_whole, _by_squaring(op, op.Abs(x), y), _by_the_logarithm(op, op.Abs(x), y))
+    # The reciprocal tells the sign of a zero.
+    is_negative = op.Or(op.Less(x, 0.0), op.Less(op.Reciprocal(x), 0.0))
+    has_no_root = op.And(is_broken, op.And(op.Less(x, 0.0), op.Greater(x, -math.inf)))
+    signed = op.Where(op.And(is_negative, op.And(is_odd, op.Not(is_broken))), op.Neg(size), size)
+    return narrowed(at, op.Where(has_no_root, math.nan, signed))

@@ -82,6 +82,20 @@ def _cmpf(op: Op, dtype: np.dtype[Any], a: Array, b: Array) -> Any:
     return holds & ~unordered if number < 7 else holds | unordered
 
 
+def _truncf(op: Op, dtype: np.dtype[Any], x: Array) -> Array:
+    """The rounding modes are to the nearest even, downward, upward, and toward zero."""
+    mode, nearest = int((op.get("roundingmode") or "0").split()[0]), x.astype(dtype)
+    if mode not in range(4):
+        raise Unsupported("that rounding mode")
+    toward, is_past = (
+        (0, np.zeros(x.shape, bool)),
+        (-np.inf, nearest > x),
+        (np.inf, nearest < x),
+        (0, np.abs(nearest) > np.abs(x)),
+    )[mode]
+    return np.where(is_past, np.nextafter(nearest, np.array(toward, dtype)), nearest)
+
+
 def _exactly(function: Function) -> Function:
     return _plain(function, lambda array: array.astype(np.float64))
 
@@ -108,7 +122,7 @@ _PLAIN: dict[str, Function] = {
     "remsi": _dividing(np.fmod),
     "shli": _shifting(np.left_shift),
     "shrsi": _shifting(np.right_shift),
-    **dict.fromkeys(("extf", "truncf"), np.asarray),
+    "extf": np.asarray,
 }
 _UNSIGNED: dict[str, Function] = {
     "maxui": np.maximum,
@@ -138,6 +152,7 @@ ELEMENTWISE: dict[str, Function] = {
     **{f"arith.{name}": _plain(function, _unsigned) for name, function in _UNSIGNED.items()},
     **{f"arith.{name}": _plain(np.asarray, _signed) for name in ("extsi", "sitofp", "index_cast", "trunci")},
     **{f"math.{name}": _exactly(function) for name, function in _MATH.items()},
+    "arith.truncf": _truncf,
     "arith.fptosi": _to_integer,
     "arith.fptoui": _to_integer,
     "arith.cmpi": _cmpi,

@@ -2,6 +2,7 @@
 
 Two compilations by IREE share most of their passes, and so their bugs. This shares none, but it is triage's own code:
 it settles a doubt and guides a reduction, and alone it never makes a module pass. Named linalg ops must be generalized.
+It also reads what IREE's input phase leaves, and declines any op or attribute that it does not model.
 """
 
 import ast
@@ -29,6 +30,34 @@ _AFFINE: dict[type, Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
+
+
+_MODELLED = {
+    *("value", "predicate", "callee", "dim", "index", "msg", "reassociation", "nofold", "doc", "library_call"),
+    *("static_offsets", "static_sizes", "static_strides", "static_low", "static_high", "static_output_shape"),
+    *("indexing_maps", "iterator_types", "operandSegmentSizes", "target_encoding", "source_encoding", "name"),
+}
+"""The attributes whose meaning is worked out here, or that do not bear on a result."""
+
+
+def _require_modelled(op: Op) -> None:
+    """An attribute with a dialect's prefix is a hint, which may not change what an op computes."""
+    for key, text in op.properties + op.attributes:
+        is_off = key in ("fastmath", "overflowFlags") and text.endswith("<none>")
+        is_about_sizes = key == "overflowFlags" and op.results[0].type == "index"
+        is_known = key in _MODELLED or (op.name, key) == ("arith.truncf", "roundingmode")
+        if not (is_known or is_off or is_about_sizes or "." in key):
+            raise Unsupported(f"{key} of {op.name}")
+
+
+def _is_a_plain_sum(op: Op) -> bool:
+    """Whether a linalg.generic has one result, to which its body only adds a float."""
+    body = op.blocks[0]
+    total, yielded = body.args[-1], body.ops[-1].operands
+    users = [inner for inner in body.ops for value in inner.reads() if value == total]
+    if len(users) != 1 or users[0].name != "arith.addf" or users[0].results != yielded:
+        return False
+    return sum(value == yielded[0] for inner in body.ops for value in inner.reads()) == 1
 
 
 def _dtype(type_: str) -> np.dtype[Any]:
@@ -81,8 +110,8 @@ def _slice(op: Op, whole: Array, dynamic: Sequence[Array]) -> tuple[Any, ...]:
 
 
 class _Evaluation:
-    def __init__(self, module: Module, garbage: int) -> None:
-        self.module, self.garbage = module, garbage
+    def __init__(self, module: Module, garbage: int, sums_widely: bool) -> None:
+        self.module, self.garbage, self.sums_widely = module, garbage, sums_widely
         self.values: dict[int, Array] = {}
         self.loops: Sequence[Any] = ()
 
@@ -91,12 +120,16 @@ class _Evaluation:
         for op in block.ops[:-1]:
             results = self.op(op, [self.values[value.id] for value in op.operands])
             for value, result in zip(op.results, results if isinstance(results, list) else [results], strict=True):
-                self.values[value.id] = np.asarray(result).astype(_dtype(value.type), copy=False)
+                is_a_buffer = value.type == "!hal.buffer_view"
+                self.values[value.id] = (
+                    result if is_a_buffer else np.asarray(result).astype(_dtype(value.type), copy=False)
+                )
         if block.ops[-1].successors:
             raise Unsupported(block.ops[-1].name)
         return [self.values[value.id] for value in block.ops[-1].operands]
 
     def op(self, op: Op, operands: list[Array]) -> Any:
+        _require_modelled(op)
         if op.name in ELEMENTWISE:
             return ELEMENTWISE[op.name](op, _dtype(op.results[0].type), *operands)
         if not (method := getattr(self, f"_{op.name.replace('.', '_')}", None)):
@@ -130,7 +163,32 @@ class _Evaluation:
     def _tensor_cast(self, op: Op, tensor: Array) -> Array:
         shaped = Shaped.of(op.results[0].type)
         if shaped and any(a not in (None, b) for a, b in zip(shaped.dims, tensor.shape, strict=True)):
-            raise Undefined("a cast to other sizes")
+            raise Undefined(f"it casts a tensor of {'x'.join(map(str, tensor.shape))} to {shaped}")
+        return tensor
+
+    def _tensor_from_elements(self, op: Op, *elements: Array) -> Array:
+        return np.reshape(elements, self._shape(op, ()))
+
+    def _tensor_reshape(self, op: Op, tensor: Array, shape: Array) -> Array:
+        if math.prod(shape.tolist()) != tensor.size:
+            raise Undefined("it reshapes a tensor to another number of elements")
+        return tensor.reshape(shape)
+
+    def _cf_assert(self, op: Op, condition: Array) -> list[Array]:
+        if not condition.all():
+            raise Undefined("an assertion of it does not hold")
+        return []
+
+    def _hal_buffer_view_dim(self, op: Op, buffer: Array) -> int:
+        return int(buffer.shape[_numbers(op, "index")[0]])
+
+    def _hal_tensor_import(self, op: Op, buffer: Array, *others: Array) -> Array:
+        return self._tensor_cast(op, buffer.view(_dtype(op.results[0].type)))
+
+    def _hal_tensor_barrier(self, op: Op, *operands: Array) -> list[Array]:
+        return list(operands[: len(op.results)])
+
+    def _hal_tensor_export(self, op: Op, tensor: Array, *sizes: Array) -> Array:
         return tensor
 
     def _tensor_dim(self, op: Op, tensor: Array, axis: Array) -> int:
@@ -185,7 +243,11 @@ class _Evaluation:
         parallel = {f"d{index}" for index, is_reduced in enumerate(reduces) if not is_reduced}
         first = len(operands) - len(op.results)
         is_plain = all(parallel <= {getattr(result, "id", "") for result in results} for results in maps[first:])
-        if math.prod(map(len, ranges)) > _MOST_POINTS or math.prod(map(len, steps)) > _MOST_STEPS or not is_plain:
+        if math.prod(map(len, ranges)) > _MOST_POINTS or not is_plain:
+            raise Unsupported("its loops")
+        if steps and _is_a_plain_sum(op) and {getattr(result, "id", "") for result in maps[-1]} <= {"", *parallel}:
+            return [self._summed(op, operands, ranges, reduces)]
+        if math.prod(map(len, steps)) > _MOST_STEPS:
             raise Unsupported("its loops")
         tensors = [*operands[:first], *(each.copy() for each in operands[first:])]
         grid = np.ix_(*(each for each, is_reduced in zip(ranges, reduces, strict=True) if not is_reduced))
@@ -198,15 +260,36 @@ class _Evaluation:
                 tensor[place] = value
         return tensors[first:]
 
+    def _summed(self, op: Op, operands: Sequence[Array], ranges: Sequence[Array], reduces: Sequence[bool]) -> Array:
+        """All terms of a plain sum at once. They are added in the order of its loops, and in its type or a wide one."""
+        maps, total = _maps(op), operands[-1].copy()
+        self.loops = loops = np.ix_(*ranges)
+        places = [_at(t, [_affine(result, loops) for result in m]) for t, m in zip(operands, maps, strict=True)]
+        elements = [np.asarray(t[place]) for t, place in zip(operands[:-1], places, strict=False)]
+        (terms,) = self.block(op.blocks[0], [*elements, np.zeros((), total.dtype)])
+        reduced = [axis for axis, is_reduced in enumerate(reduces) if is_reduced]
+        kept = [1 if is_reduced else len(each) for each, is_reduced in zip(ranges, reduces, strict=True)]
+        terms = np.moveaxis(np.broadcast_to(terms, list(map(len, ranges))), reduced, range(-len(reduced), 0))
+        rows = terms.reshape(*kept, math.prod(len(ranges[axis]) for axis in reduced))
+        rows = np.concatenate([np.broadcast_to(total[places[-1]], kept)[..., None], rows], -1)
+        sums = rows.sum(-1, np.float64) if self.sums_widely else np.add.accumulate(rows, -1)[..., -1]
+        total[places[-1]] = sums.reshape(np.shape(total[places[-1]]))
+        return total
 
-def evaluate(module: Module, function: Op, inputs: Sequence[Array]) -> list[Array]:
+
+def _argument(type_: str, array: Array) -> Array:
+    return array if type_.startswith("!hal.") else array.view(_dtype(type_))
+
+
+def evaluate(module: Module, function: Op, inputs: Sequence[Array], sums_widely: bool = False) -> list[Array]:
     """Raises Undefined if no result is right, and Unsupported if the function has other ops or is too large."""
     body = function.blocks[0]
     try:
-        args = [array.view(_dtype(arg.type)) for arg, array in zip(body.args, inputs, strict=True)]
+        fences = [np.zeros(()) for arg in body.args if arg.type == "!hal.fence"]
+        args = [_argument(arg.type, array) for arg, array in zip(body.args, [*inputs, *fences], strict=True)]
         with np.errstate(all="ignore"):
             # What `tensor.empty` holds must not matter.
-            one, other = (_Evaluation(module, garbage).block(body, args) for garbage in (0, 77))
+            one, other = (_Evaluation(module, garbage, sums_widely).block(body, args) for garbage in (0, 77))
     except (ValueError, KeyError, IndexError, TypeError, SyntaxError, StopIteration, RecursionError) as error:
         raise Unsupported(repr(error)) from None
     if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(one, other, strict=True)):

@@ -3,6 +3,9 @@
 Each op that computes has its result changed in the last bits. One that sums or approximates has its operands changed
 too, since a sound implementation of it is exact for operands that are only nearly the same. Values that are merely
 moved, compared or rounded stay as they are, so a tie in the inputs is still a tie.
+
+A long sum moves by as much as adding its terms one by one in float32 may cost, since any order is right. A quantized
+op has its scales changed, so that a result on the edge of a step falls either way.
 """
 
 from collections.abc import Collection
@@ -14,6 +17,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from triage.programs import SMALL_FLOATS
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
+from triage.samples.long_sums import FOR_EACH_TERM, MOST_FOR_A_SUM, SHORT_SUM
+from triage.samples.onnx import sums
 from triage.samples.onnx.signature import SETTINGS
 from triage.samples.tolerance import NUDGE
 
@@ -22,6 +27,8 @@ _ELEMENTS = {"float32": _T.FLOAT, "float64": _T.DOUBLE, "float16": _T.FLOAT16, "
 _NUDGE: dict[int | None, float] = {element: NUDGE[name] for name, element in _ELEMENTS.items()}
 _NO_RANDOM_OPS_FROM = 22
 """From this opset on, Dropout is the only random op that onnxruntime has."""
+
+_FOR_A_SCALE = 2.0**-17
 
 _STEPS = {
     *("Floor", "Ceil", "Round", "Sign", "ArgMax", "ArgMin", "TopK", "Hardmax", "NonZero", "Unique", "Mod", "Shrink"),
@@ -48,7 +55,11 @@ _NEAR_ONE_INSIDE = {
 def has_steps(model: ModelProto) -> bool:
     """Whether a last bit can move an output far. That happens on few runs, so more are needed to see it."""
     ops = {node.op_type for node in onnx_files.all_nodes(model.graph.node)}
-    return bool(ops & _STEPS) or any("Quantize" in op or op.startswith("QLinear") for op in ops)
+    return bool(ops & _STEPS) or any("Quantize" in op or _requantizes(op) for op in ops)
+
+
+def _requantizes(op: str) -> bool:
+    return op.startswith("QLinear") or op == "QGemm"
 
 
 def is_measurable(model: ModelProto) -> bool:
@@ -95,10 +106,44 @@ class _Nudger:
             total = self._node("Add", total, self._node("Dropout", steps, *training, seed=next(self.numbers)))
         return total
 
-    def _nudge(self, source: str, target: str, element: int, absolute: bool = False) -> list[NodeProto]:
-        self.made, by, wide = [], _NUDGE[element], _T.DOUBLE if element == _T.DOUBLE else _T.FLOAT
+    def _size_along(self, x: str, axis: str) -> str:
+        return self._node("Gather", self._node("Shape", x), axis)
+
+    def _terms(self, node: NodeProto, operand: str, result: str) -> str:
+        """The number of terms in each of the node's sums, as a float32."""
+        op, given = node.op_type, {each.name: each.i for each in node.attribute}
+        if op in sums.REDUCING:
+            sizes = (self._node("Cast", self._node("Size", name), to=_T.FLOAT) for name in (operand, result))
+            return self._node("Div", next(sizes), self._node("Max", next(sizes), self._constant(1, _T.FLOAT)))
+        if op in sums.NORMALIZING:
+            rows = self._node("Flatten", operand, axis=given.get("axis", sums.NORMALIZING[op]))
+            count = self._size_along(rows, self._constant(1, _T.INT64))
+        elif op == "CumSum":
+            count = self._size_along(operand, node.input[1])
+        else:
+            axis = 0 if given.get("transA") else given.get("axis", sums.ALONG_AN_AXIS[op])
+            count = self._size_along(operand, self._constant(axis, _T.INT64))
+        return self._node("Cast", count, to=_T.FLOAT)
+
+    def _for_the_order(self, x: str, terms: str, element: int) -> str:
+        """`x`, moved by what the order of a sum of so many terms can cost."""
+        excess = self._node("Relu", self._node("Sub", terms, self._constant(SHORT_SUM, _T.FLOAT)))
+        reach = self._node("Mul", excess, self._constant(FOR_EACH_TERM, _T.FLOAT))
+        reach = self._node("Cast", self._node("Min", reach, self._constant(MOST_FOR_A_SUM, _T.FLOAT)), to=element)
+        factor = self._node("Mul", self._random(x, element, 0.0, 1.0), reach)
+        return self._node("Mul", x, self._node("Add", factor, self._constant(1, element)))
+
+    def _nudge(
+        self, source: str, target: str, absolute: bool = False, summed_by: NodeProto | None = None, by: float = 0.0
+    ) -> list[NodeProto]:
+        """The nodes that make `target` from `source`. One of the two names has a known type."""
+        element = self.types.get(source) or self.types[target]
+        self.made, by, wide = [], by or _NUDGE[element], _T.DOUBLE if element == _T.DOUBLE else _T.FLOAT
         x = self._node("Cast", source, to=wide)
         x = self._node("Mul", x, self._random(x, wide, 1.0, by))
+        if summed_by is not None:
+            operand = source if summed_by.op_type in sums.NORMALIZING else summed_by.input[0]
+            x = self._for_the_order(x, self._terms(summed_by, operand, source), wide)
         x = self._node("Add", x, self._random(x, wide, 0.0, by / 4)) if absolute else x
         return [*self.made, helper.make_node("Cast", [x], [target], to=element)]
 
@@ -115,13 +160,18 @@ class _Nudger:
         if op in _EXACT or "Sequence" in op or (is_plain and not is_inexact):
             return [], []
         for index, name in enumerate(node.input) if not is_plain else ():
-            if self.types.get(name) in _NUDGE and name not in self.stored and index not in SETTINGS.get(op, ()):
+            is_a_scale = _requantizes(op) and self.types.get(name) == _T.FLOAT
+            is_data = self.types.get(name) in _NUDGE and name not in self.stored and index not in SETTINGS.get(op, ())
+            if is_a_scale or is_data:
                 node.input[index] = f"nudged {next(self.numbers)}"
-                before += self._nudge(name, node.input[index], self.types[name])
+                # An error in the mean is as much as one in each of its terms.
+                summed_by = node if op in sums.NORMALIZING and index == 0 else None
+                before += self._nudge(name, node.input[index], summed_by=summed_by, by=_FOR_A_SCALE * is_a_scale)
+        is_a_sum = is_inexact and (op in sums.REDUCING or op in sums.ALONG_AN_AXIS)
         for index, name in enumerate(node.output):
             if self.types.get(name) in _NUDGE:
                 node.output[index] = f"nudged {next(self.numbers)}"
-                after += self._nudge(node.output[index], name, self.types[name], op in _NEAR_ONE_INSIDE)
+                after += self._nudge(node.output[index], name, op in _NEAR_ONE_INSIDE, node if is_a_sum else None)
         return before, after
 
     def change(self, graph: GraphProto) -> None:

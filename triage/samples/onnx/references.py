@@ -1,7 +1,7 @@
 """ONNX's two implementations: onnxruntime, and onnx.reference for what that lacks or gets wrong."""
 
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import Array, is_float
 from triage.samples import review
 from triage.samples.onnx import noise as onnx_noise
+from triage.samples.onnx.evaluator import Watch, WideEvaluator, watching
 from triage.samples.onnx.session import session_for
 from triage.samples.onnx.signature import misfits, signature_of
 from triage.samples.onnx.undefined import why_undefined
@@ -43,11 +44,9 @@ def _onnxruntime(model: onnx.ModelProto, folder: Path) -> Evaluator:
     return partial(session_for(model, folder).run, None)
 
 
-def _onnx_reference(model: onnx.ModelProto, folder: Path) -> Evaluator:
-    from onnx.reference import ReferenceEvaluator
-
+def _onnx_reference(model: onnx.ModelProto, folder: Path, watch: Watch | None = None) -> Evaluator:
     onnx.load_external_data_for_model(model := onnx_files.copied(model), str(folder))
-    evaluator = ReferenceEvaluator(model)
+    evaluator = watching(watch)(model) if watch else WideEvaluator(model)
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         with np.errstate(all="ignore"):
@@ -201,13 +200,29 @@ class References:
                 yield review.moved(exact, list(map(np.asarray, outputs)))
 
     def _undefined(self, inputs: Sequence[Array], is_made_up: bool) -> str:
-        graph = self._skimmed.graph
+        graph, why = self._skimmed.graph, ""
+        feeds = {value.name: array for value, array in zip(self.inputs, inputs, strict=False)}
         with suppress(Refused):
-            values = self.values(inputs) | {value.name: array for value, array in zip(self.inputs, inputs, strict=True)}
-            return why_undefined(
-                graph, values | {t.name: onnx_files.to_array(t) for t in graph.initializer}, is_made_up
-            )
-        return ""
+            stored = {tensor.name: onnx_files.to_array(tensor) for tensor in graph.initializer}
+            why = why_undefined(graph.node, self.values(inputs) | feeds | stored, is_made_up)
+        has_inner_graphs = self.model.functions or len(onnx_files.all_graphs(self.model)) > 1
+        return why or (self._undefined_inside(feeds, is_made_up) if has_inner_graphs else "")
+
+    def _undefined_inside(self, feeds: dict[str, Array], is_made_up: bool) -> str:
+        """Only onnx.reference shows the values in a branch, a turn of a loop, or a function."""
+        found: list[str] = []
+
+        def watch(nodes: Sequence[onnx.NodeProto], values: Mapping[str, Any], outputs: Sequence[str]) -> None:
+            arrays = {name: np.asarray(value) for name, value in values.items() if tensor_files.can_store(value)}
+            is_inner = list(outputs) != [value.name for value in self.model.graph.output]
+            if why := why_undefined(nodes, arrays, is_made_up, outputs if is_inner else ()):
+                found.append(why)
+                raise Refused(why)
+
+        # It wraps what a body raises, and may fail on an op of its own.
+        with suppress(Exception), _at_most(_SECONDS_FOR_A_SECOND):
+            _onnx_reference(self.model, self.path.absolute().parent, watch)(feeds)
+        return found[0] if found else ""
 
     def _second(self, inputs: Sequence[Array]) -> tuple[str, list[Array]] | None:
         with suppress(Exception):

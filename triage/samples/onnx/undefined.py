@@ -1,9 +1,9 @@
 """The operands for which ONNX does not say what an op gives, so that two correct implementations may differ."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from onnx import GraphProto, NodeProto
+from onnx import NodeProto
 
 from triage.programs.tensor_files import Array, is_float
 from triage.samples.compare import widened
@@ -86,11 +86,13 @@ def _leaves_the_numbers(operands: list[Array], result: Array) -> bool:
     return bool(np.isnan(result).any()) or (bool(operands) and all(np.isfinite(widened(a)).all() for a in operands))
 
 
-def why_undefined(graph: GraphProto, values: Mapping[str, Array], is_made_up: bool) -> str:
-    """`values` has those of the main graph. The user's own data may well be meant to give NaN or infinity."""
-    read = {name for node in graph.node for name in node.input}
+def why_undefined(
+    nodes: Sequence[NodeProto], values: Mapping[str, Array], is_made_up: bool, read_outside: Sequence[str] = ()
+) -> str:
+    """For the nodes of one graph, with their values. The user's own data may well be meant to give NaN or infinity."""
+    read = {*read_outside, *(name for node in nodes for name in node.input)}
     with np.errstate(all="ignore"):
-        for node in graph.node:
+        for node in nodes:
             names = [name for name in node.input if name]
             if node.output[0] not in values or not all(name in values for name in names):
                 continue
