@@ -18,6 +18,7 @@ from benchmarks import (
     suites,
     suspects,
     targets,
+    wrong_ops,
 )
 
 PARTS = {
@@ -29,6 +30,7 @@ PARTS = {
     "growth": suites.growth,
     "outcomes": outcomes.run,
     "searches": searches.run,
+    "wrong-ops": wrong_ops.run,
     "fixes": fixes.run,
     "fix-times": fix_times.run,
     "speed": speed.run,

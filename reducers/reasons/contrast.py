@@ -135,8 +135,11 @@ class ContrastSearch(Generic[T]):
 
 def reason_from(changes: Sequence[Variation[T]], op: str | None, outcome: str) -> Reason:
     """`outcome` is what the variant does, such as "compiles"."""
-    before, after = " and ".join(each.before for each in changes), " and ".join(each.after for each in changes)
-    text = f"{op or 'The program'} fails {before}, and {outcome} {after}."
+    # No change can be left out, so each thing that they undo is a fault of its own. The reason is about the first.
+    before, *others = (each.before for each in changes)
+    after = " and ".join(each.after for each in changes)
+    also = f". It also fails {', and '.join(others)}" if others else ""
+    text = f"{op or 'The program'} fails {before}{also}, and {outcome} {after}."
     opset = next((each.opset for each in changes if each.opset), None)
     return Reason(changes[0].kind, changes[0].subject, text, condition=before, change=after, opset=opset)
 

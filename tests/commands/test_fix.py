@@ -139,7 +139,7 @@ def test_a_release_that_the_user_named_is_kept_and_the_newer_one_is_offered():
 
 
 def test_a_flag_that_breaks_it_is_dropped_and_the_users_own_file_is_the_model():
-    given = api.Given(CURRENT.toolchain, api.Options(compile_flags=("--iree-llvmcpu-target-triple=nonsense",)))
+    given = api.Given(CURRENT.toolchain, api.Options(compile_flags=("--iree-input-type=nonsense",)))
     found = fix(builders.RELU, given=given)
     assert (found.runs, found.model) == (True, Path("m.onnx").absolute())
     assert not any("nonsense" in flag for flag in found.compile_flags)

@@ -97,7 +97,7 @@ def test_the_result_that_a_report_calls_right_is_the_reference():
 )
 def test_only_a_block_that_is_called_right_is_taken(lead, is_taken):
     found = quoted_result(f"{lead}\n```\nresult[0]: hal.buffer_view\n2xf32=3 4\n```\n")
-    assert [data.text for data in found] == ["2xf32=3 4"] * is_taken
+    assert [data.text for data in found.tensors] == ["2xf32=3 4"] * is_taken
 
 
 @pytest.mark.parametrize(

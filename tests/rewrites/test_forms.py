@@ -23,6 +23,7 @@ from triage.rewrites import worker as rewrite_onnx
 SAMPLES = 30
 FED = ("GridSample", "Pow", "Mod")
 """Their second operand is data too."""
+ON_DYNAMIC_SIZES = ("broadcast", "reshape")
 
 
 @dataclass
@@ -285,7 +286,14 @@ def broadcasting(draw, op):
     return Example(arrays, {"fmod": 1} if op == "Mod" else {}, fed=(0, 1), dynamic=(0, 1))
 
 
+def reshape(draw):
+    leading, tail = draw.numbers(1, 3, draw.number(1, 2)), draw.numbers(2, 4, draw.number(2, 3))
+    target = draw.one([-1, np.prod(tail)], [0, -1], [-1], [-1, tail[-1]])
+    return Example([draw.floats(*leading, *tail), np.array(target)], dynamic=tuple(range(len(leading))))
+
+
 FAMILIES = {
+    "Reshape": reshape,
     "LayerNormalization": layer_normalization,
     "GroupNormalization": group_normalization,
     "ReduceLogSumExp": log_sum_exp,
@@ -440,7 +448,9 @@ def test_iree_compiles_a_form_to_what_its_op_gives(module, seed):
         # IREE's own convolution, which these forms end in, fails on many volumes, and on uneven pads of integers.
         example = next(each for each in examples if "Conv" not in op or each.operands[0].ndim == 4)
         example.attributes.pop("pads" if op == "ConvInteger" else "", None)
-        example = example if module == "broadcast" else replace(example, dynamic=(), fed=(0, 1) if op in FED else (0,))
+        example = (
+            example if module in ON_DYNAMIC_SIZES else replace(example, dynamic=(), fed=(0, 1) if op in FED else (0,))
+        )
         original, feeds = model_of(op, example)
         by_opset.setdefault(example.opset, []).append(
             (in_its_form(original, op, form, example), feeds, outputs_of(original, feeds))

@@ -1,7 +1,6 @@
 """What "passed" means, on the real tools: wrong modules are found with their reason, and right ones are not blamed."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,8 @@ from onnx import numpy_helper
 from tests.support import DATA, builders
 from tests.support.builders import write_test_folder
 from tests.support.known_cases import iree
-from tests.support.running import run
+from tests.support.running import module_gives, run
 from triage import api
-from triage.toolchains import Toolchain
 
 FILES = DATA / "verdicts"
 CURRENT = iree("3.14.0")
@@ -28,16 +26,6 @@ def given(inputs=(), expected=(), **options):
 
 def exported(**export):
     return given(export=api.Export(**export))
-
-
-def module_gives(module, *inputs, results=1):
-    """With the plain command."""
-    for index, array in enumerate(inputs):
-        np.save(f"in{index}.npy", array)
-    flags = [*(f"--input=@in{i}.npy" for i in range(len(inputs))), *(f"--output=@out{i}.npy" for i in range(results))]
-    tool = Toolchain(CURRENT).iree.require("iree-run-module", native=True)
-    subprocess.run([tool, f"--module={module}", *flags], check=True, capture_output=True)
-    return np.load("out0.npy")
 
 
 def reference_gives(name, *inputs):
@@ -77,7 +65,7 @@ def test_a_bug_at_an_edge_is_found_explained_and_fixed_without_a_limit(name, kin
     assert (step.failure.kind, step.failure.reason.kind, found.limits) == ("numerics", kind, [])
     assert step.failure.reason.condition.startswith(condition)
     expected = reference_gives(f"{name}.onnxtxt", *inputs)
-    np.testing.assert_allclose(module_gives(found.module, *inputs).view(expected.dtype), expected, 1e-4, 1e-6)
+    np.testing.assert_allclose(module_gives(found.module, *inputs)[0].view(expected.dtype), expected, 1e-4, 1e-6)
     assert (found.agreement.reference, found.agreement.independent) == ("onnxruntime", True)
 
 
@@ -109,7 +97,7 @@ def test_a_layer_normalization_far_from_zero_is_as_exact_as_its_reference():
     assert "999 to 1001" in [sample.values for sample in result.run.agreement.samples]
     x, w = FLOATS + 1000, FLOATS[0] + 1000
     exact = (x - x.mean(1, float, keepdims=True)) / np.sqrt(x.var(1, float, keepdims=True) + 1e-5) * w
-    ours, theirs = module_gives(result.dir / "model.vmfb", x, w), reference_gives("layernorm.onnxtxt", x, w)
+    ours, theirs = module_gives(result.dir / "model.vmfb", x, w)[0], reference_gives("layernorm.onnxtxt", x, w)
     assert np.abs(ours - exact).max() < 5 * np.abs(theirs - exact).max()
 
 
@@ -228,7 +216,7 @@ def test_a_conversion_to_another_opset_keeps_the_epsilon():
 def test_what_fix_hands_over_is_right_at_the_edges_too(name, inputs):
     found, expected = fixed(f"{name}.onnxtxt"), reference_gives(f"{name}.onnxtxt", *inputs)
     actual, finite = (
-        module_gives(found.module, *inputs, results=len(onnx.load(found.model).graph.output)),
+        module_gives(found.module, *inputs, results=len(onnx.load(found.model).graph.output))[0],
         np.isfinite(expected),
     )
     assert (found.limits, finite.any()) == ([], True)
@@ -252,7 +240,7 @@ def test_fix_does_not_trace_a_branch_away():
 def test_fix_keeps_a_dynamic_axis_that_one_exporter_loses():
     found = fixed("tagger.py", exported(dynamic=((0, 1),)))
     assert (found.changes, found.steps[0].failure.reason.kind) == (["--exporter torchscript"], "declared-shape")
-    assert module_gives(found.module, np.ones((2, 40), np.int64)).shape == (2, 40, 9)
+    assert module_gives(found.module, np.ones((2, 40), np.int64))[0].shape == (2, 40, 9)
 
 
 @pytest.mark.whole
@@ -274,7 +262,7 @@ def test_a_fix_follows_its_model():
     model.write_text(text.replace("Mod", "BitwiseAnd").replace("17", "18"))
     second = api.fix(first.dir, settings=NO_ISSUES)
     assert (second.dir, second.changes) == (first.dir, [])
-    assert list(module_gives(second.module, BYTES[:8], BYTES[8:16]).view(np.uint8)) == list(BYTES[:8] & BYTES[8:16])
+    assert list(module_gives(second.module, BYTES[:8], BYTES[8:16])[0].view(np.uint8)) == list(BYTES[:8] & BYTES[8:16])
 
     model.write_text(text.replace("Mod", "BitwiseOr").replace("17", "18"))
     assert run(model, given()).dir == first.dir

@@ -86,12 +86,10 @@ class _Fixing:
     def _as_given(self, failure: Failure) -> Failure:
         """The unchanged model's failure, after a look at whether it lies in what the user gave."""
         result, budget = self.result, Budget(self.settings.diagnosis_time / 2)
-        may_be_refused = result.case.format == "mlir" and failure.kind in ("parse-error", "verifier-error")
-        is_in_doubt = may_be_refused or failure.details.get("reference") == GIVEN
-        inquiry = Inquiry(
-            result.case, result.run, self.toolchain, self.settings.last, failure, Diagnosis(), Examiner(None)
-        )
-        for experiment in (THE_INDICES, *[THE_VALIDITY] * is_in_doubt, THE_DIALECTS) if budget.seconds else ():
+        experiments = [THE_INDICES, THE_DIALECTS, *[THE_VALIDITY] * (failure.details.get("reference") == GIVEN)]
+        case, last = result.case, self.settings.last
+        inquiry = Inquiry(case, result.run, self.toolchain, last, failure, Diagnosis(), Examiner(None))
+        for experiment in experiments if budget.seconds else ():
             inquiry = diagnose(inquiry, experiment, budget)
         if inquiry.failure.is_no_bug and inquiry.failure.stage == "inference":
             self.fix.notes.append(f"Check your data: {'; '.join(inquiry.failure.evidence)}.")

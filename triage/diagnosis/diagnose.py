@@ -132,8 +132,8 @@ BEFORE_THE_REDUCTION = (
         lambda inquiry: inquiry.failure.op is None and inquiry.run.onnx and _has_culprit(inquiry),
     ),
     THE_INDICES,
-    THE_VALIDITY,
     THE_DIALECTS,
+    THE_VALIDITY,
     THE_LATEST,
 )
 

@@ -47,6 +47,8 @@ def from_the_pass(inquiry: Inquiry) -> Iterator[Inquiry]:
         yield inquiry.blaming("torch-mlir", f"torch-mlir-opt fails on its own{where}", verified=True)
     elif found.phase is None:
         return
+    elif found.failing_pass == "TosaValidation" and failure.kind == "verifier-error":
+        yield inquiry.blaming("user", "the pass that holds it to TOSA's specification refuses it", verified=False)
     elif found.phase == "input" and inquiry.toolchain.spec.torch_mlir is None and is_about_torch(inquiry):
         # Both projects have passes in this phase, so only the pass tells them apart.
         if (found.pass_flag or "").startswith(_IREES_OWN_PASSES) and failure.kind != "unsupported-op":

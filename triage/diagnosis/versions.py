@@ -8,52 +8,63 @@ from pathlib import Path
 
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures.reason import Reason
+from triage.narrowing import Boundary, narrow
 from triage.pipeline.mlir_tool import MlirTool, iree_opt
 from triage.system.errors import TriageError
-from triage.toolchains.index import release_order, releases
+from triage.toolchains import Toolchain
+from triage.toolchains.index import releases
+from triage.verdicts import Outcome
 
-_ANY_RELEASE_REFUSES = re.compile(
-    r"undeclared SSA|redefinition of|different type than prior|unexpected character|doesn't match function result"
-)
-_MOST_RELEASES = 4
+_NAMES_A_DIALECT = re.compile(r"dialect|attribute|operation|custom op|' op ")
+_ANY_RELEASE_REFUSES = re.compile(r"undeclared SSA|redefinition of|different type than prior|match function result")
+_RELEASES_BACK = (0, 5, 10, 14, 20)
+"""These are tried, counted from the latest, before the file counts as invalid. Each costs a download."""
 
 
 def applies(inquiry: Inquiry) -> bool:
     failure = inquiry.failure
-    is_refused = failure.kind == "parse-error" or (
-        failure.kind == "invalid-model" and failure.signature != failure.kind
-    )
-    if inquiry.case.format != "mlir" or failure.stage != "iree-compile" or not is_refused:
+    if inquiry.case.format != "mlir" or failure.stage != "iree-compile":
         return False
-    names_a_dialect = bool(failure.op or re.search(r"dialect|attribute|operation|custom op", failure.message))
-    return names_a_dialect and not _ANY_RELEASE_REFUSES.search(failure.message) and "weights" not in failure.advice
+    may_be_refused = failure.kind in ("parse-error", "verifier-error", "unknown")
+    is_about_an_op = failure.op or _NAMES_A_DIALECT.search(failure.message)
+    return may_be_refused and bool(is_about_an_op) and not _ANY_RELEASE_REFUSES.search(failure.message)
 
 
-def _to_try(inquiry: Inquiry) -> list[str]:
-    """The latest, the oldest, and some evenly between. Each costs a download."""
-    using = inquiry.toolchain.iree.version
-    others = [each for each in releases("iree", inquiry.toolchain.spec.find_links) if each != using]
-    others.sort(key=lambda each: release_order("iree", each), reverse=True)
-    places = (round(step * (len(others) - 1) / (_MOST_RELEASES - 1)) for step in range(_MOST_RELEASES))
-    return list(dict.fromkeys(others[place] for place in places)) if others else []
-
-
-def _accepts(inquiry: Inquiry, release: str | None) -> bool:
+def _reading(inquiry: Inquiry, toolchain: Toolchain) -> Outcome:
+    """PASSES if these tools parse and verify the program."""
     assert inquiry.run.mlir
-    toolchain = inquiry.toolchain.variant("iree", release) if release else inquiry.toolchain
     with suppress(TriageError):
-        return MlirTool(iree_opt(toolchain.iree)).convert(inquiry.run.mlir, Path("/dev/null"))
-    return False
+        is_read = MlirTool(iree_opt(toolchain.iree)).convert(inquiry.run.mlir, Path("/dev/null"))
+        return Outcome.PASSES if is_read else Outcome.SAME
+    return Outcome.DIFFERENT
+
+
+def _with_the_release(inquiry: Inquiry, release: str) -> Inquiry:
+    using, what = inquiry.toolchain.iree.version, inquiry.failure.op or "The program"
+    text = f"{what} is written for another release: IREE {release} reads the file, and {using} does not."
+    reason = Reason("version", release, text, condition=f"on IREE {using}", change=f"on IREE {release}")
+    advice = f"Use `--iree {release}`, or write the file again with tools that go with IREE {using}."
+    failure = replace(inquiry.failure, kind="version-mismatch", reason=reason, advice=advice)
+    return replace(inquiry, failure=failure.blamed_on("unknown", f"IREE {release} reads it", verified=False))
 
 
 def find_its_release(inquiry: Inquiry) -> Iterator[Inquiry]:
-    if _accepts(inquiry, None):
+    """Tries the latest release and some older ones. Then it closes in on the last that reads it."""
+    if _reading(inquiry, inquiry.toolchain) is not Outcome.SAME:
         return
     with suppress(TriageError):
-        if release := next((each for each in _to_try(inquiry) if _accepts(inquiry, each)), None):
-            using, what = inquiry.toolchain.iree.version, inquiry.failure.op or "The program"
-            text = f"{what} is written for another release: IREE {release} reads the file, and {using} does not."
-            reason = Reason("version", release, text, condition=f"on IREE {using}", change=f"on IREE {release}")
-            advice = f"Use `--iree {release}`, or write the file again with tools that go with IREE {using}."
-            failure = replace(inquiry.failure, kind="version-mismatch", reason=reason, advice=advice)
-            yield replace(inquiry, failure=failure.blamed_on("unknown", f"IREE {release} reads it", verified=False))
+        known = releases("iree", inquiry.toolchain.spec.find_links)
+
+        def probe(index: int) -> Outcome:
+            if known[index] == inquiry.toolchain.iree.version:
+                return Outcome.SAME
+            return _reading(inquiry, inquiry.toolchain.variant("iree", known[index]))
+
+        refusing = None
+        for index in (len(known) - 1 - back for back in _RELEASES_BACK if back < len(known)):
+            if probe(index) is Outcome.PASSES:
+                yield _with_the_release(inquiry, known[index])
+                if refusing is not None:
+                    yield _with_the_release(inquiry, known[narrow(Boundary(index, refusing), probe).passing])
+                return
+            refusing = index

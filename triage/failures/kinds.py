@@ -47,7 +47,7 @@ KINDS = {
     "bad-input": _the_users("change-settings"),
     "runtime-error": Kind(owner="iree", title="The module for {op} fails at run time"),
     "numerics": Kind(title="Wrong results from {op}"),
-    "slow": Kind(owner="iree", lasts=False, title="{op} is slow"),
+    "slow": Kind(owner="iree", lasts=False),
     "unknown": Kind(),
 }
 LOST_STATE = _the_users("fix-model", reducible=False, title="A later call gives wrong results")

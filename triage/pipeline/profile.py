@@ -92,6 +92,12 @@ def _weight(op: str) -> int:
     return next((rank for rank, pattern in enumerate(_HEAVY) if re.search(pattern, op.lower())), len(_HEAVY))
 
 
+def _by_their_work(ops: Mapping[int, str], root: int | None) -> list[int]:
+    """Sort the lines of a dispatch's ops, the heaviest first. Of a second product it holds only the bias."""
+    ranked = sorted(ops, key=lambda line: (_weight(ops[line]), line != root, line))
+    return ranked[:1] + [line for line in ranked[1:] if _weight(ops[line]) > 0]
+
+
 def _nodes(job: Job, lines: Collection[int]) -> Mapping[int, "NodeProto"]:
     if not (job.run.onnx and job.run.mlir and job.run.mlir == job.run.compile_input):
         return {}
@@ -125,13 +131,14 @@ def profile_of(job: Job, speed: Speed, with_the_reference: bool = True) -> tuple
         for name in each.functions
         if name in times
     }
+    roots = {name: each.root_in(run.compile_input) for each in dumped for name in each.functions if name in times}
     ops = dict(_ops_at(run.compile_input, wanted := set[int]().union(*lines.values())))
     nodes, found = _nodes(job, wanted), []
     theirs = (
         node_seconds(run.onnx, job.case, run.inputs, speed.threads) if run.onnx and nodes and with_the_reference else {}
     )
     for name, (seconds, calls) in sorted(times.items(), key=lambda item: -item[1][0]):
-        own = sorted(lines.get(name, set()) & ops.keys(), key=lambda line: (_weight(ops[line]), line))
+        own = _by_their_work({line: ops[line] for line in lines.get(name, ()) if line in ops}, roots.get(name))
         # An op that several dispatches have a part in is counted with the longest.
         known = [theirs.pop(nodes[line].output[0]) for line in own if line in nodes and nodes[line].output[0] in theirs]
         each = DispatchTime(

@@ -2,6 +2,7 @@
 
 import platform
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from urllib.parse import quote, urlencode
@@ -12,7 +13,7 @@ from triage.failures import Failure
 from triage.failures.reason import NO_LOWERING
 from triage.failures.wording import essence
 from triage.pipeline.compiler_files import EXECUTABLE_MODE
-from triage.reports import script
+from triage.reports import script, slow_issue
 from triage.reports.bundle import Bundle
 from triage.reports.data_text import small_data
 from triage.reports.markdown import block, code, folded, mermaid, prose, side_by_side, title_of
@@ -21,6 +22,7 @@ from triage.results.result import Result
 from triage.samples.sample import OTHER_COMPILATION
 from triage.stages import stage_named
 from triage.system.files import human_size
+from triage.toolchains import Toolchain, targets
 
 BODY_LIMIT = 65_536
 URL_LIMIT = 7_500
@@ -106,6 +108,8 @@ def _title(result: Result, failure: Failure) -> str:
         parts = [f"{tool} crashes", site and f"in {site}", failure.op and f"on {failure.op}"]
     elif reason and reason.kind == NO_LOWERING:
         parts = [f"No lowering for {failure.op}", None if reason.condition else "in any form that was tried"]
+    elif failure.kind == "slow":
+        parts = [slow_issue.title(result, failure.op or _ops_of(result))]
     elif failure.traits.title and (failure.op or failure.stage != "model-run"):
         parts = [failure.traits.title.format(op=failure.op or _ops_of(result), tool=tool)]
         if failing_pass and failure.kind == "timeout":
@@ -140,6 +144,14 @@ def _reference(result: Result, seen: Failure) -> str:
     return " ".join(filter(None, ["the same program, compiled", release, flags]))
 
 
+def _compile_flags(result: Result) -> Sequence[str]:
+    """The flags of the repro, or else of the model, with the CPU by name."""
+    flags = (result.repro.run if result.repro else result.run).compile_flags
+    if any(flag.endswith("=host") for flag in flags):
+        return targets.with_the_host_by_name(Toolchain(result.toolchain).iree, flags)
+    return flags
+
+
 def _the_dispatch(result: Result, bundle: Bundle, room: int) -> str:
     path = result.diagnosis.dispatch
     if path is None or path.name not in bundle.files:
@@ -147,9 +159,17 @@ def _the_dispatch(result: Result, bundle: Bundle, room: int) -> str:
     listing = block(_cut(bundle.text(path.name), 200, room // 2, path.name), "mlir")
     if result.failure and result.failure.kind == "numerics":
         return folded("The model's first wrong dispatch", listing)
-    flags = (result.repro.run if result.repro else result.run).compile_flags
-    command = shlex.join(["iree-compile", path.name, *flags, EXECUTABLE_MODE, "-o", "/dev/null"])
+    command = shlex.join(["iree-compile", path.name, *_compile_flags(result), EXECUTABLE_MODE, "-o", "/dev/null"])
     return folded("The one dispatch that fails", f"{listing}\n\n{block(command, 'sh')}")
+
+
+def _the_one_pass(result: Result, bundle: Bundle, room: int) -> str:
+    path, argv = result.diagnosis.ir_before, result.diagnosis.one_pass
+    if not argv or path is None or path.name not in bundle.files:
+        return ""
+    listing = block(_cut(bundle.text(path.name), 200, room // 2, path.name), "mlir")
+    command = block(shlex.join(word.replace("{}", path.name) for word in argv), "sh")
+    return folded("One pass shows it", f"{code(path.name)}:\n\n{listing}\n\n{command}")
 
 
 def _in_the_pipeline(found: Bisection) -> list[str]:
@@ -184,6 +204,7 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
             else ""
         )
         lines.append(f"- **The whole model:** {prose(str(speed))}.{share}")
+    lines += slow_issue.what_was_tried(found.tried) if is_slow else []
     if reason := failure.reason:
         lines.append(f"- **Reason:** {prose(reason.text)}")
         if reason.source:
@@ -231,11 +252,12 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         failing, passing = (bundle.text(stem + repro.variant.suffix) for stem in ("repro", "passes"))
         both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name, width=400), "diff")
         parts.append(f"The failing form (`-`) beside the nearest that gets past the failure (`+`):\n\n{both}")
+    if script.TIMING_SCRIPT in bundle.files:
+        parts.append(slow_issue.the_other_side(bundle))
     if (faster := found.faster_form) and faster.name in bundle.files:
-        parts.append(
-            folded("The faster form", block(_cut(bundle.text(faster.name), 120, room, faster.name, width=400)))
-        )
+        parts.append(slow_issue.the_faster_form(faster.name, bundle.text(faster.name)))
     parts += [small_data(repro) if script.data_files(repro) else "", _the_dispatch(result, bundle, room)]
+    parts.append(_the_one_pass(result, bundle, room))
     if repro.run.parameters or any(data.file for data in script.data_files(repro).values()):
         parts.append("The data files are in the attached zip.")
     if repro.held:
@@ -268,7 +290,7 @@ def _settings(result: Result) -> str:
     given["converted to opset"] = options.onnx_opset
     given["import flags"] = " ".join(options.import_flags)
     if result.repro is None:
-        given["compile flags"] = " ".join(result.run.compile_flags)
+        given["compile flags"] = " ".join(_compile_flags(result))
         given["run flags"] = " ".join(options.run_flags)
     listed = ", ".join(f"{name} {code(str(value))}" for name, value in given.items() if value)
     return f"The whole model's settings: {listed}." if listed else ""
@@ -301,10 +323,6 @@ def _findings(result: Result, failure: Failure) -> list[str]:
     if others := [op for op in failure.blockers if op != failure.op]:
         lines.append("Other ops of the model that fail when tried alone: " + ", ".join(map(code, others[:50])))
     lines += [f"Seen to work: {prose(str(way))}" for way in found.workarounds[1:]]
-    if found.one_pass and repro:
-        lines.append(
-            "One pass shows it: " + code(shlex.join(word.replace("{}", "before-pass.mlir") for word in found.one_pass))
-        )
     if found.dispatch_name:
         what = "first wrong" if failure.kind == "numerics" else "failing"
         lines.append(f"The {what} dispatch of the whole model is {code(found.dispatch_name)}.")

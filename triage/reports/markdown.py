@@ -11,6 +11,8 @@ _CONTROL = re.compile(
 )
 
 
+_WORDS = re.compile(r"\S+ = (?:\[[^\]]*\]|\S)+|\S+")
+"""A setting such as `pads = [1, 1]` is one word."""
 _WORD = re.compile(r"(\(?)(.+?)([.,:;)]{0,3})")
 _HARMLESS = re.compile(r"(?!GH-)[A-Za-z0-9][A-Za-z0-9'-]*|\d[\d.]*")
 
@@ -41,7 +43,8 @@ def cell(text: str) -> str:
 
 def prose(text: str) -> str:
     """A sentence of ours that quotes a tool or a name. Each word that could mean something is set as code."""
-    parts = (_WORD.fullmatch(word) for word in printable(text).replace("`", "").split())
+    plain = " ".join(printable(text).replace("`", "").split())
+    parts = map(_WORD.fullmatch, _WORDS.findall(plain))
     return " ".join(
         part[0] if _HARMLESS.fullmatch(part[2]) else part[1] + code(part[2]) + part[3] for part in parts if part
     )

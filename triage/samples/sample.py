@@ -108,7 +108,7 @@ def why_nothing_was_compared(samples: Sequence[Sample]) -> str | None:
     for index, each in enumerate(zip(*computed, strict=False)) if len(computed) == len(samples) else ():
         arrays = (tensors.load(data).astype(np.complex128) for data in each)
         if all(array.size and not np.isfinite(array).any() for array in arrays):
-            return f"output {index} of the reference is all NaN or infinite. Look for such a value in the weights or inputs"
+            return f"output {index} of the reference has no finite value. Look for NaN in the weights and inputs"
     return None
 
 

@@ -1,5 +1,6 @@
 """What an MLIR program is held to: ONNX's references if it is imported ONNX, or else another compilation."""
 
+import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,7 +26,7 @@ from triage.pipeline.oracles.other_compilations import of_this_release
 from triage.pipeline.oracles.wide_sums import Promoted
 from triage.programs import tensors
 from triage.programs.data import Data
-from triage.programs.mlir.files import is_imported_onnx
+from triage.programs.mlir.files import head_of, is_imported_onnx
 from triage.programs.tensors import Array
 from triage.samples import indices
 from triage.samples.doubts import doubt_about
@@ -37,13 +38,14 @@ from triage.samples.review import Witness
 from triage.samples.sample import OTHER_COMPILATION, Sample
 from triage.samples.search import Refused, TooLarge
 from triage.samples.signature import Signature
-from triage.samples.tolerance import Tolerance
+from triage.samples.tolerance import Tolerance, precision_of
 from triage.system.errors import BadInput
 
 _UNASKED_SECONDS = 20.0
 """What nobody asked for gets this long for each command, and five times what the compilation took."""
 _AS_ONNX_UP_TO = 64 << 20
 _EVALUATE_UP_TO = 4 << 20
+_NARROW = re.compile(rb"f16|f8E")
 
 
 def unasked_seconds(job: Job) -> float:
@@ -143,9 +145,13 @@ class Evaluation:
 
         return list(map(defined, samples))
 
-    def checked(self, samples: Sequence[Sample], tolerance: Tolerance) -> list[Sample]:
-        """Another compilation's samples, less those that are undefined. Where it is plainly wrong, it is overruled."""
-        found, why = [], ""
+    def checked(self, oracle: Oracle) -> Oracle:
+        """Another compilation's oracle, less the undefined samples. Where it is plainly wrong, it is overruled.
+
+        Where the two agree on a program of float32, far less than a gross difference counts.
+        """
+        samples, tolerance, found, why = oracle.samples, oracle.tolerance, list[Sample](), ""
+        is_confirmed = bool(self.job.run.mlir) and not _NARROW.search(head_of(self.job.run.mlir or Path()))
         for sample in samples:
             try:
                 own = self.of(sample)
@@ -153,10 +159,11 @@ class Evaluation:
                 why = why or str(error)
                 continue
             mismatch = own and doubt_about(own, sample.expected, tolerance, ()).mismatch()
+            is_confirmed = is_confirmed and own is not None and mismatch is None
             found.append(own if own and mismatch and mismatch.in_values and mismatch.is_gross else sample)
         if not found or (not samples[0].is_made_up and found[0].is_made_up):
-            return [replace(samples[0], expected=(), source=None, label=replace(samples[0].label, undefined=why))]
-        return found
+            return replace(oracle, samples=[replace(samples[0], expected=(), source=None)], no_reference=why)
+        return replace(oracle, samples=found, rounding=precision_of("float32") if is_confirmed else oracle.rounding)
 
 
 def evaluation_gives(job: Job, outputs: Sequence[Data]) -> bool:
@@ -254,6 +261,5 @@ def of_mlir(job: Job, scratch: Path) -> Oracle:
             if isinstance(why.__cause__, TooLarge):
                 raise
             continue
-        checked = evaluation.checked(oracle.samples, oracle.tolerance) if is_unasked else oracle.samples
-        return replace(oracle, samples=checked, unasked=reference.flags, no_reference=checked[0].label.undefined)
+        return replace(evaluation.checked(oracle) if is_unasked else oracle, unasked=reference.flags)
     return Oracle(samples(None, None), Tolerance(), WITHOUT_A_WITNESS)

@@ -1,5 +1,6 @@
 """What a module is held to: samples, and someone to rule on a result that differs."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -58,6 +59,8 @@ class Oracle:
     independent: bool = True
     unasked: tuple[str, ...] | None = None
     """The flags of the other compilation, if that is a reference which the user did not name."""
+    rounding: float = math.inf
+    """Beside such a reference, a relative difference of up to this may be rounding, unless it is gross."""
     no_reference: str = ""
     """Why there are no expected outputs, if that is known."""
     later: LaterCalls | None = None

@@ -140,7 +140,7 @@ def _trials(job: Job, oracle: Oracle, first: Call, scratch: Path) -> Generator[_
         rulings = oracle.rulings([(sample, called.outputs) for sample, called in waiting], oracle.tolerance)
         for (sample, called), ruling in zip(waiting, rulings, strict=False):
             is_slight = ruling.mismatch and not ruling.mismatch.is_gross and not oracle.tolerance.fixed
-            if oracle.unasked and ruling.mismatch and is_slight:
+            if oracle.unasked and ruling.mismatch and is_slight and ruling.mismatch.relative <= oracle.rounding:
                 ruling = Ruling(
                     "rounding", note=f"It differs by up to {ruling.mismatch.error:.3g}, which may be rounding."
                 )

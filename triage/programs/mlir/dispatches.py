@@ -7,7 +7,10 @@ from pathlib import Path
 
 DUMPED = "dispatches"
 """The folder beside a module that is to be timed."""
-_NO_WORK = r"constant|hal\.interface|\^bb|tensor\.(load|empty|dim)|workload|util\.assume|tie_shape|index_cast"
+_NO_WORK = (
+    r"constant|hal\.interface|\^bb|tensor\.(load|empty|dim)|linalg\.fill|workload|util\.assume|tie_shape|index_cast"
+)
+"""Such ops are shared between dispatches, and have the place of the first that used them."""
 _LOCATION = re.compile(r' loc\((?:"(?:[^"\\]|\\.)*"|[^()"]|\((?:"(?:[^"\\]|\\.)*"|[^()"]|\([^()]*\))*\))*\)')
 
 
@@ -34,6 +37,12 @@ class Dispatch:
     def text(self) -> str:
         """Without the locations, which name the user's files."""
         return _LOCATION.sub("", self.path.read_text("utf-8"))
+
+    def root_in(self, source: Path) -> int | None:
+        """The line of the op around which it was formed, whose place the executable has."""
+        last = self.path.read_text("utf-8").rstrip().rpartition("\n")[2]
+        found = re.search(rf'{re.escape(source.name)}":(\d+):\d+', last)
+        return int(found[1]) if found else None
 
     def lines_of(self, source: Path, only_work: bool = False) -> set[int]:
         """Where its ops were in the compiler's input. An operand has the place of the op that made it."""

@@ -22,4 +22,10 @@ def place_of(node: NodeProto) -> tuple[str | None, str | None]:
     # The dynamo exporter lists frames from the outside in, the TorchScript one from the inside out.
     frames = _FRAME.findall(recorded.get("pkg.torch.onnx.stack_trace", ""))[::-1] + _FRAME.findall(node.doc_string)
     lines = [f"{a or c}:{b or d}" for a, b, c, d in frames if "/torch/" not in (a or c)]
-    return re.sub(r"^inner\.?", "", str(module or "")) or None, short_source(lines[0]) if lines else None
+    source = short_source(lines[0]) if lines else None
+    # A layer that a normalization was folded into is recorded as that normalization. Its weight keeps its own name.
+    if "FuseBatchNormInto" in recorded.get("pkg.onnxscript.rewriter.rule_name", ""):
+        weight = node.input[1] if len(node.input) > 1 else ""
+        module = weight.removesuffix(".weight") if weight.endswith(".weight") else str(module or "").rpartition(".")[0]
+        source = source and source.rpartition(":")[0]
+    return re.sub(r"^inner\.?", "", str(module or "")) or None, source
