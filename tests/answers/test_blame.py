@@ -91,6 +91,16 @@ def test_a_long_sum_may_be_taken_in_any_order_but_may_not_be_wrong():
     assert run("mean.onnx", once(["x.npy"], ["1x2x1x1xf32=1020"])).failure.kind == "numerics"
 
 
+def test_noise_does_not_excuse_a_negative_base_with_a_computed_exponent():
+    graph = """g (float[64] x) => (float[64] y) <float three = {3}> {
+      one = Sign(x)
+      size = Abs(one)
+      power = Mul(size, three)
+      y = Pow(x, power)
+    }"""
+    assert run(builders.write_onnx("power.onnx", graph), once()).failure.kind == "numerics"
+
+
 def test_the_reference_sums_bfloat16_in_a_wide_type():
     from triage.samples.onnx.references import References
 

@@ -29,6 +29,7 @@ _NO_RANDOM_OPS_FROM = 22
 """From this opset on, Dropout is the only random op that onnxruntime has."""
 
 _FOR_A_SCALE = 2.0**-17
+_NUDGES_IN_A_ROW = 8
 
 _STEPS = {
     *("Floor", "Ceil", "Round", "Sign", "ArgMax", "ArgMin", "TopK", "Hardmax", "NonZero", "Unique", "Mod", "Shrink"),
@@ -147,6 +148,16 @@ class _Nudger:
         x = self._node("Add", x, self._random(x, wide, 0.0, by / 4)) if absolute else x
         return [*self.made, helper.make_node("Cast", [x], [target], to=element)]
 
+    def _whole_again(self, source: str, target: str) -> list[NodeProto]:
+        """The nodes that undo the nudges of an exponent that was whole. No other power of a negative base exists."""
+        element, self.made = self.types[source], []
+        x = self._node("Cast", source, to=_T.DOUBLE)
+        whole = self._node("Floor", self._node("Add", x, self._constant(0.5, _T.DOUBLE)))
+        reach = self._node("Mul", self._node("Abs", x), self._constant(_NUDGES_IN_A_ROW * _NUDGE[element], _T.DOUBLE))
+        is_near = self._node("Less", self._node("Abs", self._node("Sub", x, whole)), reach)
+        x = self._node("Where", is_near, whole, x)
+        return [*self.made, helper.make_node("Cast", [x], [target], to=element)]
+
     def _around(self, node: NodeProto) -> tuple[list[NodeProto], list[NodeProto]]:
         """The nodes that go before this one and after it. It is changed to read and feed them."""
         op, before, after = node.op_type, [], []
@@ -167,6 +178,9 @@ class _Nudger:
                 # An error in the mean is as much as one in each of its terms.
                 summed_by = node if op in sums.NORMALIZING and index == 0 else None
                 before += self._nudge(name, node.input[index], summed_by=summed_by, by=_FOR_A_SCALE * is_a_scale)
+        if op == "Pow" and node.input[1] in self.inexact and self.types.get(node.input[1]) in _NUDGE:
+            exponent, node.input[1] = node.input[1], f"nudged {next(self.numbers)}"
+            before += self._whole_again(exponent, node.input[1])
         is_a_sum = is_inexact and (op in sums.REDUCING or op in sums.ALONG_AN_AXIS)
         for index, name in enumerate(node.output):
             if self.types.get(name) in _NUDGE:
