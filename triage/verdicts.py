@@ -55,7 +55,7 @@ class Match(enum.Enum):
 
     SIGNATURE = "the same signature, at most with an op that the first log did not name"
     REDUCED = "the same signature, and not forged by an edit"
-    DIVERGED = "for wrong numbers, also a wrong shape or a failure to run, as a wrong op may show once it is cut out"
+    DIVERGED = "at run time, also a wrong shape or a failure to run, as a wrong op may show once it is cut out"
     LOWERED = "the same signature apart from the op, since a lowered program no longer has the user's"
     OTHER_BUILD = "the same signature, or a crash whose signature cannot be compared across builds"
 
@@ -63,8 +63,8 @@ class Match(enum.Enum):
         if self is Match.LOWERED:
             return without_op(seen.signature) in map(without_op, sought.signatures)
         is_alike = sought.is_repeated_by(seen)
-        if self is Match.DIVERGED and sought.kind == "numerics" and seen.stage == "inference":
-            is_alike = seen.kind in ("numerics", "runtime-error", "crash")
+        if self is Match.DIVERGED and seen.stage == "inference":
+            is_alike = is_alike or _may_have_one_cause(sought, seen)
         return is_alike and not (self in (Match.REDUCED, Match.DIVERGED) and _is_forged(sought, seen))
 
     def may_hold(self, sought: Failure, seen: Failure) -> bool:
@@ -75,6 +75,13 @@ class Match(enum.Enum):
             return len({each.details.get("signal") for each in (sought, seen)} - {None}) < 2
         # A source build stops at an assertion, where a wheel goes on and crashes in the same function.
         return sought.is_assertion != seen.is_assertion and bool(set(sought.frames[:1]) & set(seen.frames[:2]))
+
+
+def _may_have_one_cause(sought: Failure, seen: Failure) -> bool:
+    """A wrong shape may show as wrong values or as a failure to run. Wrong values alone stop no module."""
+    kinds = ("numerics", "runtime-error", "crash")
+    is_only_in_values = seen.kind == "numerics" and "numerics: shape" not in seen.signature
+    return sought.kind in kinds and seen.kind in kinds and (sought.kind == "numerics" or not is_only_in_values)
 
 
 def _is_forged(sought: Failure, seen: Failure) -> bool:

@@ -50,6 +50,21 @@ def test_a_wrong_shape_inside_a_model_leads_to_its_op():
 
 
 @pytest.mark.whole
+def test_a_failure_to_run_leads_to_the_op_whose_shape_is_wrong():
+    graph = """g (float[b,n,8] x) => (float[b,n,8] y) <int64[4] split = {0,0,2,4}, int64[2] rows = {-1,8}> {
+      e = Add(x, x)
+      h = Reshape(e, split)
+      f = Reshape(h, rows)
+      t = Tanh(f)
+      sizes = Shape(e)
+      back = Reshape(t, sizes)
+      y = Add(e, back)
+    }"""
+    result = run(builders.write_onnx("rows.onnx", graph), given(), EVERYTHING)
+    assert (result.failure.op, result.repro.ops) == ("onnx.Reshape", 1)
+
+
+@pytest.mark.whole
 def test_gpt2_with_its_cache_is_wrong_at_one_op_and_keeps_the_cache():
     with_two_layers = given(export=api.Export(layers=2))
     result = run("distilbert/distilgpt2", with_two_layers, EVERYTHING)
