@@ -81,6 +81,8 @@ class Options:
     parameters: tuple[Archive, ...] = ()
     finds_reference: bool = True
     """MLIR that has no expected outputs is compared with another compilation, unasked."""
+    is_a_probe: bool = False
+    """Its verdict only steers a search, whose result is judged in full."""
     search: Search = field(default_factory=Search)
     max_slowdown: float | None = None
     """With it, a module that runs is timed, and is slow if it takes more than so many times the reference's time."""

@@ -111,7 +111,7 @@ class Prefixes:
                 model, path = _returning(source, outputs).model, Path(folder, "prefix.onnx")
                 onnx_files.save(model, path)
                 inputs = (self._data(value.name) for value in onnx_graphs.real_inputs(model.graph))
-                case = self.case.with_options(input_shapes=(), function=None)
+                case = self.case.with_options(input_shapes=(), function=None, is_a_probe=True)
                 return case.on_file(path, tuple(inputs), tuple(map(self._data, outputs)))
 
             return self.ask(("prefix", last, source is self.program), written).outcome

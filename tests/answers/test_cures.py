@@ -52,10 +52,10 @@ def _bench(result):
 
 def test_leaving_out_the_sample_that_failed_is_no_cure():
     """The mean is wrong from some length on, whether or not that length is static."""
-    graph = "g (float16[n] x) => (float16[1] y) { s = Sigmoid(x) y = ReduceMean(s) }"
+    graph = "g (float16[n] x) => (float16[1] y) { e = Exp(x) s = Greater(e, x) h = Cast<to = 10>(s) y = ReduceMean(h) }"
     builders.write_onnx("mean.onnx", graph)
-    bench, start = _bench(run("mean.onnx", given(input_shapes=((800,),))))
-    assert start.failure and start.run.agreement.samples[-1].shapes != ((800,),)
+    bench, start = _bench(run("mean.onnx", given(input_shapes=((2000,),))))
+    assert start.failure and start.run.agreement.samples[-1].shapes != ((2000,),)
     (static,) = static_shapes(bench.situation(start, start.failure, None))
     assert bench.attempt((static,)).compared
     assert "only leaves out the inputs" in why_no_cure(bench, start, bench.attempt((static,)))

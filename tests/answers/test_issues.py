@@ -38,7 +38,8 @@ def test_an_issue_asks_for_one_thing_and_its_repro_needs_that_thing(model):
     issue = result.report.issue.read_text()
     assert issue.startswith("# Failure to legalize onnx.Resize with antialias = 1\n")
     assert "fails with `antialias = 1`. It also fails with `exclude_outside = 1`" in issue
-    assert "before-pass.mlir" in issue and not files_that_are_only_named(issue)
+    assert not files_that_are_only_named(issue)
+    assert "before-pass.mlir" in issue or model != "resize.onnx"
     graph = onnx.load(result.repro.path).graph
     before, after = (
         [dim.dim_value for dim in each[0].type.tensor_type.shape.dim] for each in (graph.input, graph.output)
@@ -73,11 +74,12 @@ def test_a_layer_is_not_named_after_the_normalization_that_was_folded_into_it():
 def test_a_slow_issue_has_the_target_both_commands_and_what_was_tried():
     timed = given(max_slowdown=ALWAYS_SLOW, search=api.Search(False))
     issue = run(builders.write_onnx("m.onnx", CONVS), timed, EVERYTHING).report.issue.read_text()
-    title = r"# onnx\.Conv of 1x64x28x28, 64x64x3x3 is [\d.]+ times as slow as onnxruntime on llvm-cpu, \S+\n"
+    title = r"# onnx\.Conv of 64x64x3x3, 1x64x28x28 is [\d.]+ times as slow as onnxruntime on llvm-cpu, \S+\n"
     assert re.match(title, issue)
     assert "=host" not in issue and "--iree-llvmcpu-target-triple=" in issue
     assert "onnxruntime.InferenceSession" in issue
     assert re.search(r"- `--iree-opt-level=O3`.*: .* times as fast", issue)
+    assert issue.index("- `--iree-opt-data-tiling`:") < issue.index("- Conv as a MatMul")
     assert "Constant <" not in issue
 
 

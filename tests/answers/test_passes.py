@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -160,7 +161,8 @@ def _stopping(monkeypatch, at):
     def run_or_stop(command, output, limits):
         if "samples.onnx.worker" in " ".join(command.argv):
             calls.append(command)
-            limits = processes.Limits(1e-6) if len(calls) == at + 1 else limits
+            if len(calls) == at + 1:
+                command, limits = module_calls.Command(("sleep", "60")), processes.Limits(0.05)
         return real(command, output, limits)
 
     monkeypatch.setattr(reference.processes, "run", run_or_stop)
@@ -226,24 +228,30 @@ def _with_another_end(file):
 
 
 _DAMAGES = (_cut, _emptied, _with_another_end)
-_SABOTAGE = [
+_SABOTAGE_OF_TOOLS = [
     *((_stopping, at) for at in range(2)),
     *((_corrupting_the_reference, at, damage) for at in range(4) for damage in _DAMAGES),
     *((_breaking_the_runtime, at, damage) for at in range(4) for damage in (None, *_DAMAGES)),
+]
+_SABOTAGE_OF_FILES = [
     *((_damaging_a_file, at, damage, name) for at in range(4) for damage in _DAMAGES for name in ("x.npy", "y.npy")),
     *((_damaging_a_file, at, damage, "m.onnx") for at in range(4) for damage in _DAMAGES[:2]),
 ]
-_SOME = random.Random(30).sample(_SABOTAGE, 14)
 
 
-@pytest.mark.parametrize(
-    "sabotage",
-    [
-        pytest.param(each, marks=[] if each in _SOME or each[0] is _stopping else pytest.mark.whole)
-        for each in _SABOTAGE
-    ],
-    ids=lambda each: "-".join(str(getattr(part, "__name__", part)).strip("_") for part in each),
-)
+def _some_quick(sabotages, seed):
+    some = random.Random(seed).sample(sabotages, 8)
+    return [
+        pytest.param(each, marks=[] if each in some or each[0] is _stopping else pytest.mark.whole)
+        for each in sabotages
+    ]
+
+
+def _spelt(sabotage):
+    return "-".join(str(getattr(part, "__name__", part)).strip("_") for part in sabotage)
+
+
+@pytest.mark.parametrize("sabotage", _some_quick(_SABOTAGE_OF_TOOLS + _SABOTAGE_OF_FILES, seed=30), ids=_spelt)
 def test_nothing_that_is_stopped_or_damaged_ends_in_a_pass(monkeypatch, sabotage):
     _write_the_case()
     start, *how = sabotage
@@ -253,7 +261,21 @@ def test_nothing_that_is_stopped_or_damaged_ends_in_a_pass(monkeypatch, sabotage
     except api.TriageError:
         suite = None
     assert has_struck()
-    assert suite is None or not suite.passed()
+    if start is _corrupting_the_reference and how[1] is _with_another_end and suite.passed():
+        # This module is right, which a second reference has then shown.
+        assert "onnx.reference" in suite.result("m").run.agreement.reference
+    else:
+        assert suite is None or not suite.passed()
+
+
+@pytest.mark.parametrize("sabotage", _some_quick(_SABOTAGE_OF_TOOLS, seed=31), ids=_spelt)
+def test_no_sabotage_hides_a_wrong_result(monkeypatch, sabotage):
+    """IREE takes these bytes as signed, which only a late sample shows."""
+    builders.write_onnx("m.onnx", "g (uint8[8] x) => (uint8[8] y) <uint8 by = {7}> { y = Mod(x, by) }")
+    start, *how = sabotage
+    start(monkeypatch, *how)
+    with suppress(api.TriageError):
+        assert not api.run("m.onnx", given=given(), settings=ONLY_STAGES).passed()
 
 
 def test_without_sabotage_that_model_passes():

@@ -17,7 +17,9 @@ from triage.programs.onnx import files as onnx_files
 from triage.remedies import faster, releases
 from triage.remedies.bench import Bench
 from triage.remedies.on_repro import on_the_repro
+from triage.remedies.remedy import Situation
 from triage.remedies.tuning import Tuning, speed_of
+from triage.samples.speed import Speed
 from triage.system.files import write_text
 from triage.system.own_files import OwnFiles
 from triage.verdicts import Outcome
@@ -54,6 +56,11 @@ def _found(inquiry: Inquiry, tuning: Tuning, limit: float) -> tuple[Inquiry, boo
     return inquiry, is_slow(speed, limit) is Outcome.PASSES
 
 
+def _each_usual_flag(situation: Situation, speed: Speed) -> Iterator[faster.Alternatives]:
+    """Propose them whatever the profile says, since a maintainer will ask what each one does."""
+    return faster.usual_flags(situation, replace(speed, dispatches=()))
+
+
 def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
     (case, run), limit = inquiry.smallest, inquiry.case.options.max_slowdown
     if not (run.speed and run.failure and limit):
@@ -68,7 +75,7 @@ def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
                 way = Workaround(change.text, inquiry.repro is None, "inference", compared=True)
                 way = way.on_release(change.release.version, inquiry.toolchain)
                 yield (inquiry := inquiry.finding(workarounds=[way]))
-        (tuning := Tuning(bench, start, run.speed, jobs=2)).run([faster.usual_flags])
+        (tuning := Tuning(bench, start, run.speed, jobs=2)).run([_each_usual_flag])
         inquiry, is_cured = _found(inquiry, tuning, limit)
         if is_cured:
             flags = " ".join(change.text for change in tuning.best.changes)
@@ -78,5 +85,11 @@ def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
             return
         yield inquiry
         # The sizes stay as they are, since they are the repro's own.
-        tuning.run([faster.other_forms, faster.usual_flags])
+        as_it_is = tuning.best
+        tuning.run([faster.other_forms])
+        if tuning.best is not as_it_is:
+            # A flag that did nothing for the op may do much for its other form.
+            earlier, tuning.tried = tuning.tried, []
+            tuning.run([faster.usual_flags])
+            tuning.tried[:0] = earlier
         yield _found(inquiry, tuning, limit)[0]

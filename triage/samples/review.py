@@ -163,6 +163,8 @@ def review(doubt: Doubt, witness: Witness) -> Ruling:
         is_measured = True
         if (mismatch := doubt.mismatch(noise := _larger(noise, usable))) is None:
             return _within_the_noise(doubt, noise)
+        if doubt.tolerance.is_hasty and mismatch.is_gross and mismatch.share > _MOST_NOISE:
+            break
     if not is_measured and doubt.tolerance.floor == LOW_FLOOR:
         doubt = replace(doubt, tolerance=replace(doubt.tolerance, floor=FLOOR_NEAR_ONE))
         if (mismatch := doubt.mismatch()) is None:

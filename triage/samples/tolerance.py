@@ -62,6 +62,8 @@ class Tolerance:
     floor: Floor = HIGH_FLOOR
     fixed: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The user's own absolute and relative tolerance, by type. The empty name stands for all floats."""
+    is_hasty: bool = False
+    """A result that is far off in many elements gets only a first look at the noise, which is costly to measure."""
 
     @classmethod
     def of(cls, both: tuple[float, float] | None, run_flags: Sequence[str], floor: Floor = HIGH_FLOOR) -> "Tolerance":

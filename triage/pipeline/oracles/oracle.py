@@ -90,7 +90,8 @@ WITHOUT_A_WITNESS = ruling_with(lambda sample: Witness())
 
 
 def tolerance_of(case: Case, floor: Floor) -> Tolerance:
-    return Tolerance.of(case.options.tolerance, case.options.run_flags, floor)
+    options = case.options
+    return replace(Tolerance.of(options.tolerance, options.run_flags, floor), is_hasty=options.is_a_probe)
 
 
 def given_samples(case: Case) -> list[Sample]:

@@ -63,6 +63,7 @@ def depends(case: Case) -> Depends:
                 options.evaluator,
                 options.reference_flags,
                 options.finds_reference,
+                options.is_a_probe,
                 options.search,
                 options.max_slowdown,
                 [archive.scope for archive in options.parameters],

@@ -53,12 +53,6 @@ _NEAR_ONE_INSIDE = {
 """Their usual formulas add or subtract 1, so a small result is as uncertain as 1 is."""
 
 
-def has_steps(model: ModelProto) -> bool:
-    """Whether a last bit can move an output far. That happens on few runs, so more are needed to see it."""
-    ops = {node.op_type for node in onnx_files.all_nodes(model.graph.node)}
-    return bool(ops & _STEPS) or any("Quantize" in op or _requantizes(op) for op in ops)
-
-
 def _requantizes(op: str) -> bool:
     return op.startswith("QLinear") or op == "QGemm"
 
@@ -87,6 +81,17 @@ class _Nudger:
         """What follows from data and weights. Sizes, masks and what is worked out from them are exact."""
         self.numbers, self.opset = count(seed << 16), onnx_graphs.opset_of(skimmed)
         self.made: list[NodeProto] = []
+        self.has_steps = False
+
+    def _is_a_step(self, node: NodeProto) -> bool:
+        """Whether a last bit of the node's operands can move its result far. Masks and sizes have no such bit."""
+        op = node.op_type
+        if "Quantize" in op or _requantizes(op):
+            return True
+        only_widens = op.startswith("Cast") and self.types.get(node.output[0]) in (_T.FLOAT, _T.DOUBLE)
+        if op not in _STEPS or only_widens or (op == "MaxPool" and len(node.output) == 1):
+            return False
+        return any(name in self.inexact and (self.types.get(name) or _T.FLOAT) in _NUDGE for name in node.input)
 
     def _node(self, op: str, *operands: str, **attributes: Any) -> str:
         self.made.append(helper.make_node(op, operands, [name := f"nudged {next(self.numbers)}"], **attributes))
@@ -163,6 +168,7 @@ class _Nudger:
         op, before, after = node.op_type, [], []
         for body in onnx_files.subgraphs(node):
             self.change(body)
+        self.has_steps = self.has_steps or self._is_a_step(node)
         is_inexact = op not in ("Shape", "Size") and not self.inexact.isdisjoint(onnx_graphs.reads(node))
         is_plain = op in _ROUNDED_ONCE or (op in _COUNTING and not is_inexact)
         has_floats = any(self.types.get(name) in _NUDGE for name in (*node.input, *node.output))
@@ -196,6 +202,13 @@ class _Nudger:
         copies = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
         del graph.node[:]
         graph.node.extend(copies)
+
+
+def has_steps(skimmed: ModelProto, data: Collection[str]) -> bool:
+    """Whether a last bit can move an output far. That happens on few runs, so more are needed to see it."""
+    nudger = _Nudger(skimmed, data, seed=0)
+    nudger.change(onnx_files.copied(skimmed).graph)
+    return nudger.has_steps or bool(skimmed.functions)
 
 
 def nudged(model: ModelProto, skimmed: ModelProto, data: Collection[str], seed: int) -> ModelProto:

@@ -190,7 +190,7 @@ class References:
             return
         assert self.name
         data = [each.name for each in self.signature.inputs if each.role is Role.DATA]
-        for number in range(_RUNS_WITH_STEPS if onnx_noise.has_steps(self._skimmed) else _RUNS):
+        for number in range(_RUNS_WITH_STEPS if onnx_noise.has_steps(self._skimmed, data) else _RUNS):
             # onnxruntime draws new numbers on each run, and onnx.reference the same ones.
             seed = 0 if self.name == "onnxruntime" else number
             with suppress(Exception):
