@@ -37,6 +37,8 @@ from triage.toolchains import Toolchain
 
 _PATIENCE_SECONDS = 22.0
 """On a large model, the analysis waits for a long experiment until it has taken two failing runs and this long."""
+_PATIENCE_AT_RUN_TIME = 28.0
+"""Beside one failing run, if that got to its module. Such a run is long, and so is each repeat of it."""
 _LARGE = 1 << 20
 
 
@@ -102,7 +104,9 @@ class _Analysis:
         self.seconds = self.settings.diagnosis_time
         self.examiner = Examiner(None)
         patience = self.seconds / Settings().diagnosis_time
-        self.for_long_ones = Budget(patience * (2 * self.result.run.seconds + _PATIENCE_SECONDS))
+        seconds, has_run = self.result.run.seconds, self.failure.stage == "inference" and self.failure.kind != "slow"
+        usual = seconds + _PATIENCE_AT_RUN_TIME if has_run else 2 * seconds + _PATIENCE_SECONDS
+        self.for_long_ones = Budget(patience * usual)
 
     @property
     def failure(self) -> Failure:

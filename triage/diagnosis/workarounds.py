@@ -93,8 +93,8 @@ def _tried(inquiry: Inquiry, wanted: Callable[[Remedy], bool]) -> Iterator[Inqui
                 through = inquiry.examining().last_stage(inquiry.toolchain)
                 compared = through == "inference"
                 seen = _with_its_release(Workaround(change.text, False, through, compared), change, inquiry.toolchain)
-                # A rewrite that only the repro was seen to survive has not been compared with anything.
-                yield (inquiry := _listing(inquiry, change, None if change.rewrites else seen))
+                # A rewrite that only makes the repro compile has not been compared with anything.
+                yield (inquiry := _listing(inquiry, change, None if change.rewrites and not compared else seen))
             found = _on_the_whole(change, bench, inquiry)
             # A module that runs has no later failure, so a change that leaves it wrong has not cured it.
             if found or in_the_export or inquiry.failure.stage == "inference":
