@@ -72,7 +72,9 @@ def test_the_repro_is_the_op_and_its_zip_times_it_without_data():
 def test_fix_keeps_only_what_is_faster_and_hands_that_over():
     found = api.fix(builders.write_onnx("m.onnx", CONV), given=timed(2), settings=api.Settings(reduce=False))
     assert (found.runs, found.changes) == (True, [each.change for each in found.tried if each.is_kept])
-    assert {"static input shapes", "Conv as a MatMul"} <= {each.change for each in found.tried}
+    tried = [each.change for each in found.tried]
+    # The form is tried alone or together with static shapes, by what those gave.
+    assert "static input shapes" in tried and any(change.endswith("Conv as a MatMul") for change in tried)
     assert all(each.gain > 1 for each in found.tried if each.is_kept)
     assert "this machine's CPU" in " ".join(found.limits)
     path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
