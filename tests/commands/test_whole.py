@@ -1,4 +1,4 @@
-"""The mission's own failures, on the real models. `scripts/test -m whole` runs these."""
+"""The mission's own failures, on the real models. Those as they were reported need the 5 GB torch 2.3.1."""
 
 import json
 import subprocess
@@ -16,8 +16,6 @@ from triage import api
 from triage.pipeline.stages.model_run import gptq_back_end
 from triage.toolchains import Toolchain
 
-pytestmark = pytest.mark.whole
-
 PINS = ("transformers==4.41.2", "onnx==1.16.1", "numpy<2")
 OF_THE_REPORTS = api.ToolchainSpec(OLD_IREE, torch="2.3.1", requirements=PINS)
 
@@ -29,10 +27,12 @@ def run(model, spec=OF_THE_REPORTS, **export):
     return suite.result(suite.rows[0].name)
 
 
+@pytest.mark.whole
 def test_whisper_passes_on_current_versions(triage):
     assert triage("run", "pytorch/models/whisper-base", "--json").json["results"][0]["stages"]["inference"] == "passed"
 
 
+@pytest.mark.old_torch
 def test_whisper_as_it_was_reported(triage):
     result = run("whisper-base")
     assert (result.failure.signature, result.failure.stage) == ("linalg-shape-mismatch @ onnx.Add", "iree-compile")
@@ -57,11 +57,13 @@ def test_whisper_as_it_was_reported(triage):
     assert "inferred input/output operand" in ended.stderr
 
 
+@pytest.mark.whole
 def test_whisper_with_the_torchscript_exporter():
     result = run("whisper-base", api.ToolchainSpec(), exporter="torchscript")
     assert (result.failure, result.run.agreement.independent) == (None, True)
 
 
+@pytest.mark.old_torch
 @pytest.mark.parametrize("name", ["opt-125m-gptq", "llama2-7b-GPTQ"])
 def test_gptq_as_it_was_reported(name):
     result = run(name, random_weights=True)
@@ -89,6 +91,7 @@ model.save_pretrained("tiny-gptq")
 """
 
 
+@pytest.mark.old_torch
 def test_a_gptq_checkpoint_loads_through_transformers():
     python = Toolchain(OF_THE_REPORTS).needing(gptq_back_end("4.41.2")).torch.python
     subprocess.run([python, "-c", MAKE_CHECKPOINT], check=True)
