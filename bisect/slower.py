@@ -6,7 +6,6 @@ end, whose tools are kept, and only the ratios count. Those are journalled for t
 
 import math
 import platform
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -23,7 +22,7 @@ from triage.pipeline.stopwatch import TIMED_STAGES, stopwatch
 from triage.samples.speed import DispatchTime, Speed, spelt_time
 from triage.system.documents import Malformed, as_json, from_json
 from triage.system.errors import NoAnswer, ToolMissing
-from triage.system.files import digest
+from triage.system.files import digest, scratch_folder
 from triage.system.progress import activity
 from triage.verdicts import Outcome, Verdict
 
@@ -95,7 +94,7 @@ class Timer(Prober):
     def _good_watch(self) -> Stopwatch:
         """A bisection that is resumed may not need it."""
         assert self._good
-        aside = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="triage-")))
+        aside = self.stack.enter_context(scratch_folder())
         try:
             return self.stack.enter_context(self._ready(self._good, aside))
         except (NotTimed, ToolMissing) as why:

@@ -10,7 +10,7 @@ from triage.examiner import Examiner
 from triage.pipeline import Run
 from triage.programs import tensors
 from triage.programs.mlir.dispatches import Dispatch
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.system.files import write_text
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from triage.programs import tensors
 from triage.programs.data import Data
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.language import Origin, Own
 
 

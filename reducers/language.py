@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from triage.case import Case
 from triage.pipeline import Run
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.engine import Pass
 from triage.reducers.reasons.contrast import Variations
 from triage.verdicts import Verdict

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from triage.programs.tensors import Array, is_float
+from triage.programs.tensor_files import Array, is_float
 from triage.reducers.engine import Engine, Pass
 from triage.reducers.language import Language
 from triage.reducers.repro import Held

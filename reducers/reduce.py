@@ -1,6 +1,5 @@
 """Reduce a failing case, and confirm the result with the plain public commands."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +21,7 @@ from triage.reducers.repro import Held, Node, Repro
 from triage.reducers.rounding import may_be_rounding
 from triage.samples.sample import GIVEN, PYTORCH
 from triage.system.errors import NoAnswer
-from triage.system.files import Journal
+from triage.system.files import Journal, scratch_folder
 from triage.system.own_files import OwnFiles
 from triage.system.processes import OverBudget
 from triage.system.progress import activity
@@ -211,12 +210,8 @@ def reduce_case(
         max_time = _SECONDS_FOR_ROUNDING if is_costly else inf
     budget, journal = Budget(max_time, spares_first_test=True), Journal(run.folder / "reduce.journal")
     case = case.with_options(evaluator=failure.details.get("evaluator", case.options.evaluator))
-    with (
-        activity("reduce") as show,
-        own.writing(*_REPRO_FILES),
-        tempfile.TemporaryDirectory(prefix="triage-") as scratch,
-    ):
-        first = DispatchFirst(case, toolchain, run, Path(scratch), jobs, on_dispatch)
+    with activity("reduce") as show, own.writing(*_REPRO_FILES), scratch_folder() as scratch:
+        first = DispatchFirst(case, toolchain, run, scratch, jobs, on_dispatch)
         examiner.knows(run)
         for language in _languages(failure, first):
             reduction = Reduction(
@@ -263,8 +258,8 @@ def explain_case(
     """Cut the failing ops out into `folder`, and find the reason. The journal keeps these tests for a reduction."""
     case = case.about(failure.kind)
     examiner = Examiner(failure, Match.REDUCED, journal=journal or Journal(run.folder / "reduce.journal"))
-    with activity("looking for the reason") as show, tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        first = DispatchFirst(case, toolchain, run, Path(scratch), jobs, on_found=None)
+    with activity("looking for the reason") as show, scratch_folder() as scratch:
+        first = DispatchFirst(case, toolchain, run, scratch, jobs, on_found=None)
         examiner.knows(run)
         for language in _languages(failure, first):
             reduction = Reduction(

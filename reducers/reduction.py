@@ -1,6 +1,5 @@
 """One reduction from start to end: the search, its guards, and the best case on disk."""
 
-import tempfile
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -27,7 +26,7 @@ from triage.reducers.reasons.contrast import (
     reason_from,
 )
 from triage.reducers.repro import Held
-from triage.system.files import human_size
+from triage.system.files import human_size, scratch_folder
 from triage.system.processes import OverBudget
 from triage.toolchains import Toolchain
 from triage.verdicts import Match, Outcome, Verdict
@@ -123,8 +122,8 @@ class Reduction(Generic[T]):
         """The journal's verdict on a program. Only if there is none is the program written and examined."""
 
         def answer() -> Verdict:
-            with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-                written = self.write(program, Path(folder), case=case)
+            with scratch_folder() as folder:
+                written = self.write(program, folder, case=case)
                 return examine(written.with_options(timeout=min(written.options.timeout, self.limit_for(program))))
 
         question = (self._identity, self.language.content(program), flags.optional_flags(case), how)
@@ -376,8 +375,8 @@ class Reduction(Generic[T]):
         ):
             return None
         self._on_try("looking for the inputs that it needs")
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            case = self.write(self.best, Path(folder))
+        with scratch_folder() as folder:
+            case = self.write(self.best, folder)
             with self.examiner.trial(case, self.toolchain, "iree-compile") as compiled:
                 if compiled.failure:
                     return None

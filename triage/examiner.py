@@ -6,12 +6,10 @@ judges a run, repeats it, journals the verdict and watches the clock.
 
 import math
 import re
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from triage.case import Case
 from triage.failures import Failure
@@ -23,7 +21,7 @@ from triage.pipeline.runner import run_stages
 from triage.programs.tensors import shape_of
 from triage.stages import STAGES
 from triage.system.documents import Malformed, as_json, from_json
-from triage.system.files import Journal, digest
+from triage.system.files import Journal, digest, scratch_folder
 from triage.system.processes import until
 from triage.toolchains import Toolchain
 from triage.verdicts import Match, Outcome, Verdict
@@ -85,11 +83,11 @@ class Examiner:
         end = math.inf if self.budget.spares_first_test and not self.tests else self.budget.end
         # The user's pattern may look for a symbol, so their crashes are always symbolized.
         traces = None if case.test and case.test.match else self.shortcuts.traces
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder, until(end):
+        with scratch_folder() as folder, until(end):
             run = run_stages(
                 case.about(self.failure.kind) if self.failure else case,
                 toolchain,
-                Path(folder),
+                folder,
                 last=last or self.last_stage(toolchain),
                 shortcuts=replace(self.shortcuts, phase=phase, traces=traces),
             )

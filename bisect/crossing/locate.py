@@ -1,10 +1,8 @@
 """Set two releases up to be crossed on one case, and keep what that finds."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from triage.bisect.answer import Place
 from triage.bisect.crossing.search import find_pass, find_phases
@@ -14,7 +12,7 @@ from triage.examiner import Budget
 from triage.pipeline import Shortcuts
 from triage.system.documents import Malformed, as_json, from_json
 from triage.system.errors import NoAnswer, ToolMissing
-from triage.system.files import digest
+from triage.system.files import digest, scratch_folder
 from triage.system.processes import OverBudget, thread_pool, until
 from triage.verdicts import Outcome
 
@@ -38,7 +36,7 @@ def _sides(prober: Prober, passing: Point, failing: Point) -> Iterator[tuple[Sid
     """Raises NoAnswer."""
     examiner = replace(prober.examiner, journal=None, shortcuts=Shortcuts(warm=True, traces={}))
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="triage-")))
+        scratch = stack.enter_context(scratch_folder())
         (case, good), (_, bad) = (stack.enter_context(point.provide(prober.case)) for point in (passing, failing))
         with thread_pool(1) as pool:
             early = pool.submit(stack.enter_context, examiner.trial(case, good, "iree-compile"))

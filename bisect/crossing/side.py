@@ -10,6 +10,7 @@ from triage.examiner import Examiner
 from triage.pipeline import Run, Shortcuts, run_stages
 from triage.pipeline.runner import run_again
 from triage.system import processes
+from triage.system.files import new_folder
 from triage.system.processes import Command
 from triage.toolchains import Toolchain
 from triage.verdicts import Match, Outcome
@@ -41,7 +42,7 @@ class Side:
     _shortcuts: Shortcuts = field(default_factory=lambda: Shortcuts(warm=True, traces={}))
 
     def _folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.scratch))
+        return new_folder(self.scratch)
 
     def _compiler(self, source: Path, *flags: str) -> Command:
         argv = (self.toolchain.iree.require("iree-compile", native=True), str(source), *self.run.compile_flags, *flags)

@@ -1,15 +1,14 @@
 """What each commit of a range changed in the sources, function by function. Tests and docs are left out."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from git import GitCommandError, Repo
 
 from triage.bisect.history.repositories import downloading, is_blobless
+from triage.system.files import scratch_folder
 
 _NOT_SOURCES = (
     "**/test/**",
@@ -112,8 +111,8 @@ def changes_of(repo: Repo, commits: Sequence[str]) -> list[CommitDiff]:
             blobs.update(blob for blob in (old, new) if blob.strip("0"))
     if is_blobless(repo) and not _download(repo, sorted(blobs)):
         return list(changes.values())
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder, suppress(GitCommandError):
-        (attributes := Path(folder, "attributes")).write_text("* diff=triage\n")
+    with scratch_folder() as folder, suppress(GitCommandError):
+        (attributes := folder / "attributes").write_text("* diff=triage\n")
         settings = (f"core.attributesFile={attributes}", f"diff.triage.xfuncname=^({_START.pattern})$")
         form = ("--format=%x00%H", "--unified=0", "--find-renames", "--no-ext-diff", "--dst-prefix=b/", "-w")
         for sha, diff in _log(repo, commits, *form, *_PATHS, settings=settings):

@@ -1,12 +1,12 @@
 """The importer's MLIR for a small ONNX model, made fit for an issue."""
 
-import tempfile
 from pathlib import Path
 
 from triage.pipeline.mlir_tool import MlirTool
 from triage.programs.mlir import files as mlir_files
 from triage.reducers.mlir import attributes, constants, cut
 from triage.reducers.mlir.program import MlirProgram
+from triage.system.files import scratch_folder
 
 _UP_TO = 1 << 20
 _ABOUT_THE_FILE = ("producer_name", "producer_version", "ir_version")
@@ -16,8 +16,8 @@ def write_tidied(imported: Path, target: Path, tool: MlirTool) -> bool:
     """Write it with small constants in place, and without what nothing reads. False if that cannot be done."""
     if imported.stat().st_size > _UP_TO:
         return False
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        if (found := tool.read(imported, Path(scratch))) is None:
+    with scratch_folder() as scratch:
+        if (found := tool.read(imported, scratch)) is None:
             return False
         program = MlirProgram(found[0])
         unused = set(cut.DROP_UNUSED.sites(program))

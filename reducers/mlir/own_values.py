@@ -8,7 +8,7 @@ from triage.programs.mlir import constants as mlir_constants
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.constants import DENSE
 from triage.programs.mlir.ir import Blob, Op, Shaped
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.language import OWN_UP_TO, Own
 from triage.reducers.mlir.program import MlirProgram
 

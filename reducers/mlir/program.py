@@ -8,7 +8,8 @@ from triage.pipeline.mlir_tool import entry_function
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Module, Op, Shaped, Value
-from triage.programs.tensors import Array, dtype_of
+from triage.programs.tensor_files import Array
+from triage.programs.tensors import dtype_of
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints
 from triage.samples.values import example

@@ -4,7 +4,6 @@ A prefix returns only the values that later nodes need, so all before its end is
 large weights are inputs, which makes it as cheap to import and compile as a model without any, and changes no value.
 """
 
-import tempfile
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from triage.reducers.engine import Pass
 from triage.reducers.language import AskAbout
 from triage.reducers.onnx import weights
 from triage.reducers.onnx.program import OnnxProgram, constants, refill, sweep
+from triage.system.files import scratch_folder
 from triage.verdicts import Outcome
 
 _LARGE_BYTES = 16 << 10
@@ -105,10 +105,10 @@ class Prefixes:
 
     def _outcome(self, source: OnnxProgram, last: int) -> Outcome:
         outputs = _frontier(self.program, last)
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+        with scratch_folder(self.scratch) as folder:
 
             def written() -> Case:
-                model, path = _returning(source, outputs).model, Path(folder, "prefix.onnx")
+                model, path = _returning(source, outputs).model, folder / "prefix.onnx"
                 onnx_files.save(model, path)
                 inputs = (self._data(value.name) for value in onnx_graphs.real_inputs(model.graph))
                 case = self.case.with_options(input_shapes=(), function=None, is_a_probe=True)

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import reads
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.engine import Pass
 from triage.reducers.onnx.program import OnnxProgram, constants, is_small, refill, sweep
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import shutil
-import tempfile
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -37,7 +36,7 @@ from triage.reducers.reasons.contrast import Variations
 from triage.reducers.reasons.onnx_shapes import is_shapeless, stale_shapes
 from triage.samples.compare import worst_mismatch
 from triage.samples.tolerance import Tolerance
-from triage.system.files import digest, write_text
+from triage.system.files import digest, scratch_folder, write_text
 from triage.toolchains import Toolchain
 
 PASSES = (
@@ -84,8 +83,7 @@ def _outputs(
     declared = sum(math.prod(d or 1 for d in onnx_graphs.dims_of(value) or ()) for value in model.graph.input)
     if declared + onnx_files.weight_bytes(model) > _RUN_UP_TO:
         return None
-    with tempfile.TemporaryDirectory(prefix="triage-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         onnx_files.save(model, folder / "model.onnx")
         try:
             data = tensors.store(folder, "input", inputs or reference.example_inputs(folder / "model.onnx", ()))
@@ -256,9 +254,9 @@ class OnnxLanguage(Language[OnnxProgram]):
     def write_as_text(self, program: OnnxProgram, stem: Path) -> Path | None:
         if self.size(program).bytes > _TEXT_UP_TO:
             return None
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            onnx_files.save(program.model, Path(folder, "model.onnx"))
-            text = onnx.printer.to_text(onnx.load(Path(folder, "model.onnx"), load_external_data=False))
+        with scratch_folder() as folder:
+            onnx_files.save(program.model, folder / "model.onnx")
+            text = onnx.printer.to_text(onnx.load(folder / "model.onnx", load_external_data=False))
         write_text(stem.with_suffix(".onnxtxt"), text + "\n")
         return stem.with_suffix(".onnxtxt")
 

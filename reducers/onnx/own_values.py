@@ -9,7 +9,7 @@ from onnx import AttributeProto, ModelProto, TensorProto, numpy_helper
 from triage.programs import SMALL_INTEGERS, tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import reads
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.language import OWN_UP_TO, Origin, Own, PlainValues
 from triage.reducers.onnx.program import OnnxProgram
 

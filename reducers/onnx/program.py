@@ -12,7 +12,7 @@ from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import dims_of, reads
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints
 from triage.samples.values import example

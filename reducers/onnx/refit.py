@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import dims_of, op_name, opset_of
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.onnx.program import OnnxProgram, constants, refill
 
 _MOST_SUSPECTS = 3

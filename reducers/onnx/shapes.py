@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, numpy_helper
 
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.engine import Pass
 from triage.reducers.feeds import cropped
 from triage.reducers.language import smaller_sizes

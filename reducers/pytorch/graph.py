@@ -1,10 +1,8 @@
 """Open the FX graph of an export for a reduction, with the calls to try first."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from triage.case import Case
 from triage.failures import Failure
@@ -12,6 +10,7 @@ from triage.pipeline import Run, Shortcuts, run_stages
 from triage.pipeline.torch_calls import case_of, recorded_calls
 from triage.programs.torch_calls import Call, Calls
 from triage.reducers.pytorch.language import TorchLanguage
+from triage.system.files import scratch_folder
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
 
@@ -43,9 +42,9 @@ def _distinct(program: Calls, calls: Sequence[Call]) -> list[Call]:
 def _first_wrong(program: Calls, case: Case, toolchain: Toolchain) -> list[Call]:
     """One export that gives the result of every call tells which is the first to be wrong."""
     whole = replace(program.only(program.calls[:_MOST_CALLS]), returns_all=True)
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder, activity("looking for the first wrong op"):
-        probe = case_of(whole, case, Path(folder))
-        seen = run_stages(probe, toolchain, Path(folder, "run"), shortcuts=Shortcuts(warm=True)).failure
+    with scratch_folder() as folder, activity("looking for the first wrong op"):
+        probe = case_of(whole, case, folder)
+        seen = run_stages(probe, toolchain, folder / "run", shortcuts=Shortcuts(warm=True)).failure
     found = re.search(r"result\[(\d+)\]", seen.message) if seen and seen.kind == "numerics" else None
     return [call for call in whole.calls if found and whole.results[int(found[1])] in call.makes]
 

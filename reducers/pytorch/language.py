@@ -13,7 +13,7 @@ from triage.case import Case
 from triage.failures import Failure
 from triage.pipeline import Run
 from triage.pipeline.torch_calls import case_of, recorded_calls
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.programs.torch_calls import Call, Calls, short_source
 from triage.reducers.language import Language, Own, Size, Step
 from triage.reducers.pytorch import cut, shapes

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,7 @@ from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Held, Repro
 from triage.system import processes
 from triage.system.errors import NoAnswer
-from triage.system.files import Journal, write_text
+from triage.system.files import Journal, scratch_folder, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import Command, OverBudget
 from triage.system.progress import activity
@@ -145,8 +144,7 @@ class GraphAndMlir:
 
     def repro(self) -> Repro:
         """Wrong numbers start with the graph, for whose parts PyTorch is the reference. All else is faster as MLIR."""
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            scratch = Path(folder)
+        with scratch_folder() as scratch:
             if self.failure.kind == "slow":
                 return self._slow_script(scratch)
             if self.failure.kind != "numerics":

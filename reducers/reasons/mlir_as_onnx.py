@@ -1,6 +1,5 @@
 """Variants of imported ONNX. The MLIR becomes a model again, which has schemas and a checker, and is imported anew."""
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +18,7 @@ from triage.reducers.onnx.refit import refitted
 from triage.reducers.reasons.contrast import Variation, Variations
 from triage.reducers.reasons.of_onnx import VARIATIONS
 from triage.reducers.reasons.onnx_shapes import with_result_types
+from triage.system.files import new_folder
 from triage.toolchains import Toolchain
 
 
@@ -48,7 +48,7 @@ class ThroughOnnx:
     def _edit(self, program: MlirProgram, change: Variation[OnnxProgram]) -> MlirProgram | None:
         if (model := as_onnx(program)) is None or (changed := change.edit(model)) is None:
             return None
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        folder = new_folder(self.scratch)
         onnx_files.save(changed.model, folder / "variant.onnx")
         case = replace(self.case.on_file(folder / "variant.onnx"), test=None)
         run = run_stages(case, self.toolchain, folder, last="onnx-import", shortcuts=Shortcuts(warm=True))

@@ -16,7 +16,7 @@ from onnx.defs import OpSchema
 from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import opset_of
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.onnx.program import OnnxProgram, constants, refill, sweep
 from triage.reducers.onnx.refit import (
     formal_name,

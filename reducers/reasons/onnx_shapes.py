@@ -1,9 +1,7 @@
 """Variants of an ONNX program in its shapes: unknown ones, dynamic ones, the rank and the sizes."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
@@ -14,12 +12,13 @@ from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import dims_of
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.onnx import shapes
 from triage.reducers.onnx.program import OnnxProgram, constants, refill
 from triage.reducers.onnx.refit import declared, if_valid, nodes_of, refitted, resize_vector, set_constant, suspects
 from triage.reducers.reasons.contrast import Variation, size_changes
 from triage.system.errors import BadInput
+from triage.system.files import scratch_folder
 
 # Sizes for dynamic dimensions. An op with a window or a kernel refuses small ones.
 _TRIAL_SIZES = ((2, 3), (64, 96), (1, 1), (1024, 1536))
@@ -37,8 +36,8 @@ def _results_with(model: ModelProto, size: int) -> list[Array] | None:
     sizes = [[size if d is None else d for d in dims_of(value) or ()] for value in onnx_graphs.real_inputs(model.graph)]
     if any(np.prod(each, dtype=float) > _TRIAL_UP_TO for each in sizes):
         return None
-    with tempfile.TemporaryDirectory(prefix="triage-") as name:
-        onnx_files.save(model, path := Path(name, "model.onnx"))
+    with scratch_folder() as name:
+        onnx_files.save(model, path := name / "model.onnx")
         try:
             arrays = reference.example_inputs(path, sizes, any_outputs=True)
             outputs, _ = reference.outputs_of(path, tensors.store(path.parent, "input", arrays), path.parent, Options())

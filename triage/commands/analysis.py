@@ -1,6 +1,5 @@
 """What follows a failing run: find the op, reduce, explain, report."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,7 +30,7 @@ from triage.reducers.reduction import Control
 from triage.reports.write import withdraw_report, write_report, write_script
 from triage.results.result import Result
 from triage.system.errors import BadInput, NoAnswer
-from triage.system.files import digest
+from triage.system.files import digest, scratch_folder
 from triage.system.progress import announce
 from triage.toolchains import Toolchain
 
@@ -156,7 +155,7 @@ class _Analysis:
         result, failure, budget = self.result, self.failure, Budget(self.seconds)
         if not failure.hides_its_cause or failure.reason or self.settings.diagnosis_time <= 0:
             return
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder, suppress(NoAnswer):
+        with scratch_folder() as folder, suppress(NoAnswer):
             found = explain_case(
                 result.case,
                 self.toolchain,
@@ -164,7 +163,7 @@ class _Analysis:
                 failure,
                 jobs=self.settings.jobs,
                 seconds=self.seconds / 2,
-                folder=Path(folder),
+                folder=folder,
             )
             if not found.is_finished:
                 result.diagnosis.unfinished.append("the reason")

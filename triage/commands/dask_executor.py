@@ -1,13 +1,11 @@
 """The same tasks on a Dask cluster. Workers install their own tools, and send their folders back."""
 
-import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from triage.commands.suite_task import Task, is_unchanged, not_run, perform, reusable
@@ -17,6 +15,7 @@ from triage.results.fix import forget_fix
 from triage.results.folders import folder_for, receive
 from triage.results.result import Result
 from triage.system.errors import ToolMissing, TriageError
+from triage.system.files import scratch_folder
 from triage.toolchains import Toolchain, ToolchainSpec
 
 _SEND_UP_TO = 32 << 20
@@ -35,10 +34,8 @@ def _on_worker(task: Task, earlier: Result | None, suite: uuid.UUID) -> dict[str
     with suppress(TriageError):
         if earlier and is_unchanged(earlier, task, toolchain):
             return None
-    with tempfile.TemporaryDirectory(prefix="triage-") as out:
-        folder = perform(
-            replace(task, settings=replace(task.settings, out=Path(out))), toolchain, Shortcuts(warm=True)
-        ).dir
+    with scratch_folder() as out:
+        folder = perform(replace(task, settings=replace(task.settings, out=out)), toolchain, Shortcuts(warm=True)).dir
         files = (path for path in folder.rglob("*") if path.is_file())
         wanted = (path for path in files if path.parent == folder / FIX_FOLDER or path.stat().st_size <= _SEND_UP_TO)
         return {str(path.relative_to(folder)): path.read_bytes() for path in wanted}

@@ -2,7 +2,6 @@
 
 import math
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -37,7 +36,7 @@ from triage.rewrites.apply import prepare_to_rewrite
 from triage.samples.sample import GIVEN
 from triage.samples.speed import MAX_SLOWDOWN, Tried
 from triage.system.errors import BadInput, NoAnswer
-from triage.system.files import Journal, digest, shown
+from triage.system.files import Journal, digest, new_folder, scratch_folder, shown
 from triage.system.processes import until
 from triage.system.progress import activity, announce
 from triage.toolchains import Toolchain
@@ -107,7 +106,7 @@ class _Fixing:
         is_known = failure.stage == "model-run" and failure.kind == "import-error"
         if seconds > 0 and failure.traits.has_culprit and failure.traits.lasts and not is_known:
             with suppress(NoAnswer, BadInput):
-                folder = Path(tempfile.mkdtemp(dir=self.scratch))
+                folder = new_folder(self.scratch)
                 found = explain_case(
                     attempt.case,
                     attempt.toolchain,
@@ -222,8 +221,8 @@ def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted:
     forget_fix(result.dir)
     if result.failure and result.run.onnx:
         prepare_to_rewrite()
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        fixing = _Fixing(result, toolchain, settings, Path(scratch), earlier)
+    with scratch_folder() as scratch:
+        fixing = _Fixing(result, toolchain, settings, scratch, earlier)
         route = fixing.search()
         if settings.reduce:
             Drafts(fixing.fix, result, settings, drafted).write(route)

@@ -1,11 +1,9 @@
 """Every op that this toolchain cannot handle, found by putting each through it alone."""
 
 import re
-import tempfile
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TypeVar
 
 from triage.case import UserTest
@@ -20,6 +18,7 @@ from triage.programs.mlir.to_onnx import to_onnx
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import op_name, why_invalid
 from triage.programs.torch_calls import Call, short_source
+from triage.system.files import scratch_folder
 
 T = TypeVar("T")
 
@@ -133,9 +132,9 @@ def _compiled_together(
     named = [form.function.with_("sym_name", f'"f{n}"').with_("sym_visibility", None) for n, form in enumerate(forms)]
     text = mlir_files.generic_text(Module(replace(module.root, regions=((Block("^bb0", (), tuple(named)),),))))
     starts = [number for number, line in enumerate(text.split("\n"), 1) if "function_type = " in line]
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-        mlir_files.write(text, module.resources, Path(folder, "ops.mlir"))
-        case = inquiry.case.on_file(Path(folder, "ops.mlir"))
+    with scratch_folder() as folder:
+        mlir_files.write(text, module.resources, folder / "ops.mlir")
+        case = inquiry.case.on_file(folder / "ops.mlir")
         # An op on types that make no sense may loop or allocate without end.
         seconds = _SECONDS_FOR_A_COMPILE + len(forms) * (_SECONDS_FOR_A_FORM if phase else 20 * _SECONDS_FOR_A_FORM)
         case = case.with_options(
@@ -177,11 +176,8 @@ def _blockers_among(
 
 def in_mlir(inquiry: Inquiry) -> Iterator[Inquiry]:
     assert inquiry.run.mlir
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        if (
-            not (found := MlirTool.of(inquiry.case, inquiry.toolchain).read(inquiry.run.mlir, Path(scratch)))
-            or not found[1]
-        ):
+    with scratch_folder() as scratch:
+        if not (found := MlirTool.of(inquiry.case, inquiry.toolchain).read(inquiry.run.mlir, scratch)) or not found[1]:
             return
         module = found[0]
         if module.count_ops() == 1:
@@ -212,9 +208,9 @@ def in_pytorch(inquiry: Inquiry) -> Iterator[Inquiry]:
         distinct.setdefault((call.name, call.source, tuple(calls.tensors[number].dtype for number in call.reads)), call)
 
     def fails(group: Sequence[Call]) -> Failure | None:
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+        with scratch_folder() as folder:
             return inquiry.examiner.ask(
-                case_of(calls.apart(group), inquiry.case, Path(folder)), inquiry.toolchain, last="model-run"
+                case_of(calls.apart(group), inquiry.case, folder), inquiry.toolchain, last="model-run"
             ).seen
 
     for call, failure in _sift(list(distinct.values()), fails):

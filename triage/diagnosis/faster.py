@@ -1,6 +1,5 @@
 """What makes a slow repro fast: the usual flags, the latest release, or an equivalent form."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +19,7 @@ from triage.remedies.on_repro import on_the_repro
 from triage.remedies.remedy import Situation
 from triage.remedies.tuning import Tuning, speed_of
 from triage.samples.speed import Speed
-from triage.system.files import write_text
+from triage.system.files import scratch_folder, write_text
 from triage.system.own_files import OwnFiles
 from triage.verdicts import Outcome
 
@@ -65,8 +64,8 @@ def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
     (case, run), limit = inquiry.smallest, inquiry.case.options.max_slowdown
     if not (run.speed and run.failure and limit):
         return
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch, suppress(NotTimed):
-        bench = Bench(case, inquiry.toolchain, run, "inference", Path(scratch))
+    with scratch_folder() as scratch, suppress(NotTimed):
+        bench = Bench(case, inquiry.toolchain, run, "inference", scratch)
         start = bench.attempt(())
         situation = bench.situation(start, run.failure, case)
         for change in releases.the_latest_iree(situation):

@@ -1,21 +1,20 @@
 """Whether a module goes wrong only because some of the user's indices are out of range."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures.reason import Reason
 from triage.pipeline.mlir_tool import read_entry
 from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.samples import indices
 from triage.samples.mlir.indices import outside
 from triage.samples.onnx.signature import signature_of
 from triage.system.errors import BadInput
+from triage.system.files import scratch_folder
 
 _ADVICE = "Keep the indices in range. The program does not say what it gives for others."
 
@@ -38,8 +37,8 @@ def _outside(inquiry: Inquiry, arrays: Sequence[Array]) -> list[indices.Outside]
 
 
 def _passes_on(inquiry: Inquiry, arrays: Sequence[Array]) -> bool:
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-        case = replace(inquiry.case, inputs=tensors.store(Path(folder), "input", arrays), expected=())
+    with scratch_folder() as folder:
+        case = replace(inquiry.case, inputs=tensors.store(folder, "input", arrays), expected=())
         return inquiry.examining().ask(case.without_search(), inquiry.toolchain).passes
 
 

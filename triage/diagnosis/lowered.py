@@ -1,6 +1,5 @@
 """Who makes a module wrong: torch-mlir, if the IR at `--compile-to=input` is wrong already, or else IREE."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,12 +7,13 @@ from triage.diagnosis.inquiry import Inquiry
 from triage.pipeline.mlir_tool import MlirTool, entry_function, iree_opt
 from triage.programs import tensors
 from triage.programs.data import Data
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.samples.compare import as_typed, distance, worst_mismatch
 from triage.samples.mlir.arithmetic import Undefined, Unsupported
 from triage.samples.mlir.evaluation import evaluate
 from triage.samples.tolerance import FLOOR_NEAR_ONE, Tolerance
 from triage.system.errors import BadInput
+from triage.system.files import scratch_folder
 
 _IR = "the IR at --compile-to=input"
 _READ_UP_TO = 16 << 20
@@ -53,8 +53,8 @@ def from_the_lowered_ir(inquiry: Inquiry) -> Iterator[Inquiry]:
     run = inquiry.smallest[1]
     actual = tensors.stored(run.folder / "data", "actual")
     try:
-        with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-            own = _evaluated(inquiry, Path(scratch))
+        with scratch_folder() as scratch:
+            own = _evaluated(inquiry, scratch)
         is_right, is_as_wrong = _is_nearer(own, run.expected, actual), _is_nearer(own, actual, run.expected)
     except (Unsupported, BadInput):
         return

@@ -1,10 +1,8 @@
 """Whose bug it is, with the evidence. An owner is verified only where a run has shown it."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from triage.case import OWN_EVALUATION
 from triage.diagnosis.inquiry import Inquiry
@@ -18,6 +16,7 @@ from triage.programs import tensors
 from triage.programs.mlir.files import head_of, is_imported_onnx
 from triage.samples.sample import GIVEN
 from triage.system.errors import ToolMissing
+from triage.system.files import scratch_folder
 from triage.toolchains import cache, flags
 from triage.toolchains.index import is_version
 from triage.verdicts import Match
@@ -34,8 +33,8 @@ def is_about_torch(inquiry: Inquiry) -> bool:
     if inquiry.failure.op:
         return inquiry.failure.op.startswith(_TORCH_OPS)
     assert run.mlir
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        found = MlirTool.of(case, inquiry.toolchain).read(run.mlir, Path(scratch))
+    with scratch_folder() as scratch:
+        found = MlirTool.of(case, inquiry.toolchain).read(run.mlir, scratch)
     return found is not None and any(op.name.startswith(_TORCH_OPS) for op in found[0].root.walk())
 
 

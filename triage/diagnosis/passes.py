@@ -1,13 +1,11 @@
 """Where in the compiler a failure is: the phase, the pass, the IR before it, and the dispatch."""
 
 import re
-import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 
 from triage.case import Case, UserTest, limits_of
 from triage.diagnosis.inquiry import Inquiry
@@ -16,7 +14,7 @@ from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.pipeline.mlir_tool import MlirTool, iree_opt
 from triage.programs.mlir.ir_dumps import FAILURE, HEADER
 from triage.system import processes
-from triage.system.files import write_text
+from triage.system.files import scratch_folder, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import Command, OverBudget
 from triage.toolchains import flags
@@ -177,8 +175,8 @@ def _find_one_pass_command(inquiry: Inquiry, header: re.Match[str]) -> Iterator[
 
 def find_dispatch(inquiry: Inquiry) -> Iterator[Inquiry]:
     case, run = inquiry.smallest
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        if found := failing_dispatch(case, inquiry.toolchain, run, inquiry.examining(), Path(scratch)):
+    with scratch_folder() as scratch:
+        if found := failing_dispatch(case, inquiry.toolchain, run, inquiry.examining(), scratch):
             with OwnFiles(inquiry.run.folder).writing(DISPATCH_FILE):
                 write_text(inquiry.run.folder / DISPATCH_FILE, found.text)
             yield inquiry.finding(dispatch=inquiry.run.folder / DISPATCH_FILE)

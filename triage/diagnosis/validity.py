@@ -1,7 +1,6 @@
 """An invalid model, missing weights, or data that no implementation agrees with are no bug of the compiler's."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +21,7 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.samples import missing_weights
 from triage.samples.sample import GIVEN, PYTORCH, Sample
+from triage.system.files import scratch_folder
 
 _READ_UP_TO = 64 << 20
 
@@ -49,7 +49,7 @@ def check_model(inquiry: Inquiry) -> Iterator[Inquiry]:
     elif run.onnx:
         model = onnx_files.load(run.onnx)
     elif run.mlir and run.mlir.exists() and run.mlir.stat().st_size < _READ_UP_TO:
-        with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+        with scratch_folder() as scratch:
             tool = MlirTool.of(inquiry.case, inquiry.toolchain)
             if (
                 failure.stage != "inference"
@@ -59,9 +59,9 @@ def check_model(inquiry: Inquiry) -> Iterator[Inquiry]:
                 kind = "parse-error" if failure.kind == "unknown" else "invalid-model"
                 why = "the input does not verify, before any pass has run"
                 yield inquiry.blaming(_author(inquiry), why, verified=True, kind=kind, advice="")
-            elif found := tool.read(run.mlir, Path(scratch)):
+            elif found := tool.read(run.mlir, scratch):
                 module = found[0]
-                if _needs_its_weights(inquiry, module, Path(scratch)):
+                if _needs_its_weights(inquiry, module, scratch):
                     why = "the input has no weights, and with made-up ones this failure is gone"
                     advice = "The weights were left out of this file. Use the file that has them."
                     yield inquiry.blaming("user", why, verified=True, kind="invalid-model", advice=advice)
@@ -95,12 +95,12 @@ def _check_onnx(inquiry: Inquiry, model: ModelProto) -> Iterator[Inquiry]:
         why, advice = f"the ONNX checker rejects the model: {complaint}", "Fix whatever wrote the model."
         yield inquiry.blaming(_author(inquiry), why, verified=names_the_op, kind="invalid-model", advice=advice)
     elif failure.stage == "inference" and failure.details.get("reference") in (None, GIVEN, PYTORCH):
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            path = inquiry.run.onnx or Path(folder, "model.onnx")
+        with scratch_folder() as folder:
+            path = inquiry.run.onnx or folder / "model.onnx"
             if inquiry.run.onnx is None:
                 onnx_files.save(model, path)
             try:
-                yield from _against_the_references(inquiry, path, Path(folder))
+                yield from _against_the_references(inquiry, path, folder)
             except reference.InputsRefused as error:
                 if failure.kind != "numerics":
                     yield inquiry.blaming("user", f"the reference refuses these inputs too: {error}", verified=True)

@@ -1,9 +1,7 @@
 """Ways around a failure, from the table of remedies. Only those that were run and seen to work are kept."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from triage.diagnosis.findings import Workaround
 from triage.diagnosis.inquiry import Inquiry
@@ -12,7 +10,7 @@ from triage.remedies.controls import why_no_cure
 from triage.remedies.on_repro import on_the_repro
 from triage.remedies.remedy import Rejected, Remedy, Situation
 from triage.remedies.table import changes_for
-from triage.system.files import read_json
+from triage.system.files import read_json, scratch_folder
 from triage.toolchains import Toolchain
 
 
@@ -68,9 +66,9 @@ def _listing(inquiry: Inquiry, change: Remedy, found: Workaround | None) -> Inqu
 def _tried(inquiry: Inquiry, wanted: Callable[[Remedy], bool]) -> Iterator[Inquiry]:
     """Try each change on the repro, and then on the whole model until one holds. An upgrade is always tried."""
     in_the_export = inquiry.failure.stage == "model-run"
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+    with scratch_folder() as scratch:
         bench = Bench(
-            inquiry.case, inquiry.toolchain, inquiry.run, "model-run" if in_the_export else inquiry.last, Path(scratch)
+            inquiry.case, inquiry.toolchain, inquiry.run, "model-run" if in_the_export else inquiry.last, scratch
         )
         repro = inquiry.repro[0] if inquiry.repro else None
         exported = read_json(inquiry.run.folder / "exported.json")

@@ -17,7 +17,7 @@ from triage.pipeline.runner import run_stages
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir.dispatches import Dispatch, dump_flags, dumped_in
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.samples.compare import compare
 from triage.system import processes
 from triage.system.errors import BadInput

@@ -1,7 +1,6 @@
 """What `triage classify` is given: logs, archives, folders and standard input."""
 
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from triage.failures.folders import classify_folder, stored_in
 from triage.failures.rules import Rule, load_rules
 from triage.stages import STAGES
 from triage.system.archives import files_in, is_zip, unpack
+from triage.system.files import scratch_folder
 
 _OTHER_LOGS = (".txt", ".md", ".out", ".err", "")
 
@@ -37,8 +37,8 @@ def _in_folder(root: Path, rules: Sequence[Rule]) -> list[tuple[Path, Failure]]:
 
 
 def _in_archive(source: str, rules: Sequence[Rule]) -> list[tuple[str, Failure]]:
-    with tempfile.TemporaryDirectory(prefix="triage-") as name:
-        unpack(Path(source), root := Path(name))
+    with scratch_folder() as name:
+        unpack(Path(source), root := name)
         found = list(classify_folder(root, rules))
         stored = {failure.signature for _, failure in found}
         found += [each for each in _in_other_logs(root, _OTHER_LOGS, rules) if each[1].signature not in stored]

@@ -1,6 +1,5 @@
 """Which values or sizes a module is wrong for. It is compiled once, and run on inputs that each lack one thing."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from triage.samples.conditions import Arrays, Condition
 from triage.samples.sample import Sample
 from triage.samples.signature import Input
 from triage.system.errors import BadInput
+from triage.system.files import new_folder, scratch_folder
 from triage.toolchains import Toolchain
 
 _OPERANDS = {
@@ -65,12 +65,12 @@ class _Experiments:
 
     def _samples(self, variants: Sequence[Arrays]) -> list[Sample | None]:
         assert self.oracle.expect
-        stored = (tensors.store(Path(tempfile.mkdtemp(dir=self.scratch)), "input", arrays) for arrays in variants)
+        stored = (tensors.store(new_folder(self.scratch), "input", arrays) for arrays in variants)
         return self.oracle.expect([Sample.given(inputs, (), None) for inputs in stored])
 
     def _run(self, samples: Sequence[Sample | None]) -> Run | None:
         """None unless the reference takes the first."""
-        job, folder = self.job, Path(tempfile.mkdtemp(dir=self.scratch), "run")
+        job, folder = self.job, new_folder(self.scratch) / "run"
         oracle = replace(self.oracle, samples=list(filter(None, samples)))
         return run_again(job.case, job.toolchain, job.run, folder, oracle) if samples[0] else None
 
@@ -110,18 +110,18 @@ def reason_in_the_data(
 
     If the case is a cut, `numbers` says which of the original's inputs each of its own is.
     """
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch, suppress(CannotRun, BadInput):
+    with scratch_folder() as scratch, suppress(CannotRun, BadInput):
         run = replace(compiled, stages=dict(compiled.stages))
         job = Job(case.without_search(), toolchain, run, Shortcuts(warm=True))
         settle_parameters(job)
-        oracle = oracle_for(job, Path(scratch))
+        oracle = oracle_for(job, scratch)
         arrays = list(map(tensors.load, run.inputs or oracle.samples[0].inputs))
         if oracle.expect is None or sum(array.nbytes for array in arrays) > _UP_TO_BYTES:
             return None
         if len(inputs := _inputs(run, arrays, numbers)) != len(arrays):
             return None
         candidates = [*conditions.of_sizes(inputs, arrays), *conditions.of_values(inputs, arrays)]
-        experiments = _Experiments(job, oracle, inputs, Path(scratch))
+        experiments = _Experiments(job, oracle, inputs, scratch)
         if (found := experiments.first(candidates[:_MOST_CONDITIONS])) and experiments.fails_on(arrays):
             text = f"{op or 'The program'} fails only {found.before}, and passes {found.after}."
             return Reason(found.kind, found.subject, text, condition=f"only {found.before}", change=found.after)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import mkdtemp
 
 from triage.case import limits_of
 from triage.failures.failure import Failure, failure_of
@@ -16,7 +15,7 @@ from triage.programs import tensors
 from triage.programs.data import Data
 from triage.samples.sample import Compared, Sample
 from triage.system import processes
-from triage.system.files import write_json
+from triage.system.files import new_folder, write_json
 from triage.toolchains import targets
 
 _ADVICE = "Make the state inputs and outputs of the model. `triage fix` does that, and writes a caller that carries it."
@@ -28,7 +27,7 @@ def _values_of(name: str, flags: Sequence[str]) -> list[str]:
 
 def _in_one_process(job: Job, samples: Sequence[Sample], scratch: Path) -> list[Sequence[Data] | None]:
     """iree-run-module makes one call, so this takes the runtime's Python package."""
-    folder, tools = Path(mkdtemp(dir=scratch)), job.toolchain.iree
+    folder, tools = new_folder(scratch), job.toolchain.iree
     flags = job.case.options.run_flags
     task = {
         "module": str(job.run.folder / "model.vmfb"),

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tempfile
 import textwrap
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from triage.programs.mlir import parser as mlir_parser
 from triage.programs.mlir.files import BYTECODE
 from triage.programs.mlir.ir import Blob, Module, Op
 from triage.system.errors import ToolMissing
-from triage.system.files import write_text
+from triage.system.files import new_folder, scratch_folder, write_text
 from triage.system.processes import Command, capture, worker
 from triage.toolchains import Toolchain, Tools
 
@@ -69,7 +68,7 @@ class MlirTool:
 
         The module's weights stay in `path` and in `scratch`. If `generalized`, named linalg ops become generic ones.
         """
-        folder = Path(tempfile.mkdtemp(dir=scratch))
+        folder = new_folder(scratch)
         with path.open("rb") as stream:
             if stream.read(4) == BYTECODE:
                 if not self.convert(path, folder / "text.mlir"):
@@ -89,8 +88,8 @@ class MlirTool:
 
     def custom_text(self, module: Module) -> str | None:
         """The ops in their ordinary syntax, or None if they do not verify."""
-        with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-            source, target = Path(folder, "generic.mlir"), Path(folder, "custom.mlir")
+        with scratch_folder() as folder:
+            source, target = folder / "generic.mlir", folder / "custom.mlir"
             write_text(source, mlir_files.generic_text(module))
             if not self.convert(source, target):
                 return None
@@ -118,8 +117,8 @@ def read_entry(
     path: Path, case: Case, toolchain: Toolchain, scratch: Path | None = None, generalized: bool = False
 ) -> Entry | None:
     """None if the program cannot be read, or lacks the function. Its weights stay readable only with `scratch`."""
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder, suppress(ToolMissing):
-        found = MlirTool.of(case, toolchain).read(Path(os.path.abspath(path)), scratch or Path(folder), generalized)
+    with scratch_folder() as folder, suppress(ToolMissing):
+        found = MlirTool.of(case, toolchain).read(Path(os.path.abspath(path)), scratch or folder, generalized)
         function = entry_function(found[0], case.options.function) if found else None
         if found and function and (not case.options.function or function.is_named(case.options.function)):
             return Entry(found[0], function)

@@ -1,7 +1,6 @@
 """Call a compiled module with iree-run-module, and have its results in files."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from triage.programs.data import Data
 from triage.programs.mlir.files import head_of
 from triage.programs.mlir.ir import unquoted
 from triage.samples.tolerance import is_a_threshold
+from triage.system.files import new_folder
 from triage.system.processes import Command
 from triage.toolchains import targets
 
@@ -109,7 +109,7 @@ def call(job: Job, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Cal
 def elsewhere(job: Job, scratch: Path) -> Job:
     """The same module in a folder of its own, so that a call leaves the run's files alone."""
     function_of(job)
-    folder = Path(tempfile.mkdtemp(dir=scratch))
+    folder = new_folder(scratch)
     (folder / "model.vmfb").symlink_to((job.run.folder / "model.vmfb").resolve())
     return replace(job, run=replace(job.run, folder=folder))
 

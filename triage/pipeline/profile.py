@@ -1,7 +1,6 @@
 """Where a module's time goes: each dispatch's share, and the user's ops that it was made of."""
 
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -18,6 +17,7 @@ from triage.pipeline.timed_reference import node_seconds
 from triage.programs.mlir.dispatches import DUMPED, dumped_in
 from triage.samples.speed import DispatchTime, Speed
 from triage.system import processes
+from triage.system.files import scratch_folder
 from triage.system.processes import Command
 from triage.toolchains import flags
 
@@ -56,8 +56,7 @@ def _one_by_one(job: Job, benchmark: Benchmark) -> Times:
     """Older runtimes have no statistics. Their compiler writes a benchmark for each dispatch of static shapes."""
     run, limits, found = job.run, limits_of(job.case.options), Times()
     compiler = (job.toolchain.iree.require("iree-compile", native=True), *run.compile_flags)
-    with tempfile.TemporaryDirectory(prefix="triage-") as place:
-        folder = Path(place)
+    with scratch_folder() as folder:
 
         def compiles(*args: str) -> bool:
             return processes.run(Command((*compiler, *args), folder), lambda output: None, limits).ok

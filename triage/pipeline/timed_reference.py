@@ -4,7 +4,6 @@ import os
 import queue
 import re
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -19,7 +18,7 @@ from triage.programs.data import Data
 from triage.samples.sample import PYTORCH
 from triage.samples.turns import ANSWER
 from triage.system import processes
-from triage.system.files import read_json, write_json
+from triage.system.files import read_json, scratch_folder, write_json
 from triage.system.processes import Command
 from triage.toolchains import Toolchain
 
@@ -85,8 +84,7 @@ def timed_reference(
     if case.format == "mlir":
         yield None
         return
-    with tempfile.TemporaryDirectory(prefix="triage-") as place:
-        folder = Path(place)
+    with scratch_folder() as folder:
         if case.format == "pytorch":
             name, command = PYTORCH, _torch_worker(case, toolchain, folder, threads)
         else:
@@ -97,7 +95,7 @@ def timed_reference(
 
 def node_seconds(model: Path, case: Case, inputs: Sequence[Data], threads: int) -> dict[str, float]:
     """onnxruntime's, by each node's first result. Empty if it cannot run the model."""
-    with tempfile.TemporaryDirectory(prefix="triage-") as place:
-        command = _onnx_worker(model, "nodes", inputs, Path(place), threads)
+    with scratch_folder() as place:
+        command = _onnx_worker(model, "nodes", inputs, place, threads)
         processes.run(command, lambda output: None, limits_of(case.options))
-        return read_json(Path(place, "nodes.json"))
+        return read_json(place / "nodes.json")

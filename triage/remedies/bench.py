@@ -1,7 +1,6 @@
 """Make changes to a model, run it, and hold it to the original."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from triage.rewrites.apply import CannotRewrite, rewritten
 from triage.samples.sample import Agreement, Sample
 from triage.stages import STAGES
 from triage.system.errors import TriageError
-from triage.system.files import digest, read_json
+from triage.system.files import digest, new_folder, read_json
 from triage.toolchains import Toolchain
 
 Changes = tuple[Remedy, ...]
@@ -92,7 +91,7 @@ class Bench:
         self._oracles: dict[str, Oracle | CannotRun] = {}
 
     def _folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.scratch))
+        return new_folder(self.scratch)
 
     @staticmethod
     def _export_key(case: Case, toolchain: Toolchain) -> str:

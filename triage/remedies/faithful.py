@@ -1,6 +1,5 @@
 """Whether a changed ONNX model still computes what the original does, judged by the reference alone."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,11 +12,12 @@ from triage.pipeline.oracles.oracle import Oracle
 from triage.programs.data import Data
 from triage.samples.doubts import doubt_about
 from triage.samples.sample import Sample
+from triage.system.files import new_folder, scratch_folder
 
 
-def _outputs(model: Path, samples: Sequence[Sample], folder: str, options: Options) -> list[tuple[Data, ...] | None]:
+def _outputs(model: Path, samples: Sequence[Sample], folder: Path, options: Options) -> list[tuple[Data, ...] | None]:
     with suppress(reference.NoReference):
-        return reference.all_outputs(model, samples, Path(tempfile.mkdtemp(dir=folder)), options)
+        return reference.all_outputs(model, samples, new_folder(folder), options)
     return [None] * len(samples)
 
 
@@ -33,7 +33,7 @@ def _wrong(oracle: Oracle, outputs: Sequence[tuple[Data, ...] | None]) -> Sample
 
 def how_it_differs(changed: Path, source: Path | None, oracle: Oracle, options: Options) -> str | None:
     """`source` is what it was made from. If the reference cannot run that either, only the module can tell."""
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+    with scratch_folder() as folder:
         outputs = _outputs(changed, oracle.samples, folder, options)
         refused = [sample for sample, found in zip(oracle.samples, outputs, strict=True) if found is None]
         if source and refused and any(_outputs(source, refused, folder, options)):
@@ -52,8 +52,8 @@ def extreme_that_differs(changed: Path, source: Path, oracle: Oracle, case: Case
     search = case.options.search
     if not (search.is_on and search.bounds is None and oracle.samples):
         return None
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder, suppress(reference.NoReference):
-        samples = reference.extremes_of(source, oracle.samples[0], Path(folder), case.options)
+    with scratch_folder() as folder, suppress(reference.NoReference):
+        samples = reference.extremes_of(source, oracle.samples[0], folder, case.options)
         wrong = _wrong(by_onnx(case, source, samples), _outputs(changed, samples, folder, case.options))
         return wrong.words if wrong else None
     return None

@@ -1,10 +1,8 @@
 """Try a change on the small repro, which costs a fraction of trying it on the model."""
 
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from triage.case import Case
 from triage.examiner import Examiner
@@ -16,6 +14,7 @@ from triage.remedies.bench import with_changes
 from triage.remedies.remedy import Remedy, Situation
 from triage.rewrites.apply import CannotRewrite, rewritten
 from triage.system.errors import TriageError
+from triage.system.files import scratch_folder
 from triage.toolchains import Toolchain
 from triage.verdicts import Outcome, Verdict
 
@@ -33,9 +32,9 @@ def _fits(change: Remedy, situation: Situation) -> bool:
 def _changed(change: Remedy, situation: Situation) -> Iterator[tuple[Case, Toolchain]]:
     assert situation.repro
     case, toolchain = with_changes(situation.repro, situation.toolchain, [change])
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
+    with scratch_folder() as folder:
         if change.rewrites:
-            if not rewritten(case.path, target := Path(folder, "repro.onnx"), change.rewrites, case.options):
+            if not rewritten(case.path, target := folder / "repro.onnx", change.rewrites, case.options):
                 raise CannotRewrite("There is nothing to change.")
             case = case.on_file(target, case.inputs)
         yield case, toolchain

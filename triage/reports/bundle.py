@@ -6,7 +6,6 @@ import json
 import os
 import shlex
 import sys
-import tempfile
 import zipfile
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -32,7 +31,7 @@ from triage.stages import stage_named
 from triage.system import processes
 from triage.system.archives import unpack
 from triage.system.documents import as_json
-from triage.system.files import FORMAT, human_size
+from triage.system.files import FORMAT, human_size, scratch_folder
 from triage.system.processes import Command, Limits
 from triage.toolchains import Toolchain, ToolchainSpec
 from triage.toolchains.index import is_version
@@ -243,8 +242,8 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
     examiner = Examiner(failure, repeats=FLAKY_REPEATS if repro.flaky else 1)
 
     def attempt() -> Verdict:
-        with tempfile.TemporaryDirectory(prefix="triage-") as name:
-            folder, run = Path(name, "bundle"), Run(Path(name))
+        with scratch_folder() as name:
+            folder, run = name / "bundle", Run(name)
             unpack(archive, folder)
             for executable in folder.glob(script.TEST_SCRIPT):
                 executable.chmod(0o755)

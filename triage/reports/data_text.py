@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from triage.programs import tensors
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.reducers.repro import Repro
 from triage.reports.markdown import block
 from triage.samples.compare import as_typed, distance

@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from triage.reports import caller
 from triage.results.fix import FOLDER, Fix
 from triage.samples.compare import as_typed, compare
 from triage.system import processes
-from triage.system.files import read_json, write_json, write_text
+from triage.system.files import read_json, scratch_folder, write_json, write_text
 from triage.system.own_files import OwnFiles
 from triage.toolchains import targets
 from triage.toolchains.index import is_version
@@ -68,8 +67,7 @@ def _write_run_script(attempt: Attempt, folder: Path) -> None:
 def _why_the_caller_is_wrong(attempt: Attempt, interface: Mapping[str, Any], path: Path) -> str | None:
     """On the first sample, it must give the results of the module that was compared, in the original's types."""
     run, tools, output = attempt.run, attempt.toolchain.iree, bytearray()
-    with tempfile.TemporaryDirectory(prefix="triage-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         write_json(folder / "task.json", caller.call_for(interface, list(map(tensors.in_a_file, run.inputs))))
         command = processes.worker(
             tools.python, "pytorch.try_caller", str(path), "task.json", cwd=folder, env=tools.env

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 import threading
 import tomllib
 from collections.abc import Iterator
@@ -147,6 +148,18 @@ def locked(path: Path, waiting: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def scratch_folder(inside: Path | None = None) -> Iterator[Path]:
+    """Make a temporary folder, and remove it with all that it holds after the block."""
+    with tempfile.TemporaryDirectory(prefix="triage-", dir=inside) as name:
+        yield Path(name)
+
+
+def new_folder(scratch: Path) -> Path:
+    """Make an empty folder inside a scratch folder, which lasts as long as that does."""
+    return Path(tempfile.mkdtemp(dir=scratch))
 
 
 def cache_dir() -> Path:

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
 from triage.system.errors import BadInput, ToolMissing
-from triage.system.files import cache_dir, digest, folder_size, locked, read_json, safe_name, write_json
+from triage.system.files import cache_dir, digest, folder_size, locked, read_json, safe_name, scratch_folder, write_json
 from triage.system.processes import Command, capture
 from triage.system.progress import activity
 from triage.toolchains.index import uv_settings
@@ -133,8 +132,8 @@ def _with_wheels(request: Request) -> Iterator[Request]:
     if request.download is None:
         yield request
         return
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-        wheels = request.download(Path(folder))
+    with scratch_folder() as folder:
+        wheels = request.download(folder)
         yield replace(request, requirements=(*map(str, wheels), *request.requirements), python=python_of(wheels))
 
 

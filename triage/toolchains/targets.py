@@ -4,12 +4,11 @@ Each table lists spellings from newest to oldest. The compiler's own help decide
 """
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from triage.system.errors import BadInput, did_you_mean
+from triage.system.files import scratch_folder
 from triage.system.processes import Command, capture
 from triage.toolchains.flags import respelt, understands
 from triage.toolchains.tools import Tools
@@ -164,11 +163,11 @@ def devices_for(flags: Sequence[str]) -> list[str]:
 
 def _written_for(iree: Tools, flags: Sequence[str]) -> dict[str, str]:
     """What the compiler writes of its target into an executable under these flags."""
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-        Path(folder, "any.mlir").write_text(_ANY_PROGRAM)
+    with scratch_folder() as folder:
+        (folder / "any.mlir").write_text(_ANY_PROGRAM)
         chosen = [flag for flag in flags if "target" in flag.partition("=")[0] or describes_the_target(flag)]
         argv = (iree.require("iree-compile", native=True), "any.mlir", *chosen, "--compile-to=executable-sources")
-        return dict(re.findall(r'\b(\w+) = "([^"]+)"', capture(Command(argv, Path(folder)), 60)[1])[::-1])
+        return dict(re.findall(r'\b(\w+) = "([^"]+)"', capture(Command(argv, folder), 60)[1])[::-1])
 
 
 def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import mkdtemp
 
 from triage.case import limits_of
 from triage.pipeline.job import Job
@@ -17,14 +16,14 @@ from triage.samples.mlir.signature import floor_of
 from triage.samples.review import Witness
 from triage.samples.sample import GIVEN, OTHER_COMPILATION, PYTORCH, Sample, read_all
 from triage.system import processes
-from triage.system.files import read_json, write_json
+from triage.system.files import new_folder, read_json, write_json
 
 
 def _from_pytorch(job: Job, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
     """The model is loaded again for this."""
     from triage.pipeline.stages.model_run import export_job, torch_worker
 
-    folder = Path(mkdtemp(dir=scratch))
+    folder = new_folder(scratch)
     written = read_json(job.run.folder / "exported.json").get("written", [])
     sets = [[str(data.file) for data in sample.inputs] for sample in samples]
     write_json(folder / "job.json", export_job(job.case, job.toolchain) | {"sets": sets, "written": written})

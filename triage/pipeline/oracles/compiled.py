@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import mkdtemp
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from triage.pipeline.oracles.oracle import CannotRun
 from triage.pipeline.oracles.other_compilations import reference_setup
 from triage.programs import tensors
 from triage.programs.data import Data
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.samples import review, search
 from triage.samples.compare import typical_size, widened
 from triage.samples.sample import Sample
@@ -25,6 +24,7 @@ from triage.samples.search import Refused
 from triage.samples.signature import Signature
 from triage.samples.tolerance import NUDGE
 from triage.system.errors import BadInput
+from triage.system.files import new_folder
 
 _PAIRS_OF_NUDGES = 2
 _MOST_OWN_NOISE = 1e-3
@@ -81,7 +81,7 @@ def expect(module: Job, source: str | None, scratch: Path, samples: Sequence[Sam
 
 def as_arguments(arrays: Sequence[Array], numbers: Sequence[bool], scratch: Path) -> tuple[Data, ...]:
     """`numbers` says which are passed as plain numbers."""
-    stored = tensors.store(Path(mkdtemp(dir=scratch)), "input", arrays)
+    stored = tensors.store(new_folder(scratch), "input", arrays)
     plain = (
         f"{np.real(array).item():.6g}" if is_plain else "" for array, is_plain in zip(arrays, numbers, strict=True)
     )
@@ -108,7 +108,7 @@ def searched(
     wanted = options.search if module else replace(options.search, is_on=False)
     for draw in search.made_up(signature, evaluate, wanted, most_input_bytes(options)):
         inputs = as_arguments(draw.inputs, numbers, scratch)
-        yield Sample(inputs, tensors.store(Path(mkdtemp(dir=scratch)), "expected", draw.outputs), source, draw.label)
+        yield Sample(inputs, tensors.store(new_folder(scratch), "expected", draw.outputs), source, draw.label)
 
 
 def _moves(module: Job, sample: Sample, scratch: Path, is_the_suspect: bool) -> Iterator[list[Array | None]]:
@@ -129,7 +129,7 @@ def _moves(module: Job, sample: Sample, scratch: Path, is_the_suspect: bool) -> 
                 )
                 with np.errstate(all="ignore"):
                     nudged = np.asarray(widened(array) * (1 + sign * by)).astype(array.dtype)
-                (inputs[index],) = tensors.store(Path(mkdtemp(dir=scratch)), "input", [nudged])
+                (inputs[index],) = tensors.store(new_folder(scratch), "input", [nudged])
             moves = review.moved(before, list(map(tensors.load, outputs_of(module, inputs, scratch, exact))))
             caps = (_MOST_OWN_NOISE * _typical_or_own(array) if is_the_suspect else np.inf for array in before)
             yield [None if move is None else np.minimum(move, cap) for move, cap in zip(moves, caps, strict=True)]

@@ -1,13 +1,11 @@
 """What an MLIR program is held to: ONNX's references if it is imported ONNX, or else another compilation."""
 
 import re
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from tempfile import mkdtemp
 
 from triage.case import OWN_EVALUATION, Case
 from triage.pipeline.job import Job
@@ -27,7 +25,7 @@ from triage.pipeline.oracles.wide_sums import Promoted
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir.files import head_of, is_imported_onnx
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.samples import indices
 from triage.samples.doubts import doubt_about
 from triage.samples.mlir import signature as mlir_signature
@@ -40,6 +38,7 @@ from triage.samples.search import Refused, TooLarge
 from triage.samples.signature import Signature
 from triage.samples.tolerance import Tolerance, precision_of
 from triage.system.errors import BadInput
+from triage.system.files import new_folder, scratch_folder
 
 _UNASKED_SECONDS = 20.0
 """What nobody asked for gets this long for each command, and five times what the compilation took."""
@@ -133,7 +132,7 @@ class Evaluation:
         with suppress(BadInput, Unsupported):
             if self.entry:
                 outputs = evaluate(*self.entry, list(map(tensors.load, sample.inputs)))
-                expected = tensors.store(Path(mkdtemp(dir=self.scratch)), "expected", outputs)
+                expected = tensors.store(new_folder(self.scratch), "expected", outputs)
                 return replace(sample, expected=expected, source=OWN_EVALUATION)
         return None
 
@@ -168,9 +167,9 @@ class Evaluation:
 
 def evaluation_gives(job: Job, outputs: Sequence[Data]) -> bool:
     """Whether triage's own evaluation gives these outputs for the run's inputs."""
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch, suppress(BadInput):
+    with scratch_folder() as scratch, suppress(BadInput):
         sample = Sample.given(job.run.inputs, outputs, None)
-        (own,) = Evaluation(job, Path(scratch)).expect([sample])
+        (own,) = Evaluation(job, scratch).expect([sample])
         return bool(own and not doubt_about(sample, own.expected, _tolerance(job, [sample]), ()).mismatch())
     return False
 
@@ -197,7 +196,7 @@ def _out_of_range(entry: Entry | None, given: Sequence[Sample]) -> list[indices.
 def _clamped(module: Job, sample: Sample, found: Sequence[indices.Outside], source: str, scratch: Path) -> Sample:
     """IREE does not clamp, so the reference gets the indices as the op is meant to take them."""
     arrays = indices.inside(found, list(map(tensors.load, sample.inputs)))
-    inputs = tensors.store(Path(mkdtemp(dir=scratch)), "input", arrays)
+    inputs = tensors.store(new_folder(scratch), "input", arrays)
     return replace(sample, expected=compiled_oracle.outputs_of(module, inputs, scratch), source=source)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import mkdtemp
 
 from triage.case import Case
 from triage.pipeline.oracles.oracle import (
@@ -20,6 +19,7 @@ from triage.programs import tensors
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
 from triage.samples.tolerance import FLOOR_NEAR_ONE, LOW_FLOOR, Tolerance
+from triage.system.files import new_folder
 
 
 def by_onnx(case: Case, model: Path, samples: Sequence[Sample]) -> Oracle:
@@ -42,7 +42,7 @@ def of_onnx(case: Case, model: Path, scratch: Path) -> Oracle:
 
     def expect(samples: Sequence[Sample]) -> list[Sample | None]:
         try:
-            found = reference.all_outputs(model, samples, Path(mkdtemp(dir=scratch)), case.options)
+            found = reference.all_outputs(model, samples, new_folder(scratch), case.options)
         except reference.NoReference as why:
             raise CannotRun(str(why)) from None
         return [

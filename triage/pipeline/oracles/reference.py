@@ -2,7 +2,6 @@
 
 import pickle
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,13 +16,13 @@ from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.programs.tensor_files import INPUTS_REFUSED, INPUTS_TOO_LARGE, RAW_TYPES, can_store
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import INPUTS_REFUSED, INPUTS_TOO_LARGE, RAW_TYPES, Array, can_store
 from triage.samples import values
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
 from triage.samples.tolerance import Tolerance
 from triage.system import processes
+from triage.system.files import scratch_folder
 
 _DYNAMIC_SIZE = 1
 _MOST_CRASHES = 4
@@ -105,15 +104,15 @@ def random_outputs(model: Path) -> set[int]:
 def _ask(model: Path, options: Options, task: str, *arguments: object) -> Any:
     """`task` is a function of `samples.onnx_worker`."""
     output = bytearray()
-    with tempfile.TemporaryDirectory(prefix="triage-") as folder:
-        Path(folder, "task.pickle").write_bytes(pickle.dumps(arguments))
+    with scratch_folder() as folder:
+        (folder / "task.pickle").write_bytes(pickle.dumps(arguments))
         args = (str(model), options.evaluator, task, folder)
         command = processes.worker(sys.executable, "samples.onnx.worker", *args, preload=REFERENCE_MODULES)
         ended = processes.run(command, output.extend, limits_of(options))
         if ended.ok:
-            return pickle.loads(Path(folder, "answer.pickle").read_bytes())
+            return pickle.loads((folder / "answer.pickle").read_bytes())
         last = output.decode(errors="replace").strip().rpartition("\n")[2][:500] or "the reference crashed"
-        if ended.limit or ended.signal == "SIGKILL" or full_disk(Path(folder)) or "MemoryError" in last:
+        if ended.limit or ended.signal == "SIGKILL" or full_disk(folder) or "MemoryError" in last:
             raise ReferenceStopped(f"the reference hit the {ended.limit} limit" if ended.limit else last)
     errors = {INPUTS_REFUSED: InputsRefused, INPUTS_TOO_LARGE: InputsTooLarge}
     raise errors.get(ended.code, ReferenceCrashed if ended.signal else NoReference)(last)

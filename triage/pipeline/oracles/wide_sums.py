@@ -4,7 +4,6 @@ import re
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from tempfile import mkdtemp
 
 import numpy as np
 
@@ -14,9 +13,10 @@ from triage.pipeline.oracles.oracle import CannotRun
 from triage.pipeline.oracles.other_compilations import of_this_release
 from triage.programs import tensors
 from triage.programs.mlir.files import head_of
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.samples.sample import Sample
 from triage.system.errors import BadInput
+from triage.system.files import new_folder
 
 _PROMOTING = ("--iree-input-promote-f16-to-f32", "--iree-input-promote-bf16-to-f32")
 _SUMS = re.compile(
@@ -40,7 +40,7 @@ class Promoted:
         for reference in of_this_release(job.toolchain, job.run.compile_flags):
             case = job.case.with_options(reference_flags=(*(reference.flags or ()), *_PROMOTING), reference_iree=None)
             try:
-                return compiled_oracle.compiled_as_the_reference(job, case, Path(mkdtemp(dir=self.scratch)))
+                return compiled_oracle.compiled_as_the_reference(job, case, new_folder(self.scratch))
             except CannotRun as why:
                 if why.by_machine:
                     raise
@@ -55,7 +55,7 @@ class Promoted:
                 each.astype(np.float32) if "float16" in each.dtype.name else each
                 for each in map(tensors.load, sample.inputs)
             )
-            inputs = tensors.store(Path(mkdtemp(dir=self.scratch)), "input", arrays)
+            inputs = tensors.store(new_folder(self.scratch), "input", arrays)
             try:
                 return list(map(tensors.load, compiled_oracle.outputs_of(self._module, inputs, self.scratch)))
             except CannotRun as why:

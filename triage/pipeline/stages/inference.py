@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -33,6 +32,7 @@ from triage.samples.compare import Mismatch
 from triage.samples.doubts import doubt_about
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt, why_nothing_was_compared
+from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets
 
@@ -310,9 +310,9 @@ def _which_function(job: Job) -> tuple[str, ...]:
 
 def perform(job: Job) -> StageRecord:
     made_up = settle_parameters(job)
-    with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
+    with scratch_folder() as scratch:
         try:
-            record = _infer(job, Path(scratch))
+            record = _infer(job, scratch)
         except CannotRun as why:
             return why.record
     if job.case.options.max_slowdown and record.status == "passed" and not record.undecided:

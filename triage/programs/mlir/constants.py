@@ -11,7 +11,7 @@ import numpy as np
 from triage.programs import tensors
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Blob, Shaped
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 
 DENSE = re.compile(r"(dense_resource<[^>]*>|dense<[^>]*>) : ((?:tensor|vector)<[^<>]*(?:<[^<>]*>[^<>]*)*>)")
 """A constant's elements and its type."""

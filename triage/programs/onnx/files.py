@@ -13,7 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.system.errors import BadInput
 from triage.system.files import copy_range, replacing
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from triage.programs.mlir.ir import Op
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 
 Function = Callable[..., Any]
 

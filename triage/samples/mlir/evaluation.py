@@ -17,7 +17,8 @@ import numpy as np
 
 from triage.programs.mlir.constants import values_of
 from triage.programs.mlir.ir import Block, Module, Op, Shaped
-from triage.programs.tensors import Array, dtype_of
+from triage.programs.tensor_files import Array
+from triage.programs.tensors import dtype_of
 from triage.samples.mlir.arithmetic import ELEMENTWISE, Undefined, Unsupported
 
 _DYNAMIC = -(2**63)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from triage.programs.mlir.ir import Op, Shaped, Value
-from triage.programs.tensors import Array
+from triage.programs.tensor_files import Array
 from triage.samples.indices import CLAMPED, SKIPPED, Outside
 
 _MOVING = re.compile(r"\w+\.(reshape|broadcast_in_dim|convert|transpose|cast|expand_shape|collapse_shape)$")

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from triage.programs.mlir.files import head_of
 from triage.programs.mlir.ir import Op, Shaped
-from triage.programs.tensors import dtype_of, is_float
+from triage.programs.tensor_files import is_float
+from triage.programs.tensors import dtype_of
 from triage.samples.signature import Input, Role, Shape, Signature
 from triage.samples.tolerance import FLOOR_NEAR_ONE, HIGH_FLOOR, LOW_FLOOR, NO_FLOOR, Floor
 
