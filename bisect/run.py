@@ -22,7 +22,6 @@ from triage.bisect.suspects.guesses import Guesser
 from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Shortcuts
 from triage.stages import STAGES
 from triage.system import github_api
 from triage.system.errors import BadInput, NoAnswer
@@ -31,6 +30,7 @@ from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version
 from triage.toolchains.targets import backend_in
+from triage.trials.trial import Shortcuts
 from triage.verdicts import Match, Outcome
 
 

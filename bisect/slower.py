@@ -15,7 +15,6 @@ from typing import ClassVar
 
 from triage.bisect.answer import Bisection, SlowerDispatch
 from triage.bisect.prober import Point, Prober
-from triage.pipeline.job import Job
 from triage.pipeline.profile import profile_of
 from triage.pipeline.ratios import NotTimed, Ratio, Stopwatch, compared, is_a_step, judge_between, judge_the_bad_end
 from triage.pipeline.stopwatch import TIMED_STAGES, stopwatch
@@ -82,12 +81,11 @@ class Timer(Prober):
         examiner = replace(self.examiner, shortcuts=replace(self.examiner.shortcuts, dumps=profiles))
         with point.provide(self.case) as provided:
             case, toolchain = point.set_aside(*provided, aside) if aside else provided
-            with examiner.trial(case, toolchain, TIMED_STAGES[self.what][-1]) as run:
-                watch = stopwatch(self.what, case, toolchain, run, aside)
+            with examiner.trial(case, toolchain, TIMED_STAGES[self.what][-1]) as trial:
+                watch = stopwatch(self.what, trial, aside)
                 if profiles:
                     with suppress(NotTimed):
-                        job = Job(case, toolchain, run, examiner.shortcuts)
-                        self._profiles[point.name] = profile_of(job, Speed(watch()), with_the_reference=False)
+                        self._profiles[point.name] = profile_of(trial, Speed(watch()), with_the_reference=False)
                 yield watch
 
     @cached_property

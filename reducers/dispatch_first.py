@@ -7,7 +7,6 @@ from pathlib import Path
 from triage.case import Case
 from triage.dispatches.failing import DISPATCH_FILE, failing_dispatch
 from triage.examiner import Examiner
-from triage.pipeline import Run
 from triage.programs import tensors
 from triage.programs.mlir.dispatches import Dispatch
 from triage.programs.tensor_files import Array
@@ -15,6 +14,8 @@ from triage.system.files import write_text
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
+from triage.trials.records import Run
+from triage.trials.trial import Trial
 
 
 @dataclass
@@ -52,5 +53,5 @@ class DispatchFirst:
             return set()
         with activity("looking for the dispatch"):
             folder = self.scratch / "dispatches"
-            dispatch = failing_dispatch(self.case, self.toolchain, self.run, examiner, folder, self.jobs)
+            dispatch = failing_dispatch(Trial(self.case, self.toolchain, self.run), examiner, folder, self.jobs)
         return self.found(dispatch) if dispatch else set()

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from triage.case import Case
-from triage.pipeline import parameters
 from triage.reducers.engine import Pass
 from triage.reducers.reasons.contrast import Variation
 from triage.toolchains.targets import capable_targets, describes_the_target
+from triage.trials import parameters
 
 # Without these the command would not be the same job with fewer options, but another job.
 _ESSENTIAL = (

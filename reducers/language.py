@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from triage.case import Case
-from triage.pipeline import Run
 from triage.programs.tensor_files import Array
 from triage.reducers.engine import Pass
 from triage.reducers.reasons.contrast import Variations
+from triage.trials.records import Run
 from triage.verdicts import Verdict
 
 T = TypeVar("T")

@@ -12,8 +12,6 @@ from triage.case import Case
 from triage.dispatches.failing import alone, phase_in_the_log
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
-from triage.pipeline import Run, Shortcuts, parameters, run_stages
-from triage.pipeline.torch_calls import is_about_the_graph
 from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.language import Language, Size, Step
 from triage.reducers.reduction import Control, Reduction
@@ -26,6 +24,10 @@ from triage.system.own_files import OwnFiles
 from triage.system.processes import OverBudget
 from triage.system.progress import activity
 from triage.toolchains import Toolchain, targets
+from triage.trials import parameters
+from triage.trials.records import Run
+from triage.trials.torch_calls import is_about_the_graph
+from triage.trials.trial import Shortcuts
 from triage.verdicts import Match, Verdict
 
 _REPRO_FILES = (
@@ -94,14 +96,15 @@ def _confirm(reduction: Reduction[Any], sought: Failure, finished: bool) -> Repr
     toolchain, history, runs = reduction.toolchain, reduction.history, list[Run]()
     # The search may have narrowed the signature to an op as the generic form spells it.
     sites = reduction.failure.details.get("other_signatures", ())
-    examiner = replace(reduction.examiner, failure=sought.also_seen_as(sites), match=Match.SIGNATURE)
+    examiner = replace(
+        reduction.examiner, failure=sought.also_seen_as(sites), match=Match.SIGNATURE, shortcuts=Shortcuts(public=True)
+    )
     folder = reduction.folder.with_name("confirmed")
 
     def attempt(case: Case) -> Verdict:
         for stale in [path for path in folder.rglob("*") if path.is_file()]:
             stale.unlink()
-        last = examiner.last_stage(toolchain)
-        runs.append(run_stages(case, toolchain, folder, last=last, shortcuts=Shortcuts(public=True)))
+        runs.append(examiner.trial_in(folder, case, toolchain).run)
         return examiner.judge(case, runs[-1])
 
     for real in [*history[:-5:-1], *history[1:-4][:1]]:
@@ -144,7 +147,7 @@ def _reduce_the_dispatch(first: DispatchFirst, budget: Budget) -> None:
     """No small cut of the model fails, so its reduction will be slow. A test of the dispatch costs a fraction."""
     toolchain = first.toolchain.variant("torch-mlir", None)
     case = alone(first.case, first.run.compile_flags, first.path)
-    run = run_stages(case, toolchain, first.scratch / "dispatch", last="iree-compile")
+    run = Examiner().trial_in(first.scratch / "dispatch", case, toolchain, "iree-compile").run
     seconds = min(_SECONDS_FOR_A_DISPATCH, budget.left / 2)
     with suppress(NoAnswer):
         if run.failure:
@@ -154,23 +157,22 @@ def _reduce_the_dispatch(first: DispatchFirst, budget: Budget) -> None:
 
 def _begin(reduction: Reduction[Any], first: DispatchFirst, budget: Budget) -> bool:
     """Returns whether there is a failing program to go on from."""
-    reduction.examiner.budget = budget
     try:
-        if _cut_out(reduction, first):
-            return True
+        with reduction.examiner.within(budget):
+            if _cut_out(reduction, first):
+                return True
     except OverBudget:
         return True
     if first.name and reduction.failure.may_be_in_a_dispatch:
         _reduce_the_dispatch(first, budget)
-    reduction.examiner.budget = Budget()
     return _start_fails(reduction)
 
 
 def _search(reduction: Reduction[Any], budget: Budget) -> bool:
     """Returns whether the search came to its end."""
-    reduction.examiner.budget = budget
     try:
-        reduction.run()
+        with reduction.examiner.within(budget):
+            reduction.run()
     except OverBudget:
         return False
     except KeyboardInterrupt:
@@ -273,11 +275,12 @@ def explain_case(
                 seconds=_most_seconds(run),
                 phase=phase_in_the_log(run),
             )
-            examiner.budget, is_finished = Budget(seconds), True
+            is_finished = True
             try:
-                if not (_cut_out(reduction, first) or _start_fails(reduction)):
-                    break
-                reduction.explain(roughly=phase_in_the_log(run) is not None)
+                with examiner.within(Budget(seconds)):
+                    if not (_cut_out(reduction, first) or _start_fails(reduction)):
+                        break
+                    reduction.explain(roughly=phase_in_the_log(run) is not None)
             except OverBudget:
                 is_finished = False
             has_shrunk = len(reduction.history) > 1 or language.size(reduction.best).bytes <= _CHEAP_BYTES

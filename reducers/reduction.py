@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from triage.case import Case
-from triage.examiner import Budget, Examiner
+from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.failures.reason import Reason
-from triage.pipeline import Shortcuts, identity
-from triage.pipeline.data_reason import reason_in_the_data
+from triage.pipeline import identity
 from triage.reducers import flags
 from triage.reducers.engine import Engine, Pass
 from triage.reducers.guard import Guard
@@ -25,10 +24,12 @@ from triage.reducers.reasons.contrast import (
     no_lowering_for,
     reason_from,
 )
+from triage.reducers.reasons.in_the_data import reason_in_the_data
 from triage.reducers.repro import Held
 from triage.system.files import human_size, scratch_folder
 from triage.system.processes import OverBudget
 from triage.toolchains import Toolchain
+from triage.trials.trial import Shortcuts
 from triage.verdicts import Match, Outcome, Verdict
 
 T = TypeVar("T")
@@ -378,10 +379,10 @@ class Reduction(Generic[T]):
         with scratch_folder() as folder:
             case = self.write(self.best, folder)
             with self.examiner.trial(case, self.toolchain, "iree-compile") as compiled:
-                if compiled.failure:
+                if compiled.run.failure:
                     return None
                 numbers = self.language.input_numbers(self.best)
-                return reason_in_the_data(case, self.toolchain, compiled, self.culprit, numbers)
+                return reason_in_the_data(compiled, self.culprit, numbers)
 
     def _prefer(self, in_the_data: Reason | None) -> None:
         """A flag or an attribute says more than the values do, unless only a search came upon those."""
@@ -399,7 +400,6 @@ class Reduction(Generic[T]):
     def made_up(self, program: T, thorough: bool) -> tuple[T, Held]:
         """Without the user's own values, as far as it still fails. This is done even if the time has run out."""
         step: Pass[T] = Pass("made-up values", lambda _: (), lambda program, _: program, changes_meaning=True)
-        self.examiner.budget = Budget()
         self.show("making up values")
         return MakingUp(self.language, program, lambda each: self._accepts(each, program, step), self.jobs).run(
             thorough

@@ -6,7 +6,9 @@ from typing import Any
 
 from triage.case import Case
 from triage.failures import Failure
-from triage.pipeline import Run
+from triage.toolchains import Toolchain
+from triage.trials.records import Run
+from triage.trials.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,10 @@ class Repro:
     """The repro with the reason's change made, as text."""
     held: Held | None = None
     """None in a stored repro whose values were not traced."""
+
+    def trial(self, toolchain: Toolchain) -> Trial:
+        """Return the run that confirmed the repro, with the tools that it was made with."""
+        return Trial(self.case, toolchain, self.run)
 
     @property
     def other_neighbours(self) -> list[str]:

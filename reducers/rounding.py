@@ -3,9 +3,9 @@
 import re
 
 from triage.failures import Failure
-from triage.pipeline import Run
 from triage.programs.mlir.files import head_of
 from triage.samples.tolerance import precision_of
+from triage.trials.records import Run
 
 _FEW_OPS = 8
 _ELEMENTS = {b"f8": "float8", b"bf16": "bfloat16", b"f16": "float16"}

@@ -23,8 +23,8 @@ from triage import api
 from triage.case import Case
 from triage.commands.suite_task import Task, perform
 from triage.opening.models import open_model
-from triage.pipeline import Shortcuts
 from triage.toolchains import Toolchain
+from triage.trials.trial import Shortcuts
 
 DIAGNOSE = api.Settings(reduce=False)
 DIGAMMA = CASES["legalize-aten-digamma"].mlir.read_text()

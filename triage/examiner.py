@@ -10,20 +10,22 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from triage.case import Case
 from triage.failures import Failure
 from triage.failures.failure import NO_FRAMES
+from triage.oracles.oracle import Oracle
 from triage.pipeline import identity
-from triage.pipeline.execute import Shortcuts, traces_of
-from triage.pipeline.records import Run
-from triage.pipeline.runner import run_stages
+from triage.pipeline.runner import run_again, run_stages
 from triage.programs.tensors import shape_of
 from triage.stages import STAGES
 from triage.system.documents import Malformed, as_json, from_json
 from triage.system.files import Journal, digest, scratch_folder
 from triage.system.processes import until
 from triage.toolchains import Toolchain
+from triage.trials.records import Run
+from triage.trials.trial import Shortcuts, Trial, traces_of
 from triage.verdicts import Match, Outcome, Verdict
 
 FLAKY_REPEATS = 8
@@ -53,7 +55,7 @@ class Budget:
 class Examiner:
     """Questions may be asked from several threads. Only `learn` changes how they are judged."""
 
-    failure: Failure | None
+    failure: Failure | None = None
     """With None, any failure counts as the same, unless it is the environment's."""
     match: Match = Match.SIGNATURE
     repeats: int = 1
@@ -76,23 +78,44 @@ class Examiner:
         return stage if stage in STAGES else STAGES[-1]
 
     @contextmanager
-    def trial(
-        self, case: Case, toolchain: Toolchain, last: str | None = None, phase: str | None = None
-    ) -> Iterator[Run]:
-        """One run, in a folder that is removed after the block. A run that the budget ends raises OverBudget."""
+    def within(self, budget: Budget) -> Iterator[None]:
+        """Hold the block's trials to a budget. One that the budget ends raises OverBudget."""
+        before, self.budget = self.budget, budget
+        try:
+            yield
+        finally:
+            self.budget = before
+
+    def trial_in(
+        self, folder: Path, case: Case, toolchain: Toolchain, last: str | None = None, phase: str | None = None
+    ) -> Trial:
+        """Run a case once in a folder, up to `last` or else the failure's stage. The compiler stops after `phase`."""
         end = math.inf if self.budget.spares_first_test and not self.tests else self.budget.end
         # The user's pattern may look for a symbol, so their crashes are always symbolized.
         traces = None if case.test and case.test.match else self.shortcuts.traces
-        with scratch_folder() as folder, until(end):
-            run = run_stages(
+        with until(end):
+            trial = run_stages(
                 case.about(self.failure.kind) if self.failure else case,
                 toolchain,
                 folder,
                 last=last or self.last_stage(toolchain),
                 shortcuts=replace(self.shortcuts, phase=phase, traces=traces),
             )
-            self.tests += 1
-            yield run
+        self.tests += 1
+        return trial
+
+    @contextmanager
+    def trial(
+        self, case: Case, toolchain: Toolchain, last: str | None = None, phase: str | None = None
+    ) -> Iterator[Trial]:
+        """Run a case as `trial_in` does, in a folder that is removed after the block."""
+        with scratch_folder() as folder:
+            yield self.trial_in(folder, case, toolchain, last, phase)
+
+    @staticmethod
+    def trial_of_the_module(compiled: Trial, folder: Path, oracle: Oracle | None = None) -> Trial:
+        """Run a trial's module in a new folder, without compiling it again, on its case's data or the oracle's."""
+        return run_again(compiled, folder, oracle)
 
     def judge(self, case: Case, run: Run) -> Verdict:
         """What a finished run says."""
@@ -133,8 +156,8 @@ class Examiner:
         return Verdict(Outcome.PASSES)
 
     def _once(self, case: Case, toolchain: Toolchain, last: str | None, phase: str | None) -> Verdict:
-        with self.trial(case, toolchain, last, phase) as run:
-            return self.judge(case, run)
+        with self.trial(case, toolchain, last, phase) as trial:
+            return self.judge(case, trial.run)
 
     def insist(self, attempt: Callable[[], Verdict], patience: int = 1) -> Verdict:
         """Repeat an attempt until it shows the failure, as often as the failure's flakiness calls for."""

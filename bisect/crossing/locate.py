@@ -9,11 +9,11 @@ from triage.bisect.crossing.search import find_pass, find_phases
 from triage.bisect.crossing.side import Side
 from triage.bisect.prober import Point, Prober
 from triage.examiner import Budget
-from triage.pipeline import Shortcuts
 from triage.system.documents import Malformed, as_json, from_json
 from triage.system.errors import NoAnswer, ToolMissing
 from triage.system.files import digest, scratch_folder
 from triage.system.processes import OverBudget, thread_pool, until
+from triage.trials.trial import Shortcuts
 from triage.verdicts import Outcome
 
 _SECONDS = 240
@@ -40,21 +40,22 @@ def _sides(prober: Prober, passing: Point, failing: Point) -> Iterator[tuple[Sid
         (case, good), (_, bad) = (stack.enter_context(point.provide(prober.case)) for point in (passing, failing))
         with thread_pool(1) as pool:
             early = pool.submit(stack.enter_context, examiner.trial(case, good, "iree-compile"))
-            run, passed = stack.enter_context(examiner.trial(case, bad)), early.result()
-        if not (seen := examiner.judge(case, run)).same or run.compile_input is None or passed.failure:
+            failed, passed = stack.enter_context(examiner.trial(case, bad)), early.result()
+        run = failed.run
+        if not (seen := examiner.judge(case, run)).same or run.compile_input is None or passed.run.failure:
             raise NoAnswer("the two releases did not do the same again")
         if run.compile_input.stat().st_size > _PROGRAM_UP_TO:
             raise NoAnswer("the program is too large for it. Run `triage reduce` first")
         case = replace(case, inputs=run.inputs, expected=run.expected).without_search().about("")
         examiner = replace(examiner, failure=seen.seen)
         yield (
-            Side(passing.name, good, passed, Outcome.PASSES, case, examiner, scratch),
-            Side(failing.name, bad, run, Outcome.SAME, case, examiner, scratch),
+            Side(passing.name, passed, Outcome.PASSES, case, examiner, scratch),
+            Side(failing.name, failed, Outcome.SAME, case, examiner, scratch),
         )
 
 
 def _is_in_the_importer(passes: Side, fails: Side) -> bool:
-    one, other = passes.run.compile_input, fails.run.compile_input
+    one, other = passes.trial.run.compile_input, fails.trial.run.compile_input
     assert one and other
     if one.read_bytes() == other.read_bytes():
         return False

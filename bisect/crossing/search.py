@@ -32,7 +32,7 @@ def _by_phase(first: Side, second: Side, phases: Sequence[str | None]) -> Bounda
         if (program := first.up_to(phases[index])) is None:
             return (
                 Outcome.SAME
-                if first.own is Outcome.SAME and first.run.stages["iree-compile"].failures
+                if first.own is Outcome.SAME and first.trial.run.stages["iree-compile"].failures
                 else Outcome.DIFFERENT
             )
         return second.goes_on(program, phases[index])
@@ -42,8 +42,8 @@ def _by_phase(first: Side, second: Side, phases: Sequence[str | None]) -> Bounda
 
 def find_phases(old: Side, new: Side) -> tuple[Place, str | None]:
     """With the last phase that is cleared."""
-    theirs = flags.phases(old.toolchain.iree)
-    phases = [None, *(phase for phase in flags.phases(new.toolchain.iree) if phase in theirs)]
+    theirs = flags.phases(old.trial.toolchain.iree)
+    phases = [None, *(phase for phase in flags.phases(new.trial.toolchain.iree) if phase in theirs)]
     with activity("crossing the two releases, phase by phase"), thread_pool(2) as pool:
         one, other = pool.map(_by_phase, (old, new), (new, old), (phases, phases))
     low, high = max(one.before, other.before), min(one.after, other.after)

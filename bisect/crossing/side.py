@@ -7,12 +7,10 @@ from pathlib import Path
 from triage.bisect.crossing.steps import Step, steps_in
 from triage.case import Case, limits_of
 from triage.examiner import Examiner
-from triage.pipeline import Run, Shortcuts, run_stages
-from triage.pipeline.runner import run_again
 from triage.system import processes
 from triage.system.files import new_folder
 from triage.system.processes import Command
-from triage.toolchains import Toolchain
+from triage.trials.trial import Trial
 from triage.verdicts import Match, Outcome
 
 _EACH_PASS = (
@@ -31,30 +29,32 @@ def _from(phase: str | None) -> list[str]:
 @dataclass
 class Side:
     name: str
-    toolchain: Toolchain
-    run: Run
+    trial: Trial
     """Of the whole case, which has the outcome `own`."""
     own: Outcome
     case: Case
     """With the data that shows the failure."""
     examiner: Examiner
     scratch: Path
-    _shortcuts: Shortcuts = field(default_factory=lambda: Shortcuts(warm=True, traces={}))
-
-    def _folder(self) -> Path:
-        return new_folder(self.scratch)
+    _runs: Examiner = field(default_factory=Examiner)
+    """Makes this release's runs. It keeps the crashes that it has seen, which hold for one toolchain only."""
 
     def _compiler(self, source: Path, *flags: str) -> Command:
-        argv = (self.toolchain.iree.require("iree-compile", native=True), str(source), *self.run.compile_flags, *flags)
+        argv = (
+            self.trial.toolchain.iree.require("iree-compile", native=True),
+            str(source),
+            *self.trial.run.compile_flags,
+            *flags,
+        )
         return Command(argv, self.scratch, {"LLVM_DISABLE_SYMBOLIZATION": "1"})
 
     def up_to(self, phase: str | None) -> Path | None:
         """Its IR after a phase, or its input. None if it fails by then."""
-        assert self.run.compile_input
+        assert self.trial.run.compile_input
         if phase is None:
-            return self.run.compile_input
+            return self.trial.run.compile_input
         if not (path := self.scratch / f"{self.name}-{phase}.mlir").exists():
-            command = self._compiler(self.run.compile_input, f"--compile-to={phase}", "-o", str(path))
+            command = self._compiler(self.trial.run.compile_input, f"--compile-to={phase}", "-o", str(path))
             if not processes.run(command, lambda output: None, limits_of(self.case.options)).ok:
                 return None
         return path
@@ -75,16 +75,17 @@ class Side:
 
     def goes_on(self, program: Path | str, after: str | None) -> Outcome:
         """From IR, or its text, that has come at least as far as that phase. DIFFERENT if it cannot read it."""
-        folder, failure = self._folder(), self.examiner.failure
+        folder, failure = new_folder(self.scratch), self.examiner.failure
         assert failure
         if isinstance(program, str):
             (folder / "crossed.mlir").write_text(program, "utf-8")
         case = self.case.on_file(program if isinstance(program, Path) else folder / "crossed.mlir")
-        case = case.with_options(backend=None, compile_flags=(*self.run.compile_flags, *_from(after)))
-        run = run_stages(case, self.toolchain, folder, last="iree-compile", shortcuts=self._shortcuts)
+        case = case.with_options(backend=None, compile_flags=(*self.trial.run.compile_flags, *_from(after)))
+        run = self._runs.trial_in(folder, case, self.trial.toolchain, "iree-compile").run
         if failure.stage == "inference" and not run.failure:
             # The function and its signature are read from the source.
-            run = run_again(self.case, self.toolchain, replace(self.run, folder=folder), folder / "run")
+            compiled = Trial(self.case, self.trial.toolchain, replace(self.trial.run, folder=folder))
+            run = Examiner.trial_of_the_module(compiled, folder / "run").run
         found = [
             replace(self.examiner, match=match).judge(self.case, run) for match in (Match.LOWERED, Match.OTHER_BUILD)
         ]

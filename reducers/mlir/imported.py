@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from triage.pipeline.mlir_tool import MlirTool
 from triage.programs.mlir import files as mlir_files
 from triage.reducers.mlir import attributes, constants, cut
 from triage.reducers.mlir.program import MlirProgram
 from triage.system.files import scratch_folder
+from triage.trials.mlir_tool import MlirTool
 
 _UP_TO = 1 << 20
 _ABOUT_THE_FILE = ("producer_name", "producer_version", "ir_version")

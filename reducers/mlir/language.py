@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.case import Case
-from triage.pipeline.mlir_tool import MlirTool, entry_function
 from triage.programs import tensors
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir import files as mlir_files
@@ -22,6 +21,7 @@ from triage.reducers.reasons import of_mlir as vary
 from triage.reducers.reasons.contrast import Variations
 from triage.system.files import digest
 from triage.toolchains import Toolchain
+from triage.trials.mlir_tool import MlirTool, entry_function
 
 PASSES = (
     all_at_once(constants.WEIGHTS_TO_ARGUMENTS),

@@ -9,7 +9,6 @@ from typing import Any
 from triage.case import Case
 from triage.dispatches.wrong import first_wrong_dispatch
 from triage.failures import Failure
-from triage.pipeline.mlir_tool import MlirTool, entry_function, iree_opt
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir.files import BYTECODE, head_of
@@ -26,6 +25,7 @@ from triage.reducers.mlir.references import inner_values, with_a_reference
 from triage.system.errors import BadInput, ToolMissing
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
+from triage.trials.mlir_tool import MlirTool, entry_function, iree_opt
 
 _REAL_VALUES_WITHIN = 4
 """Steps up from the wrong dispatch. A cut that reaches further gets example values."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from triage.pipeline.mlir_tool import entry_function
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Module, Op, Shaped, Value
@@ -13,6 +12,7 @@ from triage.programs.tensors import dtype_of
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints
 from triage.samples.values import example
+from triage.trials.mlir_tool import entry_function
 
 
 def _example_for(value: Value, dynamic: int) -> Array | None:

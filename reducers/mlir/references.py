@@ -8,10 +8,8 @@ from pathlib import Path
 from triage.case import OWN_EVALUATION, Case
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Run, Shortcuts, run_stages
-from triage.pipeline.job import Job
-from triage.pipeline.oracles.of_mlir import evaluation_gives
-from triage.pipeline.oracles.other_compilations import Reference, of_other_releases, of_this_release, reference_setup
+from triage.oracles.of_mlir import evaluation_gives
+from triage.oracles.other_compilations import Reference, of_other_releases, of_this_release, reference_setup
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir import cuts as mlir_cuts
@@ -19,11 +17,13 @@ from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Module, Op
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
+from triage.trials.records import Run
+from triage.trials.trial import Trial
 
 
 def gives_the_expected(case: Case, toolchain: Toolchain, run: Run) -> bool:
     """Whether triage's own evaluation gives the outputs that were expected of the run."""
-    return evaluation_gives(Job(case, toolchain, run, Shortcuts(warm=True)), run.expected)
+    return evaluation_gives(Trial(case, toolchain, run), run.expected)
 
 
 def with_a_reference(case: Case, toolchain: Toolchain, run: Run, failure: Failure) -> Case | None:
@@ -57,7 +57,7 @@ def inner_values(
     mlir_files.write(mlir_files.generic_text(module), module.resources, scratch / "every-value.mlir")
     probe, other = reference_setup(case.on_file(scratch / "every-value.mlir", case.inputs), toolchain)
     probe = probe.with_options(function=function.symbol)
-    run = run_stages(probe, other, scratch / "every-value", shortcuts=Shortcuts(warm=True))
+    run = Examiner().trial_in(scratch / "every-value", probe, other).run
     found = run.expected if case.options.evaluator == OWN_EVALUATION else tensors.stored(run.folder / "data", "actual")
     return dict(zip((value.id for value in values), found, strict=False))
 

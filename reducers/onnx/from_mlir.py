@@ -6,14 +6,15 @@ from pathlib import Path
 from onnx import ModelProto
 
 from triage.case import Case
+from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Run, Shortcuts, run_stages
-from triage.pipeline.oracles import reference
+from triage.oracles import reference
 from triage.programs.onnx import files as onnx_files
 from triage.reducers.language import Size
 from triage.reducers.onnx.language import OnnxLanguage
 from triage.reducers.onnx.program import OnnxProgram
 from triage.toolchains import Toolchain
+from triage.trials.records import Run
 
 
 class ImportedOnnx(OnnxLanguage):
@@ -29,9 +30,7 @@ class ImportedOnnx(OnnxLanguage):
         written = super().write(program, folder)
         if not readable:
             return written
-        run = run_stages(
-            written, self.toolchain, self.scratch / "import", last="onnx-import", shortcuts=Shortcuts(warm=True)
-        )
+        run = Examiner().trial_in(self.scratch / "import", written, self.toolchain, "onnx-import").run
         assert run.mlir
         expected, _ = reference.outputs_of(written.path, written.inputs, folder, written.options)
         case = written.on_file(folder / "repro.mlir", written.inputs, expected)

@@ -14,9 +14,7 @@ import onnx
 from triage.case import Case, Options
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Run
-from triage.pipeline.mlir_tool import MlirTool
-from triage.pipeline.oracles import reference
+from triage.oracles import reference
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
@@ -38,6 +36,8 @@ from triage.samples.compare import worst_mismatch
 from triage.samples.tolerance import Tolerance
 from triage.system.files import digest, scratch_folder, write_text
 from triage.toolchains import Toolchain
+from triage.trials.mlir_tool import MlirTool
+from triage.trials.records import Run
 
 PASSES = (
     all_at_once(weights.WEIGHTS_TO_INPUTS),

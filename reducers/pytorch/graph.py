@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from triage.case import Case
+from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Run, Shortcuts, run_stages
-from triage.pipeline.torch_calls import case_of, recorded_calls
 from triage.programs.torch_calls import Call, Calls
 from triage.reducers.pytorch.language import TorchLanguage
 from triage.system.files import scratch_folder
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
+from triage.trials.records import Run
+from triage.trials.torch_calls import case_of, recorded_calls
 
 _MOST_SUSPECTS = 3
 _MOST_CALLS = 600
@@ -44,7 +45,7 @@ def _first_wrong(program: Calls, case: Case, toolchain: Toolchain) -> list[Call]
     whole = replace(program.only(program.calls[:_MOST_CALLS]), returns_all=True)
     with scratch_folder() as folder, activity("looking for the first wrong op"):
         probe = case_of(whole, case, folder)
-        seen = run_stages(probe, toolchain, folder / "run", shortcuts=Shortcuts(warm=True)).failure
+        seen = Examiner().trial_in(folder / "run", probe, toolchain).run.failure
     found = re.search(r"result\[(\d+)\]", seen.message) if seen and seen.kind == "numerics" else None
     return [call for call in whole.calls if found and whole.results[int(found[1])] in call.makes]
 

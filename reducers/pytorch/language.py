@@ -11,13 +11,13 @@ import numpy as np
 
 from triage.case import Case
 from triage.failures import Failure
-from triage.pipeline import Run
-from triage.pipeline.torch_calls import case_of, recorded_calls
 from triage.programs.tensor_files import Array
 from triage.programs.torch_calls import Call, Calls, short_source
 from triage.reducers.language import Language, Own, Size, Step
 from triage.reducers.pytorch import cut, shapes
 from triage.toolchains import Toolchain
+from triage.trials.records import Run
+from triage.trials.torch_calls import case_of, recorded_calls
 
 
 class TorchLanguage(Language[Calls]):

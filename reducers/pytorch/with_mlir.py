@@ -10,8 +10,7 @@ from pathlib import Path
 from triage.case import Case, limits_of
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure, classify_file
-from triage.pipeline import Run, Shortcuts, plain_commands, run_stages, timing_script
-from triage.pipeline.stages.model_run import export_tools, plain_environment
+from triage.pipeline import plain_commands, timing_script
 from triage.programs.torch_calls import Calls
 from triage.reducers.pytorch.graph import open_graph
 from triage.reducers.reduction import Reduction
@@ -23,6 +22,8 @@ from triage.system.own_files import OwnFiles
 from triage.system.processes import Command, OverBudget
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
+from triage.trials.exports import export_tools, plain_environment
+from triage.trials.records import Run
 from triage.verdicts import Match
 
 _SECONDS_FOR_A_SCRIPT, _SECONDS_FOR_NUMBERS = 60.0, 180.0
@@ -86,16 +87,14 @@ class GraphAndMlir:
             reduction = Reduction(
                 language, self.case, self.toolchain, examiner, scratch, self.jobs, show, 20 + 4 * self.run.seconds
             )
-            examiner.budget = Budget(min(seconds, self.budget.left))
-            with suppress(OverBudget):
+            with suppress(OverBudget), examiner.within(Budget(min(seconds, self.budget.left))):
                 reduction.search()
             program, self.held = reduction.made_up(reduction.best, thorough=False)
             reduction.history.append(program)
-            case, last = reduction.write(program, scratch), examiner.last_stage(self.toolchain)
+            case = reduction.write(program, scratch)
             # The repro's data files are this run's.
             with OwnFiles(self.run.folder).writing("graph/**/*"):
-                folder = self.run.folder / "graph"
-                run = run_stages(case, self.toolchain, folder, last=last, shortcuts=Shortcuts(warm=True))
+                run = examiner.trial_in(self.run.folder / "graph", case, self.toolchain).run
             return (reduction, run) if examiner.judge(case, run).same else None
         return None
 

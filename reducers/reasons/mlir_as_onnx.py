@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from triage.case import Case
-from triage.pipeline import Shortcuts, run_stages
-from triage.pipeline.mlir_tool import MlirTool
+from triage.examiner import Examiner
 from triage.programs.mlir.to_onnx import to_onnx
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import dims_of, why_invalid
@@ -20,6 +19,7 @@ from triage.reducers.reasons.of_onnx import VARIATIONS
 from triage.reducers.reasons.onnx_shapes import with_result_types
 from triage.system.files import new_folder
 from triage.toolchains import Toolchain
+from triage.trials.mlir_tool import MlirTool
 
 
 def as_onnx(program: MlirProgram) -> OnnxProgram | None:
@@ -51,7 +51,7 @@ class ThroughOnnx:
         folder = new_folder(self.scratch)
         onnx_files.save(changed.model, folder / "variant.onnx")
         case = replace(self.case.on_file(folder / "variant.onnx"), test=None)
-        run = run_stages(case, self.toolchain, folder, last="onnx-import", shortcuts=Shortcuts(warm=True))
+        run = Examiner().trial_in(folder, case, self.toolchain, "onnx-import").run
         if run.failure or not run.mlir or not write_tidied(run.mlir, folder / "tidy.mlir", self.tool):
             return None
         found = self.tool.read(folder / "tidy.mlir", folder)

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
 from triage.case import Options
-from triage.pipeline.oracles import reference
+from triage.oracles import reference
 from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs

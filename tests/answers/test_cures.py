@@ -16,8 +16,6 @@ from tests.support import builders
 from tests.support.faults import EVERYTHING, FAULTS, NO_REPRO, given, once
 from tests.support.running import module_gives, run
 from triage import api
-from triage.pipeline import Shortcuts
-from triage.pipeline.job import Job
 from triage.pipeline.stopwatch import Benchmark
 from triage.remedies import faster
 from triage.remedies.bench import Bench
@@ -28,6 +26,7 @@ from triage.remedies.shapes import static_shapes
 from triage.samples.speed import Speed
 from triage.toolchains import Toolchain
 from triage.toolchains.safe_flags import is_safe
+from triage.trials.trial import Trial
 
 ARM = ("--iree-llvmcpu-target-triple=armv7-unknown-linux-gnueabihf", "--iree-llvmcpu-target-cpu-features=+neon,+vfp4")
 
@@ -46,7 +45,7 @@ def test_the_target_is_never_a_flag_to_drop():
 
 def _bench(result):
     Path("scratch").mkdir()
-    bench = Bench(result.case, Toolchain(result.toolchain), result.run, "inference", Path("scratch").absolute())
+    bench = Bench(result.trial(Toolchain(result.toolchain)), "inference", Path("scratch").absolute())
     return bench, bench.attempt(())
 
 
@@ -136,7 +135,7 @@ def test_a_fix_that_fails_keeps_the_module_that_ran():
 def test_both_sides_are_timed_on_as_many_threads(flags, threads):
     result = run(FAULTS / "double.mlir", once())
     case = result.case.with_options(run_flags=("--device=local-task", *(f"--task_topology_{flag}" for flag in flags)))
-    assert Benchmark.of(Job(case, Toolchain(), result.run, Shortcuts())).threads == threads
+    assert Benchmark.of(Trial(case, Toolchain(), result.run)).threads == threads
 
 
 def test_tuning_leaves_the_users_own_level_alone():

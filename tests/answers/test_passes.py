@@ -14,10 +14,10 @@ from tests.support import builders
 from tests.support.faults import FAULTS, NO_REPRO, given, once
 from tests.support.running import ONLY_STAGES, run
 from triage import api
-from triage.pipeline import module_calls
-from triage.pipeline.job import Job
-from triage.pipeline.oracles import reference
+from triage.oracles import reference
 from triage.system import processes
+from triage.trials import module_calls
+from triage.trials.trial import Trial
 
 NEG, DOUBLE = FAULTS / "neg.onnxtxt", FAULTS / "double.mlir"
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
@@ -183,7 +183,7 @@ def _corrupting_the_reference(monkeypatch, at, damage):
 
 def _breaking_the_runtime(monkeypatch, at, damage):
     """One call of iree-run-module is killed, or leaves a damaged result."""
-    real, calls = Job.execute, []
+    real, calls = Trial.execute, []
 
     def execute(job, stage, tool, command, tools=None):
         calls.extend([command] * (stage == "inference"))
@@ -195,13 +195,13 @@ def _breaking_the_runtime(monkeypatch, at, damage):
             damage(file)
         return record
 
-    monkeypatch.setattr(Job, "execute", execute)
+    monkeypatch.setattr(Trial, "execute", execute)
     return lambda: len(calls) > at
 
 
 def _damaging_a_file(monkeypatch, at, damage, name):
     """Before the case is opened, or else just before a tool of that number starts."""
-    real, calls = Job.execute, []
+    real, calls = Trial.execute, []
 
     def execute(*args, **more):
         calls.append(None)
@@ -209,7 +209,7 @@ def _damaging_a_file(monkeypatch, at, damage, name):
             damage(Path(name))
         return real(*args, **more)
 
-    monkeypatch.setattr(Job, "execute", execute)
+    monkeypatch.setattr(Trial, "execute", execute)
     if not at:
         damage(Path(name))
     return lambda: len(calls) >= at

@@ -13,8 +13,8 @@ from uv import find_uv_bin
 from tests.support.known_cases import OLD_IREE
 from tests.support.torch_scripts import fails_under_plain_python
 from triage import api
-from triage.pipeline.stages.model_run import gptq_back_end
 from triage.toolchains import Toolchain
+from triage.trials.exports import gptq_back_end
 
 PINS = ("transformers==4.41.2", "onnx==1.16.1", "numpy<2")
 OF_THE_REPORTS = api.ToolchainSpec(OLD_IREE, torch="2.3.1", requirements=PINS)

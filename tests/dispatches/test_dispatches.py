@@ -79,8 +79,8 @@ def test_a_reproducer_runs_no_pass_that_names_a_file_without_trust():
 
 @pytest.mark.parametrize("phase", ["stream", "vm"])
 def test_ir_of_a_late_phase_is_read_with_its_aliases(phase, tmp_path):
-    from triage.pipeline.mlir_tool import MlirTool, iree_opt
     from triage.reducers.mlir.constants import weight_bytes
+    from triage.trials.mlir_tool import MlirTool, iree_opt
 
     builders.write_onnx("m.onnx", builders.buried_onnx("g (float[2,900] x) => (float[2,900] y) { y = Relu(x) }", 12))
     imported = api.run("m.onnx", given=CURRENT, settings=api.Settings(last="onnx-import")).result("m").run.mlir

@@ -9,7 +9,7 @@ from triage import api
 from triage.case import Case
 from triage.failures import classify_text
 from triage.opening.models import open_model
-from triage.pipeline import run_stages
+from triage.pipeline.runner import run_stages
 from triage.toolchains import Toolchain
 
 
@@ -20,7 +20,7 @@ def signature(name, version, renamed=(), backend="llvm-cpu"):
     path = Path(f"{version}-{len(renamed)}.mlir")
     path.write_text("// moved down\n" * len(renamed) + text)
     case = Case(open_model(str(path)), api.Options(backend))
-    return run_stages(case, Toolchain(iree(version)), Path(path.stem)).failure.signature
+    return run_stages(case, Toolchain(iree(version)), Path(path.stem)).run.failure.signature
 
 
 @pytest.mark.parametrize(

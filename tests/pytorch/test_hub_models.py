@@ -41,9 +41,9 @@ def folder_of(architecture, config):
 def test_the_example_inputs_fit_a_model_that_is_cut_short(name):
     from triage.case import Case
     from triage.opening.models import open_model
-    from triage.pipeline.stages.model_run import export_job
     from triage.pytorch.exporting.loading import load
     from triage.toolchains import Toolchain
+    from triage.trials.exports import export_job
 
     case = exporting(random_weights=True, layers=1).applied_to(Case(open_model(folder_of(name, ARCHITECTURES[name]))))
     loaded = load(export_job(case, Toolchain()))

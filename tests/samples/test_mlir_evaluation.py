@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from triage.case import Case
-from triage.pipeline.mlir_tool import read_entry
 from triage.programs.model import Model
 from triage.samples.mlir.arithmetic import ELEMENTWISE, Undefined, Unsupported
 from triage.samples.mlir.evaluation import evaluate
 from triage.toolchains import Toolchain
+from triage.trials.mlir_tool import read_entry
 
 
 def evaluated(text, *inputs):

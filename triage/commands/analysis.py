@@ -101,7 +101,7 @@ class _Analysis:
 
     def __post_init__(self) -> None:
         self.seconds = self.settings.diagnosis_time
-        self.examiner = Examiner(None)
+        self.examiner = Examiner()
         patience = self.seconds / Settings().diagnosis_time
         seconds, has_run = self.result.run.seconds, self.failure.stage == "inference" and self.failure.kind != "slow"
         usual = seconds + _PATIENCE_AT_RUN_TIME if has_run else 2 * seconds + _PATIENCE_SECONDS
@@ -135,7 +135,7 @@ class _Analysis:
                 failure=self.failure,
                 found=result.diagnosis,
                 examiner=self.examiner,
-                repro=(result.repro.case, result.repro.run) if result.repro else None,
+                repro=result.repro.trial(self.toolchain) if result.repro else None,
                 checkouts=self.settings.checkouts,
             )
             budget = Budget(self.seconds)

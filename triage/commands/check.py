@@ -7,9 +7,9 @@ from triage.commands.settings import Settings
 from triage.examiner import FLAKY_REPEATS, Examiner
 from triage.opening.cases import Subject
 from triage.opening.option_warnings import warn_of_idle_options
-from triage.pipeline import Shortcuts
 from triage.results.result import load_result
 from triage.toolchains import Toolchain
+from triage.trials.trial import Shortcuts
 from triage.verdicts import Match, Verdict
 
 

@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any
 
 from triage.commands.suite_task import Task, is_unchanged, not_run, perform, reusable
-from triage.pipeline import Shortcuts
 from triage.results.fix import FOLDER as FIX_FOLDER
 from triage.results.fix import forget_fix
 from triage.results.folders import folder_for, receive
@@ -17,6 +16,7 @@ from triage.results.result import Result
 from triage.system.errors import ToolMissing, TriageError
 from triage.system.files import scratch_folder
 from triage.toolchains import Toolchain, ToolchainSpec
+from triage.trials.trial import Shortcuts
 
 _SEND_UP_TO = 32 << 20
 """Larger files stay on the worker, unless they are what `fix` hands over."""

@@ -41,7 +41,7 @@ def require_at_hand(case: Case) -> Case:
 
 def _run_until_it_fails(result: Result, toolchain: Toolchain, settings: Settings) -> tuple[Result, int]:
     """A quick case that passed may be flaky. Returns the last result, and how often such a case must be run."""
-    examiner, results = Examiner(None, repeats=FLAKY_REPEATS), [result]
+    examiner, results = Examiner(repeats=FLAKY_REPEATS), [result]
     quick = result.run.seconds * FLAKY_REPEATS < STUDY_SECONDS
     if result.failure or not quick or not examiner.study(result.case, toolchain, settings.last).same:
         return result, 1

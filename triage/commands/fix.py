@@ -87,7 +87,7 @@ class _Fixing:
         result, budget = self.result, Budget(self.settings.diagnosis_time / 2)
         experiments = [THE_INDICES, THE_DIALECTS, *[THE_VALIDITY] * (failure.details.get("reference") == GIVEN)]
         case, last = result.case, self.settings.last
-        inquiry = Inquiry(case, result.run, self.toolchain, last, failure, Diagnosis(), Examiner(None))
+        inquiry = Inquiry(case, self.toolchain, result.run, last, failure, Diagnosis(), Examiner())
         for experiment in experiments if budget.seconds else ():
             inquiry = diagnose(inquiry, experiment, budget)
         if inquiry.failure.is_no_bug and inquiry.failure.stage == "inference":
@@ -160,7 +160,7 @@ class _Fixing:
 
     def search(self) -> Route:
         case, fix = self.result.case, self.fix
-        bench = Bench(case, self.toolchain, self.result.run, self.settings.last, self.scratch)
+        bench = Bench(self.result.trial(self.toolchain), self.settings.last, self.scratch)
         start = bench.attempt(())
         search = RemedySearch(
             bench, self.explain, self.may_use, self.tell, Journal(fix.dir / "fix.journal"), _identity(self.result)

@@ -12,7 +12,6 @@ from triage.diagnosis.findings import Workaround
 from triage.diagnosis.workarounds import workaround_of
 from triage.failures import Failure
 from triage.failures.cause import cause_of
-from triage.pipeline import Shortcuts
 from triage.pipeline.timing import is_slow, slowness
 from triage.programs import tensors
 from triage.reducers.reduction import Control
@@ -25,6 +24,7 @@ from triage.results.result import Result
 from triage.system.files import safe_name
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity, announce, shown_on
+from triage.trials.trial import Shortcuts
 from triage.verdicts import Outcome
 
 Drafted = dict[object, Path | None]

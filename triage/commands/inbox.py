@@ -49,10 +49,9 @@ def _missing(result: Result, reported: Reported) -> list[str]:
 
 def _beside_an_older_release(case: Case, here: Toolchain, older: str) -> tuple[Outcome, str]:
     """Whether the module is slower than it was there."""
-    case, examiner, there = case.about("").without_search(), Examiner(None), here.variant("iree", older)
+    case, examiner, there = case.about("").without_search(), Examiner(), here.variant("iree", older)
     with examiner.trial(case, there) as before, examiner.trial(case, here) as now:
-        watches = (stopwatch("run", case, *each, None) for each in ((there, before), (here, now)))
-        outcome, ratio = compared(next(watches), next(watches), judge_the_bad_end)
+        outcome, ratio = compared(stopwatch("run", before), stopwatch("run", now), judge_the_bad_end)
     # A report is rarely about a tenth, so that little is not taken for what it describes.
     is_slight = outcome is Outcome.SAME and ratio.mean < math.log(_SLOWER)
     return (
@@ -75,7 +74,7 @@ def _on_their_release(result: Result, reported: Reported) -> Verdict | None:
     theirs = reported.release
     if theirs and theirs != result.run.versions.get("iree") and not result.toolchain.torch_mlir:
         with suppress(TriageError):
-            found = Examiner(None).ask(result.case, Toolchain(result.toolchain).variant("iree", theirs))
+            found = Examiner().ask(result.case, Toolchain(result.toolchain).variant("iree", theirs))
             is_it = (
                 found.seen
                 and found.seen.traits.has_culprit

@@ -7,10 +7,10 @@ from typing import Protocol
 import psutil
 
 from triage.commands.suite_task import Task, perform
-from triage.pipeline import Shortcuts
 from triage.results.result import Result
 from triage.system.processes import thread_pool
 from triage.toolchains import Toolchain
+from triage.trials.trial import Shortcuts
 
 _BASE_BYTES = 300 << 20
 _PYTORCH_BYTES = 4 << 30

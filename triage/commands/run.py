@@ -9,9 +9,8 @@ from pathlib import Path
 from triage.case import Case
 from triage.commands.settings import Settings
 from triage.examiner import STUDY_SECONDS, Examiner
-from triage.pipeline import Reuse, Run, Shortcuts, identity, run_stages
-from triage.pipeline.execute import DISK_FULL
-from triage.pipeline.own_command import versions_of_command
+from triage.pipeline import identity
+from triage.pipeline.runner import Reuse, run_stages
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.results.folders import folder_for, set_aside, set_the_fix_aside
 from triage.results.result import Result, was_made_here
@@ -19,6 +18,9 @@ from triage.system.files import digest, shown, write_text
 from triage.system.own_files import OwnFiles, seal_of
 from triage.system.progress import announce
 from triage.toolchains import Toolchain, targets
+from triage.trials.own_command import versions_of_command
+from triage.trials.records import Run
+from triage.trials.trial import DISK_FULL, Shortcuts
 
 _STUDY_UP_TO = 1 << 20
 
@@ -97,7 +99,7 @@ def run_in(
 
     task = task_of(case, toolchain, settings)
     kept = Reuse(earlier.run if earlier else Run(folder), first=settings.first, fresh=fresh, on_stage=on_stage)
-    run = run_stages(case, toolchain, folder, last=settings.last, shortcuts=shortcuts, kept=kept)
+    run = run_stages(case, toolchain, folder, last=settings.last, shortcuts=shortcuts, kept=kept).run
     OwnFiles(folder).remove(*(run.log(stage).name for stage, record in run.stages.items() if not record.argv))
     target = _target(case, toolchain, run)
     result.run, result.failure, result.target = run, run.failure, target

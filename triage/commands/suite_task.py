@@ -10,8 +10,8 @@ from triage.commands.run import run_in, task_of
 from triage.commands.settings import Settings
 from triage.failures import KINDS, failure_of
 from triage.failures.wording import essence
-from triage.pipeline import Run, Shortcuts, StageRecord, identity
-from triage.pipeline.oracles.oracle import TooLargeToRun
+from triage.oracles.oracle import TooLargeToRun
+from triage.pipeline import identity
 from triage.pipeline.stages import stages_of
 from triage.programs.mlir.dispatches import DUMPED
 from triage.results.fix import forget_fix
@@ -23,6 +23,8 @@ from triage.system.files import write_text
 from triage.system.own_files import OwnFiles, seal_of
 from triage.system.progress import shown_on
 from triage.toolchains import Toolchain, ToolchainSpec
+from triage.trials.records import Run, StageRecord
+from triage.trials.trial import Shortcuts
 
 _KEEP_UP_TO = 64 << 10
 _ERROR_LOG = "triage-error.log"

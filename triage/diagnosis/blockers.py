@@ -9,8 +9,6 @@ from typing import TypeVar
 from triage.case import UserTest
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures import Failure
-from triage.pipeline.mlir_tool import MlirTool
-from triage.pipeline.torch_calls import case_of, is_about_the_graph, recorded_calls
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Block, Module, Op, Shaped, Value
@@ -19,6 +17,8 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import op_name, why_invalid
 from triage.programs.torch_calls import Call, short_source
 from triage.system.files import scratch_folder
+from triage.trials.mlir_tool import MlirTool
+from triage.trials.torch_calls import case_of, is_about_the_graph, recorded_calls
 
 T = TypeVar("T")
 
@@ -143,7 +143,8 @@ def _compiled_together(
         if phase == _FIRST_PASS:
             command = (*MlirTool.of(case, inquiry.toolchain).argv, _FIRST_PASS, "{}", "-o", "/dev/null")
             case = replace(case, test=UserTest(command))
-        with inquiry.examiner.trial(case, inquiry.toolchain, "iree-compile", phase) as run:
+        with inquiry.examiner.trial(case, inquiry.toolchain, "iree-compile", phase) as trial:
+            run = trial.run
             # After the torch-mlir stage, a line is one of the lowered file.
             lines_hold = run.compile_input in (None, run.mlir) or run.stages["torch-mlir"].failures
             failures = run.failures

@@ -20,7 +20,7 @@ from triage.diagnosis import (
 )
 from triage.diagnosis.inquiry import Inquiry
 from triage.examiner import Budget
-from triage.pipeline.data_reason import reason_in_the_data
+from triage.reducers.reasons.in_the_data import reason_in_the_data
 from triage.samples.sample import GIVEN
 from triage.system.errors import NoAnswer
 from triage.system.processes import OverBudget, until
@@ -106,7 +106,7 @@ def _only_pytorch_recomputes(inquiry: Inquiry) -> bool:
 
 
 def _find_reason_in_the_data(inquiry: Inquiry) -> Iterator[Inquiry]:
-    if reason := reason_in_the_data(inquiry.case, inquiry.toolchain, inquiry.run, inquiry.failure.op):
+    if reason := reason_in_the_data(inquiry, inquiry.failure.op):
         yield replace(inquiry, failure=replace(inquiry.failure, reason=reason))
 
 

@@ -61,11 +61,12 @@ def _each_usual_flag(situation: Situation, speed: Speed) -> Iterator[faster.Alte
 
 
 def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
-    (case, run), limit = inquiry.smallest, inquiry.case.options.max_slowdown
+    case, run = inquiry.smallest.case, inquiry.smallest.run
+    limit = inquiry.case.options.max_slowdown
     if not (run.speed and run.failure and limit):
         return
     with scratch_folder() as scratch, suppress(NotTimed):
-        bench = Bench(case, inquiry.toolchain, run, "inference", scratch)
+        bench = Bench(inquiry.smallest, "inference", scratch)
         start = bench.attempt(())
         situation = bench.situation(start, run.failure, case)
         for change in releases.the_latest_iree(situation):

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures.reason import Reason
-from triage.pipeline.mlir_tool import read_entry
 from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.tensor_files import Array
@@ -15,6 +14,7 @@ from triage.samples.mlir.indices import outside
 from triage.samples.onnx.signature import signature_of
 from triage.system.errors import BadInput
 from triage.system.files import scratch_folder
+from triage.trials.mlir_tool import read_entry
 
 _ADVICE = "Keep the indices in range. The program does not say what it gives for others."
 

@@ -5,37 +5,33 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from triage.case import Case
 from triage.diagnosis.findings import Diagnosis
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Run
-from triage.toolchains import Toolchain
+from triage.trials.trial import Trial
 from triage.verdicts import Match
 
 
 @dataclass(frozen=True)
-class Inquiry:
-    case: Case
-    run: Run
-    """The run in which the whole model failed."""
-    toolchain: Toolchain
+class Inquiry(Trial):
+    """The trial in which the whole model failed, with what is known of that failure so far."""
+
     last: str
     """The stage that the user wanted to reach."""
     failure: Failure
     """With what the experiments so far have added."""
     found: Diagnosis
     examiner: Examiner
-    repro: tuple[Case, Run] | None = None
+    repro: Trial | None = None
     checkouts: Sequence[Path] = ()
 
     @property
-    def smallest(self) -> tuple[Case, Run]:
-        return self.repro or (self.case, self.run)
+    def smallest(self) -> Trial:
+        return self.repro or self
 
     def examining(self, match: Match = Match.SIGNATURE) -> Examiner:
         """An examiner of the failure as the smallest case shows it."""
-        seen = self.smallest[1].failure or self.failure
+        seen = self.smallest.run.failure or self.failure
         return replace(
             self.examiner, failure=seen.also_seen_as(self.failure.details.get("other_signatures", ())), match=match
         )

@@ -51,7 +51,7 @@ def _passing(inquiry: Inquiry, case: Case, is_whole: bool) -> Iterator[Inquiry]:
 def with_the_repro(inquiry: Inquiry) -> Iterator[Inquiry]:
     """For a command that stops at the repro."""
     if inquiry.repro and not any(way.release or way.regressed_from for way in inquiry.found.workarounds):
-        yield from _passing(inquiry, inquiry.repro[0], is_whole=False)
+        yield from _passing(inquiry, inquiry.repro.case, is_whole=False)
 
 
 def on_the_latest_release(inquiry: Inquiry) -> Iterator[Inquiry]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from triage.diagnosis.inquiry import Inquiry
-from triage.pipeline.mlir_tool import MlirTool, entry_function, iree_opt
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.tensor_files import Array
@@ -14,6 +13,7 @@ from triage.samples.mlir.evaluation import evaluate
 from triage.samples.tolerance import FLOOR_NEAR_ONE, Tolerance
 from triage.system.errors import BadInput
 from triage.system.files import scratch_folder
+from triage.trials.mlir_tool import MlirTool, entry_function, iree_opt
 
 _IR = "the IR at --compile-to=input"
 _READ_UP_TO = 16 << 20
@@ -21,14 +21,14 @@ _READ_UP_TO = 16 << 20
 
 def _evaluated(inquiry: Inquiry, scratch: Path) -> list[Array]:
     """What the smallest case gives once it is lowered. Raises Unsupported and Undefined."""
-    case, run = inquiry.smallest
+    case, run = inquiry.smallest.case, inquiry.smallest.run
     if not (run.mlir and run.mlir.exists() and run.mlir.stat().st_size < _READ_UP_TO):
         raise Unsupported("its size")
     with inquiry.examining().trial(
         case.on_file(run.mlir, run.inputs), inquiry.toolchain, "iree-compile", "input"
     ) as lowered:
         tool = MlirTool(iree_opt(inquiry.toolchain.iree))
-        found = None if lowered.failure else tool.read(lowered.folder / "model.vmfb", scratch, generalized=True)
+        found = None if lowered.run.failure else tool.read(lowered.run.folder / "model.vmfb", scratch, generalized=True)
     if found is None or (entry := entry_function(found[0], case.options.function or run.function)) is None:
         raise Unsupported("its form")
     # The function that is called only waits for this one.
@@ -50,7 +50,7 @@ def _is_nearer(own: Sequence[Array], to: Sequence[Data], than: Sequence[Data]) -
 
 
 def from_the_lowered_ir(inquiry: Inquiry) -> Iterator[Inquiry]:
-    run = inquiry.smallest[1]
+    run = inquiry.smallest.run
     actual = tensors.stored(run.folder / "data", "actual")
     try:
         with scratch_folder() as scratch:

@@ -7,11 +7,7 @@ from dataclasses import replace
 from triage.case import OWN_EVALUATION
 from triage.diagnosis.inquiry import Inquiry
 from triage.diagnosis.passes import CODEGEN_PHASES
-from triage.pipeline import Shortcuts
-from triage.pipeline.compiler_files import EXECUTABLE_MODE
-from triage.pipeline.job import Job
-from triage.pipeline.mlir_tool import MlirTool
-from triage.pipeline.oracles.of_mlir import evaluation_gives
+from triage.oracles.of_mlir import evaluation_gives
 from triage.programs import tensors
 from triage.programs.mlir.files import head_of, is_imported_onnx
 from triage.samples.sample import GIVEN
@@ -19,6 +15,8 @@ from triage.system.errors import ToolMissing
 from triage.system.files import scratch_folder
 from triage.toolchains import cache, flags
 from triage.toolchains.index import is_version
+from triage.trials.mlir_as_given import EXECUTABLE_MODE
+from triage.trials.mlir_tool import MlirTool
 from triage.verdicts import Match
 
 _IREES_OWN_PASSES = ("iree-", "torch-iree-")
@@ -27,7 +25,7 @@ _TORCH_OPS = ("torch.", "onnx.", "tm_tensor.", "torch_c.")
 
 def is_about_torch(inquiry: Inquiry) -> bool:
     """Whether torch-mlir lowers the failing op, or where that is not known, any op of the program."""
-    case, run = inquiry.smallest
+    case, run = inquiry.smallest.case, inquiry.smallest.run
     if run.onnx or inquiry.case.format == "pytorch":
         return True
     if inquiry.failure.op:
@@ -89,29 +87,28 @@ def from_the_declaration(inquiry: Inquiry) -> Iterator[Inquiry]:
 
 def from_the_evaluation(inquiry: Inquiry) -> Iterator[Inquiry]:
     """For MLIR whose expected outputs were given: whose side triage's own evaluation is on."""
-    job = Job(inquiry.case, inquiry.toolchain, inquiry.run, Shortcuts(warm=True))
-    if evaluation_gives(job, inquiry.run.expected):
+    if evaluation_gives(inquiry, inquiry.run.expected):
         yield inquiry.blaming("iree", f"{OWN_EVALUATION} of the ops gives the expected outputs too", verified=True)
-    elif evaluation_gives(job, tensors.stored(inquiry.run.folder / "data", "actual")):
+    elif evaluation_gives(inquiry, tensors.stored(inquiry.run.folder / "data", "actual")):
         why = f"IREE agrees with {OWN_EVALUATION} of the ops, and both differ from {GIVEN}"
         yield inquiry.blaming("user", why, verified=True, advice="", reason=None)
 
 
 def _has_an_op_of_irees(inquiry: Inquiry) -> bool:
     """Whether the input phase leaves the work to one of IREE's own ops, as it does attention, sorts and scans."""
-    with inquiry.examining().trial(inquiry.smallest[0], inquiry.toolchain, "iree-compile", phase="input") as run:
-        return b"iree_linalg_ext." in head_of(run.folder / "model.vmfb")
+    with inquiry.examining().trial(inquiry.smallest.case, inquiry.toolchain, "iree-compile", phase="input") as trial:
+        return b"iree_linalg_ext." in head_of(trial.run.folder / "model.vmfb")
 
 
 def from_another_backend(inquiry: Inquiry) -> Iterator[Inquiry]:
     """Wrong numbers that another back end gets right come from code generation."""
-    case, backend = inquiry.smallest[0], inquiry.case.options.backend
+    case, backend = inquiry.smallest.case, inquiry.case.options.backend
     if backend in (None, "vmvx") or any("hal-target" in flag for flag in case.options.compile_flags):
         return
     if "reference_flags" in inquiry.failure.details:
         yield inquiry.blaming("iree", "two of its compilations of one program disagree", verified=True)
         return
-    run = inquiry.smallest[1]
+    run = inquiry.smallest.run
     on_vmvx = replace(case, expected=run.expected) if case.options.compares_compilations else case
     other = inquiry.examining().ask(on_vmvx.with_options(backend="vmvx"), inquiry.toolchain)
     if other.passes:
@@ -145,7 +142,8 @@ def from_the_stage(inquiry: Inquiry) -> Iterator[Inquiry]:
 
 def in_torch_mlir_alone(inquiry: Inquiry) -> Iterator[Inquiry]:
     """Whether torch-mlir's own tool shows it too, if one is at hand. IREE runs a variant of its pipeline."""
-    (case, run), examiner = inquiry.smallest, inquiry.examining(Match.LOWERED)
+    case, run = inquiry.smallest.case, inquiry.smallest.run
+    examiner = inquiry.examining(Match.LOWERED)
     assert run.mlir
     cached = [each.version for each in cache.installed() if each.project == "torch-mlir" and is_version(each.version)]
     for source in filter(None, [inquiry.toolchain.spec.torch_mlir, "current", *cached[-1:]]):

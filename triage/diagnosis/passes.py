@@ -10,14 +10,14 @@ from itertools import pairwise
 from triage.case import Case, UserTest, limits_of
 from triage.diagnosis.inquiry import Inquiry
 from triage.dispatches.failing import DISPATCH_FILE, failing_dispatch
-from triage.pipeline.compiler_files import EXECUTABLE_MODE
-from triage.pipeline.mlir_tool import MlirTool, iree_opt
 from triage.programs.mlir.ir_dumps import FAILURE, HEADER
 from triage.system import processes
 from triage.system.files import scratch_folder, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import Command, OverBudget
 from triage.toolchains import flags
+from triage.trials.mlir_as_given import EXECUTABLE_MODE
+from triage.trials.mlir_tool import MlirTool, iree_opt
 from triage.verdicts import Match
 
 CODEGEN_PHASES = ("executable-configurations", "executable-targets", "hal")
@@ -71,7 +71,7 @@ class _Dumps:
 
 def _probe(inquiry: Inquiry) -> Case:
     """The smallest case. A small program that hangs needs little time to show it."""
-    case, run = inquiry.smallest
+    case, run = inquiry.smallest.case, inquiry.smallest.run
     small = run.compile_input is not None and run.compile_input.exists() and run.compile_input.stat().st_size < 1 << 16
     if inquiry.failure.kind == "timeout" and small:
         return case.with_options(timeout=min(case.options.timeout, _HANG_SECONDS))
@@ -80,7 +80,7 @@ def _probe(inquiry: Inquiry) -> Case:
 
 def _watch(inquiry: Inquiry, *more: str) -> _Dumps:
     """Run the failing command again with more flags."""
-    case, run, dumps = _probe(inquiry), inquiry.smallest[1], _Dumps()
+    case, run, dumps = _probe(inquiry), inquiry.smallest.run, _Dumps()
     argv = (*run.stages[inquiry.failure.stage or ""].argv[:-2], "-o", "/dev/null", *more)
     ended = processes.run(
         Command(argv, run.folder, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), dumps, limits_of(case.options)
@@ -93,7 +93,7 @@ def _watch(inquiry: Inquiry, *more: str) -> _Dumps:
 
 
 def find_phase(inquiry: Inquiry) -> Iterator[Inquiry]:
-    run, examiner = inquiry.smallest[1], inquiry.examining(Match.LOWERED)
+    run, examiner = inquiry.smallest.run, inquiry.examining(Match.LOWERED)
     assert run.compile_input
     # An executable has come as far as code generation. The mode that compiles it alone cannot stop after a phase.
     chosen = [_FROM_SOURCES if flag == EXECUTABLE_MODE else flag for flag in run.compile_flags]
@@ -114,7 +114,8 @@ def find_phase(inquiry: Inquiry) -> Iterator[Inquiry]:
 
 def _slowest_by_its_timing(inquiry: Inquiry) -> str | None:
     """The pass that takes the most time of a compilation, if that ends at all within twice the user's limit."""
-    (case, run), output = inquiry.smallest, bytearray()
+    case, run = inquiry.smallest.case, inquiry.smallest.run
+    output = bytearray()
     argv = (*run.stages[inquiry.failure.stage or ""].argv[:-2], "-o", "/dev/null", *_TIMING)
     limits = limits_of(case.with_options(timeout=min(2 * inquiry.case.options.timeout, _TIMING_SECONDS)).options)
     processes.run(Command(argv, run.folder), output.extend, limits)
@@ -139,7 +140,7 @@ def _that_hangs(dumps: _Dumps) -> re.Match[str] | None:
 
 
 def find_pass(inquiry: Inquiry) -> Iterator[Inquiry]:
-    dumps, source = _watch(inquiry, *_QUIET, "--mlir-print-ir-before-all"), inquiry.smallest[1].compile_input
+    dumps, source = _watch(inquiry, *_QUIET, "--mlir-print-ir-before-all"), inquiry.smallest.run.compile_input
     if (header := dumps.header) is None:
         return
     if inquiry.failure.kind == "timeout" and (header := _that_hangs(dumps)) is None:
@@ -174,9 +175,8 @@ def _find_one_pass_command(inquiry: Inquiry, header: re.Match[str]) -> Iterator[
 
 
 def find_dispatch(inquiry: Inquiry) -> Iterator[Inquiry]:
-    case, run = inquiry.smallest
     with scratch_folder() as scratch:
-        if found := failing_dispatch(case, inquiry.toolchain, run, inquiry.examining(), scratch):
+        if found := failing_dispatch(inquiry.smallest, inquiry.examining(), scratch):
             with OwnFiles(inquiry.run.folder).writing(DISPATCH_FILE):
                 write_text(inquiry.run.folder / DISPATCH_FILE, found.text)
             yield inquiry.finding(dispatch=inquiry.run.folder / DISPATCH_FILE)

@@ -8,10 +8,9 @@ from pathlib import Path
 from onnx import ModelProto
 
 from triage.diagnosis.inquiry import Inquiry
-from triage.pipeline.mlir_tool import MlirTool, entry_function
-from triage.pipeline.oracles import reference
-from triage.pipeline.oracles.of_onnx import by_onnx
-from triage.pipeline.oracles.oracle import CannotRun
+from triage.oracles import reference
+from triage.oracles.of_onnx import by_onnx
+from triage.oracles.oracle import CannotRun
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir import files as mlir_files
@@ -22,6 +21,7 @@ from triage.programs.onnx import graphs as onnx_graphs
 from triage.samples import missing_weights
 from triage.samples.sample import GIVEN, PYTORCH, Sample
 from triage.system.files import scratch_folder
+from triage.trials.mlir_tool import MlirTool, entry_function
 
 _READ_UP_TO = 64 << 20
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures.reason import Reason
 from triage.narrowing import Boundary, narrow
-from triage.pipeline.mlir_tool import MlirTool, iree_opt
 from triage.system.errors import TriageError
 from triage.toolchains import Toolchain
 from triage.toolchains.index import releases
+from triage.trials.mlir_tool import MlirTool, iree_opt
 from triage.verdicts import Outcome
 
 _NAMES_A_DIALECT = re.compile(r"dialect|attribute|operation|custom op|' op ")

@@ -67,10 +67,8 @@ def _tried(inquiry: Inquiry, wanted: Callable[[Remedy], bool]) -> Iterator[Inqui
     """Try each change on the repro, and then on the whole model until one holds. An upgrade is always tried."""
     in_the_export = inquiry.failure.stage == "model-run"
     with scratch_folder() as scratch:
-        bench = Bench(
-            inquiry.case, inquiry.toolchain, inquiry.run, "model-run" if in_the_export else inquiry.last, scratch
-        )
-        repro = inquiry.repro[0] if inquiry.repro else None
+        bench = Bench(inquiry, "model-run" if in_the_export else inquiry.last, scratch)
+        repro = inquiry.repro.case if inquiry.repro else None
         exported = read_json(inquiry.run.folder / "exported.json")
         situation = Situation(
             inquiry.case, inquiry.toolchain, inquiry.run, inquiry.failure, repro, lambda: bench.samples(()), exported

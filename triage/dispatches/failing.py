@@ -8,12 +8,12 @@ from pathlib import Path
 
 from triage.case import Case
 from triage.examiner import Examiner
-from triage.pipeline.compiler_files import EXECUTABLE_MODE
-from triage.pipeline.records import Run
 from triage.programs.mlir.constants import with_ones
 from triage.programs.mlir.dispatches import Dispatch, dump_flags, dumped_in
 from triage.system.processes import thread_pool
-from triage.toolchains import Toolchain
+from triage.trials.mlir_as_given import EXECUTABLE_MODE
+from triage.trials.records import Run
+from triage.trials.trial import Trial
 from triage.verdicts import Match
 
 DISPATCH_FILE = "dispatch.mlir"
@@ -35,11 +35,10 @@ def alone(case: Case, compile_flags: Sequence[str], dispatch: Path) -> Case:
     return case.on_file(dispatch).with_options(backend=None, compile_flags=(*compile_flags, EXECUTABLE_MODE))
 
 
-def failing_dispatch(
-    case: Case, toolchain: Toolchain, run: Run, examiner: Examiner, scratch: Path, jobs: int = 1
-) -> Dispatch | None:
-    """One compilation up to code generation dumps them all. The log's own suspects are tried first."""
-    source, toolchain = run.compile_input, toolchain.variant("torch-mlir", None)
+def failing_dispatch(trial: Trial, examiner: Examiner, scratch: Path, jobs: int = 1) -> Dispatch | None:
+    """Find the dispatch that fails alone. One compilation dumps them all, and the log's suspects are tried first."""
+    case, run = trial.case, trial.run
+    source, toolchain = run.compile_input, trial.toolchain.variant("torch-mlir", None)
     if source is None or EXECUTABLE_MODE in run.compile_flags or examiner.failure is None:
         return None
     failure, examiner = run.failure or examiner.failure, replace(examiner, match=Match.LOWERED)

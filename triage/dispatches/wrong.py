@@ -8,12 +8,8 @@ from typing import NamedTuple
 
 from triage.case import Case, limits_of
 from triage.dispatches.failing import SOURCES
-from triage.pipeline.execute import Shortcuts
-from triage.pipeline.job import Job
-from triage.pipeline.module_calls import module_command
-from triage.pipeline.oracles.other_compilations import NO_DATA_TILING, reference_setup
-from triage.pipeline.parameters import settle_parameters
-from triage.pipeline.runner import run_stages
+from triage.examiner import Examiner
+from triage.oracles.other_compilations import NO_DATA_TILING, reference_setup
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir.dispatches import Dispatch, dump_flags, dumped_in
@@ -22,6 +18,8 @@ from triage.samples.compare import compare
 from triage.system import processes
 from triage.system.errors import BadInput
 from triage.toolchains import Toolchain
+from triage.trials.module_calls import module_command
+from triage.trials.parameters import settle_parameters
 
 _TRACE = "--iree-flow-trace-dispatch-tensors"
 _HEADING = re.compile(r"=== (.+) (inputs|outputs) ===")
@@ -46,16 +44,16 @@ class _Call(NamedTuple):
 def _trace(case: Case, toolchain: Toolchain, folder: Path, *more_flags: str) -> Path:
     """Empty if the program does not compile with tracing."""
     case = case.with_options(compile_flags=(*case.options.compile_flags, _TRACE, *more_flags))
-    run = run_stages(case, toolchain, folder, last="iree-compile")
+    trial = Examiner().trial_in(folder, case, toolchain, "iree-compile")
     with (path := folder / "trace.txt").open("wb") as stream:
 
         def keep(block: bytes) -> None:
             if stream.tell() < _TRACE_UP_TO:
                 stream.write(block)
 
-        if run.failure is None:
-            settle_parameters(job := Job(case, toolchain, run, Shortcuts()))
-            processes.run(module_command(job, case.inputs), keep, limits_of(case.options))
+        if trial.run.failure is None:
+            settle_parameters(trial)
+            processes.run(module_command(trial, case.inputs), keep, limits_of(case.options))
     return path
 
 
@@ -110,7 +108,7 @@ def first_wrong_dispatch(case: Case, toolchain: Toolchain, scratch: Path) -> Wro
     if call is None or (dispatch := next(named, None)) is None:
         return None
     dumping = case.with_options(compile_flags=(*case.options.compile_flags, *dump_flags(scratch / "as-given")))
-    run_stages(dumping, toolchain, scratch / "dumped", last="iree-compile", shortcuts=Shortcuts(phase=SOURCES))
+    Examiner().trial_in(scratch / "dumped", dumping, toolchain, "iree-compile", SOURCES)
     is_as_given = any(each.text == dispatch.text for each in dumped_in(scratch / "as-given"))
     inputs = [tensors.load(Data(text)) for text in call.inputs]
     return WrongDispatch(dispatch, inputs, "" if is_as_given else f" (with {NO_DATA_TILING})")

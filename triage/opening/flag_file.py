@@ -6,10 +6,10 @@ from pathlib import Path
 
 from triage.case import Case
 from triage.opening.models import flag_file_in
-from triage.pipeline.own_command import running_with
 from triage.programs.model import Model
 from triage.system.errors import BadInput
 from triage.system.files import read_text
+from triage.trials.own_command import running_with
 
 _THRESHOLD = re.compile(r"--expected_\w+_threshold=([\d.]+(?:e[+-]?\d+)?)")
 # Any other flag could load code or write a file.

@@ -110,6 +110,6 @@ class Reported:
 
     def where_it_fails(self, case: Case, toolchain: Toolchain) -> dict[str, str]:
         """The versions from which a bisection starts. None are needed if the case still fails."""
-        if self.release is None or Examiner(None).ask(case, toolchain).seen:
+        if self.release is None or Examiner().ask(case, toolchain).seen:
             return {}
         return {"iree": self.release}

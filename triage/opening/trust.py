@@ -3,12 +3,12 @@
 import re
 
 from triage.case import Case
-from triage.pipeline import pasted
 from triage.programs.mlir.paths import outside_file
 from triage.stages import TOOL_STAGES
 from triage.toolchains import ToolchainSpec
 from triage.toolchains.safe_flags import first_unsafe
 from triage.toolchains.toolchain import CURRENT, names_release
+from triage.trials import mlir_as_given
 
 _OWN_PACKAGES = "packages of its own choosing"
 
@@ -38,7 +38,7 @@ def risk_of_case(case: Case) -> str | None:
     if flag := next(filter(None, (first_unsafe(each, stage) for stage, each in flags.items())), None):
         return f"the flag {flag}"
     is_mlir = case.format == "mlir" and case.path.is_file()
-    if is_mlir and (file := outside_file(case.path, locations_too=case.path.stat().st_size > pasted.UP_TO)):
+    if is_mlir and (file := outside_file(case.path, locations_too=case.path.stat().st_size > mlir_as_given.UP_TO)):
         return f"a program that names the file {file[:200]!r}"
     return None if _is_release(options.reference_iree) else _OWN_PACKAGES
 

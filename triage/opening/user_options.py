@@ -8,14 +8,14 @@ from typing import Any
 from triage.case import Case, Export, Options
 from triage.opening.checks import require_usable
 from triage.opening.trust import risk_of_case
-from triage.pipeline.compiler_files import as_the_file_says
-from triage.pipeline.own_command import with_absolute_paths, with_command
-from triage.pipeline.parameters import archive_from, out_of_the_run_flags
 from triage.programs import tensors
 from triage.system.errors import BadInput
 from triage.system.files import shown
 from triage.toolchains import ToolchainSpec
 from triage.toolchains.targets import backend_in, backend_of_target, names_a_target
+from triage.trials.mlir_as_given import as_the_file_says
+from triage.trials.own_command import with_absolute_paths, with_command
+from triage.trials.parameters import archive_from, out_of_the_run_flags
 
 
 def _for_this_machine(case: Case) -> Case:

@@ -20,12 +20,12 @@ from pathlib import Path
 import triage
 from triage.case import Case
 from triage.failures.rules import load_rules
-from triage.pipeline.job import Depends
-from triage.pipeline.own_command import WORD, search_path
 from triage.pipeline.stages import stages_of
 from triage.system.files import digest, fingerprint, stamp
 from triage.toolchains import Toolchain
 from triage.toolchains.tools import libraries_near
+from triage.trials.own_command import WORD, search_path
+from triage.trials.trial import Depends
 
 _SCRIPT_UP_TO = 1 << 18
 _STEERS_A_TOOL = re.compile(

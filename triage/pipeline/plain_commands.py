@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from triage.pipeline.records import Run
 from triage.pipeline.stages.onnx_import import as_typed
+from triage.trials.records import Run
 
 
 def import_flags(run: Run) -> tuple[str, ...]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from triage.case import limits_of
-from triage.pipeline.job import Job
 from triage.pipeline.ratios import NotTimed
 from triage.pipeline.stopwatch import SECONDS_IN, TURN, Benchmark
 from triage.pipeline.timed_reference import node_seconds
@@ -20,6 +19,7 @@ from triage.system import processes
 from triage.system.files import scratch_folder
 from triage.system.processes import Command
 from triage.toolchains import flags
+from triage.trials.trial import Trial
 
 if TYPE_CHECKING:
     from onnx import NodeProto
@@ -52,10 +52,10 @@ def _by_the_runtime(benchmark: Benchmark, speed: Speed) -> Times:
     }
 
 
-def _one_by_one(job: Job, benchmark: Benchmark) -> Times:
+def _one_by_one(trial: Trial, benchmark: Benchmark) -> Times:
     """Older runtimes have no statistics. Their compiler writes a benchmark for each dispatch of static shapes."""
-    run, limits, found = job.run, limits_of(job.case.options), Times()
-    compiler = (job.toolchain.iree.require("iree-compile", native=True), *run.compile_flags)
+    run, limits, found = trial.run, limits_of(trial.case.options), Times()
+    compiler = (trial.toolchain.iree.require("iree-compile", native=True), *run.compile_flags)
     with scratch_folder() as folder:
 
         def compiles(*args: str) -> bool:
@@ -97,29 +97,29 @@ def _by_their_work(ops: Mapping[int, str], root: int | None) -> list[int]:
     return ranked[:1] + [line for line in ranked[1:] if _weight(ops[line]) > 0]
 
 
-def _nodes(job: Job, lines: Collection[int]) -> Mapping[int, "NodeProto"]:
-    if not (job.run.onnx and job.run.mlir and job.run.mlir == job.run.compile_input):
+def _nodes(trial: Trial, lines: Collection[int]) -> Mapping[int, "NodeProto"]:
+    if not (trial.run.onnx and trial.run.mlir and trial.run.mlir == trial.run.compile_input):
         return {}
     from triage.programs.onnx import files as onnx_files
     from triage.programs.onnx import graphs as onnx_graphs
 
-    return onnx_graphs.nodes_by_line(onnx_files.load(job.run.onnx).graph, job.run.mlir, lines)
+    return onnx_graphs.nodes_by_line(onnx_files.load(trial.run.onnx).graph, trial.run.mlir, lines)
 
 
-def _source(job: Job, line: int, node: "NodeProto | None") -> str | None:
+def _source(trial: Trial, line: int, node: "NodeProto | None") -> str | None:
     if node is None:
-        return f"{job.case.path.name}:{line}" if job.run.compile_input == job.case.model.path else None
+        return f"{trial.case.path.name}:{line}" if trial.run.compile_input == trial.case.model.path else None
     from triage.programs.onnx.origins import place_of
 
     return " at ".join(filter(None, place_of(node))) or node.name or node.output[0]
 
 
-def profile_of(job: Job, speed: Speed, with_the_reference: bool = True) -> tuple[DispatchTime, ...]:
+def profile_of(trial: Trial, speed: Speed, with_the_reference: bool = True) -> tuple[DispatchTime, ...]:
     """For a module whose compilation has dumped its dispatches. Empty if the release has no way to tell."""
-    run, benchmark = job.run, Benchmark.of(job)
+    run, benchmark = trial.run, Benchmark.of(trial)
     assert run.compile_input
-    has_statistics = flags.runtime_understands(job.toolchain.iree, _STATISTICS)
-    times = _by_the_runtime(benchmark, speed) if has_statistics else _one_by_one(job, benchmark)
+    has_statistics = flags.runtime_understands(trial.toolchain.iree, _STATISTICS)
+    times = _by_the_runtime(benchmark, speed) if has_statistics else _one_by_one(trial, benchmark)
     total = sum(seconds for seconds, _ in times.values())
     times = {name: each for name, each in times.items() if total and each[0] >= _LEAST_SHARE * total}
     scale = min(speed.seconds / total, 1) if total else 1  # a profile counts the time that other work took too
@@ -132,9 +132,11 @@ def profile_of(job: Job, speed: Speed, with_the_reference: bool = True) -> tuple
     }
     roots = {name: each.root_in(run.compile_input) for each in dumped for name in each.functions if name in times}
     ops = dict(_ops_at(run.compile_input, wanted := set[int]().union(*lines.values())))
-    nodes, found = _nodes(job, wanted), []
+    nodes, found = _nodes(trial, wanted), []
     theirs = (
-        node_seconds(run.onnx, job.case, run.inputs, speed.threads) if run.onnx and nodes and with_the_reference else {}
+        node_seconds(run.onnx, trial.case, run.inputs, speed.threads)
+        if run.onnx and nodes and with_the_reference
+        else {}
     )
     for name, (seconds, calls) in sorted(times.items(), key=lambda item: -item[1][0]):
         own = _by_their_work({line: ops[line] for line in lines.get(name, ()) if line in ops}, roots.get(name))
@@ -147,6 +149,6 @@ def profile_of(job: Job, speed: Speed, with_the_reference: bool = True) -> tuple
         if own:
             node = nodes.get(own[0])
             is_grouped = node is not None and any(each.name == "group" and each.i > 1 for each in node.attribute)
-            each = replace(each, line=own[0], source=_source(job, own[0], node), variety="depthwise" * is_grouped)
+            each = replace(each, line=own[0], source=_source(trial, own[0], node), variety="depthwise" * is_grouped)
         found.append(each)
     return tuple(found)

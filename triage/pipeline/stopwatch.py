@@ -11,16 +11,16 @@ from pathlib import Path
 import psutil
 
 from triage.case import Case, limits_of
-from triage.pipeline.job import Job
-from triage.pipeline.module_calls import module_command
-from triage.pipeline.own_command import search_path
 from triage.pipeline.ratios import NotTimed, Stopwatch
-from triage.pipeline.records import Run, StageRecord
 from triage.samples.turns import WARMS_UP_BELOW
 from triage.system import processes
 from triage.system.processes import Command
 from triage.toolchains import Toolchain
 from triage.toolchains.tools import libraries_near
+from triage.trials.module_calls import module_command
+from triage.trials.own_command import search_path
+from triage.trials.records import Run, StageRecord
+from triage.trials.trial import Trial
 
 TIMED_STAGES = {"compile": ("torch-mlir", "iree-compile"), "run": ("inference",)}
 SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
@@ -52,18 +52,18 @@ class Benchmark:
     _last: float | None = None
 
     @classmethod
-    def of(cls, job: Job, turn: float = TURN) -> "Benchmark":
+    def of(cls, trial: Trial, turn: float = TURN) -> "Benchmark":
         """Of the run's module, on its inputs. Raises NotTimed."""
-        if not (tool := job.toolchain.iree.find(_TOOL, native=True)):
+        if not (tool := trial.toolchain.iree.find(_TOOL, native=True)):
             raise NotTimed(f"these tools have no {_TOOL}")
-        running = module_command(job, job.run.inputs)
+        running = module_command(trial, trial.run.inputs)
         args = list(running.argv[1:])
         # The runtime chooses its own number of workers otherwise, which the reference could not follow.
         if _has_workers(args) and _workers_in(args) is None:
             cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
             most = [int(arg.partition("=")[2]) for arg in args if re.fullmatch(rf"{_MOST_WORKERS}=[1-9]\d*", arg)]
             args.append(f"{_WORKERS}={min([cores, *most])}")
-        return cls(replace(running, argv=(tool, *args)), job.case, turn)
+        return cls(replace(running, argv=(tool, *args)), trial.case, turn)
 
     @property
     def threads(self) -> int:
@@ -119,8 +119,9 @@ def _again(record: StageRecord, case: Case, toolchain: Toolchain, run: Run, asid
     return Command(record.argv, run.folder, env)
 
 
-def stopwatch(what: str, case: Case, toolchain: Toolchain, run: Run, aside: Path | None) -> Stopwatch:
+def stopwatch(what: str, trial: Trial, aside: Path | None = None) -> Stopwatch:
     """Repeats the commands of a run that has passed. `aside` may hold copies of a build's tools."""
+    case, toolchain, run = trial.case, trial.toolchain, trial.run
     if run.failure and run.failure.kind != "numerics":
         raise NotTimed(run.failure.message)
     records = [record for name, record in run.stages.items() if case.has_own_command or name in TIMED_STAGES[what]]

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triage.case import Case, limits_of
-from triage.pipeline.execute import REFERENCE_MODULES
 from triage.pipeline.ratios import NotTimed, Stopwatch
 from triage.programs import tensors
 from triage.programs.data import Data
@@ -21,6 +20,7 @@ from triage.system import processes
 from triage.system.files import read_json, scratch_folder, write_json
 from triage.system.processes import Command
 from triage.toolchains import Toolchain
+from triage.trials.trial import REFERENCE_MODULES
 
 _SLOWER_IN_PYTORCH = ("eager-attention", "batched-experts")
 """Changes of a fix that the reference, at its best, does without."""
@@ -38,7 +38,7 @@ def _onnx_worker(model: Path, task: str, inputs: Sequence[Data], folder: Path, t
 
 
 def _torch_worker(case: Case, toolchain: Toolchain, folder: Path, threads: int) -> Command:
-    from triage.pipeline.stages.model_run import export_job, torch_worker
+    from triage.trials.exports import export_job, torch_worker
 
     case = case.with_export(
         changes=tuple(name for name in case.options.export.changes if name not in _SLOWER_IN_PYTORCH)

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from triage.case import Case
 from triage.failures import Failure, failure_of
-from triage.pipeline.job import Job
 from triage.pipeline.profile import profile_of
 from triage.pipeline.ratios import NotTimed, compared, judge_against
-from triage.pipeline.records import StageRecord
 from triage.pipeline.stopwatch import TURN, Benchmark
 from triage.pipeline.timed_reference import timed_reference
 from triage.programs.tensors import shape_of
 from triage.samples.speed import Speed, spelt_ratio, spelt_time
 from triage.system.errors import BadInput
 from triage.system.progress import activity
+from triage.trials.records import StageRecord
+from triage.trials.trial import Trial
 from triage.verdicts import Outcome
 
 LEAST_SECONDS = 1e-4
@@ -23,7 +23,7 @@ LEAST_SECONDS = 1e-4
 _GLANCE = 0.02
 
 
-def measured(module: Job, original: Case, limit: float | None) -> tuple[Speed, str | None]:
+def measured(module: Trial, original: Case, limit: float | None) -> tuple[Speed, str | None]:
     """With why the reference could not be timed. Without a limit to decide on, one short turn is taken of each.
 
     Raises NotTimed.
@@ -82,12 +82,12 @@ def _remark(speed: Speed, limit: float) -> str | None:
     )
 
 
-def timed(job: Job, record: StageRecord, limit: float) -> StageRecord:
+def timed(trial: Trial, record: StageRecord, limit: float) -> StageRecord:
     """`record` is of an inference that has passed."""
     try:
         with activity("timing"):
-            speed, why = measured(job, job.case, limit)
-            speed = replace(speed, dispatches=profile_of(job, speed))
+            speed, why = measured(trial, trial.case, limit)
+            speed = replace(speed, dispatches=profile_of(trial, speed))
     except NotTimed as error:
         return record.uncompared(f"The module could not be timed: {error}.", by_machine=True)
     record = replace(record, speed=speed, notes=(*record.notes, *filter(None, [_remark(speed, limit)])))
@@ -95,9 +95,9 @@ def timed(job: Job, record: StageRecord, limit: float) -> StageRecord:
         return record.uncompared(why, by_machine=True)
     if (outcome := is_slow(speed, limit)) is not Outcome.SAME:
         return replace(
-            record, undecided=record.undecided or (outcome is Outcome.DIFFERENT and job.case.format != "mlir")
+            record, undecided=record.undecided or (outcome is Outcome.DIFFERENT and trial.case.format != "mlir")
         )
     failure = slowness(speed)
-    with job.run.log("inference").open("a", encoding="utf-8") as log:
+    with trial.run.log("inference").open("a", encoding="utf-8") as log:
         log.write(f"{failure.message}\n")
     return replace(record, status="failed", failures=(failure,), cannot_tell="")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from triage.pipeline import plain_commands
-from triage.pipeline.records import Run
 from triage.programs import tensors
+from triage.trials.records import Run
 
 _COMPARISON = """\
 report = json.loads(subprocess.run({command!r}, check=True, stdout=subprocess.PIPE).stdout)["benchmarks"][0]

@@ -1,19 +1,17 @@
 """Make changes to a model, run it, and hold it to the original."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triage.case import Case
+from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline import Run, Shortcuts, run_stages
-from triage.pipeline.execute import traces_of
-from triage.pipeline.job import Job
-from triage.pipeline.oracles.choice import oracle_for
-from triage.pipeline.oracles.oracle import CannotRun, Oracle
-from triage.pipeline.runner import run_again
+from triage.oracles.choice import oracle_for
+from triage.oracles.oracle import CannotRun, Oracle
 from triage.remedies import faithful
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.rewrites.apply import CannotRewrite, rewritten
@@ -21,19 +19,18 @@ from triage.samples.sample import Agreement, Sample
 from triage.stages import STAGES
 from triage.system.errors import TriageError
 from triage.system.files import digest, new_folder, read_json
-from triage.toolchains import Toolchain
+from triage.toolchains import Toolchain, ToolchainSpec
+from triage.trials.records import Run
+from triage.trials.trial import Trial
 
 Changes = tuple[Remedy, ...]
-_WARM = Shortcuts(warm=True)
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Attempt(Trial):
+    """The trial of a model with some changes. Its case has the inputs that it failed on, or else the first."""
+
     changes: Changes
-    case: Case
-    """As it was run: the changed program, with the inputs that it failed on or else the first."""
-    toolchain: Toolchain
-    run: Run
     notes: tuple[str, ...] = ()
 
     @property
@@ -77,8 +74,9 @@ def _rejecting(changes: Changes) -> Iterator[None]:
 class Bench:
     """One model's attempts. Each export, rewritten file and attempt is made once."""
 
-    def __init__(self, case: Case, toolchain: Toolchain, first: Run, last: str, scratch: Path) -> None:
-        """`first` is a run of the unchanged model. No attempt is timed here, so none fails for being slow."""
+    def __init__(self, unchanged: Trial, last: str, scratch: Path) -> None:
+        """Start from the unchanged model's trial. No attempt is timed here, so none fails for being slow."""
+        case, toolchain, first = unchanged.case, unchanged.toolchain, unchanged.run
         if first.failure and first.failure.kind == "slow":
             passed = replace(first.stages["inference"], status="passed", failures=())
             first = replace(first, stages=first.stages | {"inference": passed})
@@ -87,11 +85,12 @@ class Bench:
         self._files: dict[str, Path | Rejected] = {}
         self._attempts: list[Attempt] = []
         self._compiled: list[Attempt] = []
-        self._traces = {toolchain.spec: traces_of(first.failures)}
+        self._examiners: dict[ToolchainSpec, Examiner] = defaultdict(Examiner)
+        self._examiners[toolchain.spec].knows(first)
         self._oracles: dict[str, Oracle | CannotRun] = {}
 
-    def _folder(self) -> Path:
-        return new_folder(self.scratch)
+    def _run(self, case: Case, toolchain: Toolchain, last: str) -> Run:
+        return self._examiners[toolchain.spec].trial_in(new_folder(self.scratch), case, toolchain, last).run
 
     @staticmethod
     def _export_key(case: Case, toolchain: Toolchain) -> str:
@@ -101,7 +100,7 @@ class Bench:
         """A run that has the model's program before any rewrite."""
         key = self._export_key(case, toolchain)
         if key not in self._exports and case.format == "pytorch":
-            self._exports[key] = run_stages(case, toolchain, self._folder(), last="model-run", shortcuts=_WARM)
+            self._exports[key] = self._run(case, toolchain, "model-run")
         return self._exports.get(key, self.first)
 
     def _oracle(self, changes: Changes) -> Oracle:
@@ -113,9 +112,11 @@ class Bench:
             case = self.case.with_options(export=case.options.export)
             if run.stages["iree-compile"].status != "passed":
                 case = case.with_options(reference_flags=None, reference_iree=None)
-            job = Job(case, toolchain, run if case.format == "pytorch" else replace(run, folder=self._folder()), _WARM)
+            trial = Trial(
+                case, toolchain, run if case.format == "pytorch" else replace(run, folder=new_folder(self.scratch))
+            )
             try:
-                self._oracles[key] = oracle_for(job, self._folder())
+                self._oracles[key] = oracle_for(trial, new_folder(self.scratch))
             except CannotRun as why:
                 self._oracles[key] = why
         if isinstance(oracle := self._oracles[key], CannotRun):
@@ -130,7 +131,7 @@ class Bench:
 
     def _rewritten(self, source: Path, changes: Changes) -> Path:
         """The source with the last of the changes, once the reference has seen that it computes the same."""
-        target, change = self._folder() / "model.onnx", changes[-1]
+        target, change = new_folder(self.scratch) / "model.onnx", changes[-1]
         try:
             if not rewritten(source, target, change.rewrites, self.case.options):
                 raise NothingToChange
@@ -177,27 +178,24 @@ class Bench:
             oracle = None if self.case.format == "mlir" else self._oracle(changes)
         except CannotRun as why:
             return replace(compiled, stages=compiled.stages | {"inference": why.record})
-        return run_again(case.with_options(max_slowdown=None), toolchain, compiled, self._folder() / "run", oracle)
+        untimed = Trial(case.with_options(max_slowdown=None), toolchain, compiled)
+        return Examiner.trial_of_the_module(untimed, new_folder(self.scratch) / "run", oracle).run
 
     def _compile(self, changes: Changes) -> Attempt:
         case, toolchain = with_changes(self.case, self.toolchain, changes)
         exported = self._exported(case, toolchain)
         if exported.stages["model-run"].failures:
-            return Attempt(changes, case, toolchain, exported)
+            return Attempt(case, toolchain, exported, changes)
         self._require_a_faithful_export(exported, changes)
         notes = exported.stages["model-run"].notes
         if self.last == "model-run":
-            return Attempt(changes, case, toolchain, exported, notes)
+            return Attempt(case, toolchain, exported, changes, notes)
         program, run = self._program(exported, changes), self.first
         case = replace(case.on_file(program), inputs=case.inputs, expected=case.expected)
         if changes:
-            last = min(self.last, "iree-compile", key=STAGES.index)
-            # Where no crash is known, one would cost a second compilation for its symbols.
-            known = self._traces.setdefault(toolchain.spec, {})
-            run = run_stages(case, toolchain, self._folder(), last=last, shortcuts=replace(_WARM, traces=known or None))
-            known.update(traces_of(run.failures))
+            run = self._run(case, toolchain, min(self.last, "iree-compile", key=STAGES.index))
             run.versions = exported.stages["model-run"].versions | run.versions
-        return Attempt(changes, case, toolchain, run, notes)
+        return Attempt(case, toolchain, run, changes, notes)
 
     def compiled(self, changes: Changes) -> Attempt:
         """The whole model with these changes, but not run. Raises Rejected."""
@@ -225,7 +223,7 @@ class Bench:
             case, run = with_changes(self.case, self.toolchain, changes)[0], whole if changes else run
         elif run.inputs or run.expected:
             case = case.on_file(case.path, run.inputs, run.expected)
-        return Attempt(changes, case, toolchain, run, (*notes, *run.stages["inference"].notes))
+        return Attempt(case, toolchain, run, changes, (*notes, *run.stages["inference"].notes))
 
     def attempt(self, changes: Changes) -> Attempt:
         """The whole model with these changes. Raises Rejected."""

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.case import Case, Options
-from triage.pipeline.oracles import reference
-from triage.pipeline.oracles.of_onnx import by_onnx
-from triage.pipeline.oracles.oracle import Oracle
+from triage.oracles import reference
+from triage.oracles.of_onnx import by_onnx
+from triage.oracles.oracle import Oracle
 from triage.programs.data import Data
 from triage.samples.doubts import doubt_about
 from triage.samples.sample import Sample

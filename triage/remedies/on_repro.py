@@ -6,8 +6,6 @@ from contextlib import contextmanager, suppress
 
 from triage.case import Case
 from triage.examiner import Examiner
-from triage.pipeline import Shortcuts
-from triage.pipeline.job import Job
 from triage.pipeline.ratios import NotTimed
 from triage.pipeline.stopwatch import TURN, Benchmark
 from triage.remedies.bench import with_changes
@@ -58,9 +56,9 @@ def _seconds(change: Remedy, situation: Situation) -> float:
     """Infinite unless the repro then runs."""
     with suppress(CannotRewrite, TriageError, NotTimed), _changed(change, situation) as (case, toolchain):
         case = case.without_search().with_options(max_slowdown=None)
-        with Examiner(None).trial(case, toolchain, "inference") as run:
-            if run.stages["inference"].status == "passed":
-                return Benchmark.of(Job(case, toolchain, run, Shortcuts()), TURN / 5).seconds()
+        with Examiner().trial(case, toolchain, "inference") as trial:
+            if trial.run.stages["inference"].status == "passed":
+                return Benchmark.of(trial, TURN / 5).seconds()
     return math.inf
 
 

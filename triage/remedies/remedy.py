@@ -9,12 +9,11 @@ from onnx import ModelProto
 
 from triage.case import Case
 from triage.failures import Failure
-from triage.pipeline import Run
 from triage.programs.onnx import files as onnx_files
 from triage.rewrites.apply import Rewrite
 from triage.samples.sample import Sample
 from triage.system.files import digest
-from triage.toolchains import Toolchain
+from triage.trials.trial import Trial
 
 
 class Rejected(Exception):
@@ -77,12 +76,9 @@ class Remedy:
 
 
 @dataclass(frozen=True)
-class Situation:
-    case: Case
-    """The user's model, with the options that the changes so far have given it."""
-    toolchain: Toolchain
-    run: Run
-    """Where it failed. Its program has the changes so far."""
+class Situation(Trial):
+    """The trial in which a model failed. Its case has the options of the changes so far, and its run their program."""
+
     failure: Failure
     repro: Case | None
     samples: Callable[[], Sequence[Sample]]

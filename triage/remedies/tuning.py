@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from triage.pipeline import Shortcuts
-from triage.pipeline.job import Job
 from triage.pipeline.profile import profile_of
 from triage.pipeline.ratios import NotTimed, compared, judge_a_gain
 from triage.pipeline.stopwatch import Benchmark
@@ -25,14 +23,10 @@ _NEARLY_THERE = 1.15
 """Times the reference's time. Below that, only the usual changes are still tried."""
 
 
-def _job(attempt: Attempt) -> Job:
-    return Job(attempt.case, attempt.toolchain, attempt.run, Shortcuts())
-
-
 def speed_of(attempt: Attempt, bench: Bench, limit: float | None) -> Speed:
     """Beside the unchanged model's reference. With a limit, also where its time goes. Raises NotTimed."""
-    speed = measured(_job(attempt), with_changes(bench.case, bench.toolchain, attempt.changes)[0], limit)[0]
-    return replace(speed, dispatches=profile_of(_job(attempt), speed)) if limit else speed
+    speed = measured(attempt, with_changes(bench.case, bench.toolchain, attempt.changes)[0], limit)[0]
+    return replace(speed, dispatches=profile_of(attempt, speed)) if limit else speed
 
 
 @dataclass
@@ -66,7 +60,7 @@ class Tuning:
 
     def _gain(self, candidate: Attempt) -> tuple[bool, float]:
         """Whether it is measurably faster than the best, and how many times as fast."""
-        watches = (Benchmark.of(_job(each)).seconds for each in (self.best, candidate))
+        watches = (Benchmark.of(each).seconds for each in (self.best, candidate))
         outcome, ratio = compared(next(watches), next(watches), judge_a_gain, _MOST_ROUNDS)
         return outcome is Outcome.PASSES, math.exp(-ratio.mean)
 
@@ -110,9 +104,7 @@ class Tuning:
             self.best = found
             self.speed = replace(self.speed, seconds=seconds / gain, ratio=self.speed.ratio and self.speed.ratio / gain)
             with suppress(NotTimed):
-                self.speed = replace(
-                    self.speed, dispatches=profile_of(_job(found), self.speed, with_the_reference=False)
-                )
+                self.speed = replace(self.speed, dispatches=profile_of(found, self.speed, with_the_reference=False))
 
     def _groups(self, proposals: Sequence[Proposal]) -> Iterator[Alternatives]:
         situation = self.bench.situation(self.best, slowness(self.speed), None)

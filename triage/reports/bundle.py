@@ -14,11 +14,9 @@ from pathlib import Path
 from packaging.version import Version
 
 from triage.examiner import FLAKY_REPEATS, Examiner
-from triage.pipeline import Run, StageRecord, plain_commands
-from triage.pipeline.execute import failures_of
-from triage.pipeline.own_command import named_tool_dirs
-from triage.pipeline.refused_inputs import as_the_modules_fault
-from triage.pipeline.stages.model_run import by_progress, export_tools, plain_environment
+from triage.oracles.refused_inputs import as_the_modules_fault
+from triage.pipeline import plain_commands
+from triage.pipeline.stages.model_run import by_progress
 from triage.programs.data import Data
 from triage.programs.mlir.constants import with_ones
 from triage.reducers.repro import Repro
@@ -35,6 +33,10 @@ from triage.system.files import FORMAT, human_size, scratch_folder
 from triage.system.processes import Command, Limits
 from triage.toolchains import Toolchain, ToolchainSpec
 from triage.toolchains.index import is_version
+from triage.trials.exports import export_tools, plain_environment
+from triage.trials.own_command import named_tool_dirs
+from triage.trials.records import Run, StageRecord
+from triage.trials.trial import failures_of
 from triage.verdicts import Outcome, Verdict
 
 ATTACHMENT_LIMIT = 25_000_000

@@ -11,7 +11,6 @@ from packaging.version import Version
 
 from triage.case import Case, limits_of
 from triage.pipeline import plain_commands
-from triage.pipeline.module_calls import public_functions
 from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch.exporting import lines as export_lines
@@ -24,6 +23,7 @@ from triage.system.files import read_json, scratch_folder, write_json, write_tex
 from triage.system.own_files import OwnFiles
 from triage.toolchains import targets
 from triage.toolchains.index import is_version
+from triage.trials.module_calls import public_functions
 
 _FILES = (
     *("model.onnx", "model.onnx.data", "model.mlir", "model.vmfb"),

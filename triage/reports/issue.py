@@ -12,7 +12,6 @@ from triage.bisect.answer import REPOSITORIES, Bisection, Place
 from triage.failures import Failure
 from triage.failures.reason import NO_LOWERING
 from triage.failures.wording import essence
-from triage.pipeline.compiler_files import EXECUTABLE_MODE
 from triage.reports import script, slow_issue
 from triage.reports.bundle import Bundle
 from triage.reports.data_text import small_data
@@ -23,6 +22,7 @@ from triage.samples.sample import OTHER_COMPILATION
 from triage.stages import stage_named
 from triage.system.files import human_size
 from triage.toolchains import Toolchain, targets
+from triage.trials.mlir_as_given import EXECUTABLE_MODE
 
 BODY_LIMIT = 65_536
 URL_LIMIT = 7_500

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from triage.case import Archive
 from triage.pipeline import plain_commands, timing_script
-from triage.pipeline.own_command import PLACEHOLDER
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
+from triage.trials.own_command import PLACEHOLDER
 
 TEST_SCRIPT, TIMING_SCRIPT = "test-script", "compare_times.py"
 EXECUTABLE = ("repro.sh", TEST_SCRIPT)

@@ -8,15 +8,15 @@ from triage.bisect.answer import Bisection
 from triage.case import Case
 from triage.diagnosis.findings import Diagnosis
 from triage.failures import Failure
-from triage.pipeline import Run
-from triage.pipeline.records import TRACED
 from triage.reducers.repro import Repro
 from triage.results.advice import Advice, Findings, advice_on
 from triage.results.manifest import MANIFEST
 from triage.system.documents import Malformed, as_json, from_json, require_known_format
 from triage.system.files import FORMAT, is_inside, read_json, shown, write_json
 from triage.system.own_files import MARK, seal_of
-from triage.toolchains import ToolchainSpec
+from triage.toolchains import Toolchain, ToolchainSpec
+from triage.trials.records import TRACED, Run
+from triage.trials.trial import Trial
 
 RESULT_FILE = "result.json"
 NOT_RUN = "not run"
@@ -67,6 +67,10 @@ class Result:
     @property
     def dir(self) -> Path:
         return self.run.folder
+
+    def trial(self, toolchain: Toolchain) -> Trial:
+        """Return the run that this result stores, with the tools that it was made with."""
+        return Trial(self.case, toolchain, self.run)
 
     @property
     def stages(self) -> dict[str, str]:

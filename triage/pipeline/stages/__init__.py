@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import Protocol, cast
 
 from triage.case import Case
-from triage.pipeline.job import Depends, Job
-from triage.pipeline.own_command import stage_of
-from triage.pipeline.records import StageRecord
 from triage.stages import STAGES
 from triage.toolchains import ToolchainSpec
+from triage.trials.own_command import stage_of
+from triage.trials.records import StageRecord
+from triage.trials.trial import Depends, Trial
 
 
 class StageModule(Protocol):
@@ -22,7 +22,7 @@ class StageModule(Protocol):
     def writes(self, case: Case) -> tuple[str, ...]:
         """Patterns for its files in the run's folder, apart from its log."""
 
-    def perform(self, job: Job) -> StageRecord: ...
+    def perform(self, trial: Trial) -> StageRecord: ...
 
 
 def _module(name: str) -> StageModule:

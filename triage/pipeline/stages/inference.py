@@ -13,16 +13,11 @@ from triage.case import OWN_EVALUATION, Case
 from triage.failures import Failure, classify_file
 from triage.failures.failure import Details
 from triage.failures.reason import Reason
-from triage.pipeline.compiler_files import EXECUTABLE_MODE
-from triage.pipeline.job import Depends, Job
-from triage.pipeline.later_calls import held_over_calls
-from triage.pipeline.module_calls import Call, as_iree_compares, call, elsewhere, function_of, public_functions
-from triage.pipeline.oracles.choice import oracle_for
-from triage.pipeline.oracles.of_mlir import unasked_seconds
-from triage.pipeline.oracles.oracle import CannotRun, Oracle
-from triage.pipeline.parameters import settle_parameters
-from triage.pipeline.records import StageRecord
-from triage.pipeline.refused_inputs import whose_refusal
+from triage.oracles.choice import oracle_for
+from triage.oracles.later_calls import held_over_calls
+from triage.oracles.of_mlir import unasked_seconds
+from triage.oracles.oracle import CannotRun, Oracle
+from triage.oracles.refused_inputs import whose_refusal
 from triage.pipeline.stages.onnx_import import require_a_faithful_conversion
 from triage.pipeline.timing import timed
 from triage.programs import tensor_files, tensors
@@ -35,6 +30,11 @@ from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on
 from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets
+from triage.trials.mlir_as_given import EXECUTABLE_MODE
+from triage.trials.module_calls import Call, as_iree_compares, call, elsewhere, function_of, public_functions
+from triage.trials.parameters import settle_parameters
+from triage.trials.records import StageRecord
+from triage.trials.trial import Depends, Trial
 
 GIVES = ("inputs", "expected", "parameters", "function")
 
@@ -87,23 +87,23 @@ def writes(case: Case) -> tuple[str, ...]:
     return (*made_up, "data/reference/*", "data/actual.*", "data/signless.*", "data/splats.*", "reference/**/*")
 
 
-class _Trial(NamedTuple):
+class _Checked(NamedTuple):
     sample: Sample
     called: Call
     ruling: Ruling
 
 
-def _placed(job: Job, sample: Sample) -> Sample:
+def _placed(trial: Trial, sample: Sample) -> Sample:
     """Make it the run's own. What was made for it moves to the run's folder, in place of another sample's files."""
-    folder = job.run.folder / ("data/reference" if job.case.format == "pytorch" else "data")
-    own = {data.file for data in (*job.case.inputs, *job.case.expected)}
+    folder = trial.run.folder / ("data/reference" if trial.case.format == "pytorch" else "data")
+    own = {data.file for data in (*trial.case.inputs, *trial.case.expected)}
 
     def placed(stem: str, items: Sequence[Data]) -> Iterator[Data]:
         for index, data in enumerate(items):
             if data.file and not tensors.is_plain(data):
                 folder.mkdir(parents=True, exist_ok=True)
                 data = replace(data, file=tensor_files.save(folder, stem, index, tensors.load(data)))
-            elif data.file and data.file not in own and not data.file.is_relative_to(job.run.folder):
+            elif data.file and data.file not in own and not data.file.is_relative_to(trial.run.folder):
                 folder.mkdir(parents=True, exist_ok=True)
                 for stale in folder.glob(f"{stem}.{index}.*"):
                     stale.unlink()
@@ -111,33 +111,36 @@ def _placed(job: Job, sample: Sample) -> Sample:
                 data = replace(data, file=Path(shutil.copyfile(data.file, folder / name)))
             yield data
 
-    job.run.inputs, job.run.expected = tuple(placed("input", sample.inputs)), tuple(placed("expected", sample.expected))
-    return replace(sample, inputs=job.run.inputs, expected=job.run.expected)
+    trial.run.inputs, trial.run.expected = (
+        tuple(placed("input", sample.inputs)),
+        tuple(placed("expected", sample.expected)),
+    )
+    return replace(sample, inputs=trial.run.inputs, expected=trial.run.expected)
 
 
-def _call_here(job: Job, sample: Sample) -> Call:
-    sample, run = _placed(job, sample), job.run
-    called = call(job, sample.inputs, sample.expected)
+def _call_here(trial: Trial, sample: Sample) -> Call:
+    sample, run = _placed(trial, sample), trial.run
+    called = call(trial, sample.inputs, sample.expected)
     if failures := called.record.failures:
-        record = replace(called.record, failures=(whose_refusal(job, sample, failures[0]), *failures[1:]))
+        record = replace(called.record, failures=(whose_refusal(trial, sample, failures[0]), *failures[1:]))
         called = called._replace(record=record)
-    if job.shortcuts.public:
+    if trial.shortcuts.public:
         run.expected = tuple(as_iree_compares(run.expected, called.types, run.folder / "data"))
     return called
 
 
-def _later_calls(job: Job, samples: Sequence[Sample], scratch: Path) -> Iterator[Call]:
+def _later_calls(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Iterator[Call]:
     """A module on the default device computes on one thread, so two calls run at a time."""
-    is_serial = any(flag.startswith("--device") for flag in job.case.options.run_flags)
-    with thread_pool(1 if is_serial or targets.devices_for(job.run.compile_flags) != ["local-sync"] else 2) as pool:
-        yield from pool.map(lambda sample: call(elsewhere(job, scratch), sample.inputs, sample.expected), samples)
+    is_serial = any(flag.startswith("--device") for flag in trial.case.options.run_flags)
+    with thread_pool(1 if is_serial or targets.devices_for(trial.run.compile_flags) != ["local-sync"] else 2) as pool:
+        yield from pool.map(lambda sample: call(elsewhere(trial, scratch), sample.inputs, sample.expected), samples)
 
 
-def _trials(job: Job, oracle: Oracle, first: Call, scratch: Path) -> Generator[_Trial, None, None]:
+def _checks(trial: Trial, oracle: Oracle, first: Call, scratch: Path) -> Generator[_Checked, None, None]:
     """A ruling can cost a load of the whole model, so those on small differences are asked for together."""
     waiting: list[tuple[Sample, Call]] = []
 
-    def ruled() -> Iterator[_Trial]:
+    def ruled() -> Iterator[_Checked]:
         rulings = oracle.rulings([(sample, called.outputs) for sample, called in waiting], oracle.tolerance)
         for (sample, called), ruling in zip(waiting, rulings, strict=False):
             is_slight = ruling.mismatch and not ruling.mismatch.is_gross and not oracle.tolerance.fixed
@@ -145,18 +148,18 @@ def _trials(job: Job, oracle: Oracle, first: Call, scratch: Path) -> Generator[_
                 ruling = Ruling(
                     "rounding", note=f"It differs by up to {ruling.mismatch.error:.3g}, which may be rounding."
                 )
-            yield _Trial(sample, called, ruling)
+            yield _Checked(sample, called, ruling)
         del waiting[: len(rulings)]
 
     for sample, called in zip(
-        oracle.samples, chain([first], _later_calls(job, oracle.samples[1:], scratch)), strict=True
+        oracle.samples, chain([first], _later_calls(trial, oracle.samples[1:], scratch)), strict=True
     ):
         if called.outputs is None and not (sample.is_made_up and called.record.failures):
-            yield _Trial(sample, called, Ruling("wrong" if called.record.failures else "unknown"))
+            yield _Checked(sample, called, Ruling("wrong" if called.record.failures else "unknown"))
             continue
         doubt = doubt_about(sample, called.outputs, oracle.tolerance, oracle.random)
         if (mismatch := Mismatch("") if doubt.actual is None else doubt.mismatch()) is None:
-            yield _Trial(sample, called, Ruling("equal"))
+            yield _Checked(sample, called, Ruling("equal"))
             continue
         waiting.append((sample, called))
         while waiting and mismatch.is_gross:
@@ -165,8 +168,8 @@ def _trials(job: Job, oracle: Oracle, first: Call, scratch: Path) -> Generator[_
         yield from ruled()
 
 
-def _wrong_numbers(job: Job, oracle: Oracle, sample: Sample, mismatch: Mismatch) -> Failure:
-    with (log := job.run.log("inference")).open("a", encoding="utf-8") as stream:
+def _wrong_numbers(trial: Trial, oracle: Oracle, sample: Sample, mismatch: Mismatch) -> Failure:
+    with (log := trial.run.log("inference")).open("a", encoding="utf-8") as stream:
         stream.write(f"[FAILED] {mismatch}\n")
     failure = next(failure for failure in classify_file(log, "inference") if failure.kind == "numerics")
     details = Details(gross=mismatch.is_gross, share=mismatch.share, within_a_step=mismatch.within_a_step)
@@ -197,62 +200,62 @@ def _at_an_edge(failure: Failure, wrong: Sample, right: Sample) -> Failure:
     return replace(failure, message=message, reason=reason).with_details(edge=condition)
 
 
-def _notes(oracle: Oracle, counted: Sequence[_Trial]) -> Iterator[str]:
+def _notes(oracle: Oracle, counted: Sequence[_Checked]) -> Iterator[str]:
     for index in sorted(oracle.random):
         yield f"Output {index} depends on a random op, so only its shape was compared."
-    yield from {trial.ruling.note[:9]: trial.ruling.note for trial in counted if trial.ruling.note}.values()
+    yield from {check.ruling.note[:9]: check.ruling.note for check in counted if check.ruling.note}.values()
 
 
-def _why_no_pass(oracle: Oracle, trials: Sequence[_Trial], right: Sequence[_Trial]) -> str | None:
-    """Why these trials, of which none is wrong, are not enough for a pass. Completes "It was not compared ..."."""
-    unknown = [trial for trial in trials if trial.ruling.outcome == "unknown"]
+def _why_no_pass(oracle: Oracle, checks: Sequence[_Checked], right: Sequence[_Checked]) -> str | None:
+    """Why these checks, of which none is wrong, are not enough for a pass. Completes "It was not compared ..."."""
+    unknown = [check for check in checks if check.ruling.outcome == "unknown"]
     # Nearly any module is right on zeros.
-    if any(trial.sample.label.values != "zeros" for trial in right):
-        unknown = [trial for trial in unknown if not trial.sample.is_made_up]
+    if any(check.sample.label.values != "zeros" for check in right):
+        unknown = [check for check in unknown if not check.sample.is_made_up]
     for sample, _, ruling in unknown[:1]:
         return f"on {sample.words}: {ruling.note or 'a result is no tensor or number'}"
     if oracle.is_cut_short:
         return f"beyond your data: {oracle.no_reference}"
-    why = why_nothing_was_compared([trial.sample for trial in right])
+    why = why_nothing_was_compared([check.sample for check in right])
     return why and f"in full: {why}"
 
 
-def _held_to(job: Job, oracle: Oracle, first: Call, scratch: Path) -> StageRecord:
-    trials: list[_Trial] = []
-    with closing(_trials(job, oracle, first, scratch)) as each:
-        for trial in each:
-            trials.append(trial)
-            if trial.ruling.outcome == "wrong":
+def _held_to(trial: Trial, oracle: Oracle, first: Call, scratch: Path) -> StageRecord:
+    checks: list[_Checked] = []
+    with closing(_checks(trial, oracle, first, scratch)) as each:
+        for check in each:
+            checks.append(check)
+            if check.ruling.outcome == "wrong":
                 break
-    sample, called, ruling = trials[-1]
+    sample, called, ruling = checks[-1]
     is_wrong = ruling.outcome == "wrong"
-    right = [trial for trial in trials if trial.ruling.outcome in ("equal", "rounding")]
-    right.sort(key=lambda trial: oracle.samples.index(trial.sample))
-    counted = [*right, trials[-1]] if ruling.mismatch else right
-    seconds = sum(trial.called.record.seconds for trial in trials)
+    right = [check for check in checks if check.ruling.outcome in ("equal", "rounding")]
+    right.sort(key=lambda check: oracle.samples.index(check.sample))
+    counted = [*right, checks[-1]] if ruling.mismatch else right
+    seconds = sum(check.called.record.seconds for check in checks)
     record = replace(first.record, status="passed", failures=()) if not is_wrong else called.record
     if is_wrong and called is not first:
         # Its log and its command are the ones to keep. A flaky failure that does not come again still stands.
-        again = _call_here(job, sample).record
+        again = _call_here(trial, sample).record
         record = again if again.failures else replace(again, status=record.status, failures=record.failures)
     notes = list(_notes(oracle, counted))
     if ruling.mismatch:
-        require_a_faithful_conversion(job, oracle, sample, scratch)
-        record = replace(record, status="mismatch", failures=(_wrong_numbers(job, oracle, sample, ruling.mismatch),))
+        require_a_faithful_conversion(trial, oracle, sample, scratch)
+        record = replace(record, status="mismatch", failures=(_wrong_numbers(trial, oracle, sample, ruling.mismatch),))
         notes += [_GUESSES[sample.source == OWN_EVALUATION]] if oracle.unasked else []
-    elif not is_wrong and job.case.options.search.is_on:
-        notes += remarks_on([trial.sample for trial in right])
-    usual = [trial.sample for trial in right if not trial.sample.is_an_edge]
+    elif not is_wrong and trial.case.options.search.is_on:
+        notes += remarks_on([check.sample for check in right])
+    usual = [check.sample for check in right if not check.sample.is_an_edge]
     if is_wrong and sample.is_an_edge and usual:
         record = replace(record, failures=(_at_an_edge(record.failures[0], sample, usual[-1]), *record.failures[1:]))
     record = replace(record, seconds=seconds, notes=tuple(notes))
-    if not is_wrong and (why := _why_no_pass(oracle, trials, right)):
+    if not is_wrong and (why := _why_no_pass(oracle, checks, right)):
         record = record if first.outputs is not None else replace(record, status="notrun")
         return record.uncompared(f"The module was not compared {why}.", by_machine=oracle.is_cut_short)
     if not counted:
         return record
-    source = " and ".join(dict.fromkeys(trial.ruling.source or trial.sample.source or "" for trial in counted))
-    compared = tuple(Compared(trial.sample.shapes, trial.sample.label.values) for trial in counted)
+    source = " and ".join(dict.fromkeys(check.ruling.source or check.sample.source or "" for check in counted))
+    compared = tuple(Compared(check.sample.shapes, check.sample.label.values) for check in counted)
     agreement = Agreement(source, oracle.independent or source == OWN_EVALUATION, compared)
     return replace(record, compared_with=counted[0].sample.source, agreement=agreement)
 
@@ -264,24 +267,24 @@ def _is_unasked(case: Case) -> bool:
     return case.format == "mlir" and not any(asked) and not options.run_flags
 
 
-def _may_be_no_bug(job: Job, oracle: Oracle, failure: Failure) -> bool:
+def _may_be_no_bug(trial: Trial, oracle: Oracle, failure: Failure) -> bool:
     """For MLIR that fails to run on the first inputs that were made up for it."""
-    flags = " ".join(job.run.compile_flags)
+    flags = " ".join(trial.run.compile_flags)
     is_elsewhere = _FOR_ANOTHER_MACHINE.search(flags) or not re.search("llvm-cpu|vmvx", flags)
     has_run_elsewhere = oracle.samples[0].source is not None
     return bool(is_elsewhere) or failure.kind in ("environment", "timeout") or not has_run_elsewhere
 
 
-def _infer(job: Job, scratch: Path) -> StageRecord:
-    if _is_unasked(job.case):
-        if flag := next(filter(_GIVES_NO_MODULE.match, job.run.compile_flags), None):
+def _infer(trial: Trial, oracle: Oracle | None, scratch: Path) -> StageRecord:
+    if _is_unasked(trial.case):
+        if flag := next(filter(_GIVES_NO_MODULE.match, trial.run.compile_flags), None):
             return StageRecord(notes=(f"The module was compiled but not run: {flag} gives no module.",))
-        job = replace(job, case=job.case.with_options(timeout=unasked_seconds(job)))
-    oracle = job.oracle or oracle_for(job, scratch)
+        trial = replace(trial, case=trial.case.with_options(timeout=unasked_seconds(trial)))
+    oracle = oracle or oracle_for(trial, scratch)
     sample = oracle.samples[0]
-    first = _call_here(job, sample)
+    first = _call_here(trial, sample)
     record = first.record
-    if record.failures and _is_unasked(job.case) and _may_be_no_bug(job, oracle, record.failures[0]):
+    if record.failures and _is_unasked(trial.case) and _may_be_no_bug(trial, oracle, record.failures[0]):
         raise CannotRun(f"on made-up inputs it says {record.failures[0].message[:200]!r}. Give --input to be sure")
     if record.failures and not (sample.is_made_up and sample.source and sample.expected):
         return record
@@ -291,9 +294,9 @@ def _infer(job: Job, scratch: Path) -> StageRecord:
         why = f" ({oracle.no_reference})" if oracle.no_reference else ""
         return record.uncompared(f"The module ran, but there is no reference to compare it with{why}.")
     try:
-        held = _held_to(job, oracle, first, scratch)
+        held = _held_to(trial, oracle, first, scratch)
         has_passed = held.agreement and not held.failures
-        return held_over_calls(job, oracle, held, scratch) if oracle.later and has_passed else held
+        return held_over_calls(trial, oracle, held, scratch) if oracle.later and has_passed else held
     except (CannotRun, UnreadableTensor) as error:
         if record.failures:
             return record
@@ -301,20 +304,21 @@ def _infer(job: Job, scratch: Path) -> StageRecord:
         return record.uncompared(f"The module was not compared: {str(error).rstrip('.')}.", by_machine)
 
 
-def _which_function(job: Job) -> tuple[str, ...]:
-    names = public_functions(job.run.mlir) if job.run.mlir and not job.case.options.function else []
+def _which_function(trial: Trial) -> tuple[str, ...]:
+    names = public_functions(trial.run.mlir) if trial.run.mlir and not trial.case.options.function else []
     if len(names) < 2:
         return ()
-    return (f"Of its {len(names)} public functions, @{function_of(job)} was run. --function names another.",)
+    return (f"Of its {len(names)} public functions, @{function_of(trial)} was run. --function names another.",)
 
 
-def perform(job: Job) -> StageRecord:
-    made_up = settle_parameters(job)
+def perform(trial: Trial, oracle: Oracle | None = None) -> StageRecord:
+    """Run the module and compare it. `oracle` is that of the model which the case was changed from, if it was."""
+    made_up = settle_parameters(trial)
     with scratch_folder() as scratch:
         try:
-            record = _infer(job, scratch)
+            record = _infer(trial, oracle, scratch)
         except CannotRun as why:
             return why.record
-    if job.case.options.max_slowdown and record.status == "passed" and not record.undecided:
-        record = timed(job, record, job.case.options.max_slowdown)
-    return replace(record, notes=(*made_up, *_which_function(job), *record.notes))
+    if trial.case.options.max_slowdown and record.status == "passed" and not record.undecided:
+        record = timed(trial, record, trial.case.options.max_slowdown)
+    return replace(record, notes=(*made_up, *_which_function(trial), *record.notes))

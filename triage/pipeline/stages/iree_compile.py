@@ -1,20 +1,13 @@
 """The iree-compile stage."""
 
-import re
-from dataclasses import replace
-from pathlib import Path
-
 from triage.case import Case
-from triage.pipeline.job import Depends, Job
-from triage.pipeline.records import StageRecord
-from triage.programs import tensors
-from triage.programs.mlir.dispatches import DUMPED, dump_flags
-from triage.programs.mlir.files import head_of
-from triage.toolchains import ToolchainSpec, targets
-from triage.toolchains.flags import respelt
+from triage.programs.mlir.dispatches import DUMPED
+from triage.toolchains import ToolchainSpec
+from triage.trials.compilation import compile_module, has_f64_data
+from triage.trials.records import StageRecord
+from triage.trials.trial import Depends, Trial
 
 GIVES = ("compile_input", "compile_flags", "module_bytes")
-KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
 
 def applies(case: Case, spec: ToolchainSpec) -> bool:
@@ -23,7 +16,7 @@ def applies(case: Case, spec: ToolchainSpec) -> bool:
 
 def depends(case: Case) -> Depends:
     options = case.options
-    settings = (options.backend, options.target, _has_f64_data(case), options.max_slowdown is None)
+    settings = (options.backend, options.target, has_f64_data(case), options.max_slowdown is None)
     return Depends(projects=("iree",), settings=settings, words=options.compile_flags)
 
 
@@ -31,40 +24,5 @@ def writes(case: Case) -> tuple[str, ...]:
     return ("model.vmfb", f"{DUMPED}/*")
 
 
-def _has_f64_data(case: Case) -> bool:
-    return any("f64" in data.text or tensors.dtype_in(data) == "float64" for data in case.inputs + case.expected)
-
-
-def _passes_f64(case: Case, source: Path) -> bool:
-    """Whether f64 data will cross the module's boundary, which IREE would narrow to f32."""
-    if case.format != "mlir":
-        return bool(re.search(rb"func\.func [^\n]*f64", head_of(source)))
-    return case.options.backend is not None and _has_f64_data(case)
-
-
-def perform(job: Job) -> StageRecord:
-    run, tools, options = job.run, job.toolchain.iree, job.case.options
-    run.compile_input = source = run.compile_input or run.mlir
-    assert source
-    chosen = targets.compile_flags(tools, options.backend, options.compile_flags, options.target)
-    if not any("demote-f64" in flag for flag in chosen) and _passes_f64(job.case, source):
-        chosen.append(KEEP_F64)
-    run.compile_flags = tuple(chosen)
-    if job.shortcuts.phase and not any(flag.startswith("--compile-to") for flag in chosen):
-        chosen.append(f"--compile-to={job.shortcuts.phase}")
-
-    def compiled(*more: str) -> StageRecord:
-        command = job.command(tools, "iree-compile", job.local(source), *chosen, *more, "-o", "model.vmfb")
-        return job.execute("iree-compile", "iree-compile", command, tools)
-
-    dumps = options.max_slowdown or job.shortcuts.dumps
-    record = compiled(*dump_flags(Path(DUMPED))) if dumps else compiled()
-    if dumps and record.failures and record.failures[0].traits.lasts:
-        record = compiled()  # a diagnostic would point into the dump, and so name no op
-    module = run.folder / "model.vmfb"
-    run.module_bytes = module.stat().st_size if module.is_file() and not record.failures else None
-    spelt = ((flag, respelt(tools, flag)) for flag in options.compile_flags)
-    renamed = (
-        f"This IREE spells {old.partition('=')[0]} as {new.partition('=')[0]}." for old, new in spelt if old != new
-    )
-    return replace(record, notes=tuple(renamed))
+def perform(trial: Trial) -> StageRecord:
+    return compile_module(trial)

@@ -8,16 +8,15 @@ from importlib import import_module
 from pathlib import Path
 
 from triage.case import Case
-from triage.pipeline.execute import REFERENCE_MODULES, Shortcuts
-from triage.pipeline.job import Depends, Job
-from triage.pipeline.oracles.oracle import Oracle
-from triage.pipeline.records import StageRecord
+from triage.oracles.oracle import Oracle
 from triage.rewrites.apply import CannotRewrite, Rewrite, rewritten
 from triage.samples.sample import Sample
 from triage.system.errors import BadInput, ToolMissing
 from triage.system.files import folder_size
 from triage.system.processes import Command, Warm, thread_pool, warm_up
 from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
+from triage.trials.records import StageRecord
+from triage.trials.trial import REFERENCE_MODULES, Depends, Shortcuts, Trial
 
 GIVES = ("onnx", "mlir")
 
@@ -127,12 +126,12 @@ def _with_a_free_name(model: Path, target: Path) -> Path | None:
     return target
 
 
-def require_a_faithful_conversion(job: Job, oracle: Oracle, sample: Sample, scratch: Path) -> None:
+def require_a_faithful_conversion(trial: Trial, oracle: Oracle, sample: Sample, scratch: Path) -> None:
     """Before a module is blamed for its numbers: whether `--opset` has changed what the model computes."""
-    case, converted = job.case, job.run.onnx
+    case, converted = trial.case, trial.run.onnx
     if not (case.options.onnx_opset and converted) or converted == case.path:
         return
-    from triage.pipeline.oracles import reference
+    from triage.oracles import reference
 
     with suppress(reference.NoReference):
         before, source = reference.outputs_of(case.path, sample.inputs, scratch / "before", case.options)
@@ -143,20 +142,20 @@ def require_a_faithful_conversion(job: Job, oracle: Oracle, sample: Sample, scra
             raise BadInput(f"--opset {case.options.onnx_opset} does not work for {case.path.name}: {why}.")
 
 
-def perform(job: Job) -> StageRecord:
-    run, tools, options = job.run, importer_of(job.toolchain), job.case.options
+def perform(trial: Trial) -> StageRecord:
+    run, tools, options = trial.run, importer_of(trial.toolchain), trial.case.options
     assert run.onnx
     if options.onnx_opset:
-        run.onnx = _converted(job.case, options.onnx_opset, run.folder / "model.onnx")
+        run.onnx = _converted(trial.case, options.onnx_opset, run.folder / "model.onnx")
     notes = []
-    if job.case.format == "onnx" and (renamed := _with_a_free_name(run.onnx, run.folder / "model.onnx")):
+    if trial.case.format == "onnx" and (renamed := _with_a_free_name(run.onnx, run.folder / "model.onnx")):
         run.onnx = renamed
         notes.append("IREE cannot call a function by this graph's name, so a copy whose graph is `main` was used.")
     run.mlir = run.folder / "model.mlir"
     command = import_command(tools, run.onnx, run.folder, options.import_flags)
     with thread_pool(1) as pool:
-        pool.submit(import_module, "triage.pipeline.oracles.reference")  # for the inference stage, while a core is idle
-        record = job.execute("onnx-import", _IMPORTERS[tools.project][0], command, tools)
-    if tools is not job.toolchain.torch_mlir and tools is not job.toolchain.iree:
-        notes.append(f"{job.toolchain.iree.root} has no ONNX importer, so this environment's was used.")
+        pool.submit(import_module, "triage.oracles.reference")  # for the inference stage, while a core is idle
+        record = trial.execute("onnx-import", _IMPORTERS[tools.project][0], command, tools)
+    if tools is not trial.toolchain.torch_mlir and tools is not trial.toolchain.iree:
+        notes.append(f"{trial.toolchain.iree.root} has no ONNX importer, so this environment's was used.")
     return replace(record, notes=tuple(notes))

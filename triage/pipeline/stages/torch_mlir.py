@@ -1,10 +1,10 @@
 """The torch-mlir stage: down to linalg with torch-mlir's own tool, if the user named one."""
 
 from triage.case import Case
-from triage.pipeline.job import Depends, Job
-from triage.pipeline.records import StageRecord
 from triage.programs.mlir.files import is_imported_onnx
 from triage.toolchains import ToolchainSpec, flags
+from triage.trials.records import StageRecord
+from triage.trials.trial import Depends, Trial
 
 GIVES = ("compile_input",)
 
@@ -21,10 +21,10 @@ def writes(case: Case) -> tuple[str, ...]:
     return ("model.linalg.mlir",)
 
 
-def perform(job: Job) -> StageRecord:
-    run, tools = job.run, job.toolchain.tools("torch-mlir")
+def perform(trial: Trial) -> StageRecord:
+    run, tools = trial.run, trial.toolchain.tools("torch-mlir")
     assert run.mlir
     run.compile_input = run.folder / "model.linalg.mlir"
     pipeline = flags.torch_mlir_pipeline(tools, from_onnx=is_imported_onnx(run.mlir))
-    command = job.command(tools, "torch-mlir-opt", pipeline, job.local(run.mlir), "-o", run.compile_input.name)
-    return job.execute("torch-mlir", "torch-mlir-opt", command, tools)
+    command = trial.command(tools, "torch-mlir-opt", pipeline, trial.local(run.mlir), "-o", run.compile_input.name)
+    return trial.execute("torch-mlir", "torch-mlir-opt", command, tools)

@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 
 from triage.case import Options, limits_of
-from triage.pipeline.execute import REFERENCE_MODULES, full_disk, most_input_bytes
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
@@ -23,6 +22,7 @@ from triage.samples.sample import GIVEN, Sample
 from triage.samples.tolerance import Tolerance
 from triage.system import processes
 from triage.system.files import scratch_folder
+from triage.trials.trial import REFERENCE_MODULES, full_disk, most_input_bytes
 
 _DYNAMIC_SIZE = 1
 _MOST_CRASHES = 4
@@ -106,7 +106,7 @@ def _ask(model: Path, options: Options, task: str, *arguments: object) -> Any:
     output = bytearray()
     with scratch_folder() as folder:
         (folder / "task.pickle").write_bytes(pickle.dumps(arguments))
-        args = (str(model), options.evaluator, task, folder)
+        args = (str(model), options.evaluator, task, str(folder))
         command = processes.worker(sys.executable, "samples.onnx.worker", *args, preload=REFERENCE_MODULES)
         ended = processes.run(command, output.extend, limits_of(options))
         if ended.ok:

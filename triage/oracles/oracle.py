@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from triage.case import Case
-from triage.pipeline.records import StageRecord
 from triage.programs.data import Data
 from triage.samples.doubts import doubt_about
 from triage.samples.review import Ruling, Witness, review
 from triage.samples.sample import GIVEN, Sample
 from triage.samples.tolerance import Floor, Tolerance
 from triage.system.errors import BadInput
+from triage.trials.records import StageRecord
 
 Results = Sequence[tuple[Sample, Sequence[Data] | None]]
 """Each sample with the module's outputs, or with None if it failed to run."""

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from triage.pipeline.job import Job
-from triage.pipeline.oracles import compiled as compiled_oracle
-from triage.pipeline.oracles.oracle import CannotRun
-from triage.pipeline.oracles.other_compilations import of_this_release
+from triage.oracles import compiled as compiled_oracle
+from triage.oracles.oracle import CannotRun
+from triage.oracles.other_compilations import of_this_release
 from triage.programs import tensors
 from triage.programs.mlir.files import head_of
 from triage.programs.tensor_files import Array
 from triage.samples.sample import Sample
 from triage.system.errors import BadInput
 from triage.system.files import new_folder
+from triage.trials.trial import Trial
 
 _PROMOTING = ("--iree-input-promote-f16-to-f32", "--iree-input-promote-bf16-to-f32")
 _SUMS = re.compile(
@@ -28,19 +28,19 @@ _SUMS = re.compile(
 class Promoted:
     """The program as IREE compiles it with float32 in place of its 16-bit floats. That serves any dialect."""
 
-    def __init__(self, job: Job, scratch: Path) -> None:
-        self.job, self.scratch = job, scratch
+    def __init__(self, trial: Trial, scratch: Path) -> None:
+        self.trial, self.scratch = trial, scratch
 
     @cached_property
-    def _module(self) -> Job | None:
-        job = self.job
-        text = head_of(job.run.mlir) if job.run.mlir else b""
+    def _module(self) -> Trial | None:
+        trial = self.trial
+        text = head_of(trial.run.mlir) if trial.run.mlir else b""
         if b"f16" not in text or not _SUMS.search(text):
             return None
-        for reference in of_this_release(job.toolchain, job.run.compile_flags):
-            case = job.case.with_options(reference_flags=(*(reference.flags or ()), *_PROMOTING), reference_iree=None)
+        for reference in of_this_release(trial.toolchain, trial.run.compile_flags):
+            case = trial.case.with_options(reference_flags=(*(reference.flags or ()), *_PROMOTING), reference_iree=None)
             try:
-                return compiled_oracle.compiled_as_the_reference(job, case, new_folder(self.scratch))
+                return compiled_oracle.compiled_as_the_reference(trial, case, new_folder(self.scratch))
             except CannotRun as why:
                 if why.by_machine:
                     raise

@@ -7,16 +7,16 @@ from pathlib import Path
 from triage.case import limits_of
 from triage.failures.failure import Failure, failure_of
 from triage.failures.reason import Reason
-from triage.pipeline.job import Job
-from triage.pipeline.module_calls import call, elsewhere, function_of
-from triage.pipeline.oracles.oracle import CannotRun, LaterCalls, Oracle
-from triage.pipeline.records import StageRecord
+from triage.oracles.oracle import CannotRun, LaterCalls, Oracle
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.samples.sample import Compared, Sample
 from triage.system import processes
 from triage.system.files import new_folder, write_json
 from triage.toolchains import targets
+from triage.trials.module_calls import call, elsewhere, function_of
+from triage.trials.records import StageRecord
+from triage.trials.trial import Trial
 
 _ADVICE = "Make the state inputs and outputs of the model. `triage fix` does that, and writes a caller that carries it."
 
@@ -25,20 +25,20 @@ def _values_of(name: str, flags: Sequence[str]) -> list[str]:
     return [flag.partition("=")[2] for flag in flags if flag.partition("=")[0] == name]
 
 
-def _in_one_process(job: Job, samples: Sequence[Sample], scratch: Path) -> list[Sequence[Data] | None]:
+def _in_one_process(trial: Trial, samples: Sequence[Sample], scratch: Path) -> list[Sequence[Data] | None]:
     """iree-run-module makes one call, so this takes the runtime's Python package."""
-    folder, tools = new_folder(scratch), job.toolchain.iree
-    flags = job.case.options.run_flags
+    folder, tools = new_folder(scratch), trial.toolchain.iree
+    flags = trial.case.options.run_flags
     task = {
-        "module": str(job.run.folder / "model.vmfb"),
-        "devices": _values_of("--device", flags) or targets.devices_for(job.run.compile_flags),
-        "parameters": [(each.scope or "", str(each.file)) for each in job.run.parameters],
-        "function": function_of(job),
+        "module": str(trial.run.folder / "model.vmfb"),
+        "devices": _values_of("--device", flags) or targets.devices_for(trial.run.compile_flags),
+        "parameters": [(each.scope or "", str(each.file)) for each in trial.run.parameters],
+        "function": function_of(trial),
         "calls": [[str(data.file) for data in sample.inputs] for sample in samples],
     }
     write_json(folder / "task.json", task)
     command = processes.worker(tools.python, "pytorch.call_again", "task.json", cwd=folder, env=tools.env)
-    ended = processes.run(command, folder / "log", limits_of(job.case.options))
+    ended = processes.run(command, folder / "log", limits_of(trial.case.options))
     # Where the first call is made and a later one is not, it is the module that fails.
     if not ended.ok and (ended.limit or not (folder / "0").exists()):
         last = (folder / "log").read_text("utf-8", "replace").strip().rpartition("\n")[2]
@@ -47,14 +47,14 @@ def _in_one_process(job: Job, samples: Sequence[Sample], scratch: Path) -> list[
     return [tensors.stored(place, "actual") if place.exists() else None for place in places]
 
 
-def _lost_state(job: Job, later: LaterCalls, sample: Sample, difference: str) -> Failure:
+def _lost_state(trial: Trial, later: LaterCalls, sample: Sample, difference: str) -> Failure:
     names = ", ".join(f"`{name}`" for name in later.state[:3]) + " and more" * (len(later.state) > 3)
     did = "the module does not do the same" if later.may_be_kept else "the export has frozen that"
     text = (
         f"The model changes {names} in each call, and {did}. The first call is right, and {sample.label.values} is not."
     )
     message = f"[FAILED] on {sample.label.values}, {difference}"
-    with job.run.log("inference").open("a", encoding="utf-8") as log:
+    with trial.run.log("inference").open("a", encoding="utf-8") as log:
         log.write(f"{message}\n")
     reason = Reason("state", later.state[0], text, condition="on a later call", change="on the first")
     failure = failure_of("inference", "numerics", "state", message, reason=reason, advice=_ADVICE)
@@ -64,14 +64,14 @@ def _lost_state(job: Job, later: LaterCalls, sample: Sample, difference: str) ->
     return failure.blamed_on("user", why, verified=True)
 
 
-def held_over_calls(job: Job, oracle: Oracle, record: StageRecord, scratch: Path) -> StageRecord:
+def held_over_calls(trial: Trial, oracle: Oracle, record: StageRecord, scratch: Path) -> StageRecord:
     """`record` is of first calls, which were right. Raises CannotRun."""
     later = oracle.later
     assert later
     if later.may_be_kept:
-        outputs = _in_one_process(job, [oracle.samples[0], *later.samples], scratch)[1:]
+        outputs = _in_one_process(trial, [oracle.samples[0], *later.samples], scratch)[1:]
     else:
-        outputs = [call(elsewhere(job, scratch), each.inputs, each.expected).outputs for each in later.samples]
+        outputs = [call(elsewhere(trial, scratch), each.inputs, each.expected).outputs for each in later.samples]
     compared, doubt = [], ""
     for sample, ruling in zip(later.samples, later.rulings(list(zip(later.samples, outputs)), oracle.tolerance)):  # noqa: B905
         if ruling.outcome != "unknown":
@@ -79,7 +79,7 @@ def held_over_calls(job: Job, oracle: Oracle, record: StageRecord, scratch: Path
         else:
             doubt = f"on {sample.label.values}, {ruling.note}"
         if ruling.outcome == "wrong":
-            lost = _lost_state(job, later, sample, str(ruling.mismatch or "the module fails"))
+            lost = _lost_state(trial, later, sample, str(ruling.mismatch or "the module fails"))
             record = replace(record, status="mismatch", failures=(lost,))
     if not compared:
         raise CannotRun(f"its model has state, and {doubt}")

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from triage.failures import Failure
-from triage.pipeline.job import Job
-from triage.pipeline.mlir_tool import read_entry
-from triage.pipeline.oracles.oracle import CannotRun
+from triage.oracles.oracle import CannotRun
 from triage.programs import tensors
 from triage.programs.mlir.ir import Shaped
 from triage.samples.sample import Sample
+from triage.trials.mlir_tool import read_entry
+from triage.trials.trial import Trial
 
 _ABOUT_SHAPES = ("bad-input: shape dimension", "bad-input: shape rank")
 _ABOUT_TYPES = "bad-input: element type"
@@ -20,8 +20,8 @@ def _fits(shape: tuple[int, ...], declared: str) -> bool:
     return len(shape) == len(shaped.dims) and all(a in (None, b) for a, b in zip(shaped.dims, shape, strict=True))
 
 
-def _has_the_declared_shapes(job: Job, sample: Sample) -> bool:
-    entry = read_entry(job.run.mlir, job.case, job.toolchain) if job.run.mlir else None
+def _has_the_declared_shapes(trial: Trial, sample: Sample) -> bool:
+    entry = read_entry(trial.run.mlir, trial.case, trial.toolchain) if trial.run.mlir else None
     args = entry.function.blocks[0].args if entry else ()
     pairs = zip(sample.inputs, args, strict=False)
     return 0 < len(args) == len(sample.inputs) and all(_fits(tensors.shape_of(data), arg.type) for data, arg in pairs)
@@ -36,9 +36,9 @@ def as_the_modules_fault(failure: Failure) -> Failure:
     return failure.blamed_on("iree", "the module refuses inputs that fit the function's signature", verified=False)
 
 
-def whose_refusal(job: Job, sample: Sample, failure: Failure) -> Failure:
+def whose_refusal(trial: Trial, sample: Sample, failure: Failure) -> Failure:
     """The failure, blamed on the user only if their inputs do not fit the program. Raises CannotRun."""
-    if failure.signature in _ABOUT_SHAPES and _has_the_declared_shapes(job, sample):
+    if failure.signature in _ABOUT_SHAPES and _has_the_declared_shapes(trial, sample):
         return as_the_modules_fault(failure)
     if failure.signature == _ABOUT_TYPES and sample.is_made_up:
         why = f"it takes other element types than the program declares ({failure.message[:200]})"

@@ -5,15 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage.case import Case
+from triage.examiner import Examiner
 from triage.failures.reason import Reason
-from triage.pipeline.execute import Shortcuts
-from triage.pipeline.job import Job
-from triage.pipeline.oracles.choice import oracle_for
-from triage.pipeline.oracles.oracle import CannotRun, Oracle
-from triage.pipeline.parameters import settle_parameters
-from triage.pipeline.records import Run
-from triage.pipeline.runner import run_again
+from triage.oracles.choice import oracle_for
+from triage.oracles.oracle import CannotRun, Oracle
 from triage.programs import tensors
 from triage.samples import conditions
 from triage.samples.conditions import Arrays, Condition
@@ -21,7 +16,9 @@ from triage.samples.sample import Sample
 from triage.samples.signature import Input
 from triage.system.errors import BadInput
 from triage.system.files import new_folder, scratch_folder
-from triage.toolchains import Toolchain
+from triage.trials.parameters import settle_parameters
+from triage.trials.records import Run
+from triage.trials.trial import Trial
 
 _OPERANDS = {
     "Pow": ("base", "exponent"),
@@ -58,7 +55,7 @@ def _inputs(run: Run, arrays: Arrays, numbers: Sequence[int | None]) -> list[Inp
 
 @dataclass
 class _Experiments:
-    job: Job
+    trial: Trial
     oracle: Oracle
     inputs: Sequence[Input]
     scratch: Path
@@ -70,9 +67,10 @@ class _Experiments:
 
     def _run(self, samples: Sequence[Sample | None]) -> Run | None:
         """None unless the reference takes the first."""
-        job, folder = self.job, new_folder(self.scratch) / "run"
+        if samples[0] is None:
+            return None
         oracle = replace(self.oracle, samples=list(filter(None, samples)))
-        return run_again(job.case, job.toolchain, job.run, folder, oracle) if samples[0] else None
+        return Examiner.trial_of_the_module(self.trial, new_folder(self.scratch) / "run", oracle).run
 
     def holding(self, candidates: Sequence[Condition]) -> Iterator[bool]:
         """For each, whether the module is right without it. The reference is asked about all at once."""
@@ -103,25 +101,23 @@ class _Experiments:
         return found
 
 
-def reason_in_the_data(
-    case: Case, toolchain: Toolchain, compiled: Run, op: str | None, numbers: Sequence[int | None] = ()
-) -> Reason | None:
+def reason_in_the_data(compiled: Trial, op: str | None, numbers: Sequence[int | None] = ()) -> Reason | None:
     """`compiled` has the module of a case that fails on its data. None if that is not about the data.
 
     If the case is a cut, `numbers` says which of the original's inputs each of its own is.
     """
     with scratch_folder() as scratch, suppress(CannotRun, BadInput):
-        run = replace(compiled, stages=dict(compiled.stages))
-        job = Job(case.without_search(), toolchain, run, Shortcuts(warm=True))
-        settle_parameters(job)
-        oracle = oracle_for(job, scratch)
+        run = replace(compiled.run, stages=dict(compiled.run.stages))
+        trial = Trial(compiled.case.without_search(), compiled.toolchain, run)
+        settle_parameters(trial)
+        oracle = oracle_for(trial, scratch)
         arrays = list(map(tensors.load, run.inputs or oracle.samples[0].inputs))
         if oracle.expect is None or sum(array.nbytes for array in arrays) > _UP_TO_BYTES:
             return None
         if len(inputs := _inputs(run, arrays, numbers)) != len(arrays):
             return None
         candidates = [*conditions.of_sizes(inputs, arrays), *conditions.of_values(inputs, arrays)]
-        experiments = _Experiments(job, oracle, inputs, scratch)
+        experiments = _Experiments(trial, oracle, inputs, scratch)
         if (found := experiments.first(candidates[:_MOST_CONDITIONS])) and experiments.fails_on(arrays):
             text = f"{op or 'The program'} fails only {found.before}, and passes {found.after}."
             return Reason(found.kind, found.subject, text, condition=f"only {found.before}", change=found.after)

@@ -8,20 +8,11 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from triage.case import OWN_EVALUATION, Case
-from triage.pipeline.job import Job
-from triage.pipeline.mlir_tool import Entry, read_entry
-from triage.pipeline.oracles import compiled as compiled_oracle
-from triage.pipeline.oracles.of_onnx import of_onnx
-from triage.pipeline.oracles.oracle import (
-    WITHOUT_A_WITNESS,
-    CannotRun,
-    Oracle,
-    given_samples,
-    ruling_with,
-    tolerance_of,
-)
-from triage.pipeline.oracles.other_compilations import of_this_release
-from triage.pipeline.oracles.wide_sums import Promoted
+from triage.oracles import compiled as compiled_oracle
+from triage.oracles.of_onnx import of_onnx
+from triage.oracles.oracle import WITHOUT_A_WITNESS, CannotRun, Oracle, given_samples, ruling_with, tolerance_of
+from triage.oracles.other_compilations import of_this_release
+from triage.oracles.wide_sums import Promoted
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir.files import head_of, is_imported_onnx
@@ -39,6 +30,8 @@ from triage.samples.signature import Signature
 from triage.samples.tolerance import Tolerance, precision_of
 from triage.system.errors import BadInput
 from triage.system.files import new_folder, scratch_folder
+from triage.trials.mlir_tool import Entry, read_entry
+from triage.trials.trial import Trial
 
 _UNASKED_SECONDS = 20.0
 """What nobody asked for gets this long for each command, and five times what the compilation took."""
@@ -47,11 +40,11 @@ _EVALUATE_UP_TO = 4 << 20
 _NARROW = re.compile(rb"f16|f8E")
 
 
-def unasked_seconds(job: Job) -> float:
-    return min(job.case.options.timeout, _UNASKED_SECONDS + 5 * job.run.seconds)
+def unasked_seconds(trial: Trial) -> float:
+    return min(trial.case.options.timeout, _UNASKED_SECONDS + 5 * trial.run.seconds)
 
 
-def _as_onnx(job: Job, entry: Entry, scratch: Path) -> Oracle | None:
+def _as_onnx(trial: Trial, entry: Entry, scratch: Path) -> Oracle | None:
     from triage.programs.mlir.to_onnx import to_onnx
     from triage.programs.onnx import files as onnx_files
     from triage.programs.onnx import graphs as onnx_graphs
@@ -61,7 +54,7 @@ def _as_onnx(job: Job, entry: Entry, scratch: Path) -> Oracle | None:
         return None
     with suppress(BadInput, CannotRun):
         onnx_files.save(model, path := scratch / "imported.onnx")
-        if (oracle := of_onnx(job.case, path, scratch)).samples[0].expected:
+        if (oracle := of_onnx(trial.case, path, scratch)).samples[0].expected:
             return oracle
     return None
 
@@ -84,25 +77,29 @@ def _signature(case: Case, entry: Entry | None) -> tuple[Signature | None, list[
     return None, numbers
 
 
-def _tolerance(job: Job, samples: Sequence[Sample]) -> Tolerance:
-    assert job.run.mlir
+def _tolerance(trial: Trial, samples: Sequence[Sample]) -> Tolerance:
+    assert trial.run.mlir
     return tolerance_of(
-        job.case, mlir_signature.floor_of(job.run.mlir, any(map(tensors.holds_floats, samples[0].inputs)))
+        trial.case, mlir_signature.floor_of(trial.run.mlir, any(map(tensors.holds_floats, samples[0].inputs)))
     )
 
 
 class Evaluation:
     """The program as triage works it out itself."""
 
-    def __init__(self, job: Job, scratch: Path) -> None:
-        self.job, self.scratch, self.promoted = job, scratch, Promoted(job, scratch)
+    def __init__(self, trial: Trial, scratch: Path) -> None:
+        self.trial, self.scratch, self.promoted = trial, scratch, Promoted(trial, scratch)
 
     @cached_property
     def entry(self) -> Entry | None:
-        job = self.job
-        assert job.run.mlir
-        is_small = job.run.mlir.stat().st_size < _EVALUATE_UP_TO
-        return read_entry(job.run.mlir, job.case, job.toolchain, self.scratch, generalized=True) if is_small else None
+        trial = self.trial
+        assert trial.run.mlir
+        is_small = trial.run.mlir.stat().st_size < _EVALUATE_UP_TO
+        return (
+            read_entry(trial.run.mlir, trial.case, trial.toolchain, self.scratch, generalized=True)
+            if is_small
+            else None
+        )
 
     def summed_widely(self, sample: Sample) -> list[Array] | None:
         """By another compilation if it cannot be worked out."""
@@ -111,7 +108,7 @@ class Evaluation:
                 return evaluate(*self.entry, list(map(tensors.load, sample.inputs)), sums_widely=True)
         return self.promoted.outputs(sample)
 
-    def witness(self, module: Job, sample: Sample, is_the_suspect: bool = False) -> Witness:
+    def witness(self, module: Trial, sample: Sample, is_the_suspect: bool = False) -> Witness:
         """The module's own noise, and the other end of what a sum may give."""
         found = compiled_oracle.witness_of(module, self.scratch, sample, is_the_suspect)
         return replace(found, summed_widely=partial(self._if_it_sums_otherwise, sample))
@@ -150,7 +147,7 @@ class Evaluation:
         Where the two agree on a program of float32, far less than a gross difference counts.
         """
         samples, tolerance, found, why = oracle.samples, oracle.tolerance, list[Sample](), ""
-        is_confirmed = bool(self.job.run.mlir) and not _NARROW.search(head_of(self.job.run.mlir or Path()))
+        is_confirmed = bool(self.trial.run.mlir) and not _NARROW.search(head_of(self.trial.run.mlir or Path()))
         for sample in samples:
             try:
                 own = self.of(sample)
@@ -165,26 +162,26 @@ class Evaluation:
         return replace(oracle, samples=found, rounding=precision_of("float32") if is_confirmed else oracle.rounding)
 
 
-def evaluation_gives(job: Job, outputs: Sequence[Data]) -> bool:
+def evaluation_gives(trial: Trial, outputs: Sequence[Data]) -> bool:
     """Whether triage's own evaluation gives these outputs for the run's inputs."""
     with scratch_folder() as scratch, suppress(BadInput):
-        sample = Sample.given(job.run.inputs, outputs, None)
-        (own,) = Evaluation(job, scratch).expect([sample])
-        return bool(own and not doubt_about(sample, own.expected, _tolerance(job, [sample]), ()).mismatch())
+        sample = Sample.given(trial.run.inputs, outputs, None)
+        (own,) = Evaluation(trial, scratch).expect([sample])
+        return bool(own and not doubt_about(sample, own.expected, _tolerance(trial, [sample]), ()).mismatch())
     return False
 
 
-def _by_the_module_itself(job: Job, samples: Sequence[Sample], scratch: Path) -> Oracle:
-    rulings = ruling_with(partial(compiled_oracle.witness_of, job, scratch, is_the_suspect=True))
-    return Oracle(samples, _tolerance(job, samples), rulings)
+def _by_the_module_itself(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Oracle:
+    rulings = ruling_with(partial(compiled_oracle.witness_of, trial, scratch, is_the_suspect=True))
+    return Oracle(samples, _tolerance(trial, samples), rulings)
 
 
-def _by_evaluation(job: Job, scratch: Path) -> Oracle:
-    evaluation = Evaluation(job, scratch)
-    if not (samples := list(filter(None, evaluation.expect([Sample.given(job.case.inputs, (), None)])))):
+def _by_evaluation(trial: Trial, scratch: Path) -> Oracle:
+    evaluation = Evaluation(trial, scratch)
+    if not (samples := list(filter(None, evaluation.expect([Sample.given(trial.case.inputs, (), None)])))):
         raise CannotRun(f"{OWN_EVALUATION} has no result for it")
-    rulings = ruling_with(partial(evaluation.witness, job, is_the_suspect=True))
-    return Oracle(samples, _tolerance(job, samples), rulings, evaluation.expect)
+    rulings = ruling_with(partial(evaluation.witness, trial, is_the_suspect=True))
+    return Oracle(samples, _tolerance(trial, samples), rulings, evaluation.expect)
 
 
 def _out_of_range(entry: Entry | None, given: Sequence[Sample]) -> list[indices.Outside]:
@@ -193,40 +190,42 @@ def _out_of_range(entry: Entry | None, given: Sequence[Sample]) -> list[indices.
     return []
 
 
-def _clamped(module: Job, sample: Sample, found: Sequence[indices.Outside], source: str, scratch: Path) -> Sample:
+def _clamped(module: Trial, sample: Sample, found: Sequence[indices.Outside], source: str, scratch: Path) -> Sample:
     """IREE does not clamp, so the reference gets the indices as the op is meant to take them."""
     arrays = indices.inside(found, list(map(tensors.load, sample.inputs)))
     inputs = tensors.store(new_folder(scratch), "input", arrays)
     return replace(sample, expected=compiled_oracle.outputs_of(module, inputs, scratch), source=source)
 
 
-def _by_a_compilation(evaluation: Evaluation, module: Job, samples: Sequence[Sample]) -> Oracle:
-    job, scratch = evaluation.job, evaluation.scratch
+def _by_a_compilation(evaluation: Evaluation, module: Trial, samples: Sequence[Sample]) -> Oracle:
+    trial, scratch = evaluation.trial, evaluation.scratch
     rulings = ruling_with(partial(evaluation.witness, module))
     expect = partial(compiled_oracle.expect, module, samples[0].source, scratch)
-    return Oracle(samples, _tolerance(job, samples), rulings, expect, independent=False)
+    return Oracle(samples, _tolerance(trial, samples), rulings, expect, independent=False)
 
 
-def of_mlir(job: Job, scratch: Path) -> Oracle:
-    case, options, mlir = job.case, job.case.options, job.run.mlir
+def of_mlir(trial: Trial, scratch: Path) -> Oracle:
+    case, options, mlir = trial.case, trial.case.options, trial.run.mlir
     assert mlir
     if options.evaluator == OWN_EVALUATION and not case.expected:
-        return _by_evaluation(job, scratch)
+        return _by_evaluation(trial, scratch)
     has_own_inputs = any(flag.startswith(("--input", "--flagfile")) for flag in options.run_flags)
     given = given_samples(case) or ([Sample.given((), (), None)] if has_own_inputs else [])
     compares = options.finds_reference or options.compares_compilations
-    is_unasked = options.finds_reference and not (options.compares_compilations or has_own_inputs or job.run.parameters)
+    is_unasked = options.finds_reference and not (
+        options.compares_compilations or has_own_inputs or trial.run.parameters
+    )
     may_be_onnx = is_unasked and is_imported_onnx(mlir) and mlir.stat().st_size < _AS_ONNX_UP_TO
     searches = options.search.is_on and compares and not case.expected and not has_own_inputs
     may_index = compares and not case.expected and any(tensors.dtype_in(data).kind in "iu" for data in case.inputs)
     is_read = may_be_onnx or searches or may_index or not given
-    entry = read_entry(mlir, case, job.toolchain, scratch) if is_read else None
-    if may_be_onnx and entry and (oracle := _as_onnx(job, entry, scratch)):
+    entry = read_entry(mlir, case, trial.toolchain, scratch) if is_read else None
+    if may_be_onnx and entry and (oracle := _as_onnx(trial, entry, scratch)):
         return oracle
     if case.expected:
         # IREE is no judge of further inputs for a program on which the user knows better.
-        return _by_the_module_itself(job, given, scratch)
-    strays, evaluation = _out_of_range(entry, given), Evaluation(job, scratch)
+        return _by_the_module_itself(trial, given, scratch)
+    strays, evaluation = _out_of_range(entry, given), Evaluation(trial, scratch)
     if not all(each.rule == indices.CLAMPED and each.is_only_an_index for each in strays):
         # Any compilation would read or write stray memory.
         return Oracle(given, Tolerance(), WITHOUT_A_WITNESS, no_reference=str(strays[0]))
@@ -236,25 +235,25 @@ def of_mlir(job: Job, scratch: Path) -> Oracle:
             raise CannotRun("no inputs can be made up for its function. Give --input")
         given = [Sample.given((), (), None)]
 
-    def samples(module: Job | None, source: str | None) -> list[Sample]:
+    def samples(module: Trial | None, source: str | None) -> list[Sample]:
         if module and source and strays:
             return [_clamped(module, given[0], strays, source, scratch)]
         found = compiled_oracle.recomputed(module, given, source, scratch) if module and source else list(given)
         try:
             if signature and (not given or (module and signature.inputs)):
-                found += compiled_oracle.searched(job, module, signature, numbers, source, scratch)
+                found += compiled_oracle.searched(trial, module, signature, numbers, source, scratch)
         except Refused as why:
             if not found:
                 raise CannotRun(str(why)) from why
         return found
 
     if options.compares_compilations:
-        module = compiled_oracle.compiled_as_the_reference(job, case)
+        module = compiled_oracle.compiled_as_the_reference(trial, case)
         return _by_a_compilation(evaluation, module, samples(module, OTHER_COMPILATION))
-    hurried = case.with_options(timeout=unasked_seconds(job))
-    for reference in of_this_release(job.toolchain, job.run.compile_flags) if compares else ():
+    hurried = case.with_options(timeout=unasked_seconds(trial))
+    for reference in of_this_release(trial.toolchain, trial.run.compile_flags) if compares else ():
         try:
-            module = compiled_oracle.compiled_as_the_reference(job, reference.named_in(hurried))
+            module = compiled_oracle.compiled_as_the_reference(trial, reference.named_in(hurried))
             oracle = _by_a_compilation(evaluation, module, samples(module, reference.name))
         except CannotRun as why:
             if isinstance(why.__cause__, TooLarge):

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from triage.case import Case, Export, Options, limits_of
 from triage.failures import Failure
-from triage.pipeline.records import Run
-from triage.pipeline.stages.model_run import export_job, torch_worker
 from triage.programs.model import Model, TorchSource
 from triage.programs.torch_calls import Calls
 from triage.programs.torch_scripts import FX_IMPORTERS
@@ -16,6 +14,8 @@ from triage.system.files import digest, read_json, write_json, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
+from triage.trials.exports import export_job, torch_worker
+from triage.trials.records import Run
 
 _IMPORTS = {
     FX_IMPORTERS["iree"]: """from iree.compiler.extras.fx_importer import FxImporter

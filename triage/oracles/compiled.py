@@ -9,11 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from triage.case import Case
-from triage.pipeline.execute import Shortcuts, most_input_bytes
-from triage.pipeline.job import Job
-from triage.pipeline.module_calls import call, elsewhere, function_of
-from triage.pipeline.oracles.oracle import CannotRun
-from triage.pipeline.oracles.other_compilations import reference_setup
+from triage.oracles.oracle import CannotRun
+from triage.oracles.other_compilations import reference_setup
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.tensor_files import Array
@@ -25,28 +22,33 @@ from triage.samples.signature import Signature
 from triage.samples.tolerance import NUDGE
 from triage.system.errors import BadInput
 from triage.system.files import new_folder
+from triage.trials.compilation import compile_module
+from triage.trials.module_calls import call, elsewhere, function_of
+from triage.trials.records import Run
+from triage.trials.trial import Trial, most_input_bytes
 
 _PAIRS_OF_NUDGES = 2
 _MOST_OWN_NOISE = 1e-3
 """Beside the element. A module that is unstable may be so by the very bug that is sought."""
 
 
-def compiled_as_the_reference(job: Job, case: Case, folder: Path | None = None) -> Job:
-    """`case` names the reference. Raises CannotRun."""
-    from triage.pipeline.runner import run_stages
-
-    assert job.run.mlir
-    case, toolchain = reference_setup(case.on_file(job.run.mlir).with_options(function=function_of(job)), job.toolchain)
-    shortcuts = Shortcuts(warm=True)
-    run = run_stages(case, toolchain, folder or job.run.folder / "reference", last="iree-compile", shortcuts=shortcuts)
+def compiled_as_the_reference(trial: Trial, case: Case, folder: Path | None = None) -> Trial:
+    """Compile the trial's program again, as the reference that `case` names. Raises CannotRun."""
+    if trial.run.mlir is None or trial.run.compile_input is None:
+        raise CannotRun("the program did not reach the compiler")
+    case = case.on_file(trial.run.mlir).with_options(function=function_of(trial))
+    folder = folder or trial.run.folder / "reference"
+    folder.mkdir(parents=True, exist_ok=True)
+    run = Run(folder, mlir=trial.run.mlir, compile_input=trial.run.compile_input, parameters=trial.run.parameters)
+    other = Trial(*reference_setup(case, trial.toolchain), run)
+    run.stages["iree-compile"] = compile_module(other)
     if run.failure:
         why = f"the reference compilation fails too ({run.failure.message[:200]})"
         raise CannotRun(why, by_machine=not run.failure.traits.lasts)
-    run.parameters = job.run.parameters
-    return Job(case, toolchain, run, shortcuts)
+    return other
 
 
-def outputs_of(module: Job, inputs: Sequence[Data], scratch: Path, like: Sequence[Data] = ()) -> tuple[Data, ...]:
+def outputs_of(module: Trial, inputs: Sequence[Data], scratch: Path, like: Sequence[Data] = ()) -> tuple[Data, ...]:
     """Raises CannotRun."""
     called = call(elsewhere(module, scratch), inputs, like)
     if called.record.failures:
@@ -57,7 +59,7 @@ def outputs_of(module: Job, inputs: Sequence[Data], scratch: Path, like: Sequenc
     return called.outputs
 
 
-def recomputed(module: Job, samples: Sequence[Sample], source: str, scratch: Path) -> list[Sample]:
+def recomputed(module: Trial, samples: Sequence[Sample], source: str, scratch: Path) -> list[Sample]:
     """With the outputs of another compilation. It must run the first, and may refuse the others."""
     found: list[Sample] = []
     for sample in samples:
@@ -70,7 +72,7 @@ def recomputed(module: Job, samples: Sequence[Sample], source: str, scratch: Pat
     return found
 
 
-def expect(module: Job, source: str | None, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
+def expect(module: Trial, source: str | None, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
     def with_outputs(sample: Sample) -> Sample | None:
         with suppress(CannotRun):
             return replace(sample, expected=outputs_of(module, sample.inputs, scratch), source=source)
@@ -89,7 +91,7 @@ def as_arguments(arrays: Sequence[Array], numbers: Sequence[bool], scratch: Path
 
 
 def searched(
-    job: Job, module: Job | None, signature: Signature, numbers: Sequence[bool], source: str | None, scratch: Path
+    trial: Trial, module: Trial | None, signature: Signature, numbers: Sequence[bool], source: str | None, scratch: Path
 ) -> Iterator[Sample]:
     """The made-up samples that the reference runs, or with no reference the first alone. Raises Refused."""
     like: tuple[Data, ...] = ()
@@ -104,14 +106,14 @@ def searched(
                 raise
             raise Refused(str(why)) from None
 
-    options = job.case.options
+    options = trial.case.options
     wanted = options.search if module else replace(options.search, is_on=False)
     for draw in search.made_up(signature, evaluate, wanted, most_input_bytes(options)):
         inputs = as_arguments(draw.inputs, numbers, scratch)
         yield Sample(inputs, tensors.store(new_folder(scratch), "expected", draw.outputs), source, draw.label)
 
 
-def _moves(module: Job, sample: Sample, scratch: Path, is_the_suspect: bool) -> Iterator[list[Array | None]]:
+def _moves(module: Trial, sample: Sample, scratch: Path, is_the_suspect: bool) -> Iterator[list[Array | None]]:
     """Only the inputs can be nudged, since a module does not show what is inside it."""
     with suppress(BadInput, CannotRun):
         floats = {index: tensors.load(data) for index, data in enumerate(sample.inputs) if tensors.holds_floats(data)}
@@ -139,5 +141,5 @@ def _typical_or_own(array: Array) -> Array:
     return np.asarray(np.maximum(np.nan_to_num(np.abs(widened(array)), posinf=0), typical_size(array)))
 
 
-def witness_of(module: Job, scratch: Path, sample: Sample, is_the_suspect: bool = False) -> review.Witness:
+def witness_of(module: Trial, scratch: Path, sample: Sample, is_the_suspect: bool = False) -> review.Witness:
     return review.Witness(partial(_moves, module, sample, scratch, is_the_suspect))

@@ -11,7 +11,6 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from triage.case import Case
-from triage.pipeline.own_command import resolve
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir import parser as mlir_parser
@@ -21,6 +20,7 @@ from triage.system.errors import ToolMissing
 from triage.system.files import new_folder, scratch_folder, write_text
 from triage.system.processes import Command, capture, worker
 from triage.toolchains import Toolchain, Tools
+from triage.trials.own_command import resolve
 
 _SECONDS = 300
 _ARGUMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|%arg(\d+)\b')

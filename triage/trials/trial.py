@@ -1,20 +1,25 @@
-"""Run one stage's command, and say how it failed."""
+"""One case with one toolchain and its run, and how a stage's command is run in it."""
 
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from triage.case import Options, limits_of
+from triage.case import Case, Options, limits_of
 from triage.failures import Failure, classify_file, failure_of
 from triage.failures.failure import NO_FRAMES
 from triage.samples.search import MOST_BYTES
 from triage.system import processes
 from triage.system.files import human_size
-from triage.system.processes import Command, Exit, Limits
+from triage.system.processes import Command, Exit, Limits, beside_others
+from triage.toolchains import Toolchain, Tools
+from triage.trials.records import Run, StageRecord
 
 REFERENCE_MODULES = ("onnx", "onnxruntime", "onnx.reference.ops", "triage.samples.onnx.worker")
+UNSYMBOLIZED = {"LLVM_DISABLE_SYMBOLIZATION": "1"}
+"""With this in its environment, a tool that crashes ends at once."""
 _FULL_BELOW = 1 << 20
 DISK_FULL = "environment: disk full"
 
@@ -33,6 +38,46 @@ class Shortcuts:
     """Dump the dispatches, so that a profile needs no second compilation."""
     public: bool = False
     """The opposite of a shortcut: go through the wheels' wrappers, as a user would."""
+
+
+@dataclass(frozen=True)
+class Depends:
+    """What decides a stage's outcome, beside the program and what the earlier stages wrote."""
+
+    projects: Sequence[str]
+    """Whose tools it runs."""
+    settings: object = None
+    files: Sequence[Path] = ()
+    words: Sequence[str] = ()
+    """Flags and commands of the user's, which may name files and other commands."""
+    reference_iree: str | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A case, the toolchain that it is put through, and what the stages did. A stage sees it with the run so far."""
+
+    case: Case
+    toolchain: Toolchain
+    run: Run
+    shortcuts: Shortcuts = field(default_factory=Shortcuts, kw_only=True)
+
+    @property
+    def limits(self) -> Limits:
+        return limits_of(self.case.options)
+
+    def local(self, path: Path) -> str:
+        """A path for a command that runs in the result folder."""
+        return str(path.relative_to(self.run.folder) if path.is_relative_to(self.run.folder) else path)
+
+    def command(self, tools: Tools, tool: str, *args: str) -> Command:
+        return Command((tools.require(tool, native=not self.shortcuts.public), *args), self.run.folder)
+
+    def execute(self, stage: str, tool: str, command: Command, tools: Tools | None = None) -> StageRecord:
+        """Run a stage's command, with its output in the stage's log, and classify how it ended."""
+        with beside_others():
+            ended, failures = _execute(stage, tool, command, self.run.log(stage), self.limits, self.shortcuts)
+        return StageRecord.of(command, ended.seconds, failures, versions=tools.versions if tools else {})
 
 
 def most_input_bytes(options: Options) -> int:
@@ -86,22 +131,26 @@ def traces_of(failures: tuple[Failure, ...]) -> dict[str, tuple[Failure, ...]]:
     return {place: failures[:1] for first in failures[:1] if (place := first.details.get("place"))}
 
 
-def execute(
+def _execute(
     stage: str, tool: str, command: Command, log: Path, limits: Limits, shortcuts: Shortcuts
 ) -> tuple[Exit, tuple[Failure, ...]]:
+    """Run a command and classify its log. A crash that was seen before is not symbolized again."""
     if not shortcuts.warm:
         command = replace(command, warm=None)
     traces = shortcuts.traces if command.warm is None else None
-    quick = replace(command, env={**command.env, "LLVM_DISABLE_SYMBOLIZATION": "1"}) if traces is not None else command
-    ended = processes.run(quick, log, limits)
-    if ended.ok:
-        return ended, ()
-    failures = failures_of(stage, tool, ended, log, limits)
-    if traces is None or not (place := failures[0].details.get("place")):
-        return ended, failures
-    if place in traces:
-        return ended, traces[place]
-    ended, failures = execute(stage, tool, command, log, limits, replace(shortcuts, traces=None))
-    # It may have crashed elsewhere this time, so the symbols are kept under this run's own place.
-    traces.update(traces_of(failures))
+
+    def attempt(command: Command) -> tuple[Exit, tuple[Failure, ...]]:
+        ended = processes.run(command, log, limits)
+        return ended, () if ended.ok else failures_of(stage, tool, ended, log, limits)
+
+    if traces:
+        ended, failures = attempt(replace(command, env={**command.env, **UNSYMBOLIZED}))
+        if ended.ok or not (place := failures[0].details.get("place")):
+            return ended, failures
+        if place in traces:
+            return ended, traces[place]
+    ended, failures = attempt(command)
+    if traces is not None:
+        # It may have crashed elsewhere this time, so the symbols are kept under this run's own place.
+        traces.update(traces_of(failures))
     return ended, failures

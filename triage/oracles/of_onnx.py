@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.case import Case
-from triage.pipeline.oracles.oracle import (
+from triage.oracles.oracle import (
     WITHOUT_A_WITNESS,
     CannotRun,
     Oracle,
@@ -24,7 +24,7 @@ from triage.system.files import new_folder
 
 def by_onnx(case: Case, model: Path, samples: Sequence[Sample]) -> Oracle:
     """ONNX's references rule on these samples, from that model."""
-    from triage.pipeline.oracles import reference
+    from triage.oracles import reference
 
     def rulings(results: Results, tolerance: Tolerance) -> list[Ruling]:
         try:
@@ -38,7 +38,7 @@ def by_onnx(case: Case, model: Path, samples: Sequence[Sample]) -> Oracle:
 
 
 def of_onnx(case: Case, model: Path, scratch: Path) -> Oracle:
-    from triage.pipeline.oracles import reference
+    from triage.oracles import reference
 
     def expect(samples: Sequence[Sample]) -> list[Sample | None]:
         try:
@@ -54,7 +54,7 @@ def of_onnx(case: Case, model: Path, scratch: Path) -> Oracle:
 
 
 def _with_its_samples(case: Case, model: Path, scratch: Path) -> Oracle:
-    from triage.pipeline.oracles import reference
+    from triage.oracles import reference
 
     given = given_samples(case)
     try:

@@ -6,9 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from triage.pipeline.job import Job
-from triage.pipeline.mlir_tool import read_entry
-from triage.pipeline.records import StageRecord
 from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
 from triage.programs.mlir.files import head_of
@@ -17,6 +14,9 @@ from triage.samples.tolerance import is_a_threshold
 from triage.system.files import new_folder
 from triage.system.processes import Command
 from triage.toolchains import targets
+from triage.trials.mlir_tool import read_entry
+from triage.trials.records import StageRecord
+from triage.trials.trial import Trial
 
 _PUBLIC_FUNCTION = re.compile(rb'^\s*(?:func|util)\.func (?:public )?@("(?:[^"\\]|\\.)*"|[\w$.]+)', re.MULTILINE)
 _RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n((?:\d+x)*[\w<>]+)=|([if]\d+=\S+))?", re.MULTILINE)
@@ -36,31 +36,31 @@ def public_functions(mlir: Path) -> list[str]:
     return [unquoted(name.decode(errors="replace")) for name in _PUBLIC_FUNCTION.findall(head_of(mlir))]
 
 
-def function_of(job: Job) -> str | None:
+def function_of(trial: Trial) -> str | None:
     """The one to call. The program is parsed only if there may be a choice."""
-    case, run = job.case, job.run
+    case, run = trial.case, trial.run
     if case.options.function or run.function or run.mlir is None:
         return case.options.function or run.function
     names = public_functions(run.mlir)
     if case.format == "mlir" and (len(names) != 1 or run.mlir.stat().st_size > _HEAD):
-        entry = read_entry(run.mlir, case, job.toolchain)
+        entry = read_entry(run.mlir, case, trial.toolchain)
         names = [unquoted(entry.function.get("sym_name") or "")] if entry else names
     run.function = next(iter(names), None)
     return run.function
 
 
-def module_command(job: Job, inputs: Sequence[Data]) -> Command:
+def module_command(trial: Trial, inputs: Sequence[Data]) -> Command:
     """For a run whose parameters are settled. triage applies the thresholds itself, which old releases lack."""
-    run, own = job.run, [flag for flag in job.case.options.run_flags if not is_a_threshold(flag)]
+    run, own = trial.run, [flag for flag in trial.case.options.run_flags if not is_a_threshold(flag)]
     chosen = any(flag.startswith("--device=") for flag in own)
     args = [
         "--module=model.vmfb",
         *([] if chosen else (f"--device={d}" for d in targets.devices_for(run.compile_flags))),
     ]
-    args += [*([f"--function={function}"] if (function := function_of(job)) else []), *own]
-    args += [archive.flag(job.local(archive.file)) for archive in run.parameters]
+    args += [*([f"--function={function}"] if (function := function_of(trial)) else []), *own]
+    args += [archive.flag(trial.local(archive.file)) for archive in run.parameters]
     args += [f"--input={data.argument(run.folder)}" for data in inputs]
-    return job.command(job.toolchain.iree, "iree-run-module", *args)
+    return trial.command(trial.toolchain.iree, "iree-run-module", *args)
 
 
 def _can_be_read(kind: str) -> bool:
@@ -73,20 +73,22 @@ def _file_for(kind: str, index: int, folder: Path) -> Path:
     return folder / (f"actual.{index}.{kind}.bin" if raw else f"actual.{index}.npy")
 
 
-def call(job: Job, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Call:
+def call(trial: Trial, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Call:
     """The results go to the run's data/actual.*. `expected` only tells how many and which kind there will be."""
-    run, folder, base = job.run, job.run.folder / "data", module_command(job, inputs)
+    run, folder, base = trial.run, trial.run.folder / "data", module_command(trial, inputs)
     folder.mkdir(exist_ok=True)
     tensor_files.clear(folder, "actual")
 
     def attempt(*more: str) -> StageRecord:
-        return job.execute("inference", "iree-run-module", Command((*base.argv, *more), run.folder), job.toolchain.iree)
+        return trial.execute(
+            "inference", "iree-run-module", Command((*base.argv, *more), run.folder), trial.toolchain.iree
+        )
 
     def writing(paths: Sequence[Path | None]) -> StageRecord:
-        return attempt(*(f"--output=@{job.local(path)}" if path else "--output=-" for path in paths))
+        return attempt(*(f"--output=@{trial.local(path)}" if path else "--output=-" for path in paths))
 
     # Where the expected outputs are all .npy, one run will do. Otherwise a first run tells the results' types.
-    if expected and not any(data.text for data in expected) and not job.shortcuts.public:
+    if expected and not any(data.text for data in expected) and not trial.shortcuts.public:
         files = [_file_for("", index, folder) for index in range(len(expected))]
         record = writing(files)
         if not record.failures and all(file.exists() and file.stat().st_size for file in files):
@@ -106,12 +108,12 @@ def call(job: Job, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Cal
     return Call(record, None if record.failures else tensors.stored(folder, "actual"), [kind for kind, _ in results])
 
 
-def elsewhere(job: Job, scratch: Path) -> Job:
+def elsewhere(trial: Trial, scratch: Path) -> Trial:
     """The same module in a folder of its own, so that a call leaves the run's files alone."""
-    function_of(job)
+    function_of(trial)
     folder = new_folder(scratch)
-    (folder / "model.vmfb").symlink_to((job.run.folder / "model.vmfb").resolve())
-    return replace(job, run=replace(job.run, folder=folder))
+    (folder / "model.vmfb").symlink_to((trial.run.folder / "model.vmfb").resolve())
+    return replace(trial, run=replace(trial.run, folder=folder))
 
 
 def as_iree_compares(expected: Sequence[Data], types: Sequence[str], folder: Path) -> Iterator[Data]:

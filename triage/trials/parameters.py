@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triage.case import Archive, Case
-from triage.pipeline.job import Job
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Shaped
 from triage.system.errors import BadInput
 from triage.system.processes import Command, capture, worker
 from triage.toolchains import Tools
+from triage.trials.trial import Trial
 
 FLAG = "--parameters"
 _HALF_OF_A_SMALL_DOUBLE = 0x3FA99999
@@ -96,17 +96,17 @@ def splats(named: Sequence[Named], iree: Tools, folder: Path) -> Iterator[Archiv
             yield Archive(scope, file)
 
 
-def settle_parameters(job: Job) -> tuple[str, ...]:
+def settle_parameters(trial: Trial) -> tuple[str, ...]:
     """Settle the run's archives. Returns a note if they were made up."""
-    run, given = job.run, job.case.options.parameters
+    run, given = trial.run, trial.case.options.parameters
     named = named_in(run.mlir) if run.mlir else []
     run.parameters = tuple(scoped(given, named))
     # Outputs that were computed with the real parameters say nothing about made-up ones.
-    has_own = given or any(flag.startswith(FLAG) for flag in job.case.options.run_flags)
-    if has_own or not named or job.case.expected:
+    has_own = given or any(flag.startswith(FLAG) for flag in trial.case.options.run_flags)
+    if has_own or not named or trial.case.expected:
         return ()
     (run.folder / "data").mkdir(exist_ok=True)
-    run.parameters = tuple(splats(named, job.toolchain.iree, run.folder / "data"))
+    run.parameters = tuple(splats(named, trial.toolchain.iree, run.folder / "data"))
     return (MADE_UP,)
 
 

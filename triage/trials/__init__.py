@@ -1,0 +1,1 @@
+"""A trial, which is one case put through the stages with one toolchain, and the tools that it is run with."""
