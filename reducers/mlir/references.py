@@ -9,7 +9,7 @@ from triage.case import OWN_EVALUATION, Case
 from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.oracles.of_mlir import evaluation_gives
-from triage.oracles.other_compilations import Reference, of_other_releases, of_this_release, reference_setup
+from triage.oracles.other_compilations import OtherCompilation, of_other_releases, of_this_release, reference_setup
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir import cuts as mlir_cuts
@@ -31,7 +31,7 @@ def with_a_reference(case: Case, toolchain: Toolchain, run: Run, failure: Failur
     if case.options.compares_compilations:
         return replace(case, expected=())
     if flags := failure.details.get("reference_flags"):
-        return replace(Reference("", tuple(flags)).named_in(case), expected=())
+        return replace(OtherCompilation("", tuple(flags)).named_in(case), expected=())
     evaluated = replace(case.with_options(evaluator=OWN_EVALUATION), expected=())
     if failure.details.get("reference") == OWN_EVALUATION or gives_the_expected(evaluated, toolchain, run):
         return evaluated

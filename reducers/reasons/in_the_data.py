@@ -61,9 +61,9 @@ class _Experiments:
     scratch: Path
 
     def _samples(self, variants: Sequence[Arrays]) -> list[Sample | None]:
-        assert self.oracle.expect
+        assert self.oracle.recomputes
         stored = (tensors.store(new_folder(self.scratch), "input", arrays) for arrays in variants)
-        return self.oracle.expect([Sample.given(inputs, (), None) for inputs in stored])
+        return self.oracle.recomputes.expect([Sample.given(inputs, (), None) for inputs in stored])
 
     def _run(self, samples: Sequence[Sample | None]) -> Run | None:
         """None unless the reference takes the first."""
@@ -112,7 +112,7 @@ def reason_in_the_data(compiled: Trial, op: str | None, numbers: Sequence[int | 
         settle_parameters(trial)
         oracle = oracle_for(trial, scratch)
         arrays = list(map(tensors.load, run.inputs or oracle.samples[0].inputs))
-        if oracle.expect is None or sum(array.nbytes for array in arrays) > _UP_TO_BYTES:
+        if oracle.recomputes is None or sum(array.nbytes for array in arrays) > _UP_TO_BYTES:
             return None
         if len(inputs := _inputs(run, arrays, numbers)) != len(arrays):
             return None

@@ -16,7 +16,7 @@ from tests.support.running import ONLY_STAGES, run
 from triage import api
 from triage.oracles import reference
 from triage.system import processes
-from triage.trials import module_calls
+from triage.system.processes import workers
 from triage.trials.trial import Trial
 
 NEG, DOUBLE = FAULTS / "neg.onnxtxt", FAULTS / "double.mlir"
@@ -156,16 +156,16 @@ def _write_the_case():
 
 def _stopping(monkeypatch, at):
     """The reference's worker hits its time limit on its call of this number."""
-    real, calls = reference.processes.run, []
+    real, calls = workers.run, []
 
     def run_or_stop(command, output, limits):
         if "samples.onnx.worker" in " ".join(command.argv):
             calls.append(command)
             if len(calls) == at + 1:
-                command, limits = module_calls.Command(("sleep", "60")), processes.Limits(0.05)
+                command, limits = processes.Command(("sleep", "60")), processes.Limits(0.05)
         return real(command, output, limits)
 
-    monkeypatch.setattr(reference.processes, "run", run_or_stop)
+    monkeypatch.setattr(workers, "run", run_or_stop)
     return lambda: len(calls) > at
 
 
@@ -189,7 +189,7 @@ def _breaking_the_runtime(monkeypatch, at, damage):
         calls.extend([command] * (stage == "inference"))
         is_it = stage == "inference" and calls.index(command) == at
         if is_it and damage is None:
-            command = module_calls.Command(("sh", "-c", "kill -9 $$"), command.cwd)
+            command = processes.Command(("sh", "-c", "kill -9 $$"), command.cwd)
         record = real(job, stage, tool, command, tools)
         for file in job.run.folder.glob("data/actual.*") if is_it and damage else ():
             damage(file)

@@ -114,7 +114,7 @@ def _against_the_references(inquiry: Inquiry, model: Path, folder: Path) -> Iter
 
     def agree(ours: Sequence[Data], theirs: Sequence[Data]) -> bool:
         oracle = by_onnx(inquiry.case, model, ())
-        (ruling,) = oracle.rulings([(Sample.given(run.inputs, theirs, GIVEN), ours)], oracle.tolerance)
+        (ruling,) = oracle.rulings([(Sample.given(run.inputs, theirs, GIVEN), ours)])
         return ruling.outcome in ("equal", "rounding")
 
     outputs, source = reference.outputs_of(model, run.inputs, folder, options)

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from triage.diagnosis.findings import Workaround
 from triage.diagnosis.inquiry import Inquiry
+from triage.pytorch.progress import ExportProgress
 from triage.remedies.bench import Attempt, Bench
 from triage.remedies.controls import why_no_cure
 from triage.remedies.on_repro import on_the_repro
 from triage.remedies.remedy import Rejected, Remedy, Situation
 from triage.remedies.table import changes_for
-from triage.system.files import read_json, scratch_folder
+from triage.system.files import scratch_folder
 from triage.toolchains import Toolchain
 
 
@@ -69,7 +70,7 @@ def _tried(inquiry: Inquiry, wanted: Callable[[Remedy], bool]) -> Iterator[Inqui
     with scratch_folder() as scratch:
         bench = Bench(inquiry, "model-run" if in_the_export else inquiry.last, scratch)
         repro = inquiry.repro.case if inquiry.repro else None
-        exported = read_json(inquiry.run.folder / "exported.json")
+        exported = ExportProgress.read(inquiry.run.folder)
         situation = Situation(
             inquiry.case, inquiry.toolchain, inquiry.run, inquiry.failure, repro, lambda: bench.samples(()), exported
         )

@@ -1,39 +1,48 @@
 """Choose what a case's module is held to."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage.case import limits_of
 from triage.oracles import compiled as compiled_oracle
 from triage.oracles.of_mlir import of_mlir
 from triage.oracles.of_onnx import by_onnx, of_onnx
-from triage.oracles.oracle import LaterCalls, Oracle, ruling_with, tolerance_of
+from triage.oracles.oracle import LaterCalls, Oracle, Reference, tolerance_of
 from triage.programs import tensors
+from triage.pytorch.progress import ExportProgress
 from triage.samples.mlir.signature import floor_of
 from triage.samples.review import Witness
 from triage.samples.sample import GIVEN, OTHER_COMPILATION, PYTORCH, Sample, read_all
-from triage.system import processes
-from triage.system.files import new_folder, read_json, write_json
+from triage.system.files import new_folder
+from triage.system.processes import CallFailed
+from triage.trials.exports import call_on_the_model
 from triage.trials.trial import Trial
 
 
-def _from_pytorch(trial: Trial, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
-    """The model is loaded again for this."""
-    from triage.trials.exports import export_job, torch_worker
+@dataclass(frozen=True)
+class PyTorchReference(Reference):
+    """The PyTorch model itself. The export has left, beside each sample, how far rounding moves its outputs."""
 
-    folder = new_folder(scratch)
-    written = read_json(trial.run.folder / "exported.json").get("written", [])
-    sets = [[str(data.file) for data in sample.inputs] for sample in samples]
-    write_json(folder / "job.json", export_job(trial.case, trial.toolchain) | {"sets": sets, "written": written})
-    command = torch_worker(trial.case, trial.toolchain, folder, "samples", "job.json")
-    processes.run(command, lambda output: None, limits_of(trial.case.options))
-    outputs = (tensors.stored(folder / str(number), "expected") for number in range(len(samples)))
-    return [
-        replace(each, expected=found, source=PYTORCH) if found else None
-        for each, found in zip(samples, outputs, strict=True)
-    ]
+    trial: Trial
+    scratch: Path
+
+    def witness(self, sample: Sample) -> Witness:
+        file = sample.expected[0].file if sample.source == PYTORCH else None
+        place = file.parent if file else self.trial.run.folder / "data"
+        return Witness(lambda: filter(None, [list(map(tensors.load, tensors.stored(place, "moves")))]))
+
+    def expect(self, samples: Sequence[Sample]) -> list[Sample | None]:
+        trial, folder = self.trial, new_folder(self.scratch)
+        sets = [[str(data.file) for data in sample.inputs] for sample in samples]
+        args = ("pytorch.samples.write_expected", ExportProgress.read(trial.run.folder).written, sets)
+        with suppress(CallFailed):
+            call_on_the_model(trial.case, trial.toolchain, *args, cwd=folder, limits=trial.limits)
+        outputs = (tensors.stored(folder / str(number), "expected") for number in range(len(samples)))
+        return [
+            replace(each, expected=found, source=PYTORCH) if found else None
+            for each, found in zip(samples, outputs, strict=True)
+        ]
 
 
 def _of_pytorch(trial: Trial, scratch: Path) -> Oracle:
@@ -45,24 +54,18 @@ def _of_pytorch(trial: Trial, scratch: Path) -> Oracle:
     expected, source = (case.expected, GIVEN) if case.expected else (tensors.stored(folder, "expected"), PYTORCH)
     example = Sample.given(inputs, expected, source, *([] if case.inputs else ["its example inputs"]))
     samples = [example, *read_all(folder / "samples", PYTORCH)]
-    exported = read_json(run.folder / "exported.json")
-
-    def witness(sample: Sample) -> Witness:
-        place = file.parent if sample.source == PYTORCH and (file := sample.expected[0].file) else folder
-        return Witness(lambda: filter(None, [list(map(tensors.load, tensors.stored(place, "moves")))]))
-
+    exported, model = ExportProgress.read(run.folder), PyTorchReference(trial, scratch)
     if run.onnx:
         oracle = by_onnx(case, run.onnx, samples)
     else:
         assert run.mlir
         tolerance = tolerance_of(case, floor_of(run.mlir, has_float_inputs=False))
-        rulings = ruling_with(witness, exported.get("random", ()))
-        oracle = Oracle(samples, tolerance, rulings, partial(_from_pytorch, trial, scratch))
-    random = {*oracle.random, *exported.get("random", ())}
+        oracle = Oracle(samples, tolerance, judge=model, recomputes=model)
+    random = {*oracle.random, *exported.random}
     calls = read_all(folder / "calls", PYTORCH)
     # The FX importer gives the buffers that were written first. Only the model's own outputs matter later on.
-    unseen = {*random, *range(len(exported.get("written", ())))}
-    later = LaterCalls(calls, ruling_with(witness, unseen), exported.get("state", []), case.route == "turbine")
+    unseen = {*random, *range(len(exported.written))}
+    later = LaterCalls(calls, model, unseen, exported.state, case.route == "turbine")
     return replace(oracle, random=random, later=later if calls else None)
 
 
@@ -88,6 +91,6 @@ def _of_its_format(trial: Trial, scratch: Path) -> Oracle:
     return replace(
         oracle,
         samples=samples,
-        expect=partial(compiled_oracle.expect, module, OTHER_COMPILATION, scratch),
+        recomputes=compiled_oracle.CompiledReference(module, OTHER_COMPILATION, scratch),
         independent=False,
     )

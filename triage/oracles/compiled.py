@@ -1,15 +1,15 @@
 """Another compilation of the same program as the reference, and what any module can tell of its own noise."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from triage.case import Case
-from triage.oracles.oracle import CannotRun
+from triage.oracles.oracle import CannotRun, Reference
 from triage.oracles.other_compilations import reference_setup
 from triage.programs import tensors
 from triage.programs.data import Data
@@ -72,15 +72,6 @@ def recomputed(module: Trial, samples: Sequence[Sample], source: str, scratch: P
     return found
 
 
-def expect(module: Trial, source: str | None, scratch: Path, samples: Sequence[Sample]) -> list[Sample | None]:
-    def with_outputs(sample: Sample) -> Sample | None:
-        with suppress(CannotRun):
-            return replace(sample, expected=outputs_of(module, sample.inputs, scratch), source=source)
-        return None
-
-    return list(map(with_outputs, samples))
-
-
 def as_arguments(arrays: Sequence[Array], numbers: Sequence[bool], scratch: Path) -> tuple[Data, ...]:
     """`numbers` says which are passed as plain numbers."""
     stored = tensors.store(new_folder(scratch), "input", arrays)
@@ -141,5 +132,27 @@ def _typical_or_own(array: Array) -> Array:
     return np.asarray(np.maximum(np.nan_to_num(np.abs(widened(array)), posinf=0), typical_size(array)))
 
 
-def witness_of(module: Trial, scratch: Path, sample: Sample, is_the_suspect: bool = False) -> review.Witness:
-    return review.Witness(partial(_moves, module, sample, scratch, is_the_suspect))
+@dataclass(frozen=True)
+class CompiledReference(Reference):
+    """A module that IREE has compiled. It tells its own noise when its inputs are nudged."""
+
+    module: Trial
+    source: str | None
+    """What its outputs are called, as a sample's source."""
+    scratch: Path
+    is_the_suspect: bool = False
+    """It is the very module that is judged, so only little of its noise counts."""
+    wide_sums: Callable[[Sample], list[Array] | None] = lambda sample: None
+    """Gives the outputs with each sum taken in a wide type, where that makes a difference."""
+
+    def witness(self, sample: Sample) -> review.Witness:
+        moves = partial(_moves, self.module, sample, self.scratch, self.is_the_suspect)
+        return review.Witness(moves, summed_widely=partial(self.wide_sums, sample))
+
+    def expect(self, samples: Sequence[Sample]) -> list[Sample | None]:
+        return list(map(self._with_outputs, samples))
+
+    def _with_outputs(self, sample: Sample) -> Sample | None:
+        with suppress(CannotRun):
+            return replace(sample, expected=outputs_of(self.module, sample.inputs, self.scratch), source=self.source)
+        return None

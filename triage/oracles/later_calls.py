@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from triage.case import limits_of
 from triage.failures.failure import Failure, failure_of
 from triage.failures.reason import Reason
 from triage.oracles.oracle import CannotRun, LaterCalls, Oracle
@@ -12,7 +11,8 @@ from triage.programs import tensors
 from triage.programs.data import Data
 from triage.samples.sample import Compared, Sample
 from triage.system import processes
-from triage.system.files import new_folder, write_json
+from triage.system.files import new_folder
+from triage.system.processes import CallFailed, Python
 from triage.toolchains import targets
 from triage.trials.module_calls import call, elsewhere, function_of
 from triage.trials.records import StageRecord
@@ -36,13 +36,14 @@ def _in_one_process(trial: Trial, samples: Sequence[Sample], scratch: Path) -> l
         "function": function_of(trial),
         "calls": [[str(data.file) for data in sample.inputs] for sample in samples],
     }
-    write_json(folder / "task.json", task)
-    command = processes.worker(tools.python, "pytorch.call_again", "task.json", cwd=folder, env=tools.env)
-    ended = processes.run(command, folder / "log", limits_of(trial.case.options))
-    # Where the first call is made and a later one is not, it is the module that fails.
-    if not ended.ok and (ended.limit or not (folder / "0").exists()):
-        last = (folder / "log").read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        raise CannotRun(f"Its model has state, and several calls could not be made: {last[:200]}", by_machine=True)
+    try:
+        python = Python(tools.python, env=tools.env)
+        processes.call(python, "pytorch.call_again.make_calls", (task,), trial.limits, cwd=folder)
+    except CallFailed as failed:
+        # Where the first call is made and a later one is not, it is the module that fails.
+        if failed.ended.limit or not (folder / "0").exists():
+            why = f"Its model has state, and several calls could not be made: {str(failed)[:200]}"
+            raise CannotRun(why, by_machine=True) from None
     places = (folder / str(number) for number in range(len(samples)))
     return [tensors.stored(place, "actual") if place.exists() else None for place in places]
 
@@ -73,7 +74,9 @@ def held_over_calls(trial: Trial, oracle: Oracle, record: StageRecord, scratch: 
     else:
         outputs = [call(elsewhere(trial, scratch), each.inputs, each.expected).outputs for each in later.samples]
     compared, doubt = [], ""
-    for sample, ruling in zip(later.samples, later.rulings(list(zip(later.samples, outputs)), oracle.tolerance)):  # noqa: B905
+    results = list(zip(later.samples, outputs, strict=False))
+    rulings = later.reference.rulings(results, oracle.tolerance, later.unseen)
+    for sample, ruling in zip(later.samples, rulings, strict=False):
         if ruling.outcome != "unknown":
             compared.append(Compared(sample.shapes, sample.label.values))
         else:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from triage.case import OWN_EVALUATION, Case
 from triage.oracles import compiled as compiled_oracle
 from triage.oracles.of_onnx import of_onnx
-from triage.oracles.oracle import WITHOUT_A_WITNESS, CannotRun, Oracle, given_samples, ruling_with, tolerance_of
+from triage.oracles.oracle import CannotRun, Oracle, Reference, given_samples, tolerance_of
 from triage.oracles.other_compilations import of_this_release
 from triage.oracles.wide_sums import Promoted
 from triage.programs import tensors
@@ -23,7 +23,6 @@ from triage.samples.mlir import signature as mlir_signature
 from triage.samples.mlir.arithmetic import Undefined, Unsupported
 from triage.samples.mlir.evaluation import evaluate
 from triage.samples.mlir.indices import outside
-from triage.samples.review import Witness
 from triage.samples.sample import OTHER_COMPILATION, Sample
 from triage.samples.search import Refused, TooLarge
 from triage.samples.signature import Signature
@@ -84,7 +83,7 @@ def _tolerance(trial: Trial, samples: Sequence[Sample]) -> Tolerance:
     )
 
 
-class Evaluation:
+class OwnEvaluation(Reference):
     """The program as triage works it out itself."""
 
     def __init__(self, trial: Trial, scratch: Path) -> None:
@@ -108,13 +107,11 @@ class Evaluation:
                 return evaluate(*self.entry, list(map(tensors.load, sample.inputs)), sums_widely=True)
         return self.promoted.outputs(sample)
 
-    def witness(self, module: Trial, sample: Sample, is_the_suspect: bool = False) -> Witness:
-        """The module's own noise, and the other end of what a sum may give."""
-        found = compiled_oracle.witness_of(module, self.scratch, sample, is_the_suspect)
-        return replace(found, summed_widely=partial(self._if_it_sums_otherwise, sample))
+    def wide_sums(self, sample: Sample) -> list[Array] | None:
+        """Return the outputs with wide sums, unless they are the same as with the written ones.
 
-    def _if_it_sums_otherwise(self, sample: Sample) -> list[Array] | None:
-        """Where nothing is summed, the evaluation would only be a second reference, which may not excuse a module."""
+        Where nothing is summed, the evaluation would only be a second reference, which may not excuse a module.
+        """
         wide = self.summed_widely(sample)
         with suppress(Undefined):
             if wide and (own := self.of(sample)):
@@ -166,22 +163,22 @@ def evaluation_gives(trial: Trial, outputs: Sequence[Data]) -> bool:
     """Whether triage's own evaluation gives these outputs for the run's inputs."""
     with scratch_folder() as scratch, suppress(BadInput):
         sample = Sample.given(trial.run.inputs, outputs, None)
-        (own,) = Evaluation(trial, scratch).expect([sample])
+        (own,) = OwnEvaluation(trial, scratch).expect([sample])
         return bool(own and not doubt_about(sample, own.expected, _tolerance(trial, [sample]), ()).mismatch())
     return False
 
 
 def _by_the_module_itself(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Oracle:
-    rulings = ruling_with(partial(compiled_oracle.witness_of, trial, scratch, is_the_suspect=True))
-    return Oracle(samples, _tolerance(trial, samples), rulings)
+    judge = compiled_oracle.CompiledReference(trial, None, scratch, is_the_suspect=True)
+    return Oracle(samples, _tolerance(trial, samples), judge)
 
 
 def _by_evaluation(trial: Trial, scratch: Path) -> Oracle:
-    evaluation = Evaluation(trial, scratch)
+    evaluation = OwnEvaluation(trial, scratch)
     if not (samples := list(filter(None, evaluation.expect([Sample.given(trial.case.inputs, (), None)])))):
         raise CannotRun(f"{OWN_EVALUATION} has no result for it")
-    rulings = ruling_with(partial(evaluation.witness, trial, is_the_suspect=True))
-    return Oracle(samples, _tolerance(trial, samples), rulings, evaluation.expect)
+    judge = compiled_oracle.CompiledReference(trial, None, scratch, is_the_suspect=True, wide_sums=evaluation.wide_sums)
+    return Oracle(samples, _tolerance(trial, samples), judge, recomputes=evaluation)
 
 
 def _out_of_range(entry: Entry | None, given: Sequence[Sample]) -> list[indices.Outside]:
@@ -197,11 +194,10 @@ def _clamped(module: Trial, sample: Sample, found: Sequence[indices.Outside], so
     return replace(sample, expected=compiled_oracle.outputs_of(module, inputs, scratch), source=source)
 
 
-def _by_a_compilation(evaluation: Evaluation, module: Trial, samples: Sequence[Sample]) -> Oracle:
+def _by_a_compilation(evaluation: OwnEvaluation, module: Trial, samples: Sequence[Sample]) -> Oracle:
     trial, scratch = evaluation.trial, evaluation.scratch
-    rulings = ruling_with(partial(evaluation.witness, module))
-    expect = partial(compiled_oracle.expect, module, samples[0].source, scratch)
-    return Oracle(samples, _tolerance(trial, samples), rulings, expect, independent=False)
+    other = compiled_oracle.CompiledReference(module, samples[0].source, scratch, wide_sums=evaluation.wide_sums)
+    return Oracle(samples, _tolerance(trial, samples), judge=other, recomputes=other, independent=False)
 
 
 def of_mlir(trial: Trial, scratch: Path) -> Oracle:
@@ -225,10 +221,10 @@ def of_mlir(trial: Trial, scratch: Path) -> Oracle:
     if case.expected:
         # IREE is no judge of further inputs for a program on which the user knows better.
         return _by_the_module_itself(trial, given, scratch)
-    strays, evaluation = _out_of_range(entry, given), Evaluation(trial, scratch)
+    strays, evaluation = _out_of_range(entry, given), OwnEvaluation(trial, scratch)
     if not all(each.rule == indices.CLAMPED and each.is_only_an_index for each in strays):
         # Any compilation would read or write stray memory.
-        return Oracle(given, Tolerance(), WITHOUT_A_WITNESS, no_reference=str(strays[0]))
+        return Oracle(given, Tolerance(), no_reference=str(strays[0]))
     signature, numbers = _signature(case, entry)
     if signature is None and not given:
         if not options.function:
@@ -260,4 +256,4 @@ def of_mlir(trial: Trial, scratch: Path) -> Oracle:
                 raise
             continue
         return replace(evaluation.checked(oracle) if is_unasked else oracle, unasked=reference.flags)
-    return Oracle(samples(None, None), Tolerance(), WITHOUT_A_WITNESS)
+    return Oracle(samples(None, None), Tolerance())

@@ -1,20 +1,12 @@
 """What an ONNX model is held to: the user's data, and the samples that its references accept."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage.case import Case
-from triage.oracles.oracle import (
-    WITHOUT_A_WITNESS,
-    CannotRun,
-    Oracle,
-    Results,
-    TooLargeToRun,
-    given_samples,
-    tolerance_of,
-)
+from triage.case import Case, Options
+from triage.oracles.oracle import CannotRun, Oracle, Reference, Results, TooLargeToRun, given_samples, tolerance_of
 from triage.programs import tensors
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
@@ -22,35 +14,50 @@ from triage.samples.tolerance import FLOOR_NEAR_ONE, LOW_FLOOR, Tolerance
 from triage.system.files import new_folder
 
 
-def by_onnx(case: Case, model: Path, samples: Sequence[Sample]) -> Oracle:
-    """ONNX's references rule on these samples, from that model."""
-    from triage.oracles import reference
+@dataclass(frozen=True)
+class OnnxReference(Reference):
+    """onnxruntime and onnx.reference, on one model."""
 
-    def rulings(results: Results, tolerance: Tolerance) -> list[Ruling]:
+    model: Path
+    options: Options
+    scratch: Path | None = None
+    """Where the outputs for other inputs go."""
+
+    def rulings(self, results: Results, tolerance: Tolerance, random: Collection[int]) -> list[Ruling]:
+        from triage.oracles import reference
+
         try:
-            return reference.rulings_on(model, results, tolerance, case.options)
+            return reference.rulings_on(self.model, results, tolerance, random, self.options)
         except reference.ReferenceStopped as why:
             raise CannotRun(str(why), by_machine=True) from None
         except reference.NoReference:
-            return WITHOUT_A_WITNESS(results, replace(tolerance, floor=FLOOR_NEAR_ONE))
+            return super().rulings(results, replace(tolerance, floor=FLOOR_NEAR_ONE), random)
 
-    return Oracle(samples, tolerance_of(case, LOW_FLOOR), rulings, random=reference.random_outputs(model))
+    def expect(self, samples: Sequence[Sample]) -> list[Sample | None]:
+        from triage.oracles import reference
 
-
-def of_onnx(case: Case, model: Path, scratch: Path) -> Oracle:
-    from triage.oracles import reference
-
-    def expect(samples: Sequence[Sample]) -> list[Sample | None]:
+        assert self.scratch
         try:
-            found = reference.all_outputs(model, samples, new_folder(scratch), case.options)
+            found = reference.all_outputs(self.model, samples, new_folder(self.scratch), self.options)
         except reference.NoReference as why:
             raise CannotRun(str(why)) from None
         return [
-            replace(each, expected=outputs, source=case.options.evaluator) if outputs else None
+            replace(each, expected=outputs, source=self.options.evaluator) if outputs else None
             for each, outputs in zip(samples, found, strict=True)
         ]
 
-    return replace(_with_its_samples(case, model, scratch), expect=expect)
+
+def by_onnx(case: Case, model: Path, samples: Sequence[Sample]) -> Oracle:
+    """Return an oracle in which ONNX's references rule on these samples, from that model."""
+    from triage.oracles import reference
+
+    judge = OnnxReference(model, case.options)
+    return Oracle(samples, tolerance_of(case, LOW_FLOOR), judge, random=reference.random_outputs(model))
+
+
+def of_onnx(case: Case, model: Path, scratch: Path) -> Oracle:
+    """Return the oracle of an ONNX model. Its files are in `scratch`. Raises CannotRun."""
+    return replace(_with_its_samples(case, model, scratch), recomputes=OnnxReference(model, case.options, scratch))
 
 
 def _with_its_samples(case: Case, model: Path, scratch: Path) -> Oracle:

@@ -1,8 +1,8 @@
 """What a module is held to: samples, and someone to rule on a result that differs."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from triage.case import Case
 from triage.programs.data import Data
@@ -12,9 +12,6 @@ from triage.samples.sample import GIVEN, Sample
 from triage.samples.tolerance import Floor, Tolerance
 from triage.system.errors import BadInput
 from triage.trials.records import StageRecord
-
-Results = Sequence[tuple[Sample, Sequence[Data] | None]]
-"""Each sample with the module's outputs, or with None if it failed to run."""
 
 
 class CannotRun(Exception):
@@ -33,12 +30,39 @@ class TooLargeToRun(BadInput):
         super().__init__(f"The module was compiled, but {why}. {ways}.")
 
 
+Results = Sequence[tuple[Sample, Sequence[Data] | None]]
+"""Each sample with the module's outputs, or with None if it failed to run."""
+
+
+class Reference:
+    """What rules on a module's results. This one knows nothing beyond the expected outputs themselves."""
+
+    def witness(self, sample: Sample) -> Witness:
+        """Return what else the reference can say about a sample, such as how far rounding moves its outputs."""
+        return Witness()
+
+    def rulings(self, results: Results, tolerance: Tolerance, random: Collection[int]) -> list[Ruling]:
+        """Review each result, up to the first that is wrong. Of the `random` outputs only the shapes count."""
+        found: list[Ruling] = []
+        for sample, actual in results:
+            found.append(review(doubt_about(sample, actual, tolerance, random), self.witness(sample)))
+            if found[-1].outcome == "wrong":
+                break
+        return found
+
+    def expect(self, samples: Sequence[Sample]) -> list[Sample | None]:
+        """Give each sample the outputs that are expected for its inputs, or None if the reference refuses them."""
+        return [None] * len(samples)
+
+
 @dataclass(frozen=True)
 class LaterCalls:
-    """Of a model that has state: the calls that follow the first sample."""
+    """The calls that follow the first sample, for a model that has state."""
 
     samples: Sequence[Sample]
-    rulings: Callable[[Results, Tolerance], list[Ruling]]
+    reference: Reference
+    unseen: Collection[int]
+    """The outputs whose values are not compared."""
     state: Sequence[str]
     """The names of what a call changes."""
     may_be_kept: bool
@@ -50,10 +74,10 @@ class Oracle:
     samples: Sequence[Sample]
     """The user's data first. Only a lone sample may be without expected outputs."""
     tolerance: Tolerance
-    rulings: Callable[[Results, Tolerance], list[Ruling]]
-    """Up to the first that is wrong."""
-    expect: Callable[[Sequence[Sample]], list[Sample | None]] | None = None
-    """Gives other inputs their expected outputs, or None if it refuses them."""
+    judge: Reference = field(default_factory=Reference)
+    """Rules on a result that differs."""
+    recomputes: Reference | None = None
+    """Gives other inputs their expected outputs, if anything can. It is nearly always the judge."""
     random: Collection[int] = ()
     """The outputs that depend on a random op."""
     independent: bool = True
@@ -71,22 +95,9 @@ class Oracle:
         samples = [*self.samples[:1], *(replace(each, usual=self.samples[0].expected) for each in self.samples[1:])]
         object.__setattr__(self, "samples", samples)
 
-
-def ruling_with(
-    witness: Callable[[Sample], Witness], random: Collection[int] = ()
-) -> Callable[[Results, Tolerance], list[Ruling]]:
-    def rulings(results: Results, tolerance: Tolerance) -> list[Ruling]:
-        found: list[Ruling] = []
-        for sample, actual in results:
-            found.append(review(doubt_about(sample, actual, tolerance, random), witness(sample)))
-            if found[-1].outcome == "wrong":
-                break
-        return found
-
-    return rulings
-
-
-WITHOUT_A_WITNESS = ruling_with(lambda sample: Witness())
+    def rulings(self, results: Results) -> list[Ruling]:
+        """Have the judge review each result, up to the first that is wrong. Raises CannotRun."""
+        return self.judge.rulings(results, self.tolerance, self.random)
 
 
 def tolerance_of(case: Case, floor: Floor) -> Tolerance:

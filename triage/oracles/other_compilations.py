@@ -23,7 +23,7 @@ _OLDER_RELEASES = 2
 
 
 @dataclass(frozen=True)
-class Reference:
+class OtherCompilation:
     name: str
     """Completes "compared with ..."."""
     flags: tuple[str, ...] | None = None
@@ -45,18 +45,18 @@ def reference_setup(case: Case, toolchain: Toolchain) -> tuple[Case, Toolchain]:
     return case, toolchain.variant("iree", options.reference_iree) if options.reference_iree else toolchain
 
 
-def of_this_release(toolchain: Toolchain, compile_flags: Sequence[str]) -> Iterator[Reference]:
+def of_this_release(toolchain: Toolchain, compile_flags: Sequence[str]) -> Iterator[OtherCompilation]:
     """Those that share the least with the given compilation come first."""
     kept = [flag for flag in compile_flags if flag.startswith(_SAY_WHAT_IT_MEANS)]
     plain = [flag for flag in _WITHOUT_OPTIMIZATION if flags.understands(toolchain.iree, flag)]
     if targets.backend_in(compile_flags) != "vmvx":
         untiled = [flag for flag in plain if flag == NO_DATA_TILING]
-        yield Reference("the same program on vmvx", ("--iree-hal-target-backends=vmvx", *untiled, *kept))
+        yield OtherCompilation("the same program on vmvx", ("--iree-hal-target-backends=vmvx", *untiled, *kept))
     on_a_cpu = ("--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=generic")
-    yield Reference("the same program on llvm-cpu, without optimizations", (*on_a_cpu, *plain, *kept))
+    yield OtherCompilation("the same program on llvm-cpu, without optimizations", (*on_a_cpu, *plain, *kept))
 
 
-def of_other_releases(toolchain: Toolchain) -> Iterator[Reference]:
+def of_other_releases(toolchain: Toolchain) -> Iterator[OtherCompilation]:
     """The latest, and those just before this one. Each costs a download."""
     using = toolchain.iree.version
     with suppress(TriageError):
@@ -65,4 +65,4 @@ def of_other_releases(toolchain: Toolchain) -> Iterator[Reference]:
         older = [v for v in releases if is_version(using) and release_order("iree", v) < release_order("iree", using)]
         for version in dict.fromkeys([*releases[:1], *older[:_OLDER_RELEASES]]):
             if version != using:
-                yield Reference(f"the same program on IREE {version}", iree=version)
+                yield OtherCompilation(f"the same program on IREE {version}", iree=version)

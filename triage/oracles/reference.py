@@ -1,8 +1,7 @@
 """Questions to ONNX's references, which a worker answers."""
 
-import pickle
-import sys
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,14 +14,14 @@ from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.programs.tensor_files import INPUTS_REFUSED, INPUTS_TOO_LARGE, RAW_TYPES, Array, can_store
+from triage.programs.tensor_files import RAW_TYPES, Array, can_store
 from triage.samples import values
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
 from triage.samples.tolerance import Tolerance
 from triage.system import processes
-from triage.system.files import scratch_folder
-from triage.trials.trial import REFERENCE_MODULES, full_disk, most_input_bytes
+from triage.system.processes import CallFailed
+from triage.trials.trial import REFERENCE_PYTHON, full_disk, most_input_bytes
 
 _DYNAMIC_SIZE = 1
 _MOST_CRASHES = 4
@@ -46,6 +45,10 @@ class InputsRefused(NoReference):
 
 class InputsTooLarge(NoReference):
     pass
+
+
+_REFUSALS = {"Refused": NoReference, "InvalidInputs": InputsRefused, "TooLarge": InputsTooLarge}
+"""By the name of the exception that the worker raises."""
 
 
 def _require_tensors(declared: Sequence[onnx.ValueInfoProto]) -> None:
@@ -101,21 +104,25 @@ def random_outputs(model: Path) -> set[int]:
     return {index for index, value in enumerate(graph.output) if value.name in tainted}
 
 
-def _ask(model: Path, options: Options, task: str, *arguments: object) -> Any:
-    """`task` is a function of `samples.onnx_worker`."""
-    output = bytearray()
-    with scratch_folder() as folder:
-        (folder / "task.pickle").write_bytes(pickle.dumps(arguments))
-        args = (str(model), options.evaluator, task, str(folder))
-        command = processes.worker(sys.executable, "samples.onnx.worker", *args, preload=REFERENCE_MODULES)
-        ended = processes.run(command, output.extend, limits_of(options))
-        if ended.ok:
-            return pickle.loads((folder / "answer.pickle").read_bytes())
-        last = output.decode(errors="replace").strip().rpartition("\n")[2][:500] or "the reference crashed"
-        if ended.limit or ended.signal == "SIGKILL" or full_disk(folder) or "MemoryError" in last:
-            raise ReferenceStopped(f"the reference hit the {ended.limit} limit" if ended.limit else last)
-    errors = {INPUTS_REFUSED: InputsRefused, INPUTS_TOO_LARGE: InputsTooLarge}
-    raise errors.get(ended.code, ReferenceCrashed if ended.signal else NoReference)(last)
+def _ask(model: Path, options: Options, question: str, *arguments: object) -> Any:
+    """Call a function of `samples.onnx.worker` about a model. Raises NoReference."""
+    function, arguments = f"samples.onnx.worker.{question}", (model, options.evaluator, *arguments)
+    try:
+        return processes.call(REFERENCE_PYTHON, function, arguments, limits_of(options))
+    except CallFailed as failed:
+        raise _without_an_answer(failed) from None
+
+
+def _without_an_answer(failed: CallFailed) -> NoReference:
+    """Tell a refusal of the reference from a crash, and both from what the machine did to it."""
+    ended, refusal = failed.ended, _REFUSALS.get(failed.raised or "")
+    if ended.limit:
+        return ReferenceStopped(f"the reference hit the {ended.limit} limit")
+    last_line = (failed.said if refusal else failed.printed).strip().rpartition("\n")[2]
+    why = last_line[:500] or "the reference crashed"
+    if ended.signal == "SIGKILL" or full_disk(Path(tempfile.gettempdir())) or "MemoryError" in why:
+        return ReferenceStopped(why)
+    return (refusal or (ReferenceCrashed if ended.signal else NoReference))(why)
 
 
 def samples_of(model: Path, given: Sequence[Sample], folder: Path, options: Options) -> list[Sample]:
@@ -147,10 +154,14 @@ def stale_output(model: Path, options: Options) -> str | None:
 
 
 def rulings_on(
-    model: Path, results: Sequence[tuple[Sample, Sequence[Data] | None]], tolerance: Tolerance, options: Options
+    model: Path,
+    results: Sequence[tuple[Sample, Sequence[Data] | None]],
+    tolerance: Tolerance,
+    random: Collection[int],
+    options: Options,
 ) -> list[Ruling]:
     """On a module's outputs for each sample, up to the first that is wrong."""
-    found: list[Ruling] = _ask(model, options, "rulings", results, tolerance, random_outputs(model))
+    found: list[Ruling] = _ask(model, options, "rulings", results, tolerance, set(random))
     return found
 
 

@@ -3,24 +3,25 @@
 import os
 import queue
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from triage.case import Case, limits_of
 from triage.pipeline.ratios import NotTimed, Stopwatch
-from triage.programs import tensors
 from triage.programs.data import Data
 from triage.samples.sample import PYTORCH
 from triage.samples.turns import ANSWER
 from triage.system import processes
-from triage.system.files import read_json, scratch_folder, write_json
-from triage.system.processes import Command
+from triage.system.files import scratch_folder
+from triage.system.processes import CallFailed
+from triage.system.processes.supervise import Sink
 from triage.toolchains import Toolchain
-from triage.trials.trial import REFERENCE_MODULES
+from triage.trials.exports import call_on_the_model
+from triage.trials.trial import REFERENCE_PYTHON
 
 _SLOWER_IN_PYTORCH = ("eager-attention", "batched-experts")
 """Changes of a fix that the reference, at its best, does without."""
@@ -31,24 +32,21 @@ class TimedReference(NamedTuple):
     watch: Stopwatch
 
 
-def _onnx_worker(model: Path, task: str, inputs: Sequence[Data], folder: Path, threads: int) -> Command:
-    tensors.store(folder, "input", map(tensors.load, inputs))
-    args = (str(model), task, str(folder), str(threads))
-    return processes.worker(sys.executable, "samples.onnx.timing", *args, preload=REFERENCE_MODULES)
-
-
-def _torch_worker(case: Case, toolchain: Toolchain, folder: Path, threads: int) -> Command:
-    from triage.trials.exports import export_job, torch_worker
-
-    case = case.with_export(
-        changes=tuple(name for name in case.options.export.changes if name not in _SLOWER_IN_PYTORCH)
-    )
-    write_json(folder / "job.json", export_job(case, toolchain))
-    return torch_worker(case, toolchain, folder, "timing", "job.json", str(folder / "requests"), str(threads))
+def _take_turns(case: Case, toolchain: Toolchain, inputs: Sequence[Data], threads: int, pipe: Path, hear: Sink) -> None:
+    """Load the reference in a worker, which times itself at each request on the pipe. Raises CallFailed."""
+    limits = replace(limits_of(case.options), seconds=None)
+    if case.format == "onnx":
+        args = (case.path, inputs, str(pipe), threads)
+        processes.call(REFERENCE_PYTHON, "samples.onnx.timing.take_turns", args, limits, hear=hear)
+        return
+    changes = tuple(name for name in case.options.export.changes if name not in _SLOWER_IN_PYTORCH)
+    case, function = case.with_export(changes=changes), "pytorch.timing.take_turns"
+    call_on_the_model(case, toolchain, function, str(pipe), threads, cwd=pipe.parent, limits=limits, hear=hear)
 
 
 @contextmanager
-def _serving(command: Command, case: Case, requests: Path, turn: float) -> Iterator[Stopwatch]:
+def _serving(work: Callable[[Path, Sink], None], case: Case, requests: Path, turn: float) -> Iterator[Stopwatch]:
+    """Start `work` on a pipe, and yield a stopwatch that asks it for a turn."""
     answers, output = queue.Queue[float | None](), bytearray()
 
     def hear(block: bytes) -> None:
@@ -64,14 +62,15 @@ def _serving(command: Command, case: Case, requests: Path, turn: float) -> Itera
             with suppress(queue.Empty):
                 if (answer := answers.get(timeout=0.1)) is not None:
                     return answer
-                served.result()
-                raise NotTimed(output.decode(errors="replace").strip().rpartition("\n")[2][:200] or "it crashed")
+                if isinstance(error := served.exception(), CallFailed | None):
+                    raise NotTimed(str(error or "it ended")[:200])
+                raise error
         raise NotTimed("it hit the time limit")
 
     os.mkfifo(requests)
     # Opened for reading too, so that it does not wait for the other end.
     with requests.open("r+b", buffering=0) as pipe, processes.thread_pool(1) as pool:
-        served = pool.submit(processes.run, command, hear, replace(limits_of(case.options), seconds=None))
+        served = pool.submit(work, requests, hear)
         served.add_done_callback(lambda _: answers.put(None))
         yield seconds
 
@@ -84,18 +83,14 @@ def timed_reference(
     if case.format == "mlir":
         yield None
         return
-    with scratch_folder() as folder:
-        if case.format == "pytorch":
-            name, command = PYTORCH, _torch_worker(case, toolchain, folder, threads)
-        else:
-            name, command = "onnxruntime", _onnx_worker(case.path, "turns", inputs, folder, threads)
-        with _serving(command, case, folder / "requests", turn) as watch:
-            yield TimedReference(name, watch)
+    work = partial(_take_turns, case, toolchain, inputs, threads)
+    with scratch_folder() as folder, _serving(work, case, folder / "requests", turn) as watch:
+        yield TimedReference(PYTORCH if case.format == "pytorch" else "onnxruntime", watch)
 
 
 def node_seconds(model: Path, case: Case, inputs: Sequence[Data], threads: int) -> dict[str, float]:
-    """onnxruntime's, by each node's first result. Empty if it cannot run the model."""
-    with scratch_folder() as place:
-        command = _onnx_worker(model, "nodes", inputs, place, threads)
-        processes.run(command, lambda output: None, limits_of(case.options))
-        return read_json(place / "nodes.json")
+    """Time each node in onnxruntime, by the name of its first result. Empty if that cannot run the model."""
+    function, limits = "samples.onnx.timing.time_each_node", limits_of(case.options)
+    with suppress(CallFailed):
+        return dict(processes.call(REFERENCE_PYTHON, function, (model, inputs, threads), limits))
+    return {}

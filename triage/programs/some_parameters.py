@@ -1,12 +1,11 @@
-"""Copy some of an archive's parameters into a new .irpa.
+"""Copy some of an archive's parameters into a new .irpa, in a worker that loads IREE's runtime."""
 
-Usage: some_parameters SOURCE TARGET KEY...
-"""
+from collections.abc import Sequence
 
 from iree.runtime import ParameterIndex
 
 
-def main(source: str, target: str, *keys: str) -> None:
+def copy(source: str, target: str, keys: Sequence[str]) -> None:
     whole, part = ParameterIndex(), ParameterIndex()
     whole.load(source)
     for key, entry in whole.items():

@@ -11,8 +11,6 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 
-INPUTS_REFUSED, INPUTS_TOO_LARGE = 3, 4
-"""Exit statuses of the reference worker: it takes the model but not the given tensors, or may not make up its own."""
 
 RAW_TYPES = {
     "bfloat16": "bf16",

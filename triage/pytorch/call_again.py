@@ -1,11 +1,5 @@
-"""Call a compiled module several times in one process, so that its globals last.
+"""Call a compiled module several times in one process, so that its globals last. It runs in IREE's Python."""
 
-Usage: call_again TASK.json
-
-It runs in IREE's Python, and writes N/actual.* for each call.
-"""
-
-import json
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +30,8 @@ def _function(task: dict[str, Any]) -> Any:
     return runtime.FunctionInvoker(context, devices[0], module.lookup_function(task["function"]))
 
 
-def main(task_file: str) -> None:
-    task = json.loads(Path(task_file).read_text())
+def make_calls(task: dict[str, Any]) -> None:
+    """Make the task's calls in order, and write N/actual.* for each."""
     function = _function(task)
     for number, files in enumerate(task["calls"]):
         results = function(*(tensor_files.load(Path(file)) for file in files))

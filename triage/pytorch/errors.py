@@ -4,7 +4,6 @@ import linecache
 import os
 import re
 import traceback
-from typing import Any
 
 import torch
 
@@ -43,10 +42,15 @@ def _advice_on_a_branch(error: BaseException) -> str | None:
     return " ".join([start, *(ways or ["State what always holds with `torch._check(...)`, or use `torch.cond`."])])
 
 
-def facts_about(error: BaseException) -> dict[str, Any]:
-    causes = _chain(error)
-    frames = [frame for cause in causes for frame, _ in traceback.walk_tb(cause.__traceback__)]
+def op_being_imported(error: BaseException) -> str | None:
+    """Name the op at which the FX importer raised an exception, if it did."""
+    frames = [frame for cause in _chain(error) for frame, _ in traceback.walk_tb(cause.__traceback__)]
     nodes = (frame.f_locals.get("node") for frame in frames if frame.f_code.co_name == "import_nodes")
     ops = [op_of(node) for node in nodes if isinstance(node, torch.fx.Node) and node.op == "call_function"]
-    on_data = (cause for cause in reversed(causes) if _ON_DATA.search(f"{type(cause).__name__} {cause}"))
-    return {"op": ops[-1] if ops else None, "branch": next(filter(None, map(_advice_on_a_branch, on_data)), None)}
+    return ops[-1] if ops else None
+
+
+def advice_on_data_dependence(error: BaseException) -> str | None:
+    """Say how to rewrite the model's line, if an export failed on Python that depends on a tensor's values."""
+    on_data = (cause for cause in reversed(_chain(error)) if _ON_DATA.search(f"{type(cause).__name__} {cause}"))
+    return next(filter(None, map(_advice_on_a_branch, on_data)), None)

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,11 +23,27 @@ from .exporting.loading import exporter_settings, load
 from .exporting.state import on_a_copy_of_the_state
 from .files import given_inputs, save
 from .graph_calls import op_of
+from .progress import ExportProgress, Interface
 from .reads import INSTALLED, Reads
-from .reference import FirstCall, Reference, choices_in, first_call, written_by
+from .reference import FirstCall, Reference, first_call, has_attention, has_experts, written_by
 from .samples import Samples
 
-Reach = Callable[..., None]
+
+class _Progress(ExportProgress):
+    """Notes what the model reads from now on, and writes that down at each phase."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._model, self._reads = job["model"], Reads()
+
+    def reach(self, phase: str) -> None:
+        self.phase = phase
+        self.save()
+
+    def save(self) -> None:
+        self.depends = self._reads.names(self._model["source"], self._model["cwd"])
+        self.revisions = self._reads.revisions()
+        super().save()
 
 
 class _Exported(NamedTuple):
@@ -55,18 +71,16 @@ def _to_onnx(loaded: Loaded, job: Job, first: FirstCall) -> _Exported:
     return _Exported(dims, program)
 
 
-def _to_mlir(loaded: Loaded, job: Job, reach: Reach) -> _Exported:
+def _to_mlir(loaded: Loaded, job: Job, progress: _Progress) -> _Exported:
     program = routes.program_of(loaded, job)
     calls = [node for node in program.graph.nodes if node.op == "call_function"]
     known = routes.known_decompositions()
-    reach(
-        phase="import",
-        ops=sorted(set(map(op_of, calls))),
-        decomposable=sorted({routes.name_of(node.target) for node in calls if node.target in known}),
-        has_hidden_buffers=any(spec.persistent is False for spec in program.graph_signature.input_specs),
-        is_complex=any(getattr(node.meta.get("val"), "is_complex", bool)() for node in calls),
-        is_dynamic=bool(dynamic.axes_in(program)),
-    )
+    progress.ops = sorted(set(map(op_of, calls)))
+    progress.decomposable = sorted({routes.name_of(node.target) for node in calls if node.target in known})
+    progress.has_hidden_buffers = any(spec.persistent is False for spec in program.graph_signature.input_specs)
+    progress.is_complex = any(getattr(node.meta.get("val"), "is_complex", bool)() for node in calls)
+    progress.is_dynamic = bool(dynamic.axes_in(program))
+    progress.reach("import")
     routes.write_mlir(program, loaded, job)
     return _Exported(dict(enumerate(dynamic.dims_in(program))), program)
 
@@ -86,8 +100,7 @@ def _with_their_names(loaded: Loaded, exported: _Exported) -> tuple[dict[int, Di
     return {index: [names.get(size, size) for size in each] for index, each in dims.items()}, ranges
 
 
-def _interface(loaded: Loaded, dims: dict[int, Dims], outputs: list[str]) -> dict[str, Any]:
-    """What a caller of the module must know."""
+def _interface(loaded: Loaded, dims: dict[int, Dims], outputs: list[str]) -> Interface:
     inputs = loaded.inputs
     return {
         "inputs": [
@@ -113,67 +126,71 @@ def _traced_away(caught: list[warnings.WarningMessage]) -> Iterator[tuple[str, b
             yield f"{what} at {os.path.basename(each.filename)}:{each.lineno} became a constant", what != "a length"
 
 
-def main(job_file: str) -> None:
-    job, reads = json.loads(Path(job_file).read_text()), Reads()
-    state: dict[str, Any] = {}
-
-    def reach(**news: Any) -> None:
-        state.update(
-            news, depends=reads.names(job["model"]["source"], job["model"]["cwd"]), revisions=reads.revisions()
-        )
-        Path("exported.json").write_text(json.dumps(state))
-
-    try:
-        _export(job, reach)
-    finally:
-        reach()
-
-
-def _export(job: Job, reach: Reach) -> None:
-    reach(phase="load")
+def _load_and_call(job: Job, progress: _Progress) -> tuple[Loaded, FirstCall]:
+    progress.reach("load")
     try:
         loaded = load(job, given_inputs(job))
     except ModelError as error:
-        reach(problem=str(error))
+        progress.problem = str(error)
         sys.exit(f"ModelError: {error}")
-    reach(phase="run", notes=loaded.notes)
+    progress.notes = list(loaded.notes)
+    progress.reach("run")
     first = first_call(loaded)
     if not first.names and not first.state:
-        reach(problem="The model returns no tensor, so there is nothing to compile or compare")
+        progress.problem = "The model returns no tensor, so there is nothing to compile or compare"
         sys.exit("ModelError: the model returns no tensor")
-    exporter, settings = exporter_settings(loaded, job)
-    reach(phase="export", exporter=exporter, opset=settings.get("opset_version"), **choices_in(loaded.model))
-    reach(
-        is_dynamic=bool(loaded.axes),
-        generates=bool(loaded.generation),
-        state=first.state,
-        is_strict=routes.is_strict(loaded, job),
-    )
+    return loaded, first
+
+
+def _export(loaded: Loaded, first: FirstCall, job: Job, progress: _Progress) -> tuple[_Exported, bool]:
+    """Write the program. Also returns whether a trace has made a constant of something that depends on the data."""
+    progress.exporter, settings = exporter_settings(loaded, job)
+    progress.opset = settings.get("opset_version")
+    progress.has_attention, progress.has_experts = has_attention(loaded.model), has_experts(loaded.model)
+    progress.is_dynamic, progress.is_strict = bool(loaded.axes), routes.is_strict(loaded, job)
+    progress.generates, progress.state = bool(loaded.generation), first.state
+    progress.reach("export")
     try:
         with warnings.catch_warnings(record=True) as caught, on_a_copy_of_the_state(loaded.model):
-            exported = _to_onnx(loaded, job, first) if job["mode"] == "onnx" else _to_mlir(loaded, job, reach)
+            exported = _to_onnx(loaded, job, first) if job["mode"] == "onnx" else _to_mlir(loaded, job, progress)
     except Exception as error:
-        reach(**errors.facts_about(error))
+        progress.op, progress.branch = errors.op_being_imported(error), errors.advice_on_data_dependence(error)
         raise
     for each in caught:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
     constants = dict(_traced_away(caught))
-    reach(phase="done", traced_away=list(constants)[:5])
+    progress.traced_away = list(constants)[:5]
+    progress.reach("done")
+    return exported, any(constants.values())
+
+
+def _export_with_samples(job: Job, progress: _Progress) -> None:
+    loaded, first = _load_and_call(job, progress)
+    exported, is_traced_blindly = _export(loaded, first, job, progress)
     if exported.dims is None:
         return
     dims, ranges = _with_their_names(loaded, exported)
-    written = written_by(exported.program) if job["mode"] == "direct" else []
+    written = progress.written = written_by(exported.program) if job["mode"] == "direct" else []
+    progress.random = [len(written) + index for index in first.random]
+    progress.interface = _interface(loaded, dims, [*(f"written_{n}" for n in range(len(written))), *first.names])
+    progress.notes = list(loaded.notes)
     fixed = [f"{loaded.names[i]}:{axis}" for i, axis in loaded.axes if i in dims and isinstance(dims[i][axis], int)]
-    notes = [f"The export has fixed the size of {', '.join(fixed[:4])}, so the module takes no other."] * bool(fixed)
-    reach(
-        written=written,
-        random=[len(written) + index for index in first.random],
-        interface=_interface(loaded, dims, [*(f"written_{index}" for index in range(len(written))), *first.names]),
-        notes=[*loaded.notes, *notes],
-    )
+    if fixed:
+        progress.notes.append(f"The export has fixed the size of {', '.join(fixed[:4])}, so the module takes no other.")
+    progress.save()
+
     reference = Reference(loaded, written)
     samples = Samples(reference, job, dims, reference.outputs(loaded.inputs))
     samples.write(Path("data"), loaded.inputs, samples.example)
     if first.state:
         samples.write_later_calls()
-    samples.write_all(ranges, any(constants.values()))
+    samples.write_all(ranges, is_traced_blindly)
+
+
+def main(job_file: str) -> None:
+    job = json.loads(Path(job_file).read_text())
+    progress = _Progress(job)
+    try:
+        _export_with_samples(job, progress)
+    finally:
+        progress.save()

@@ -1,12 +1,10 @@
-"""Write down an exported program's graph as a line of calls, which a reduction can cut anywhere.
-
-Usage: graph_calls JOB.json CALLS.json
-"""
+"""Write down an exported program's graph as a line of calls, which a reduction can cut anywhere."""
 
 import contextlib
 import json
 import operator
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -135,15 +133,11 @@ def _range_of(tensor: Any) -> dict[str, Any]:
     return {"low": int(tensor.min()), "high": int(tensor.max()), **values}
 
 
-def save_graph(program: Any, inputs: list[Any], path: Path) -> None:
-    graph = _Graph(program)
+def record(job: dict[str, Any], failing_inputs: Sequence[str]) -> str:
+    """Export the model, and return its graph's tensors and calls as JSON. The values are noted on these files."""
+    loaded = load(job, given_inputs(job))
+    inputs = [read_tensor(Path(file)) for file in failing_inputs] or loaded.inputs
+    graph = _Graph(program_of(loaded, job))
     graph.read()
     graph.note_values(inputs)
-    path.write_text(json.dumps({"tensors": graph.tensors, "calls": graph.calls}))
-
-
-def main(job_file: str, calls_file: str) -> None:
-    job = json.loads(Path(job_file).read_text())
-    loaded = load(job, given_inputs(job))
-    inputs = [read_tensor(Path(file)) for file in job["failing_inputs"]] or loaded.inputs
-    save_graph(program_of(loaded, job), inputs, Path(calls_file))
+    return json.dumps({"tensors": graph.tensors, "calls": graph.calls})

@@ -1,14 +1,10 @@
-"""Run a PyTorch model once, and write down each torch call with the tensors that it really received.
-
-Usage: record_calls JOB.json CALLS.json
-"""
+"""Run a PyTorch model once, and write down each torch call with the tensors that it really received."""
 
 import contextlib
 import json
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -148,8 +144,8 @@ def _record(loaded: Loaded, pretence: contextlib.AbstractContextManager[Any]) ->
     return recorder, True
 
 
-def main(job_file: str, calls_file: str) -> None:
-    job = json.loads(Path(job_file).read_text())
+def record(job: dict[str, Any]) -> str:
+    """Run the model, and return its tensors and calls as JSON, with how a script of them must end."""
     loaded = load(job, given_inputs(job))
     exporter, settings = exporter_settings(loaded, job)
     recorder, finished = _record(loaded, _as_if_exporting(exporter))
@@ -157,14 +153,14 @@ def main(job_file: str, calls_file: str) -> None:
         recorder, finished = _record(loaded, contextlib.nullcontext())
     switch = "dynamo" in torch.onnx.export.__code__.co_varnames if hasattr(torch.onnx.export, "__code__") else False
     keywords = {"opset_version": settings.get("opset_version"), "dynamo": (exporter == "dynamo") if switch else None}
+    if not finished:
+        call = "run"
+    elif job["mode"] == "onnx":
+        call = "onnx"
+    else:
+        call = "strict" if is_strict(loaded, job) else "direct"
     ending = {
-        "call": "run"
-        if not finished
-        else "onnx"
-        if job["mode"] == "onnx"
-        else "strict"
-        if is_strict(loaded, job)
-        else "direct",
+        "call": call,
         "keywords": "".join(f", {key}={value}" for key, value in keywords.items() if value is not None),
     }
-    Path(calls_file).write_text(json.dumps({"tensors": recorder.tensors, "calls": recorder.calls, **ending}))
+    return json.dumps({"tensors": recorder.tensors, "calls": recorder.calls, **ending})

@@ -80,11 +80,12 @@ def first_call(loaded: Loaded) -> FirstCall:
     return FirstCall(names, state, sorted(random))
 
 
-def choices_in(model: Any) -> dict[str, bool]:
-    """What transformers could compute in another way."""
-    modules = list(model.modules())
-    configs = (getattr(each, "config", None) for each in modules)
-    return {
-        "has_attention": any(getattr(each, "_attn_implementation", None) not in ("eager", None) for each in configs),
-        "has_experts": any(type(each).__name__.endswith("Experts") and hasattr(each, "config") for each in modules),
-    }
+def has_attention(model: Any) -> bool:
+    """Tell whether transformers computes the model's attention in another way than the eager one."""
+    configs = (getattr(each, "config", None) for each in model.modules())
+    return any(getattr(each, "_attn_implementation", None) not in ("eager", None) for each in configs)
+
+
+def has_experts(model: Any) -> bool:
+    """Tell whether the model has a mixture of experts that transformers could compute in another way."""
+    return any(type(each).__name__.endswith("Experts") and hasattr(each, "config") for each in model.modules())

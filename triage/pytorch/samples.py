@@ -1,12 +1,6 @@
-"""Made-up samples for a PyTorch model, near its example inputs and with PyTorch's own outputs.
-
-Usage: samples JOB.json
-
-As a worker, it writes N/expected.* and N/moves.* for each of the job's `sets` of input files that the model accepts.
-"""
+"""Made-up samples for a PyTorch model, near its example inputs and with PyTorch's own outputs."""
 
 import contextlib
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -170,10 +164,10 @@ class Samples:
                 self._add(tensors, results, replace(draw.label, kind=kind or draw.label.kind, undefined=undefined))
 
 
-def main(job_file: str) -> None:
-    job = json.loads(Path(job_file).read_text())
-    reference = Reference(load(job, given_inputs(job)), job["written"])
-    for number, files in enumerate(job["sets"]):
+def write_expected(job: dict[str, Any], written: Sequence[str | int], sets: Sequence[Sequence[str]]) -> None:
+    """Write N/expected.* and N/moves.* for each set of input files that the model accepts."""
+    reference = Reference(load(job, given_inputs(job)), written)
+    for number, files in enumerate(sets):
         with contextlib.suppress(Exception):
             outputs = reference.outputs(inputs := [read_tensor(Path(file)) for file in files])
             save("expected", outputs, Path(str(number)))

@@ -1,10 +1,6 @@
-"""Times a PyTorch model on its example inputs.
+"""Times a PyTorch model on its example inputs."""
 
-Usage: timing JOB.json REQUESTS THREADS
-"""
-
-import json
-from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,10 +10,10 @@ from .exporting.state import Snapshot
 from .files import given_inputs
 
 
-def main(job_file: str, requests: str, threads: str) -> None:
-    job = json.loads(Path(job_file).read_text())
+def take_turns(job: dict[str, Any], requests: str, threads: int) -> None:
+    """Time the model whenever the pipe `requests` asks for a turn."""
     loaded = load(job, given_inputs(job))
-    torch.set_num_threads(int(threads))
+    torch.set_num_threads(threads)
     with torch.no_grad():
         snapshot, inputs = Snapshot(loaded.model), [each.detach().clone() for each in loaded.inputs]
         loaded.call(inputs)
@@ -29,4 +25,4 @@ def main(job_file: str, requests: str, threads: str) -> None:
                 snapshot.restore()
             loaded.call(inputs)
 
-        serve(call, requests, int(threads))
+        serve(call, requests, threads)

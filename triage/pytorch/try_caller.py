@@ -1,19 +1,13 @@
-"""Call a fix's caller.py once, as its user would.
+"""Call a fix's caller.py once, as its user would. It runs in IREE's Python."""
 
-Usage: try_caller CALLER.py TASK.json
-
-It runs in IREE's Python, and writes actual.* for the outputs.
-"""
-
-import json
 import runpy
 from pathlib import Path
 
 from ..programs import tensor_files
 
 
-def main(caller: str, task_file: str) -> None:
-    task = json.loads(Path(task_file).read_text())
+def try_caller(caller: str, task: dict[str, dict[str, str]]) -> None:
+    """Call it with the task's `arguments` and `state`, which are files by name, and write actual.*."""
     arguments, state = (
         {name: tensor_files.load(Path(file)) for name, file in task[key].items()} for key in ("arguments", "state")
     )

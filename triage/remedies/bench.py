@@ -12,13 +12,14 @@ from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.oracles.choice import oracle_for
 from triage.oracles.oracle import CannotRun, Oracle
+from triage.pytorch.progress import ExportProgress
 from triage.remedies import faithful
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.rewrites.apply import CannotRewrite, rewritten
 from triage.samples.sample import Agreement, Sample
 from triage.stages import STAGES
 from triage.system.errors import TriageError
-from triage.system.files import digest, new_folder, read_json
+from triage.system.files import digest, new_folder
 from triage.toolchains import Toolchain, ToolchainSpec
 from triage.trials.records import Run
 from triage.trials.trial import Trial
@@ -147,7 +148,7 @@ class Bench:
 
     def _require_a_faithful_export(self, exported: Run, changes: Changes) -> None:
         """Another exporter may trace, and so keep only one side of a branch."""
-        traced = "; ".join(read_json(exported.folder / "exported.json").get("traced_away", ()))
+        traced = "; ".join(ExportProgress.read(exported.folder).traced_away)
         if exported.onnx is None or not traced or exported is self.first:
             return
         with suppress(CannotRun):
@@ -257,7 +258,7 @@ class Bench:
             failure,
             repro,
             lambda: self.samples(attempt.changes),
-            read_json(self.export_of(attempt) / "exported.json"),
+            ExportProgress.read(self.export_of(attempt)),
             frozenset(each.route for each in earlier),
         )
 

@@ -21,7 +21,7 @@ def with_one_more(field: str, op: str, **changes: object) -> Callable[[Case], Ca
 
 
 def _exporter(situation: Situation) -> str | None:
-    return situation.failure.details.get("exporter") or situation.exported.get("exporter")
+    return situation.failure.details.get("exporter") or situation.exported.exporter
 
 
 def _aten_op(situation: Situation) -> str | None:

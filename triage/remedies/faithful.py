@@ -27,7 +27,7 @@ def _wrong(oracle: Oracle, outputs: Sequence[tuple[Data, ...] | None]) -> Sample
         (sample, found) for sample, found in zip(oracle.samples, outputs, strict=True) if found and sample.expected
     ]
     doubtful = [each for each in results if doubt_about(*each, oracle.tolerance, oracle.random).mismatch()]
-    rulings = oracle.rulings(doubtful, oracle.tolerance) if doubtful else []
+    rulings = oracle.rulings(doubtful) if doubtful else []
     return next((each[0] for each, ruling in zip(doubtful, rulings, strict=False) if ruling.outcome == "wrong"), None)
 
 

@@ -23,23 +23,23 @@ def _suspects(situation: Situation) -> list[str]:
     if repro and situation.case.route != "onnx" and repro.path.suffix in (".mlir", ".py"):
         text += head_of(repro.path).decode(errors="replace")
     ops = list(dict.fromkeys(ATEN_OP.findall(text)))
-    if in_the_graph := {name for op in situation.exported.get("ops", ()) for name in ATEN_OP.findall(op)}:
+    if in_the_graph := {name for op in situation.exported.ops for name in ATEN_OP.findall(op)}:
         ops = [op for op in ops if op in in_the_graph]
     return sorted(ops, key=lambda op: op in _EVERYWHERE)[:_MOST_SUSPECTS]
 
 
 def explicit_state(situation: Situation) -> Iterator[Remedy]:
-    if situation.exported.get("state"):
+    if situation.exported.state:
         yield from _change(situation, "explicit-state", "the state as inputs and outputs")
 
 
 def persistent_buffers(situation: Situation) -> Iterator[Remedy]:
-    if situation.exported.get("has_hidden_buffers") and situation.case.route == "direct":
+    if situation.exported.has_hidden_buffers and situation.case.route == "direct":
         yield from _change(situation, "persistent-buffers", "all buffers persistent")
 
 
 def without_dynamo(situation: Situation) -> Iterator[Remedy]:
-    if situation.exported.get("is_strict") and situation.exported.get("phase") == "export":
+    if situation.exported.is_strict and situation.exported.phase == "export":
         yield from _change(situation, "non-strict", "an export that is not strict")
 
 
@@ -48,10 +48,10 @@ def another_form_of_the_op(situation: Situation) -> Iterator[Remedy]:
     export, is_onnx = situation.case.options.export, situation.case.route == "onnx"
     exporter, facts = {"exporter": "dynamo"} if is_onnx else {}, situation.exported
     for op in _suspects(situation):
-        if op in FORMS and op not in export.forms and (op not in ("abs", "mul") or facts.get("is_complex")):
+        if op in FORMS and op not in export.forms and (op not in ("abs", "mul") or facts.is_complex):
             edit = with_one_more("forms", op, **exporter)
             yield Remedy(f"aten::{op} {FORMS[op]}", edit=edit, fits_the_repro=False)
-        if op not in (*export.decompose, *export.forms) and op in facts.get("decomposable", [op]):
+        if op not in (*export.decompose, *export.forms) and (facts.decomposable is None or op in facts.decomposable):
             edit = with_one_more("decompose", op, **exporter)
             yield Remedy(f"aten::{op} as torch decomposes it", edit=edit, fits_the_repro=False)
 
@@ -62,7 +62,7 @@ def copied_constants(situation: Situation) -> Iterator[Remedy]:
 
 
 def both_branches(situation: Situation) -> Iterator[Remedy]:
-    if "torch.cond" in situation.exported.get("ops", ()):
+    if "torch.cond" in situation.exported.ops:
         yield from _change(situation, "both-branches", "torch.cond as both branches and a choice")
 
 
@@ -72,10 +72,10 @@ def _is_about_one_op(situation: Situation) -> bool:
 
 
 def another_implementation(situation: Situation) -> Iterator[Remedy]:
-    if situation.exported.get("has_experts"):
+    if situation.exported.has_experts:
         yield from _change(situation, "batched-experts", "the experts as batched products")
     may_be_attention = not _is_about_one_op(situation) or "attention" in (situation.failure.op or "")
-    if situation.exported.get("has_attention") and may_be_attention:
+    if situation.exported.has_attention and may_be_attention:
         yield from _change(situation, "eager-attention", "eager attention")
 
 
@@ -83,9 +83,9 @@ def fewer_inputs(situation: Situation) -> Iterator[Remedy]:
     """On the route that the user chose. The others have been tried without such a loss."""
     if _is_about_one_op(situation) or situation.routes - {situation.case.route}:
         return
-    if situation.exported.get("generates"):
+    if situation.exported.generates:
         limit = "It has no cache, so each new token costs a call on all tokens."
         yield from _change(situation, "no-cache", "no cache", limit)
-    if situation.exported.get("is_dynamic"):
+    if situation.exported.is_dynamic:
         limit = "It takes only inputs of the example's sizes."
         yield from _change(situation, "static", "an export with static shapes", limit)

@@ -1,15 +1,15 @@
 """What a remedy looks at, and what it proposes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from onnx import ModelProto
 
 from triage.case import Case
 from triage.failures import Failure
 from triage.programs.onnx import files as onnx_files
+from triage.pytorch.progress import ExportProgress
 from triage.rewrites.apply import Rewrite
 from triage.samples.sample import Sample
 from triage.system.files import digest
@@ -83,7 +83,7 @@ class Situation(Trial):
     repro: Case | None
     samples: Callable[[], Sequence[Sample]]
     """The inputs that the changed model is still meant for. They are made when first asked for."""
-    exported: Mapping[str, Any] = field(default_factory=dict)
+    exported: ExportProgress = field(default_factory=ExportProgress)
     """What the export of a PyTorch model has written down."""
     routes: frozenset[str] = frozenset()
     """Those that the changes so far have left."""

@@ -19,6 +19,7 @@ from triage.pipeline import plain_commands
 from triage.pipeline.stages.model_run import by_progress
 from triage.programs.data import Data
 from triage.programs.mlir.constants import with_ones
+from triage.pytorch.progress import ExportProgress
 from triage.reducers.repro import Repro
 from triage.reports import script
 from triage.reports.markdown import printable
@@ -266,7 +267,8 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
                 failures = tuple(map(as_the_modules_fault, failures))
             if case.format == "pytorch":
                 failures = tuple(
-                    by_progress(each, {}, run.log(stage).read_text("utf-8", "replace")) for each in failures
+                    by_progress(each, ExportProgress(), run.log(stage).read_text("utf-8", "replace"))
+                    for each in failures
                 )
             run.stages[stage] = StageRecord.of(command, ended.seconds, failures)
             return examiner.judge(case, run)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from triage.pytorch import exporting
+from triage.pytorch.progress import Interface, ModuleInput
 from triage.system.files import write_json
 
 FILES = ("caller.py", "state.npz", "exporting/*.py", "exporting/job.json")
@@ -118,7 +119,7 @@ def _generate(inputs: Sequence[str], generation: Mapping[str, Any]) -> str:
     )
 
 
-def _arguments(inputs: Sequence[Mapping[str, Any]], carried: Mapping[str, str]) -> Iterator[str]:
+def _arguments(inputs: Sequence[ModuleInput], carried: Mapping[str, str]) -> Iterator[str]:
     for each in inputs:
         name, shape = each["name"], tuple(size if isinstance(size, int) else None for size in each["dims"])
         yield (
@@ -128,14 +129,14 @@ def _arguments(inputs: Sequence[Mapping[str, Any]], carried: Mapping[str, str]) 
         )
 
 
-def shown_outputs(interface: Mapping[str, Any]) -> list[tuple[int, str]]:
+def shown_outputs(interface: Interface) -> list[tuple[int, str]]:
     """The results that a call returns, each with its position among the module's."""
     carried = interface["carried"].values()
     outputs = enumerate(interface["outputs"])
     return [(index, name) for index, name in outputs if name not in carried and not name.startswith("written_")]
 
 
-def call_for(interface: Mapping[str, Any], files: Sequence[Path]) -> dict[str, dict[str, str]]:
+def call_for(interface: Interface, files: Sequence[Path]) -> dict[str, dict[str, str]]:
     """The files of one set of the module's inputs, as the caller's arguments and its state."""
     named = {each["name"]: str(file) for each, file in zip(interface["inputs"], files, strict=True)}
     return {
@@ -144,9 +145,10 @@ def call_for(interface: Mapping[str, Any], files: Sequence[Path]) -> dict[str, d
     }
 
 
-def caller_for(interface: Mapping[str, Any], function: str, device: str, result_types: Sequence[str]) -> str:
-    """`interface` is what the export has written down. Its names have only letters, digits and `_`."""
-    inputs, outputs, carried, generation = (interface[key] for key in ("inputs", "outputs", "carried", "generation"))
+def caller_for(interface: Interface, function: str, device: str, result_types: Sequence[str]) -> str:
+    """Return the text of caller.py for a module with this interface."""
+    inputs, outputs = interface["inputs"], interface["outputs"]
+    carried, generation = interface["carried"], interface["generation"]
     own = [each for each in inputs if each["name"] not in carried]
     names = [_identifier(each["name"]) for each in own]
     shown = shown_outputs(interface)

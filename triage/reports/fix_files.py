@@ -2,25 +2,25 @@
 
 import shlex
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from packaging.version import Version
 
-from triage.case import Case, limits_of
+from triage.case import Case
 from triage.pipeline import plain_commands
 from triage.programs import tensors
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch.exporting import lines as export_lines
+from triage.pytorch.progress import ExportProgress, Interface
 from triage.remedies.bench import Attempt
 from triage.reports import caller
 from triage.results.fix import FOLDER, Fix
 from triage.samples.compare import as_typed, compare
 from triage.system import processes
-from triage.system.files import read_json, scratch_folder, write_json, write_text
+from triage.system.files import read_json, scratch_folder, write_text
 from triage.system.own_files import OwnFiles
+from triage.system.processes import CallFailed, Python
 from triage.toolchains import targets
 from triage.toolchains.index import is_version
 from triage.trials.module_calls import public_functions
@@ -64,16 +64,16 @@ def _write_run_script(attempt: Attempt, folder: Path) -> None:
     _write_script(folder / "run.sh", purpose, [command])
 
 
-def _why_the_caller_is_wrong(attempt: Attempt, interface: Mapping[str, Any], path: Path) -> str | None:
+def _why_the_caller_is_wrong(attempt: Attempt, interface: Interface, path: Path) -> str | None:
     """On the first sample, it must give the results of the module that was compared, in the original's types."""
-    run, tools, output = attempt.run, attempt.toolchain.iree, bytearray()
+    run, tools = attempt.run, attempt.toolchain.iree
+    task = caller.call_for(interface, list(map(tensors.in_a_file, run.inputs)))
+    python = Python(tools.python, env=tools.env)
     with scratch_folder() as folder:
-        write_json(folder / "task.json", caller.call_for(interface, list(map(tensors.in_a_file, run.inputs))))
-        command = processes.worker(
-            tools.python, "pytorch.try_caller", str(path), "task.json", cwd=folder, env=tools.env
-        )
-        if not processes.run(command, output.extend, limits_of(attempt.case.options)).ok:
-            return output.decode(errors="replace").strip().rpartition("\n")[2][:200] or "it crashes"
+        try:
+            processes.call(python, "pytorch.try_caller.try_caller", (str(path), task), attempt.limits, cwd=folder)
+        except CallFailed as failed:
+            return str(failed)[:200]
         given = list(map(tensors.load, tensors.stored(folder, "actual")))
     of_the_module = tensors.stored(run.folder / "data", "actual")
     for array, (index, name) in zip(given, caller.shown_outputs(interface), strict=True):
@@ -85,7 +85,7 @@ def _why_the_caller_is_wrong(attempt: Attempt, interface: Mapping[str, Any], pat
 
 def _write_caller(fix: Fix, attempt: Attempt, exported: Path, folder: Path) -> Path | None:
     """None where a rewrite has changed the inputs, NumPy lacks a type of theirs, or the caller was not seen to work."""
-    run, interface = attempt.run, read_json(exported / "exported.json").get("interface")
+    run, interface = attempt.run, ExportProgress.read(exported).interface
     if not interface or len(interface["inputs"]) != len(run.inputs) or any(d.text for d in run.inputs + run.expected):
         return None
     if interface["carried"] and not interface["generation"]:

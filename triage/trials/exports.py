@@ -11,9 +11,12 @@ from packaging.version import Version
 from triage.case import Case
 from triage.programs import tensors
 from triage.programs.torch_scripts import FX_IMPORTERS, ScriptExport, export_in
+from triage.system import processes
+from triage.system.documents import as_json
 from triage.system.errors import BadInput, ToolMissing
 from triage.system.files import read_json
-from triage.system.processes import Command, worker
+from triage.system.processes import Limits, Python, discard
+from triage.system.processes.supervise import Sink
 from triage.toolchains import Toolchain, Tools
 from triage.trials.trial import most_input_bytes
 
@@ -111,10 +114,18 @@ def export_job(case: Case, toolchain: Toolchain) -> dict[str, Any]:
     return job
 
 
-def torch_worker(case: Case, toolchain: Toolchain, folder: Path, name: str, *args: str) -> Command:
+def torch_python(case: Case, toolchain: Toolchain) -> Python:
+    """Return the interpreter of a case's export environment."""
     tools, is_hub = export_tools(case, toolchain), case.model.torch is not None and case.model.torch.form == "hub"
-    preload = (*_TORCH_MODULES, *(_HUB_MODULES if is_hub else ()))
-    return worker(tools.python, f"pytorch.{name}", *args, preload=preload, cwd=folder, env=tools.env)
+    return Python(tools.python, (*_TORCH_MODULES, *(_HUB_MODULES if is_hub else ())), tools.env)
+
+
+def call_on_the_model(
+    case: Case, toolchain: Toolchain, function: str, *args: object, cwd: Path, limits: Limits, hear: Sink = discard
+) -> Any:
+    """Call a function that loads a case's PyTorch model. Its first argument is the export job. Raises CallFailed."""
+    job = as_json(export_job(case, toolchain))
+    return processes.call(torch_python(case, toolchain), function, (job, *args), limits, cwd=cwd, hear=hear)
 
 
 def plain_environment(case: Case, toolchain: Toolchain) -> dict[str, str]:

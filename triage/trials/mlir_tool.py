@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import textwrap
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from triage.programs.mlir.files import BYTECODE
 from triage.programs.mlir.ir import Blob, Module, Op
 from triage.system.errors import ToolMissing
 from triage.system.files import new_folder, scratch_folder, write_text
-from triage.system.processes import Command, capture, worker
+from triage.system.processes import Command, Python, capture
 from triage.toolchains import Toolchain, Tools
 from triage.trials.own_command import resolve
 
@@ -32,7 +31,7 @@ def iree_opt(iree: Tools) -> tuple[str, ...]:
         return (found,)
     for folder in (*iree.native_dirs, iree.root / "lib"):
         for library in folder.glob("libIREECompiler.*"):
-            return worker(sys.executable, "programs.mlir.iree_opt", str(library)).argv
+            return Python().command("programs.mlir.iree_opt", str(library)).argv
     raise ToolMissing(f"IREE in {iree.root} has no iree-opt. Build that target too.")
 
 

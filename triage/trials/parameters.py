@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import NamedTuple
 from triage.case import Archive, Case
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Shaped
+from triage.system import processes
 from triage.system.errors import BadInput
-from triage.system.processes import Command, capture, worker
+from triage.system.processes import CallFailed, Command, Limits, Python, capture
 from triage.toolchains import Tools
 from triage.trials.trial import Trial
 
@@ -116,12 +116,11 @@ def carried(case: Case) -> Case:
     for index, archive in enumerate(scoped(case.options.parameters, named)):
         keys = [each.key for each in named if each.scope == (archive.scope or "")]
         file = case.path.with_name(f"parameters.{index}.irpa")
-        if (
-            not keys
-            or not capture(worker(sys.executable, "programs.some_parameters", str(archive.file), str(file), *keys))[
-                0
-            ].ok
-        ):
+        if not keys:
+            return case
+        try:
+            processes.call(Python(), "programs.some_parameters.copy", (str(archive.file), str(file), keys), Limits())
+        except CallFailed:
             return case
         archives.append(Archive(archive.scope, file))
     return case.with_options(parameters=tuple(archives))

@@ -3,19 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from triage.case import Case, Export, Options, limits_of
+from triage.case import Case, Export, Options
 from triage.failures import Failure
 from triage.programs.model import Model, TorchSource
 from triage.programs.torch_calls import Calls
 from triage.programs.torch_scripts import FX_IMPORTERS
-from triage.system import processes
 from triage.system.errors import NoAnswer
-from triage.system.files import digest, read_json, write_json, write_text
+from triage.system.files import digest, read_json, write_text
 from triage.system.own_files import OwnFiles
+from triage.system.processes import CallFailed
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
-from triage.trials.exports import export_job, torch_worker
+from triage.trials.exports import call_on_the_model, export_job
 from triage.trials.records import Run
+from triage.trials.trial import Trial
 
 _IMPORTS = {
     FX_IMPORTERS["iree"]: """from iree.compiler.extras.fx_importer import FxImporter
@@ -36,20 +37,24 @@ def is_about_the_graph(case: Case, failure: Failure) -> bool:
     return case.format == "pytorch" and case.route != "onnx" and is_past
 
 
+def _record(trial: Trial, path: Path, of_the_graph: bool) -> None:
+    """Write the calls to a file, or else what the worker printed to calls.txt."""
+    case, folder = trial.case, trial.run.folder
+    function = "pytorch.graph_calls.record" if of_the_graph else "pytorch.record_calls.record"
+    args = [[str(data.file) for data in trial.run.inputs]] if of_the_graph else []
+    with OwnFiles(folder).writing("calls.????????.json", "calls.txt"), activity("recording the model's calls"):
+        try:
+            write_text(path, call_on_the_model(case, trial.toolchain, function, *args, cwd=folder, limits=trial.limits))
+        except CallFailed as failed:
+            write_text(folder / "calls.txt", failed.printed)
+
+
 def recorded_calls(case: Case, toolchain: Toolchain, run: Run, of_the_graph: bool = False) -> Calls:
     """The calls that the model of a run makes, or those of its exported graph. They are kept in its folder."""
-    record, job = run.stages["model-run"], export_job(case, toolchain)
-    job["failing_inputs"] = [str(data.file) for data in run.inputs]
+    record = run.stages["model-run"]
     path = run.folder / f"calls.{digest(record.key, record.files, of_the_graph)[:8]}.json"
     if not read_json(path):
-        with (
-            OwnFiles(run.folder).writing("calls.????????.json", "calls.txt", "calls-job.json"),
-            activity("recording the model's calls"),
-        ):
-            write_json(run.folder / "calls-job.json", job)
-            name = "graph_calls" if of_the_graph else "record_calls"
-            command = torch_worker(case, toolchain, run.folder, name, "calls-job.json", path.name)
-            processes.run(command, run.folder / "calls.txt", limits_of(case.options))
+        _record(Trial(case, toolchain, run), path, of_the_graph)
     if not (document := read_json(path)):
         raise NoAnswer("No repro: the failure comes while the script or model is loaded, before calls are recorded.")
     if not document["calls"]:
@@ -57,7 +62,7 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run, of_the_graph: boo
     if not of_the_graph:
         return Calls.from_json(document)
     export = "program = torch.export.export(model, inputs{shapes}).run_decompositions({})\n"
-    return Calls.from_json(document, export + _IMPORTS[job.get("importer", "turbine")])
+    return Calls.from_json(document, export + _IMPORTS[export_job(case, toolchain).get("importer", "turbine")])
 
 
 def case_of(calls: Calls, original: Case, folder: Path) -> Case:

@@ -13,11 +13,11 @@ from triage.failures.failure import NO_FRAMES
 from triage.samples.search import MOST_BYTES
 from triage.system import processes
 from triage.system.files import human_size
-from triage.system.processes import Command, Exit, Limits, beside_others
+from triage.system.processes import Command, Exit, Limits, Python, beside_others
 from triage.toolchains import Toolchain, Tools
 from triage.trials.records import Run, StageRecord
 
-REFERENCE_MODULES = ("onnx", "onnxruntime", "onnx.reference.ops", "triage.samples.onnx.worker")
+REFERENCE_PYTHON = Python(preload=("onnx", "onnxruntime", "onnx.reference.ops", "triage.samples.onnx.worker"))
 UNSYMBOLIZED = {"LLVM_DISABLE_SYMBOLIZATION": "1"}
 """With this in its environment, a tool that crashes ends at once."""
 _FULL_BELOW = 1 << 20

@@ -141,7 +141,7 @@ def _checks(trial: Trial, oracle: Oracle, first: Call, scratch: Path) -> Generat
     waiting: list[tuple[Sample, Call]] = []
 
     def ruled() -> Iterator[_Checked]:
-        rulings = oracle.rulings([(sample, called.outputs) for sample, called in waiting], oracle.tolerance)
+        rulings = oracle.rulings([(sample, called.outputs) for sample, called in waiting])
         for (sample, called), ruling in zip(waiting, rulings, strict=False):
             is_slight = ruling.mismatch and not ruling.mismatch.is_gross and not oracle.tolerance.fixed
             if oracle.unasked and ruling.mismatch and is_slight and ruling.mismatch.relative <= oracle.rounding:

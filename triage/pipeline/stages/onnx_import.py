@@ -16,7 +16,7 @@ from triage.system.files import folder_size
 from triage.system.processes import Command, Warm, thread_pool, warm_up
 from triage.toolchains import Toolchain, ToolchainSpec, Tools, flags
 from triage.trials.records import StageRecord
-from triage.trials.trial import REFERENCE_MODULES, Depends, Shortcuts, Trial
+from triage.trials.trial import REFERENCE_PYTHON, Depends, Shortcuts, Trial
 
 GIVES = ("onnx", "mlir")
 
@@ -61,7 +61,7 @@ def importer_of(toolchain: Toolchain) -> Tools:
 def _warm(tools: Tools) -> Warm:
     """With onnxruntime, so that in this environment the same interpreter serves the reference."""
     module = _IMPORTERS[tools.project][1]
-    preload = (*REFERENCE_MODULES, module, module.replace("tools.import_onnx", "extras.onnx_importer"))
+    preload = (*REFERENCE_PYTHON.preload, module, module.replace("tools.import_onnx", "extras.onnx_importer"))
     return Warm(tools.python, preload, module, (), tools.identity)
 
 
@@ -136,7 +136,7 @@ def require_a_faithful_conversion(trial: Trial, oracle: Oracle, sample: Sample, 
     with suppress(reference.NoReference):
         before, source = reference.outputs_of(case.path, sample.inputs, scratch / "before", case.options)
         after, _ = reference.outputs_of(converted, sample.inputs, scratch / "after", case.options)
-        (ruling,) = oracle.rulings([(replace(sample, expected=before, source=source), after)], oracle.tolerance)
+        (ruling,) = oracle.rulings([(replace(sample, expected=before, source=source), after)])
         if ruling.mismatch:
             why = f"ONNX's version converter changes what it computes ({ruling.mismatch})"
             raise BadInput(f"--opset {case.options.onnx_opset} does not work for {case.path.name}: {why}.")

@@ -1,13 +1,8 @@
-"""Runs ONNX's references in a process of their own, within the user's limits.
+"""The questions that ONNX's references answer in a process of their own, within the user's limits.
 
-Usage: samples.onnx_worker MODEL FIRST_REFERENCE TASK FOLDER
-
-FOLDER/task.pickle holds the task's arguments, and its answer goes to FOLDER/answer.pickle. The last line printed says
-why there is none.
+Each function takes the model's file and the reference to ask first. It raises Refused if there is no answer.
 """
 
-import pickle
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +10,13 @@ from pathlib import Path
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.programs.tensor_files import INPUTS_REFUSED, INPUTS_TOO_LARGE, Array
+from triage.programs.tensor_files import Array
 from triage.samples import search
 from triage.samples.doubts import doubt_about
-from triage.samples.onnx.references import EVALUATORS, InvalidInputs, References
+from triage.samples.onnx.references import EVALUATORS, References
 from triage.samples.review import Ruling, review
 from triage.samples.sample import Sample, read_all, spelt
-from triage.samples.search import Refused, Search, TooLarge
+from triage.samples.search import Refused, Search
 from triage.samples.tolerance import FLOOR_NEAR_ONE, Tolerance
 
 _MARK = "trying"
@@ -31,19 +26,21 @@ def _loaded(references: References, inputs: Sequence[Data]) -> list[Array]:
     return references.as_declared(list(map(tensors.load, inputs)))
 
 
-def outputs(references: References, inputs: Sequence[Data], into: Path) -> tuple[tuple[Data, ...], str | None]:
+def _stored_outputs(references: References, inputs: Sequence[Data], into: Path) -> tuple[tuple[Data, ...], str | None]:
     return tensors.store(
         into, "expected", references.outputs(_loaded(references, inputs), is_given=True)
     ), references.name
 
 
-def values(references: References, inputs: Sequence[Data], into: Path) -> dict[str, Data]:
+def values(model: Path, first: str, inputs: Sequence[Data], into: Path) -> dict[str, Data]:
+    references = References(model, first)
     found = references.values(_loaded(references, inputs))
     return dict(zip(found, tensors.store(into, "value", found.values()), strict=True))
 
 
 def samples(
-    references: References,
+    model: Path,
+    first: str,
     given: Sequence[Sample],
     shapes: Sequence[Sequence[int]],
     wanted: Search,
@@ -51,6 +48,7 @@ def samples(
     most_bytes: int,
 ) -> list[Sample]:
     """The given ones, each with expected outputs if it can have any, and then the made-up ones."""
+    references = References(model, first)
     found, signature, calls = [], references.signature.with_shapes(shapes), 0
 
     def evaluate(inputs: list[Array]) -> list[Array]:
@@ -67,7 +65,7 @@ def samples(
     into.mkdir(parents=True, exist_ok=True)
     for number, sample in enumerate(given):
         if not sample.expected:
-            expected, source = outputs(references, sample.inputs, into / f"given.{number}")
+            expected, source = _stored_outputs(references, sample.inputs, into / f"given.{number}")
             sample = replace(sample, expected=expected, source=source)
         found.append(sample)
     if given and not (wanted.is_on and signature.inputs):
@@ -85,8 +83,9 @@ def samples(
     return found
 
 
-def extremes(references: References, inputs: Sequence[Data], into: Path) -> list[Sample]:
+def extremes(model: Path, first: str, inputs: Sequence[Data], into: Path) -> list[Sample]:
     """With the shapes and settings of these inputs."""
+    references = References(model, first)
     references.outputs(examples := _loaded(references, inputs), is_given=True)
     for number, draw in enumerate(search.extremes(references.signature.with_examples(examples), references.outputs)):
         search.save(into / str(number), draw)
@@ -94,12 +93,14 @@ def extremes(references: References, inputs: Sequence[Data], into: Path) -> list
 
 
 def rulings(
-    references: References,
+    model: Path,
+    first: str,
     results: Sequence[tuple[Sample, Sequence[Data] | None]],
     tolerance: Tolerance,
     random: set[int],
 ) -> list[Ruling]:
     """On a module's outputs for each sample, up to the first that is wrong."""
+    references = References(model, first)
     found: list[Ruling] = []
     tolerance = tolerance if references.is_measurable else replace(tolerance, floor=FLOOR_NEAR_ONE)
     for sample, actual in results:
@@ -114,8 +115,9 @@ def rulings(
     return found
 
 
-def stale_output(references: References) -> str | None:
+def stale_output(model: Path, first: str) -> str | None:
     """A sentence on an output whose declared size holds only for some of the sizes that the inputs take."""
+    references = References(model, first)
     found: list[str] = []
 
     def evaluate(inputs: list[Array]) -> list[Array]:
@@ -133,22 +135,18 @@ def stale_output(references: References) -> str | None:
     return next((found[0] for _ in draws if found), None)
 
 
-def all_outputs(references: References, samples: Sequence[Sample], into: Path) -> list[tuple[Data, ...] | None]:
+def all_outputs(model: Path, first: str, samples: Sequence[Sample], into: Path) -> list[tuple[Data, ...] | None]:
     """None for each that it refuses."""
+    references = References(model, first)
     found: list[tuple[Data, ...] | None] = []
     for number, sample in enumerate(samples):
         try:
-            found.append(outputs(references, sample.inputs, into / str(number))[0])
+            found.append(_stored_outputs(references, sample.inputs, into / str(number))[0])
         except Refused:
             found.append(None)
     return found
 
 
-def main(model: str, first: str, task: str, folder: str) -> None:
-    arguments = pickle.loads(Path(folder, "task.pickle").read_bytes())
-    try:
-        answer = globals()[task](References(Path(model), first), *arguments)
-    except Refused as why:
-        print(why)
-        sys.exit({InvalidInputs: INPUTS_REFUSED, TooLarge: INPUTS_TOO_LARGE}.get(type(why), 1))
-    Path(folder, "answer.pickle").write_bytes(pickle.dumps(answer))
+def outputs(model: Path, first: str, inputs: Sequence[Data], into: Path) -> tuple[tuple[Data, ...], str | None]:
+    """Store the outputs for the user's inputs, and return them with the name of the reference that gave them."""
+    return _stored_outputs(References(model, first), inputs, into)

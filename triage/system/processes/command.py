@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 SCRIPTS = Path(__file__).resolve().parent
 
@@ -40,13 +40,6 @@ class Command:
         settings = "".join(f"{name}={shlex.quote(value)} " for name, value in self.env.items())
         line = settings + shlex.join(self.argv)
         return f"(cd {shlex.quote(str(self.cwd))} && {line})" if self.cwd else line
-
-
-def worker(python: str, name: str, *args: str, preload: tuple[str, ...] = (), **settings: Any) -> Command:
-    """The command for the `main` of a module of triage. With `preload`, it is forked with those modules imported."""
-    start = str(SCRIPTS / "start.py")
-    warm = Warm(python, preload, start, (name, *args)) if preload else None
-    return Command((python, start, name, *args), warm=warm, **settings)
 
 
 @dataclass(frozen=True)

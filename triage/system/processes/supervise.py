@@ -23,6 +23,10 @@ _TICK = 0.1
 Sink = Callable[[bytes], object]
 
 
+def discard(block: bytes) -> None:
+    """Drop the output of a command that nobody reads."""
+
+
 @contextmanager
 def _capped(stream: IO[bytes]) -> Iterator[Sink]:
     """Keep the start of the output, where the first error is, and the end, where a crash is."""
