@@ -60,6 +60,14 @@ def test_leaving_out_the_sample_that_failed_is_no_cure():
     assert "only leaves out the inputs" in why_no_cure(bench, start, bench.attempt((static,)))
 
 
+def test_the_bench_deletes_no_folder_but_its_own():
+    bench, start = _bench(result := run(FAULTS / "double.mlir", given(["4xf32=1"], ["4xf32=7"])))
+    flagged = bench.compiled((Remedy("a flag", edit=lambda case: with_flag(case, "--iree-opt-const-eval=false")),))
+    for attempt in (start, flagged):
+        bench.free(attempt)
+    assert ((result.dir / "result.json").exists(), flagged.run.folder.exists()) == (True, False)
+
+
 def test_a_flag_that_gives_the_same_module_is_no_cure():
     bench, start = _bench(run(FAULTS / "double.mlir", given(["4xf32=1"], ["4xf32=7"])))
     idle = Remedy("an idle flag", edit=lambda case: with_flag(case, "--iree-torch-use-strict-symbolic-shapes=false"))

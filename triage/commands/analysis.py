@@ -21,12 +21,13 @@ from triage.diagnosis.diagnose import (
 )
 from triage.diagnosis.findings import Diagnosis, Workaround
 from triage.diagnosis.inquiry import Inquiry
-from triage.diagnosis.latest import tools_of
 from triage.dispatches.failing import DISPATCH_FILE
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.reducers.reduce import explain_case, reduce_case
 from triage.reducers.reduction import Control
+from triage.remedies.bench import with_changes
+from triage.remedies.releases import upgrade_to
 from triage.reports.write import withdraw_report, write_report, write_script
 from triage.results.result import Result
 from triage.system.errors import BadInput, NoAnswer
@@ -42,8 +43,10 @@ _LARGE = 1 << 20
 
 
 def _later_release(result: Result, toolchain: Toolchain) -> Control | None:
-    release = result.diagnosis.passes_on
-    return Control(release, tools_of(toolchain, release)) if release else None
+    """Return the release on which the whole model was seen to pass, as the control of a reduction."""
+    if (release := result.diagnosis.passes_on) is None:
+        return None
+    return Control(release, with_changes(result.case, toolchain, [upgrade_to(release)])[1])
 
 
 def _reduce_in(

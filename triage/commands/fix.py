@@ -26,7 +26,7 @@ from triage.pipeline.timing import LEAST_SECONDS
 from triage.reducers.reduce import explain_case
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.remedy import Remedy
-from triage.remedies.search import RemedySearch, Route
+from triage.remedies.search import MOST_CHANGES, RemedySearch, Route
 from triage.remedies.tuning import Tuning, speed_of
 from triage.reports.fix_files import files_of, write_build_files
 from triage.results.fix import Fix, FixStep, forget_fix, load_fix
@@ -163,7 +163,13 @@ class _Fixing:
         bench = Bench(self.result.trial(self.toolchain), self.settings.last, self.scratch)
         start = bench.attempt(())
         search = RemedySearch(
-            bench, self.explain, self.may_use, self.tell, Journal(fix.dir / "fix.journal"), _identity(self.result)
+            bench,
+            MOST_CHANGES,
+            self.explain,
+            self.may_use,
+            self.tell,
+            Journal(fix.dir / "fix.journal"),
+            _identity(self.result),
         )
         with until((budget := Budget(self.settings.max_time or math.inf)).end):
             route = search.run(start)

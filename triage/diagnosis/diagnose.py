@@ -7,7 +7,6 @@ from triage.diagnosis import (
     blockers,
     faster,
     indices,
-    latest,
     lowered,
     lowering_source,
     origin,
@@ -27,6 +26,7 @@ from triage.system.processes import OverBudget, until
 from triage.system.progress import activity
 
 _COMPILERS = ("torch-mlir", "iree-compile")
+_THE_LATEST_RELEASE = "the latest release"
 
 
 @dataclass(frozen=True)
@@ -110,10 +110,14 @@ def _find_reason_in_the_data(inquiry: Inquiry) -> Iterator[Inquiry]:
         yield replace(inquiry, failure=replace(inquiry.failure, reason=reason))
 
 
-THE_LATEST = Experiment(latest.NAME, latest.on_the_latest_release, latest.comes_first, share=1.0)
+THE_LATEST = Experiment(
+    _THE_LATEST_RELEASE, workarounds.on_the_latest_release, workarounds.latest_comes_first, share=1.0
+)
 
 THE_REPRO_ON_THE_LATEST = Experiment(
-    latest.NAME, latest.with_the_repro, lambda inquiry: latest.applies(inquiry) and not latest.comes_first(inquiry)
+    _THE_LATEST_RELEASE,
+    workarounds.repro_on_the_latest_release,
+    lambda inquiry: workarounds.may_be_fixed_already(inquiry) and not workarounds.latest_comes_first(inquiry),
 )
 
 THE_TIME_LIMIT = Experiment("a longer time limit", patience.with_more_time, patience.applies, share=1.0)

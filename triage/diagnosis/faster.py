@@ -9,14 +9,15 @@ import onnx
 
 from triage.diagnosis.findings import Workaround
 from triage.diagnosis.inquiry import Inquiry
+from triage.diagnosis.workarounds import with_its_release
 from triage.failures.reason import Reason
 from triage.pipeline.ratios import NotTimed
 from triage.pipeline.timing import is_slow
 from triage.programs.onnx import files as onnx_files
 from triage.remedies import faster, releases
 from triage.remedies.bench import Bench
-from triage.remedies.on_repro import on_the_repro
 from triage.remedies.remedy import Situation
+from triage.remedies.search import on_the_repro
 from triage.remedies.tuning import Tuning, speed_of
 from triage.samples.speed import Speed
 from triage.system.files import scratch_folder, write_text
@@ -70,10 +71,9 @@ def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
         start = bench.attempt(())
         situation = bench.situation(start, run.failure, case)
         for change in releases.the_latest_iree(situation):
-            if (verdict := on_the_repro(change, situation)) and verdict.passes:
-                assert change.release
+            if on_the_repro(change, situation) is Outcome.PASSES:
                 way = Workaround(change.text, inquiry.repro is None, "inference", compared=True)
-                way = way.on_release(change.release.version, inquiry.toolchain)
+                way = with_its_release(way, change, inquiry.toolchain)
                 yield (inquiry := inquiry.finding(workarounds=[way]))
         (tuning := Tuning(bench, start, run.speed, jobs=2)).run([_each_usual_flag])
         inquiry, is_cured = _found(inquiry, tuning, limit)

@@ -238,15 +238,20 @@ class Bench:
         compiled = self.compiled(attempt.changes)
         return self._inferred(compiled.case, compiled.toolchain, compiled.run, attempt.changes).failure is None
 
+    def _delete(self, folder: Path) -> None:
+        """Delete a folder if the bench made it. An attempt may also have the folder of the user's own result."""
+        if folder.is_relative_to(self.scratch) and folder != self.scratch:
+            shutil.rmtree(folder, ignore_errors=True)
+
     def discard(self, attempt: Attempt) -> None:
-        """Free the disk of an attempt that led nowhere. Its imported program is twice the size of the model."""
-        if (mlir := attempt.run.mlir) and attempt.run.onnx and mlir.is_relative_to(self.scratch) and attempt.failure:
-            shutil.rmtree(mlir.parent, ignore_errors=True)
+        """Free the disk of an attempt that failed. Its imported program is twice the size of the model."""
+        if attempt.failure and attempt.run.onnx and attempt.run.mlir:
+            self._delete(attempt.run.mlir.parent)
 
     def free(self, compiled: Attempt) -> None:
-        """Likewise for a module that is no faster."""
+        """Forget a tuning candidate that is no faster, and delete its folder."""
         self._compiled = [each for each in self._compiled if each.changes != compiled.changes]
-        shutil.rmtree(compiled.run.folder, ignore_errors=True)
+        self._delete(compiled.run.folder)
 
     def situation(self, attempt: Attempt, failure: Failure, repro: Case | None) -> Situation:
         case, _ = with_changes(self.case, self.toolchain, attempt.changes)

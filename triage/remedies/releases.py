@@ -29,9 +29,13 @@ def newer_iree(toolchain: Toolchain) -> str | None:
     return None
 
 
+def upgrade_to(latest: str) -> Remedy:
+    return Remedy(f"IREE {latest}, the latest release", release=Release("iree", latest, is_newer=True))
+
+
 def the_latest_iree(situation: Situation) -> Iterator[Remedy]:
     if latest := newer_iree(situation.toolchain):
-        yield Remedy(f"IREE {latest}, the latest release", release=Release("iree", latest, is_newer=True))
+        yield upgrade_to(latest)
 
 
 def its_own_release(situation: Situation) -> Iterator[Remedy]:

@@ -68,6 +68,10 @@ class Remedy:
         )
 
     @property
+    def is_an_upgrade(self) -> bool:
+        return self.release is not None and self.release.is_newer
+
+    @property
     def name(self) -> str:
         """Tells it from the other changes that one failure is offered, in any run."""
         return digest(
@@ -86,7 +90,9 @@ class Situation(Trial):
     exported: ExportProgress = field(default_factory=ExportProgress)
     """What the export of a PyTorch model has written down."""
     routes: frozenset[str] = frozenset()
-    """Those that the changes so far have left."""
+    """The routes of export that the changes so far have left."""
+    repro_failure: Failure | None = None
+    """The failure as the repro shows it, if that is known to be another way than the model does."""
 
     @property
     def reason(self) -> str | None:

@@ -1,26 +1,97 @@
-"""The loop of `triage fix`: run, explain, try the remedies, and run again."""
+"""The search for changes that get a model past its failures: run, explain, try the remedies, and run again.
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+`fix` goes as deep as it must. `run` looks for workarounds with a depth of 1, where one change has to do it all.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
 from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.remedies.bench import Attempt, Bench
+from triage.pipeline.ratios import NotTimed
+from triage.pipeline.stopwatch import TURN, Benchmark
+from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.controls import why_no_cure
-from triage.remedies.on_repro import a_far_faster_one, on_the_repro
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.table import changes_for, replacements_for
+from triage.rewrites.apply import CannotRewrite, rewritten
 from triage.stages import STAGES
-from triage.system.files import Journal, digest
+from triage.system.errors import TriageError
+from triage.system.files import Journal, digest, scratch_folder
 from triage.system.processes import OverBudget
 from triage.system.progress import activity
+from triage.toolchains import Toolchain
+from triage.verdicts import Outcome
 
-_MOST_CHANGES = 16
+_FAST_ENOUGH = 2e-3
+"""Seconds for the repro's ops. Below that, no other remedy is timed."""
+_MANY_TIMES = 3
+
+MOST_CHANGES = 16
 _CHEAP_SECONDS = 5.0
 """A model that runs within this is worth trying another way, even past a change that has done its part."""
+
+
+def _fits(change: Remedy, situation: Situation) -> bool:
+    repro = situation.repro
+    return repro is not None and change.fits_the_repro and (repro.format == "onnx" or not change.rewrites)
+
+
+@contextmanager
+def _changed(change: Remedy, situation: Situation) -> Iterator[tuple[Case, Toolchain]]:
+    assert situation.repro
+    case, toolchain = with_changes(situation.repro, situation.toolchain, [change])
+    with scratch_folder() as folder:
+        if change.rewrites:
+            if not rewritten(case.path, target := folder / "repro.onnx", change.rewrites, case.options):
+                raise CannotRewrite("There is nothing to change.")
+            case = case.on_file(target, case.inputs)
+        yield case, toolchain
+
+
+def on_the_repro(change: Remedy, situation: Situation) -> Outcome | None:
+    """Try a change on the repro. Returns None if that can say nothing of it, and SAME if it cannot be made."""
+    if not _fits(change, situation):
+        return None
+    try:
+        with _changed(change, situation) as (case, toolchain):
+            examiner = Examiner(failure := situation.repro_failure or situation.failure)
+            found = examiner.ask(case, toolchain)
+            # A module that reads stray memory may be right by chance.
+            if found.passes and failure.stage == "inference":
+                found = examiner.ask(case, toolchain)
+            return found.outcome
+    except (CannotRewrite, TriageError):
+        return Outcome.SAME
+
+
+def _seconds(change: Remedy, situation: Situation) -> float:
+    """Infinite unless the repro then runs."""
+    with suppress(CannotRewrite, TriageError, NotTimed), _changed(change, situation) as (case, toolchain):
+        case = case.without_search().with_options(max_slowdown=None)
+        with Examiner().trial(case, toolchain, "inference") as trial:
+            if trial.run.stages["inference"].status == "passed":
+                return Benchmark.of(trial, TURN / 5).seconds()
+    return math.inf
+
+
+def _a_far_faster_one(change: Remedy, others: Sequence[Remedy], situation: Situation) -> Remedy | None:
+    """`change` cures the repro. Of the other replacements of the op, one that does so in a fraction of the time."""
+
+    def replaces(each: Remedy) -> bool:
+        is_a_form = any(rewrite.name in ("equivalent", "function_body") for rewrite in each.rewrites)
+        return is_a_form and each.limit is None and _fits(each, situation)
+
+    rivals = {each.text: each for each in reversed(others) if replaces(each) and each.text != change.text}
+    if not (replaces(change) and rivals and _FAST_ENOUGH < (own := _seconds(change, situation)) < math.inf):
+        return None
+    times = {text: _seconds(each, situation) for text, each in rivals.items()}
+    fastest = min(times, key=times.__getitem__)
+    return rivals[fastest] if times[fastest] * _MANY_TIMES < own else None
 
 
 @dataclass(frozen=True)
@@ -64,19 +135,26 @@ def _has_moved_on(before: Failure, after: Failure | None) -> bool:
     return after.stage == before.stage and before.hides_its_cause and after.kind in ("codegen-error", "resource-limit")
 
 
+def _as_it_failed(attempt: Attempt) -> tuple[Failure, Case | None]:
+    assert attempt.failure
+    return attempt.failure, None
+
+
 @dataclass
 class RemedySearch:
     bench: Bench
-    explain: Callable[[Attempt], tuple[Failure, Case | None]]
-    """An attempt's failure with its op and reason, and a small case that has it."""
-    may_use: Callable[[Remedy], bool]
-    """A change that may not be used is offered, if nothing else helps."""
-    tell: Callable[[Failure, Remedy | None], None]
+    depth: int
+    """The most changes that it may make."""
+    explain: Callable[[Attempt], tuple[Failure, Case | None]] = _as_it_failed
+    """Gives an attempt's failure with its op and reason, and a small case that has it."""
+    may_use: Callable[[Remedy], bool] = lambda change: True
+    """A deep search offers a change that it may not use, if nothing else helps."""
+    tell: Callable[[Failure, Remedy | None], None] = lambda failure, change: None
     """Called when a failure is explained, and again when a change gets past it."""
-    journal: Journal
+    journal: Journal = field(default_factory=Journal)
     """The changes that led nowhere, which a resumed search passes over."""
-    identity: str
-    """Of the unchanged model, its options and its tools."""
+    identity: str = ""
+    """The identity of the unchanged model, its options and its tools."""
     offers: list[str] = field(default_factory=list)
     rejected: list[str] = field(default_factory=list)
     ran_out_of_time: bool = False
@@ -85,39 +163,55 @@ class RemedySearch:
         self._dead_ends: set[object] = set()
         self._best: Route | None = None
 
-    def _promising(self, situation: Situation, done: Attempt) -> Iterator[tuple[Remedy, bool]]:
-        """Each change that is worth a run of the whole model, and whether the repro passes with it.
+    @property
+    def _is_deep(self) -> bool:
+        return self.depth > 1
 
-        Those with which the repro only fails in another way come last, and so do those that are only offered.
+    def _is_worth_a_try(self, change: Remedy, situation: Situation) -> bool:
+        """Tell whether a change that has not cured the repro is tried on the model at once, all the same.
+
+        The repro may have slid to another bug than the one that the latest release has fixed.
         """
-        doubtful, forbidden, cured = [], [], set[str]()
-        for change in changes_for(situation, to_fix=True):
+        return not self._is_deep and change.is_an_upgrade and situation.failure.stage != "model-run"
+
+    def promising(self, situation: Situation, done: Attempt) -> Iterator[tuple[Remedy, bool]]:
+        """Yield each change that is worth a run of the whole model, and whether the repro passes with it.
+
+        Those with which the repro only fails in another way come last, and only if more changes may follow.
+        """
+        doubtful, forbidden, seen = [], [], set[str]()
+        for change in changes_for(situation, to_fix=self._is_deep):
             if change in done.changes:
                 continue
             if not self.may_use(change):
                 forbidden.append(change)
                 continue
-            verdict = on_the_repro(change, situation)
-            if verdict is None or verdict.passes:
-                rivals = list(replacements_for(situation)) if verdict else []
-                if change.text not in cured and (faster := a_far_faster_one(change, rivals, situation)):
+            outcome, is_new = on_the_repro(change, situation), change.text not in seen
+            seen.add(change.text)
+            if outcome is Outcome.PASSES:
+                rivals = list(replacements_for(situation)) if self._is_deep and is_new else []
+                if faster := _a_far_faster_one(change, rivals, situation):
                     yield faster, True
-                yield change, verdict is not None
-            elif not verdict.same and change.text not in cured:
+                yield change, True
+            elif outcome is None or self._is_worth_a_try(change, situation):
+                yield change, False
+            elif outcome is Outcome.DIFFERENT and is_new:
                 doubtful.append(change)
-            cured.add(change.text)
-        yield from ((change, False) for change in doubtful)
-        for change in forbidden:
-            if (verdict := on_the_repro(change, situation)) and verdict.passes:
-                self.offers.append(
-                    f"With {change.text}, the repro of {situation.failure.op or situation.failure.kind} passes."
-                )
-                break
+        if self._is_deep:
+            yield from ((change, False) for change in doubtful)
+            self._offer_one_of(forbidden, situation)
 
-    def _attempt_past(
+    def _offer_one_of(self, changes: Sequence[Remedy], situation: Situation) -> None:
+        failure = situation.failure
+        for change in changes:
+            if on_the_repro(change, situation) is Outcome.PASSES:
+                self.offers.append(f"With {change.text}, the repro of {failure.op or failure.kind} passes.")
+                return
+
+    def attempt_past(
         self, situation: Situation, done: Attempt, change: Remedy, cures_the_repro: bool
     ) -> Attempt | None:
-        """The attempt with one more change, if that gets the model past the failure."""
+        """Return the attempt with one more change, if that gets the model past the failure. Raises Lossy."""
         key = digest(self.identity, [each.name for each in (*done.changes, change)])
         if self.journal.get(key):
             return None
@@ -151,9 +245,9 @@ class RemedySearch:
     def _ways_past(self, situation: Situation, done: Attempt) -> Iterator[tuple[Remedy, bool, Attempt]]:
         """Each change that gets the model past the failure. Those that turn out to lose something come last."""
         queue: list[tuple[Remedy, bool]] = []
-        for change, cures_the_repro in chain(self._promising(situation, done), queue):
+        for change, cures_the_repro in chain(self.promising(situation, done), queue):
             try:
-                if further := self._attempt_past(situation, done, change, cures_the_repro):
+                if further := self.attempt_past(situation, done, change, cures_the_repro):
                     yield change, cures_the_repro, further
             except Lossy as loss:
                 if not change.is_lossy:
@@ -180,7 +274,7 @@ class RemedySearch:
             return False
         self.tell(failure, None)
         is_about_the_data = failure.stage == "inference" and failure.traits.has_culprit and failure.is_no_bug
-        if len(met) == _MOST_CHANGES or failure.kind in ("environment", "model-error") or is_about_the_data:
+        if len(met) == self.depth or failure.kind in ("environment", "model-error") or is_about_the_data:
             return False
         situation = self.bench.situation(attempt, failure, repro)
         for change, cures_the_repro, further in self._ways_past(situation, attempt):

@@ -78,13 +78,14 @@ def read_toml(path: Path) -> dict[str, Any]:
 class Journal:
     """Entries by key, each on disk as soon as it is added. A line that a kill cut short is passed over."""
 
-    def __init__(self, path: Path, fresh: bool = False) -> None:
+    def __init__(self, path: Path | None = None, fresh: bool = False) -> None:
+        """Open the journal in a file, which `fresh` empties. Without a file, it is kept in memory only."""
         self.path = path
         self._entries: dict[str, dict[str, Any]] = {}
         self._lock = threading.Lock()
-        if fresh:
+        if path and fresh:
             path.unlink(missing_ok=True)
-        for line in path.read_bytes().splitlines() if path.exists() else ():
+        for line in path.read_bytes().splitlines() if path and path.exists() else ():
             with suppress(ValueError, KeyError, TypeError):
                 entry = json.loads(line)
                 self._entries[entry["key"]] = entry
@@ -98,7 +99,7 @@ class Journal:
     def add(self, key: str, entry: dict[str, Any], lasts: bool = True) -> None:
         """An entry that does not last is kept in memory only."""
         self._entries[key] = entry
-        if lasts:
+        if lasts and self.path:
             with self._lock, self.path.open("a", encoding="utf-8") as stream:
                 stream.write("\n" + json.dumps({"format": FORMAT, "key": key} | entry))
 
