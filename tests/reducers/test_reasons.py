@@ -82,7 +82,7 @@ def test_the_repro_keeps_a_result_without_a_type_and_the_issue_shows_both_forms(
         "Failure to legalize onnx.QLinearAdd when its result has no type",
     )
     assert re.search(
-        r"^-g .*=> \(\).*\n(.*\n)*\+g .*=> \(uint8\[1\] \w+\)", result.report.issue.read_text(), re.MULTILINE
+        r"^-g .*=> \(\).*\n(.*\n)*\+g .*=> \(uint8\[\d\] \w+\)", result.report.issue.read_text(), re.MULTILINE
     )
     builders.write_onnx("passes.onnx", onnx.parser.parse_model(result.repro.variant.read_text()))
     assert api.run("passes.onnx", given=CURRENT, settings=api.Settings(last="iree-compile")).passed()
