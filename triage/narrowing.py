@@ -9,9 +9,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import TypeVar
 
 from triage.verdicts import Outcome
 
+T = TypeVar("T")
 Probe = Callable[[int], Outcome]
 Cost = Callable[[int], float]
 """What a probe costs on top of an ordinary one, in ordinary probes."""
@@ -102,3 +104,13 @@ def narrow(
         else:
             known = Boundary(index, known.failing) if outcome is Outcome.PASSES else Boundary(known.passing, index)
     return known
+
+
+def first_that_is_same(items: Sequence[T], probe: Callable[[T], Outcome]) -> tuple[T, bool]:
+    """Find the first of some ordered items that is SAME, given that the last is and that the first is the likeliest.
+
+    Also returns whether it is surely the first. It may not be, if those just before it could not tell.
+    """
+    weights = [0.0, float(len(items)), *[1.0] * (len(items) - 1)]
+    found = narrow(Boundary(0, len(items)), lambda index: probe(items[index - 1]), weights=weights)
+    return items[found.failing - 1], not found.hidden

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from triage.case import Case
+from triage.dispatches.failing import FoundDispatch
 from triage.dispatches.wrong import first_wrong_dispatch
 from triage.failures import Failure
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir.files import BYTECODE, head_of
 from triage.programs.mlir.ir import Module, Op
-from triage.reducers.dispatch_first import DispatchFirst
 from triage.reducers.feeds import Feeds
 from triage.reducers.language import Hints, Language, Origin
 from triage.reducers.lines import LinesLanguage
@@ -26,6 +26,7 @@ from triage.system.errors import BadInput, ToolMissing
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.trials.mlir_tool import MlirTool, entry_function, iree_opt
+from triage.trials.trial import Trial
 
 _REAL_VALUES_WITHIN = 4
 """Steps up from the wrong dispatch. A cut that reaches further gets example values."""
@@ -40,31 +41,29 @@ def _is_array(data: Data) -> bool:
 
 
 def _with_real_values(
-    program: MlirProgram, function: Op, case: Case, failure: Failure, first: DispatchFirst
+    program: MlirProgram, function: Op, trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch: Path
 ) -> MlirProgram:
     """For a case that has a reference for any program."""
     assert program.feeds
-    given = program.feeds
+    case, given = trial.case, program.feeds
     if failure.kind == "numerics" and case.options.compares_compilations:
         with activity("looking for the first wrong dispatch"):
-            wrong = first_wrong_dispatch(case, first.toolchain, first.scratch)
-        program = cut.at_lines(program, first.found(*wrong)) if wrong else program
+            wrong = first_wrong_dispatch(trial, scratch)
+        program = cut.at_lines(program, dispatch.keep(*wrong)) if wrong else program
     near = cut.with_ancestors(program, program.hints.dispatch, _REAL_VALUES_WITHIN)
-    inner = inner_values(program.module, function, near, case, first.toolchain, first.scratch)
+    inner = inner_values(program.module, function, near, case, trial.toolchain, scratch)
     has_weights = constants_in(program.text, program.module.resources, replaceable=False) or case.options.parameters
     origin: Origin = "weights" if has_weights else "data"
     origins = dict.fromkeys(inner, origin) if has_weights or given.origins else {}
     return replace(program, feeds=given.with_values(inner, origins))
 
 
-def _as_onnx(
-    function: Op, module: Module, case: Case, failure: Failure, first: DispatchFirst
-) -> Iterator[Language[Any]]:
+def _as_onnx(function: Op, module: Module, trial: Trial, failure: Failure, scratch: Path) -> Iterator[Language[Any]]:
     from triage.programs.mlir.to_onnx import to_onnx
     from triage.reducers.onnx.from_mlir import ImportedOnnx
 
     if (model := to_onnx(function, module.resources, with_weights=True)) is not None:
-        yield ImportedOnnx(model, case, first.toolchain, failure, first.scratch)
+        yield ImportedOnnx(model, trial.case, trial.toolchain, failure, scratch)
 
 
 def _read(case: Case, toolchain: Toolchain, scratch: Path) -> tuple[MlirTool, tuple[Module, bool] | None]:
@@ -77,8 +76,9 @@ def _read(case: Case, toolchain: Toolchain, scratch: Path) -> tuple[MlirTool, tu
     return tool, found
 
 
-def _by_structure(case: Case, failure: Failure, first: DispatchFirst) -> Iterator[Language[Any]]:
-    tool, found = _read(case, first.toolchain, first.scratch)
+def _by_structure(trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch: Path) -> Iterator[Language[Any]]:
+    case = trial.case
+    tool, found = _read(case, trial.toolchain, scratch)
     if found is None:
         return
     module, verifies = found
@@ -90,24 +90,24 @@ def _by_structure(case: Case, failure: Failure, first: DispatchFirst) -> Iterato
         values: dict[Hashable, Data] = dict(zip((arg.id for arg in function.blocks[0].args), case.inputs, strict=True))
         program = replace(program, feeds=Feeds.given(values), function=case.options.function or function.symbol)
         if is_wrong and not case.options.compares_compilations:
-            yield from _as_onnx(function, module, case, failure, first)
-        case = (is_wrong and with_a_reference(case, first.toolchain, first.run, failure)) or case
+            yield from _as_onnx(function, module, trial, failure, scratch)
+        case = (is_wrong and with_a_reference(trial, failure)) or case
         if case.options.recomputes_mlir:
-            program = _with_real_values(program, function, case, failure, first)
+            program = _with_real_values(program, function, replace(trial, case=case), failure, dispatch, scratch)
     yield MlirLanguage(
         case,
         program,
         tool=tool,
-        toolchain=first.toolchain,
-        scratch=first.scratch,
+        toolchain=trial.toolchain,
+        scratch=scratch,
         verified=verifies,
         fixed_outputs=runs and (program.feeds is None or (is_wrong and not case.options.recomputes_mlir)),
     )
 
 
-def open_mlir(case: Case, failure: Failure, first: DispatchFirst) -> Iterator[Language[Any]]:
+def open_mlir(trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch: Path) -> Iterator[Language[Any]]:
     """The ways to edit the case, the best first."""
     if failure.kind != "parse-error":
-        yield from _by_structure(case, failure, first)
-    if not head_of(case.path).startswith(BYTECODE):
-        yield LinesLanguage(case)
+        yield from _by_structure(trial, failure, dispatch, scratch)
+    if not head_of(trial.case.path).startswith(BYTECODE):
+        yield LinesLanguage(trial.case)

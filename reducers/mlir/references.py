@@ -17,23 +17,19 @@ from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Module, Op
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
-from triage.trials.records import Run
 from triage.trials.trial import Trial
 
 
-def gives_the_expected(case: Case, toolchain: Toolchain, run: Run) -> bool:
-    """Whether triage's own evaluation gives the outputs that were expected of the run."""
-    return evaluation_gives(Trial(case, toolchain, run), run.expected)
-
-
-def with_a_reference(case: Case, toolchain: Toolchain, run: Run, failure: Failure) -> Case | None:
+def with_a_reference(trial: Trial, failure: Failure) -> Case | None:
     """The case with another reference in place of its expected outputs. That one has been seen to give them."""
+    case, toolchain, run = trial.case, trial.toolchain, trial.run
     if case.options.compares_compilations:
         return replace(case, expected=())
     if flags := failure.details.get("reference_flags"):
         return replace(OtherCompilation("", tuple(flags)).named_in(case), expected=())
     evaluated = replace(case.with_options(evaluator=OWN_EVALUATION), expected=())
-    if failure.details.get("reference") == OWN_EVALUATION or gives_the_expected(evaluated, toolchain, run):
+    is_evaluated = failure.details.get("reference") == OWN_EVALUATION
+    if is_evaluated or evaluation_gives(replace(trial, case=evaluated), run.expected):
         return evaluated
     for reference in chain(of_this_release(toolchain, run.compile_flags), of_other_releases(toolchain)):
         with activity(f"trying as the reference: {reference.name}"):

@@ -12,8 +12,8 @@ from triage.reducers.pytorch.language import TorchLanguage
 from triage.system.files import scratch_folder
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
-from triage.trials.records import Run
 from triage.trials.torch_calls import case_of, recorded_calls
+from triage.trials.trial import Trial
 
 _MOST_SUSPECTS = 3
 _MOST_CALLS = 600
@@ -50,13 +50,13 @@ def _first_wrong(program: Calls, case: Case, toolchain: Toolchain) -> list[Call]
     return [call for call in whole.calls if found and whole.results[int(found[1])] in call.makes]
 
 
-def open_graph(case: Case, toolchain: Toolchain, run: Run, failure: Failure, ops: Sequence[str] = ()) -> TorchLanguage:
+def open_graph(trial: Trial, failure: Failure, ops: Sequence[str] = ()) -> TorchLanguage:
     """`ops` are known to take part in the failure."""
-    program = recorded_calls(case, toolchain, run, of_the_graph=True)
+    program = recorded_calls(trial, of_the_graph=True)
     if failure.kind == "numerics":
-        suspects = _first_wrong(program, case, toolchain)
+        suspects = _first_wrong(program, trial.case, trial.toolchain)
     else:
         named = [call for op in (failure.op, *ops) for call in program.calls if call.name == op]
         hidden = [call for call in program.calls if any(program.tensors[n].held == "hidden buffer" for n in call.reads)]
         suspects = _distinct(program, named or hidden)
-    return TorchLanguage(case, program, replace(failure, op=None), list(_around(program, suspects)))
+    return TorchLanguage(trial.case, program, replace(failure, op=None), list(_around(program, suspects)))

@@ -15,9 +15,8 @@ from triage.programs.tensor_files import Array
 from triage.programs.torch_calls import Call, Calls, short_source
 from triage.reducers.language import Language, Own, Size, Step
 from triage.reducers.pytorch import cut, shapes
-from triage.toolchains import Toolchain
-from triage.trials.records import Run
 from triage.trials.torch_calls import case_of, recorded_calls
+from triage.trials.trial import Trial
 
 
 class TorchLanguage(Language[Calls]):
@@ -68,9 +67,9 @@ class TorchLanguage(Language[Calls]):
         return {"module": last.module, "source": short_source(last.source)}
 
 
-def open_pytorch(case: Case, toolchain: Toolchain, run: Run, failure: Failure) -> Iterator[TorchLanguage]:
+def open_pytorch(trial: Trial, failure: Failure) -> Iterator[TorchLanguage]:
     """The ways to replay the model, the most faithful first."""
-    calls = recorded_calls(case, toolchain, run)
-    yield TorchLanguage(case, calls, failure)
+    calls = recorded_calls(trial)
+    yield TorchLanguage(trial.case, calls, failure)
     # `arange(x.shape[1])` was recorded with a number, so an exporter would fold away all that follows from it.
-    yield TorchLanguage(case, calls.only([call for call in calls.calls if call.reads]), failure)
+    yield TorchLanguage(trial.case, calls.only([call for call in calls.calls if call.reads]), failure)

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from triage.case import Case, limits_of
+from triage.dispatches.failing import FoundDispatch
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure, classify_file
 from triage.pipeline import plain_commands, timing_script
 from triage.programs.torch_calls import Calls
+from triage.reducers.confirming import make_up
 from triage.reducers.pytorch.graph import open_graph
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Held, Repro
@@ -21,9 +22,9 @@ from triage.system.files import Journal, scratch_folder, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import Command, OverBudget
 from triage.system.progress import activity
-from triage.toolchains import Toolchain
 from triage.trials.exports import export_tools, plain_environment
 from triage.trials.records import Run
+from triage.trials.trial import Trial
 from triage.verdicts import Match
 
 _SECONDS_FOR_A_SCRIPT, _SECONDS_FOR_NUMBERS = 60.0, 180.0
@@ -54,9 +55,7 @@ def _to_the_end(program: Calls, run: Run, failure: Failure, limit: float | None 
 
 @dataclass
 class GraphAndMlir:
-    case: Case
-    toolchain: Toolchain
-    run: Run
+    trial: Trial
     examiner: Examiner
     jobs: int
     budget: Budget
@@ -72,29 +71,30 @@ class GraphAndMlir:
 
     def _of_the_mlir(self, run: Run) -> Repro:
         assert run.mlir
-        case, left = self.case.on_file(run.mlir, run.inputs, run.expected), self.budget.left
+        case, left = self.trial.case.on_file(run.mlir, run.inputs, run.expected), self.budget.left
         time = None if left == float("inf") else max(left, 0.01)
-        return self.reduce(case, self.toolchain, replace(run, folder=self.run.folder), self.examiner, max_time=time)
+        trial = Trial(case, self.trial.toolchain, replace(run, folder=self.trial.run.folder))
+        return self.reduce(trial, self.examiner, max_time=time)
 
     def _of_the_graph(self, scratch: Path, ops: Sequence[str], seconds: float) -> tuple[Reduction[Calls], Run] | None:
         """With a run of its best program, which fails."""
         if self.budget.left <= 0:
             return None
-        journal = Journal(self.run.folder / "reduce.journal")
+        journal = Journal(self.trial.run.folder / "reduce.journal")
         examiner = replace(self.examiner, match=Match.REDUCED, journal=journal, tests=0)
         with activity("reducing the graph") as show, suppress(NoAnswer):
-            language = open_graph(self.case, self.toolchain, self.run, self.failure, ops)
+            language = open_graph(self.trial, self.failure, ops)
             reduction = Reduction(
-                language, self.case, self.toolchain, examiner, scratch, self.jobs, show, 20 + 4 * self.run.seconds
+                language, self.trial, examiner, scratch, self.jobs, show, FoundDispatch(self.trial.run)
             )
             with suppress(OverBudget), examiner.within(Budget(min(seconds, self.budget.left))):
                 reduction.search()
-            program, self.held = reduction.made_up(reduction.best, thorough=False)
+            program, self.held = make_up(reduction, reduction.best, thorough=False)
             reduction.history.append(program)
             case = reduction.write(program, scratch)
             # The repro's data files are this run's.
-            with OwnFiles(self.run.folder).writing("graph/**/*"):
-                run = examiner.trial_in(self.run.folder / "graph", case, self.toolchain).run
+            with OwnFiles(self.trial.run.folder).writing("graph/**/*"):
+                run = examiner.trial_in(self.trial.run.folder / "graph", case, self.trial.toolchain).run
             return (reduction, run) if examiner.judge(case, run).same else None
         return None
 
@@ -102,11 +102,11 @@ class GraphAndMlir:
         """Under plain Python, with the public commands."""
         (folder := scratch / "plain").mkdir()
         write_text(folder / "repro.py", script)
-        tools = filter(None, [self.toolchain.torch_mlir, self.toolchain.iree])
+        tools = filter(None, [self.trial.toolchain.torch_mlir, self.trial.toolchain.iree])
         path = os.pathsep.join([*(str(place) for each in tools for place in each.public_dirs), os.environ["PATH"]])
-        env = plain_environment(self.case, self.toolchain) | {"PATH": path}
-        command = Command((export_tools(self.case, self.toolchain).python, "repro.py"), folder, env)
-        if processes.run(command, log := folder / "log", limits_of(self.case.options)).ok or not run.failure:
+        env = plain_environment(self.trial.case, self.trial.toolchain) | {"PATH": path}
+        command = Command((export_tools(self.trial.case, self.trial.toolchain).python, "repro.py"), folder, env)
+        if processes.run(command, log := folder / "log", self.trial.limits).ok or not run.failure:
             return False
         if self.failure.kind == "numerics":
             return "Not equal to tolerance" in log.read_text("utf-8", "replace")
@@ -118,20 +118,20 @@ class GraphAndMlir:
         # A script is only a second form, so it is left out before it shows anything of the user's.
         if self.held or self.failure.kind == "timeout" or not self._fails_alike(script, run, scratch):
             return repro
-        with OwnFiles(self.run.folder).writing("repro/repro.py"):
-            write_text(path := self.run.folder / "repro/repro.py", script)
+        with OwnFiles(self.trial.run.folder).writing("repro/repro.py"):
+            write_text(path := self.trial.run.folder / "repro/repro.py", script)
         return replace(repro, forms=(*repro.forms, path))
 
     def _slow_script(self, scratch: Path) -> Repro:
         """Only PyTorch can be its reference, so the script is the repro, and the MLIR a second form."""
         found = self._of_the_graph(scratch, (), _SECONDS_FOR_A_SCRIPT)
-        script = found and _to_the_end(found[0].best, found[1], self.failure, self.case.options.max_slowdown)
+        script = found and _to_the_end(found[0].best, found[1], self.failure, self.trial.case.options.max_slowdown)
         if not (found and script and self._fails_alike(script, found[1], scratch)):
             raise NoAnswer("No repro: no part of the graph was slow enough when it was timed again.")
-        (reduction, run), folder = found, self.run.folder / "repro"
+        (reduction, run), folder = found, self.trial.run.folder / "repro"
         language, best = reduction.language, reduction.best
         assert run.mlir and run.failure
-        with OwnFiles(self.run.folder).writing("repro/repro.py", "repro/repro.mlir"):
+        with OwnFiles(self.trial.run.folder).writing("repro/repro.py", "repro/repro.mlir"):
             case = reduction.write(best, folder)
             write_text(case.path, script)
             mlir = Path(shutil.copyfile(run.mlir, folder / "repro.mlir"))
@@ -147,7 +147,7 @@ class GraphAndMlir:
             if self.failure.kind == "slow":
                 return self._slow_script(scratch)
             if self.failure.kind != "numerics":
-                repro = self._of_the_mlir(self.run)
+                repro = self._of_the_mlir(self.trial.run)
                 found = self._of_the_graph(scratch, repro.op_names, _SECONDS_FOR_A_SCRIPT)
             elif found := self._of_the_graph(scratch, (), _SECONDS_FOR_NUMBERS):
                 (reduction, run), ops = found, found[0].language.ops
@@ -157,8 +157,8 @@ class GraphAndMlir:
                     repro,
                     failure=replace(repro.failure, op=reduction.culprit or repro.failure.op),
                     original_ops=len(ops(reduction.language.start)),
-                    original_bytes=self.run.mlir.stat().st_size if self.run.mlir else 0,
+                    original_bytes=self.trial.run.mlir.stat().st_size if self.trial.run.mlir else 0,
                 )
             else:
-                repro = self._of_the_mlir(self.run)
+                repro = self._of_the_mlir(self.trial.run)
             return self._with_the_script(repro, *found, scratch) if found else repro

@@ -7,7 +7,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from triage.case import Case
 from triage.failures.reason import NO_LOWERING, Reason
+from triage.narrowing import Boundary, narrow
 from triage.system.processes import thread_pool
+from triage.verdicts import Outcome
 
 T = TypeVar("T")
 
@@ -109,6 +111,17 @@ class ContrastSearch(Generic[T]):
     def _holds(self, changes: Sequence[Variation[T]]) -> bool:
         return (variant := self.start.with_(*changes)) is not None and self.passes(variant)
 
+    def _smallest_step(
+        self, change: Variation[T], before: Sequence[Variation[T]], after: Sequence[Variation[T]]
+    ) -> Variation[T]:
+        """Find the nearest form of a change that still makes the start pass, between those other changes."""
+        steps = [*change.nearer, change]
+
+        def probe(count: int) -> Outcome:
+            return Outcome.PASSES if self._holds([*before, steps[count - 1], *after]) else Outcome.SAME
+
+        return steps[narrow(Boundary(passing=len(steps), failing=0), probe).passing - 1]
+
     def _least(self, changes: Sequence[Variation[T]]) -> tuple[Variation[T], ...]:
         """Without the changes that are not needed, and with the smallest step of each that is."""
         needed = list(changes)
@@ -116,12 +129,7 @@ class ContrastSearch(Generic[T]):
             if len(needed) > 1 and self._holds(rest := [other for other in needed if other is not change]):
                 needed = rest
         for index, change in enumerate(needed):
-            steps, failing, passing = [*change.nearer, change], -1, len(change.nearer)
-            while passing - failing > 1:
-                middle = (failing + passing) // 2
-                holds = self._holds([*needed[:index], steps[middle], *needed[index + 1 :]])
-                failing, passing = (failing, middle) if holds else (middle, passing)
-            needed[index] = steps[passing]
+            needed[index] = self._smallest_step(change, needed[:index], needed[index + 1 :])
         return tuple(needed)
 
     def run(self, combine: bool) -> tuple[Variation[T], ...]:

@@ -64,9 +64,7 @@ def _reduce_in(
         announce(result)
 
     repro = reduce_case(
-        result.case,
-        toolchain,
-        result.run,
+        result.trial(toolchain),
         examiner,
         jobs=settings.jobs,
         max_time=settings.max_time,
@@ -160,13 +158,7 @@ class _Analysis:
             return
         with scratch_folder() as folder, suppress(NoAnswer):
             found = explain_case(
-                result.case,
-                self.toolchain,
-                result.run,
-                failure,
-                jobs=self.settings.jobs,
-                seconds=self.seconds / 2,
-                folder=folder,
+                result.trial(self.toolchain), failure, jobs=self.settings.jobs, seconds=self.seconds / 2, folder=folder
             )
             if not found.is_finished:
                 result.diagnosis.unfinished.append("the reason")

@@ -108,9 +108,7 @@ class _Fixing:
             with suppress(NoAnswer, BadInput):
                 folder = new_folder(self.scratch)
                 found = explain_case(
-                    attempt.case,
-                    attempt.toolchain,
-                    run,
+                    attempt,
                     failure,
                     jobs=self.settings.jobs,
                     seconds=seconds,

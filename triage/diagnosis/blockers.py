@@ -201,9 +201,7 @@ def in_mlir(inquiry: Inquiry) -> Iterator[Inquiry]:
 
 
 def in_pytorch(inquiry: Inquiry) -> Iterator[Inquiry]:
-    calls = recorded_calls(
-        inquiry.case, inquiry.toolchain, inquiry.run, is_about_the_graph(inquiry.case, inquiry.failure)
-    )
+    calls = recorded_calls(inquiry, is_about_the_graph(inquiry.case, inquiry.failure))
     distinct: dict[object, Call] = {}
     for call in calls.calls:
         distinct.setdefault((call.name, call.source, tuple(calls.tensors[number].dtype for number in call.reads)), call)

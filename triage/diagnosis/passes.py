@@ -9,7 +9,8 @@ from itertools import pairwise
 
 from triage.case import Case, UserTest, limits_of
 from triage.diagnosis.inquiry import Inquiry
-from triage.dispatches.failing import DISPATCH_FILE, failing_dispatch
+from triage.dispatches.failing import DISPATCH_FILE, FoundDispatch, failing_dispatch
+from triage.narrowing import first_that_is_same
 from triage.programs.mlir.ir_dumps import FAILURE, HEADER
 from triage.system import processes
 from triage.system.files import scratch_folder, write_text
@@ -101,15 +102,11 @@ def find_phase(inquiry: Inquiry) -> Iterator[Inquiry]:
     phases = flags.phases(inquiry.toolchain.iree)
     for done in (flag.partition("=")[2] for flag in chosen if flag.startswith("--compile-from=")):
         phases = phases[phases.index(done) + 1 :] if done in phases else phases
-    low, high = -1, len(phases) - 1
-    while high - low > 1:
-        # Most failures are in the first phase, which is also the cheapest to try.
-        middle = (low + high) // 2 if low >= 0 else 0
-        found = examiner.ask(probe, inquiry.toolchain.variant("torch-mlir", None), phase=phases[middle])
-        if not (found.same or found.passes):
-            return
-        low, high = (low, middle) if found.same else (middle, high)
-    yield inquiry.finding(phase=phases[high] if phases else None)
+    toolchain = inquiry.toolchain.variant("torch-mlir", None)
+    if phases:
+        phase, is_sure = first_that_is_same(phases, lambda each: examiner.ask(probe, toolchain, phase=each).outcome)
+        if is_sure:
+            yield inquiry.finding(phase=phase)
 
 
 def _slowest_by_its_timing(inquiry: Inquiry) -> str | None:
@@ -177,6 +174,5 @@ def _find_one_pass_command(inquiry: Inquiry, header: re.Match[str]) -> Iterator[
 def find_dispatch(inquiry: Inquiry) -> Iterator[Inquiry]:
     with scratch_folder() as scratch:
         if found := failing_dispatch(inquiry.smallest, inquiry.examining(), scratch):
-            with OwnFiles(inquiry.run.folder).writing(DISPATCH_FILE):
-                write_text(inquiry.run.folder / DISPATCH_FILE, found.text)
+            FoundDispatch(inquiry.run).write(found.text)
             yield inquiry.finding(dispatch=inquiry.run.folder / DISPATCH_FILE)

@@ -1,15 +1,19 @@
 """The one dispatch of a compilation that fails alone."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from triage.case import Case
 from triage.examiner import Examiner
+from triage.programs import tensors
 from triage.programs.mlir.constants import with_ones
 from triage.programs.mlir.dispatches import Dispatch, dump_flags, dumped_in
+from triage.programs.tensor_files import Array
+from triage.system.files import write_text
+from triage.system.own_files import OwnFiles
 from triage.system.processes import thread_pool
 from triage.trials.mlir_as_given import EXECUTABLE_MODE
 from triage.trials.records import Run
@@ -67,3 +71,31 @@ def failing_dispatch(trial: Trial, examiner: Examiner, scratch: Path, jobs: int 
                     (blank := Dispatch(scratch / "with-ones.mlir")).path.write_text(with_ones(text), "utf-8")
                     return blank if with_ones(text) != text and fails(blank) else dispatch
     return None
+
+
+@dataclass
+class FoundDispatch:
+    """The dispatch that a reduction comes upon. It goes into the result folder as soon as it is known."""
+
+    run: Run
+    on_found: Callable[[str, Path], None] | None = None
+    """Told the dispatch's name and its file. With None, nothing is written."""
+    name: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.run.folder / DISPATCH_FILE
+
+    def write(self, text: str) -> None:
+        with OwnFiles(self.run.folder).writing(DISPATCH_FILE):
+            write_text(self.path, text)
+
+    def keep(self, dispatch: Dispatch, inputs: Sequence[Array] = (), remark: str = "") -> set[int]:
+        """Note and write a dispatch. Returns the lines of its ops in the MLIR that the program was imported to."""
+        self.name = dispatch.name + remark
+        if self.on_found:
+            self.write(dispatch.text)
+            with OwnFiles(self.run.folder).writing("dispatch-input.[0-9]*"):
+                tensors.store(self.run.folder, "dispatch-input", inputs)
+            self.on_found(self.name, self.path)
+        return dispatch.lines_of(self.run.mlir) if self.run.mlir else set()

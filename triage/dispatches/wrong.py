@@ -20,6 +20,7 @@ from triage.system.errors import BadInput
 from triage.toolchains import Toolchain
 from triage.trials.module_calls import module_command
 from triage.trials.parameters import settle_parameters
+from triage.trials.trial import Trial
 
 _TRACE = "--iree-flow-trace-dispatch-tensors"
 _HEADING = re.compile(r"=== (.+) (inputs|outputs) ===")
@@ -95,11 +96,12 @@ def _untiled(case: Case) -> Case:
     return case.with_options(compile_flags=(*others, NO_DATA_TILING))
 
 
-def first_wrong_dispatch(case: Case, toolchain: Toolchain, scratch: Path) -> WrongDispatch | None:
+def first_wrong_dispatch(trial: Trial, scratch: Path) -> WrongDispatch | None:
     """None if the two compilations form other dispatches, or if tracing hides the difference.
 
     Data tiling adds dispatches that depend on the target, so both are traced without it.
     """
+    case, toolchain = trial.case, trial.toolchain
     reference, other = reference_setup(case, toolchain)
     theirs = _trace(_untiled(reference), other, scratch / "traced-reference")
     ours = _trace(_untiled(case), toolchain, scratch / "traced", *dump_flags(scratch / "untiled"))

@@ -13,9 +13,7 @@ from triage.system.files import digest, read_json, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import CallFailed
 from triage.system.progress import activity
-from triage.toolchains import Toolchain
 from triage.trials.exports import call_on_the_model, export_job
-from triage.trials.records import Run
 from triage.trials.trial import Trial
 
 _IMPORTS = {
@@ -49,12 +47,13 @@ def _record(trial: Trial, path: Path, of_the_graph: bool) -> None:
             write_text(folder / "calls.txt", failed.printed)
 
 
-def recorded_calls(case: Case, toolchain: Toolchain, run: Run, of_the_graph: bool = False) -> Calls:
+def recorded_calls(trial: Trial, of_the_graph: bool = False) -> Calls:
     """The calls that the model of a run makes, or those of its exported graph. They are kept in its folder."""
+    run = trial.run
     record = run.stages["model-run"]
     path = run.folder / f"calls.{digest(record.key, record.files, of_the_graph)[:8]}.json"
     if not read_json(path):
-        _record(Trial(case, toolchain, run), path, of_the_graph)
+        _record(trial, path, of_the_graph)
     if not (document := read_json(path)):
         raise NoAnswer("No repro: the failure comes while the script or model is loaded, before calls are recorded.")
     if not document["calls"]:
@@ -62,7 +61,9 @@ def recorded_calls(case: Case, toolchain: Toolchain, run: Run, of_the_graph: boo
     if not of_the_graph:
         return Calls.from_json(document)
     export = "program = torch.export.export(model, inputs{shapes}).run_decompositions({})\n"
-    return Calls.from_json(document, export + _IMPORTS[export_job(case, toolchain).get("importer", "turbine")])
+    return Calls.from_json(
+        document, export + _IMPORTS[export_job(trial.case, trial.toolchain).get("importer", "turbine")]
+    )
 
 
 def case_of(calls: Calls, original: Case, folder: Path) -> Case:
