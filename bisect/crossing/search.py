@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from triage.bisect.answer import Place
 from triage.bisect.crossing.side import Side
-from triage.bisect.crossing.steps import Step, aligned, diff_of, differ, differ_in_ops, ops_of
+from triage.bisect.crossing.steps import PassRun, aligned, diff_of, differ, differ_in_ops, ops_of
 from triage.narrowing import Boundary, narrow
 from triage.system.processes import thread_pool
 from triage.system.progress import activity
 from triage.toolchains import flags
 from triage.verdicts import Outcome
 
-Pair = tuple[Step | None, Step | None]
+Pair = tuple[PassRun | None, PassRun | None]
 _MOST_NAMED = 8
 
 
@@ -57,23 +57,23 @@ def find_phases(old: Side, new: Side) -> tuple[Place, str | None]:
     return Place(tuple(filter(None, phases[low + 1 : high + 1])), remarks=tuple(remarks)), phases[low]
 
 
-class _Span(NamedTuple):
-    steps: list[Step]
+class _Stretch(NamedTuple):
+    steps: list[PassRun]
     """One of them is the first whose output carries the change."""
     is_sound: bool
     """The first release, going on from its own IR on both sides, ends as it always does."""
 
 
-def _by_pass(first: Side, second: Side, steps: Sequence[Step], after: str | None) -> _Span:
+def _by_pass(first: Side, second: Side, steps: Sequence[PassRun], after: str | None) -> _Stretch:
     busy = [step for step in steps if not step.is_idle]
     found = _between(first, len(busy), lambda index: second.goes_on(busy[index - 1].after or "", after))
     span = busy[found.before : found.after]
     # The ends of the whole were seen with the phases.
     around = [busy[index - 1].after for index in (found.before, found.after) if 0 < index < len(busy)]
-    return _Span(span, all(first.goes_on(text, after) is first.own for text in around if text))
+    return _Stretch(span, all(first.goes_on(text, after) is first.own for text in around if text))
 
 
-def _step_of(pair: Pair) -> Step:
+def _step_of(pair: Pair) -> PassRun:
     step = pair[1] or pair[0]
     assert step
     return step

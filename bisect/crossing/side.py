@@ -1,24 +1,18 @@
 """One of the two releases, which can stop after a phase, show each pass, and go on from the other's IR."""
 
-import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from triage.bisect.crossing.steps import Step, steps_in
-from triage.case import Case, limits_of
+from triage.bisect.crossing.steps import PassRun, steps_in
+from triage.case import Case
 from triage.examiner import Examiner
-from triage.system import processes
+from triage.programs.mlir.ir_dumps import Dump
 from triage.system.files import new_folder
-from triage.system.processes import Command
+from triage.toolchains.compiler import Compiler
 from triage.trials.trial import Trial
 from triage.verdicts import Match, Outcome
 
-_EACH_PASS = (
-    "--mlir-print-ir-before-all",
-    "--mlir-print-ir-after-all",
-    "--mlir-print-ir-module-scope",
-    "--mlir-disable-threading",
-)
+_EACH_PASS = ("--mlir-print-ir-before-all", "--mlir-print-ir-after-all", "--mlir-print-ir-module-scope")
 _DUMPS_UP_TO = 200 << 20
 
 
@@ -39,39 +33,33 @@ class Side:
     _runs: Examiner = field(default_factory=Examiner)
     """Makes this release's runs. It keeps the crashes that it has seen, which hold for one toolchain only."""
 
-    def _compiler(self, source: Path, *flags: str) -> Command:
-        argv = (
-            self.trial.toolchain.iree.require("iree-compile", native=True),
-            str(source),
-            *self.trial.run.compile_flags,
-            *flags,
-        )
-        return Command(argv, self.scratch, {"LLVM_DISABLE_SYMBOLIZATION": "1"})
+    @property
+    def _compiler(self) -> Compiler:
+        return replace(self.trial.compiler(), folder=self.scratch)
 
     def up_to(self, phase: str | None) -> Path | None:
         """Its IR after a phase, or its input. None if it fails by then."""
         assert self.trial.run.compile_input
         if phase is None:
             return self.trial.run.compile_input
-        if not (path := self.scratch / f"{self.name}-{phase}.mlir").exists():
-            command = self._compiler(self.trial.run.compile_input, f"--compile-to={phase}", "-o", str(path))
-            if not processes.run(command, lambda output: None, limits_of(self.case.options)).ok:
-                return None
-        return path
+        path = self.scratch / f"{self.name}-{phase}.mlir"
+        return path if path.exists() or self._compiler.up_to(self.trial.run.compile_input, phase, path) else None
 
-    def steps(self, after: str | None, last: str) -> list[Step]:
+    def steps(self, after: str | None, last: str) -> list[PassRun]:
         """Its passes between two phases. Empty if they print too much."""
         if (source := self.up_to(after)) is None:
             return []
-        command = self._compiler(source, *_from(after), f"--compile-to={last}", *_EACH_PASS, "-o", "/dev/null")
-        with tempfile.TemporaryFile(dir=self.scratch) as log:
-            processes.run(
-                command, lambda block: log.tell() < _DUMPS_UP_TO and log.write(block), limits_of(self.case.options)
-            )
-            if log.tell() >= _DUMPS_UP_TO:
-                return []
-            log.seek(0)
-            return steps_in(line.decode(errors="replace") for line in log)
+        dumps, size = list[Dump](), 0
+
+        def keep(dump: Dump) -> None:
+            nonlocal size
+            size += len(text := dump.text)
+            if size < _DUMPS_UP_TO:
+                dumps.append(replace(dump, lines=[text]))
+
+        flags = (*_from(after), f"--compile-to={last}", *_EACH_PASS)
+        self._compiler.each_pass(source, keep, *flags, most_bytes=_DUMPS_UP_TO)
+        return steps_in(dumps) if size < _DUMPS_UP_TO else []
 
     def goes_on(self, program: Path | str, after: str | None) -> Outcome:
         """From IR, or its text, that has come at least as far as that phase. DIFFERENT if it cannot read it."""

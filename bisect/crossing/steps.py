@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 
-from triage.programs.mlir.ir_dumps import FAILURE, HEADER, REMARK
+from triage.programs.mlir.ir_dumps import Dump
 
 _MEANS_NOTHING = (
     (re.compile(r"%[\w$.#-]+(:\d+)?"), "%"),
@@ -37,7 +37,7 @@ def op_of(line: str) -> str:
 
 
 @dataclass(frozen=True)
-class Step:
+class PassRun:
     """One run of one pass."""
 
     name: str
@@ -86,44 +86,32 @@ class Step:
         return taken - made, made - taken, self.after is None
 
 
-def _dumps(lines: Iterable[str]) -> Iterator[tuple[re.Match[str], str]]:
-    header, body, is_ir = None, list[str](), False
-    for line in lines:
-        if found := HEADER.match(line):
-            yield from [(header, "".join(body).strip())] if header else []
-            header, body, is_ir = found, [], True
-        elif not line.startswith(" ") and (FAILURE.search(line[:400]) or REMARK.search(line[:400])):
-            is_ir = False
-        elif is_ir:
-            body.append(line)
-    yield from [(header, "".join(body).strip())] if header else []
-
-
-def steps_in(lines: Iterable[str]) -> list[Step]:
-    """From dumps of the whole module before and after each pass. A pass that runs others comes after those."""
-    steps, open_ones, now = list[Step](), list[re.Match[str]](), ""
-    for header, text in _dumps(lines):
-        if header["when"] == "Before":
+def steps_in(dumps: Iterable[Dump]) -> list[PassRun]:
+    """Pair up dumps of the whole module before and after each pass. A pass that runs others comes after those."""
+    steps, open_ones, now = list[PassRun](), list[Dump](), ""
+    for dump in dumps:
+        text = dump.text
+        if dump.is_before:
             # What an outer pass does before it starts an inner one is a step of its own.
             if open_ones and text != now:
                 steps.append(_step(open_ones[-1], now, text))
-            open_ones.append(header)
-        elif header["failed"]:
+            open_ones.append(dump)
+        elif dump.has_failed:
             break
         else:
             del open_ones[-1:]
-            steps.append(_step(header, now, text))
+            steps.append(_step(dump, now, text))
         now = text
-    return [*steps, *(_step(header, now, None) for header in open_ones[-1:])]
+    return [*steps, *(_step(dump, now, None) for dump in open_ones[-1:])]
 
 
-def _step(header: re.Match[str], before: str, after: str | None) -> Step:
-    return Step(header["name"], header["old"] or header["new"] or header["name"], before, after)
+def _step(dump: Dump, before: str, after: str | None) -> PassRun:
+    return PassRun(dump.name, dump.flag or dump.name, before, after)
 
 
-def aligned(old: Sequence[Step], new: Sequence[Step]) -> list[tuple[Step | None, Step | None]]:
+def aligned(old: Sequence[PassRun], new: Sequence[PassRun]) -> list[tuple[PassRun | None, PassRun | None]]:
     """In the pipeline's order. A pass that stands where another stood is taken for that one, renamed."""
-    pairs: list[tuple[Step | None, Step | None]] = []
+    pairs: list[tuple[PassRun | None, PassRun | None]] = []
     matcher = SequenceMatcher(None, [step.flag for step in old], [step.flag for step in new], autojunk=False)
     for _, a, a_end, b, b_end in matcher.get_opcodes():
         ours, theirs = old[a:a_end], new[b:b_end]
@@ -136,19 +124,19 @@ def aligned(old: Sequence[Step], new: Sequence[Step]) -> list[tuple[Step | None,
     return pairs
 
 
-def _of(step: Step | None) -> Step:
-    return step or Step("", "", "", "")
+def _of(step: PassRun | None) -> PassRun:
+    return step or PassRun("", "", "", "")
 
 
-def differ_in_ops(old: Step | None, new: Step | None) -> bool:
+def differ_in_ops(old: PassRun | None, new: PassRun | None) -> bool:
     return _of(old).effect != _of(new).effect or _of(old).types != _of(new).types
 
 
-def differ(old: Step | None, new: Step | None) -> bool:
+def differ(old: PassRun | None, new: PassRun | None) -> bool:
     return differ_in_ops(old, new) or _of(old).made != _of(new).made
 
 
-def diff_of(old: Step | None, new: Step | None) -> list[str]:
+def diff_of(old: PassRun | None, new: PassRun | None) -> list[str]:
     """The lines that only the older pass makes, or only the newer. A line that just one leaves alone counts too."""
     old, new = _of(old), _of(new)
     if old.after is None or new.after is None:
@@ -163,7 +151,7 @@ def diff_of(old: Step | None, new: Step | None) -> list[str]:
     return found
 
 
-def ops_of(old: Step | None, new: Step | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def ops_of(old: PassRun | None, new: PassRun | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The ops that the pass replaces, and those that only one of the two makes."""
     (old_taken, old_made, _), (new_taken, new_made, _) = _of(old).effect, _of(new).effect
     taken = list(old_taken + new_taken)

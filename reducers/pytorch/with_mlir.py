@@ -11,6 +11,7 @@ from triage.dispatches.failing import FoundDispatch
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure, classify_file
 from triage.pipeline import plain_commands, timing_script
+from triage.programs.data import Data
 from triage.programs.torch_calls import Calls
 from triage.reducers.confirming import make_up
 from triage.reducers.pytorch.graph import open_graph
@@ -45,8 +46,8 @@ def _to_the_end(program: Calls, run: Run, failure: Failure, limit: float | None 
     if failure.stage == "inference" and not limit:
         lines += ["import numpy as np", "for index, tensor in enumerate(inputs):"]
         lines += ['    np.save(f"x{index}.npy", tensor.numpy())']
-        inputs = (f"--input=@x{index}.npy" for index in range(len(program.arguments)))
-        commands.append([*plain_commands.running(run, "exported.vmfb"), *inputs])
+        inputs = [Data(file=Path(f"x{index}.npy")) for index in range(len(program.arguments))]
+        commands.append(plain_commands.running(run, "exported.vmfb", inputs))
     lines += [f"subprocess.run({command!r}, check=True)" for command in commands]
     lines += [_COMPARISON] * (failure.kind == "numerics")
     lines += [timing_script.beside_pytorch(run, limit).replace("import subprocess\n", "")] if limit else []

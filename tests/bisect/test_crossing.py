@@ -16,6 +16,7 @@ from triage.bisect.remaining import Remaining
 from triage.bisect.suspects.clues import clues_of
 from triage.bisect.suspects.guesses import Guesser
 from triage.bisect.suspects.relevance import may_matter
+from triage.programs.mlir.ir_dumps import dumps_in
 
 KNOWN = Path(__file__).parents[2] / "benchmarks/known_changes"
 WRONG = replace(FAILURE, stage="inference", kind="numerics", op="onnx.Pow", message="[FAILED] result[0]")
@@ -70,7 +71,7 @@ def dumps(*passes):
     for flag, after in passes:
         lines += [f"// -----// IR Dump Before P ({flag}) //----- //", *now]
         lines += [f"// -----// IR Dump After P ({flag}) //----- //", *(now := after)] if after else ["a:1:1: error: no"]
-    return steps_in(f"{line}\n" for line in lines)
+    return steps_in(dumps_in(f"{line}\n" for line in lines))
 
 
 def test_names_and_order_mean_nothing():

@@ -15,13 +15,14 @@ from triage.programs.tensor_files import Array
 from triage.system.files import write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import thread_pool
+from triage.toolchains.compiler import SOURCES
 from triage.trials.mlir_as_given import EXECUTABLE_MODE
 from triage.trials.records import Run
 from triage.trials.trial import Trial
 from triage.verdicts import Match
 
 DISPATCH_FILE = "dispatch.mlir"
-SOURCES, _CONFIGURED = "executable-sources", "executable-configurations"
+_CONFIGURED = "executable-configurations"
 _PHASES = {
     "executable-targets": "failed to run translation of source executable|TranslateTargetExecutableVariants",
     _CONFIGURED: "failed to run configuration of source executable|ConfigureTargetExecutableVariants",

@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from triage.case import Case, limits_of
-from triage.dispatches.failing import SOURCES
+from triage.case import Case
 from triage.examiner import Examiner
 from triage.oracles.other_compilations import NO_DATA_TILING, reference_setup
 from triage.programs import tensors
@@ -15,10 +14,10 @@ from triage.programs.data import Data
 from triage.programs.mlir.dispatches import Dispatch, dump_flags, dumped_in
 from triage.programs.tensor_files import Array
 from triage.samples.compare import compare
-from triage.system import processes
 from triage.system.errors import BadInput
 from triage.toolchains import Toolchain
-from triage.trials.module_calls import module_command
+from triage.trials.module_calls import module_call
+from triage.trials.module_runner import Runner
 from triage.trials.parameters import settle_parameters
 from triage.trials.trial import Trial
 
@@ -36,7 +35,7 @@ class WrongDispatch(NamedTuple):
     """What goes after its name, if it is from a compilation with other flags."""
 
 
-class _Call(NamedTuple):
+class _Traced(NamedTuple):
     name: str
     inputs: list[str]
     outputs: list[str]
@@ -54,16 +53,16 @@ def _trace(case: Case, toolchain: Toolchain, folder: Path, *more_flags: str) -> 
 
         if trial.run.failure is None:
             settle_parameters(trial)
-            processes.run(module_command(trial, case.inputs), keep, limits_of(case.options))
+            Runner(trial).listen_to(module_call(trial, case.inputs), keep)
     return path
 
 
-def _calls(trace: Path) -> Iterator[_Call]:
-    call, side = _Call("", [], []), None
+def _calls(trace: Path) -> Iterator[_Traced]:
+    call, side = _Traced("", [], []), None
     with trace.open(encoding="utf-8", errors="replace") as lines:
         for line in lines:
             if heading := _HEADING.match(line):
-                call = _Call(heading[1], [], []) if heading[2] == "inputs" else call
+                call = _Traced(heading[1], [], []) if heading[2] == "inputs" else call
                 side = getattr(call, heading[2])
             elif side is not None and _TENSOR.match(line):
                 side.append(line.strip())
@@ -80,7 +79,7 @@ def _differ(ours: list[str], theirs: list[str]) -> bool:
     return len(ours) != len(theirs) or any(map(differs, ours, theirs))
 
 
-def _first_to_differ(ours: Path, theirs: Path) -> _Call | None:
+def _first_to_differ(ours: Path, theirs: Path) -> _Traced | None:
     with suppress(BadInput):
         for one, other in zip(_calls(ours), _calls(theirs), strict=False):
             if one.name != other.name or _differ(one.inputs, other.inputs):
@@ -109,8 +108,8 @@ def first_wrong_dispatch(trial: Trial, scratch: Path) -> WrongDispatch | None:
     named = (each for each in dumped_in(scratch / "untiled") if call and each.name == call.name.partition("::")[0])
     if call is None or (dispatch := next(named, None)) is None:
         return None
-    dumping = case.with_options(compile_flags=(*case.options.compile_flags, *dump_flags(scratch / "as-given")))
-    Examiner().trial_in(scratch / "dumped", dumping, toolchain, "iree-compile", SOURCES)
-    is_as_given = any(each.text == dispatch.text for each in dumped_in(scratch / "as-given"))
+    assert trial.run.compile_input
+    as_given = trial.compiler().dispatches(trial.run.compile_input, scratch / "as-given")
+    is_as_given = any(each.text == dispatch.text for each in as_given)
     inputs = [tensors.load(Data(text)) for text in call.inputs]
     return WrongDispatch(dispatch, inputs, "" if is_as_given else f" (with {NO_DATA_TILING})")

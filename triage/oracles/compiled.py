@@ -23,7 +23,7 @@ from triage.samples.tolerance import NUDGE
 from triage.system.errors import BadInput
 from triage.system.files import new_folder
 from triage.trials.compilation import compile_module
-from triage.trials.module_calls import call, elsewhere, function_of
+from triage.trials.module_calls import call, function_of, in_a_folder_of_its_own
 from triage.trials.records import Run
 from triage.trials.trial import Trial, most_input_bytes
 
@@ -50,7 +50,7 @@ def compiled_as_the_reference(trial: Trial, case: Case, folder: Path | None = No
 
 def outputs_of(module: Trial, inputs: Sequence[Data], scratch: Path, like: Sequence[Data] = ()) -> tuple[Data, ...]:
     """Raises CannotRun."""
-    called = call(elsewhere(module, scratch), inputs, like)
+    called = call(in_a_folder_of_its_own(module, scratch), inputs, like)
     if called.record.failures:
         failure = called.record.failures[0]
         raise CannotRun(f"the reference compilation fails too ({failure.message[:200]})", not failure.traits.lasts)

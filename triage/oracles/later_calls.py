@@ -10,35 +10,21 @@ from triage.oracles.oracle import CannotRun, LaterCalls, Oracle
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.samples.sample import Compared, Sample
-from triage.system import processes
 from triage.system.files import new_folder
-from triage.system.processes import CallFailed, Python
-from triage.toolchains import targets
-from triage.trials.module_calls import call, elsewhere, function_of
+from triage.system.processes import CallFailed
+from triage.trials.module_calls import call, in_a_folder_of_its_own, module_call
+from triage.trials.module_runner import Runner
 from triage.trials.records import StageRecord
 from triage.trials.trial import Trial
 
 _ADVICE = "Make the state inputs and outputs of the model. `triage fix` does that, and writes a caller that carries it."
 
 
-def _values_of(name: str, flags: Sequence[str]) -> list[str]:
-    return [flag.partition("=")[2] for flag in flags if flag.partition("=")[0] == name]
-
-
 def _in_one_process(trial: Trial, samples: Sequence[Sample], scratch: Path) -> list[Sequence[Data] | None]:
-    """iree-run-module makes one call, so this takes the runtime's Python package."""
-    folder, tools = new_folder(scratch), trial.toolchain.iree
-    flags = trial.case.options.run_flags
-    task = {
-        "module": str(trial.run.folder / "model.vmfb"),
-        "devices": _values_of("--device", flags) or targets.devices_for(trial.run.compile_flags),
-        "parameters": [(each.scope or "", str(each.file)) for each in trial.run.parameters],
-        "function": function_of(trial),
-        "calls": [[str(data.file) for data in sample.inputs] for sample in samples],
-    }
+    """Return the outputs of each call, or None for those that the module fails on. Raises CannotRun."""
+    folder = new_folder(scratch)
     try:
-        python = Python(tools.python, env=tools.env)
-        processes.call(python, "pytorch.call_again.make_calls", (task,), trial.limits, cwd=folder)
+        Runner(trial).run_in_one_process(module_call(trial), [sample.inputs for sample in samples], folder)
     except CallFailed as failed:
         # Where the first call is made and a later one is not, it is the module that fails.
         if failed.ended.limit or not (folder / "0").exists():
@@ -72,7 +58,9 @@ def held_over_calls(trial: Trial, oracle: Oracle, record: StageRecord, scratch: 
     if later.may_be_kept:
         outputs = _in_one_process(trial, [oracle.samples[0], *later.samples], scratch)[1:]
     else:
-        outputs = [call(elsewhere(trial, scratch), each.inputs, each.expected).outputs for each in later.samples]
+        outputs = [
+            call(in_a_folder_of_its_own(trial, scratch), each.inputs, each.expected).outputs for each in later.samples
+        ]
     compared, doubt = [], ""
     results = list(zip(later.samples, outputs, strict=False))
     rulings = later.reference.rulings(results, oracle.tolerance, later.unseen)

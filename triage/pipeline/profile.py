@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from triage.case import limits_of
 from triage.pipeline.ratios import NotTimed
 from triage.pipeline.stopwatch import SECONDS_IN, TURN, Benchmark
 from triage.pipeline.timed_reference import node_seconds
@@ -17,8 +16,6 @@ from triage.programs.mlir.dispatches import DUMPED, dumped_in
 from triage.samples.speed import DispatchTime, Speed
 from triage.system import processes
 from triage.system.files import scratch_folder
-from triage.system.processes import Command
-from triage.toolchains import flags
 from triage.trials.trial import Trial
 
 if TYPE_CHECKING:
@@ -54,22 +51,17 @@ def _by_the_runtime(benchmark: Benchmark, speed: Speed) -> Times:
 
 def _one_by_one(trial: Trial, benchmark: Benchmark) -> Times:
     """Older runtimes have no statistics. Their compiler writes a benchmark for each dispatch of static shapes."""
-    run, limits, found = trial.run, limits_of(trial.case.options), Times()
-    compiler = (trial.toolchain.iree.require("iree-compile", native=True), *run.compile_flags)
+    source, found = trial.run.compile_input, Times()
+    assert source
     with scratch_folder() as folder:
-
-        def compiles(*args: str) -> bool:
-            return processes.run(Command((*compiler, *args), folder), lambda output: None, limits).ok
-
-        source, dump = str(run.compile_input), "--iree-hal-dump-executable-benchmarks-to=each"
-        if not compiles(source, dump, "--compile-to=executable-configurations", *_WITHOUT_WEIGHTS, "-o", "host.mlir"):
+        compiler, host = replace(trial.compiler(), folder=folder), folder / "host.mlir"
+        dump = "--iree-hal-dump-executable-benchmarks-to=each"
+        if not compiler.up_to(source, "executable-configurations", host, dump, *_WITHOUT_WEIGHTS):
             return found
-        counts = Counter(
-            name.strip('"') for name in _CALLED.findall((folder / "host.mlir").read_text("utf-8", "replace"))
-        )
+        counts = Counter(name.strip('"') for name in _CALLED.findall(host.read_text("utf-8", "replace")))
         files = sorted((folder / "each").glob("*.mlir"))
         with processes.thread_pool(2) as pool:
-            built = list(pool.map(lambda file: compiles(str(file), "-o", f"{file}.vmfb"), files))
+            built = list(pool.map(lambda file: compiler.compile(file, target=Path(f"{file}.vmfb")).ok, files))
         for file in (file for file, is_built in zip(files, built, strict=True) if is_built):
             with suppress(NotTimed):
                 for title, seconds in benchmark.of_dispatches(Path(f"{file}.vmfb")).items():
@@ -118,7 +110,7 @@ def profile_of(trial: Trial, speed: Speed, with_the_reference: bool = True) -> t
     """For a module whose compilation has dumped its dispatches. Empty if the release has no way to tell."""
     run, benchmark = trial.run, Benchmark.of(trial)
     assert run.compile_input
-    has_statistics = flags.runtime_understands(trial.toolchain.iree, _STATISTICS)
+    has_statistics = benchmark.runner.understands(_STATISTICS)
     times = _by_the_runtime(benchmark, speed) if has_statistics else _one_by_one(trial, benchmark)
     total = sum(seconds for seconds, _ in times.values())
     times = {name: each for name, each in times.items() if total and each[0] >= _LEAST_SHARE * total}

@@ -1,10 +1,11 @@
 """Python that times a module beside its reference with the public packages alone, for a repro."""
 
-import re
-from collections.abc import Sequence
+from dataclasses import replace
 
-from triage.pipeline import plain_commands
+from triage.pipeline.stopwatch import WORKERS, clock_for
 from triage.programs import tensors
+from triage.programs.data import Data
+from triage.trials.module_runner import ModuleCall, Runner
 from triage.trials.records import Run
 
 _COMPARISON = """\
@@ -28,20 +29,25 @@ feeds = {{each.name: array for each, array in zip(session.get_inputs(), arrays)}
 """
 
 
-def benchmark_command(run: Run, module: str) -> list[str]:
-    """Every input is all ones, since the values hardly bear on the time."""
-    flags = [word for word in plain_commands.running(run, module)[1:] if not word.startswith("--output")]
-    if run.speed and "--device=local-task" in flags and not re.search("--task_topology", " ".join(flags)):
-        flags.append(f"--task_topology_group_count={run.speed.threads}")
-    return ["iree-benchmark-module", *flags, *(f"--input={tensors.type_of(tensors.load(d))}=1" for d in run.inputs)]
+def timed_call(run: Run, module: str) -> ModuleCall:
+    """Describe the run's call for a script that times it. Its inputs are all ones, which hardly bears on the time."""
+    ones = [Data(f"{tensors.type_of(tensors.load(data))}=1") for data in run.inputs]
+    call = replace(ModuleCall.recorded_in(run).for_a_script(module, ones), outputs=())
+    if run.speed and "local-task" in call.devices and "--task_topology" not in " ".join(call.flags):
+        return call.with_flags(f"{WORKERS}={run.speed.threads}")
+    return call
 
 
-def _comparison(run: Run, command: Sequence[str], call: str, limit: float) -> str:
+def _comparison(run: Run, module: str, reference_call: str, limit: float) -> str:
     assert run.speed
-    clock, timer = ("cpu_time", "process_time") if "--device=local-sync" in command else ("real_time", "perf_counter")
-    command = [*command, "--benchmark_format=json"]
+    call = timed_call(run, module)
     return _COMPARISON.format(
-        command=command, clock=clock, timer=timer, call=call, limit=limit, reference=run.speed.reference
+        command=[*Runner.as_text(call, timed=True), "--benchmark_format=json"],
+        clock=clock_for(call),
+        timer="process_time" if clock_for(call) == "cpu_time" else "perf_counter",
+        call=reference_call,
+        limit=limit,
+        reference=run.speed.reference,
     )
 
 
@@ -49,12 +55,12 @@ def beside_onnxruntime(run: Run, limit: float) -> str:
     """For repro.onnx and repro.vmfb."""
     assert run.speed
     arrays = ", ".join(f'np.ones({array.shape}, "{array.dtype}")' for array in map(tensors.load, run.inputs))
-    comparison = _comparison(run, benchmark_command(run, "repro.vmfb"), "session.run(None, feeds)", limit)
+    comparison = _comparison(run, "repro.vmfb", "session.run(None, feeds)", limit)
     return f"{_IMPORTS}\n{_ONNX.format(threads=run.speed.threads, arrays=arrays)}{comparison}\n"
 
 
 def beside_pytorch(run: Run, limit: float) -> str:
     """For a script that has `model` and `inputs`, and has built exported.vmfb."""
     assert run.speed
-    comparison = _comparison(run, benchmark_command(run, "exported.vmfb"), "model(*inputs)", limit)
+    comparison = _comparison(run, "exported.vmfb", "model(*inputs)", limit)
     return f"{_IMPORTS}torch.set_num_threads({run.speed.threads})\ntorch.set_grad_enabled(False)\n{comparison}"

@@ -15,9 +15,7 @@ from packaging.version import Version
 
 from triage.examiner import FLAKY_REPEATS, Examiner
 from triage.oracles.refused_inputs import as_the_modules_fault
-from triage.pipeline import plain_commands
 from triage.pipeline.stages.model_run import by_progress
-from triage.programs.data import Data
 from triage.programs.mlir.constants import with_ones
 from triage.pytorch.progress import ExportProgress
 from triage.reducers.repro import Repro
@@ -121,7 +119,7 @@ def _lit_test(result: Result, repro: Repro, mlir: str) -> str | None:
             "",
             "// CHECK-LABEL: func.func",
         ]
-    elif flag := plain_commands.lowering_flag(repro.run):
+    elif flag := repro.run.lowering_flag:
         lower, flags = (shlex.quote(flag), shlex.join(repro.run.compile_flags).replace("%", "%%"))
         head = [f"// RUN: torch-mlir-opt {lower} %s | iree-compile {flags} - -o /dev/null", ""]
     else:
@@ -180,15 +178,13 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
     assert result.failure
     case, failure, repro = None, result.failure, result.repro
     if repro and bundle.has_repro:
-        data = {name: Data(d.text, Path(name)) if d.file else d for name, d in script.data_files(repro).items()}
         torch = repro.case.model.torch and replace(repro.case.model.torch, source=repro.path.name, cwd="")
         test = repro.case.test
-        archives = tuple(replace(each, file=Path(name)) for name, each in script.archives(repro).items())
         case = replace(
-            repro.case.with_options(memory=None, parameters=archives),
+            repro.case.with_options(memory=None, parameters=script.named_archives(repro)),
             model=replace(repro.case.model, path=Path(repro.path.name), torch=torch),
-            inputs=tuple(d for name, d in data.items() if name.startswith("input")),
-            expected=tuple(d for name, d in data.items() if name.startswith("expected")),
+            inputs=script.named_data(repro, "input"),
+            expected=script.named_data(repro, "expected"),
             test=test and replace(test, script=test.script and Path(script.TEST_SCRIPT)),
         )
         failure = replace(

@@ -10,6 +10,7 @@ from packaging.version import Version
 from triage.case import Case
 from triage.pipeline import plain_commands
 from triage.programs import tensors
+from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch.exporting import lines as export_lines
 from triage.pytorch.progress import ExportProgress, Interface
@@ -21,9 +22,9 @@ from triage.system import processes
 from triage.system.files import read_json, scratch_folder, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import CallFailed, Python
-from triage.toolchains import targets
 from triage.toolchains.index import is_version
 from triage.trials.module_calls import public_functions
+from triage.trials.module_runner import ModuleCall
 
 _FILES = (
     *("model.onnx", "model.onnx.data", "model.mlir", "model.vmfb"),
@@ -59,7 +60,7 @@ def _write_run_script(attempt: Attempt, folder: Path) -> None:
     run = attempt.run
     inputs = tensors.store(folder, "input", map(tensors.load, run.inputs))
     tensors.store(folder, "expected", (tensors.load(data) for data in run.expected if data.text != "(ignored)"))
-    command = [*plain_commands.running(run, "model.vmfb"), *(f"--input={data.argument(folder)}" for data in inputs)]
+    command = plain_commands.running(run, "model.vmfb", [Data(d.text, Path(d.file.name)) for d in inputs if d.file])
     purpose = "Runs the module on input.*, and writes actual.*. The original model gives expected.*."
     _write_script(folder / "run.sh", purpose, [command])
 
@@ -93,8 +94,7 @@ def _write_caller(fix: Fix, attempt: Attempt, exported: Path, folder: Path) -> P
         state = {each["name"]: tensors.load(data) for each, data in first if each["name"] in interface["carried"]}
         np.savez(folder / "state.npz", allow_pickle=False, **state)
     function = attempt.case.options.function or run.function or public_functions(run.mlir or folder)[0]
-    chosen = [flag.partition("=")[2] for flag in attempt.case.options.run_flags if flag.startswith("--device=")]
-    device, path = (chosen or targets.devices_for(run.compile_flags))[0], folder / "caller.py"
+    device, path = ModuleCall.recorded_in(run).devices[0], folder / "caller.py"
     write_text(path, caller.caller_for(interface, function, device, [tensors.dtype_in(d).name for d in run.expected]))
     if why := _why_the_caller_is_wrong(attempt, interface, path):
         path.unlink()

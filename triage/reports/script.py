@@ -4,12 +4,14 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from triage.case import Archive
 from triage.pipeline import plain_commands, timing_script
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
+from triage.trials.module_runner import ModuleCall, Runner
 from triage.trials.own_command import PLACEHOLDER
 
 TEST_SCRIPT, TIMING_SCRIPT = "test-script", "compare_times.py"
@@ -40,15 +42,24 @@ def _by_bytes(repro: Repro) -> list[str]:
     return [name for name, data in expected.items() if data.file and re.search(r"(f8\w+|i4)$", data.text)]
 
 
-def _data_flags(repro: Repro) -> list[str]:
-    flags = []
-    for name, data in data_files(repro).items():
-        value = (f"{data.text}=@{name}" if data.text else f"@{name}") if data.file else data.text
-        if name.startswith("input"):
-            flags.append(f"--input={value}")
-        else:
-            flags.append(f"--output=@actual.{name}" if _by_bytes(repro) else f"--expected_output={value}")
-    return flags
+def named_data(repro: Repro, stem: str) -> tuple[Data, ...]:
+    """Return the repro's `input` or `expected` data, with each file under the name that it has in a bundle."""
+    chosen = ((name, data) for name, data in data_files(repro).items() if name.startswith(stem))
+    return tuple(Data(data.text, Path(name)) if data.file else data for name, data in chosen)
+
+
+def named_archives(repro: Repro) -> tuple[Archive, ...]:
+    """Return the repro's parameters, with each file under the name that it has in a bundle."""
+    return tuple(replace(archive, file=Path(name)) for name, archive in archives(repro).items())
+
+
+def _failing_call(repro: Repro) -> ModuleCall:
+    """Describe the call on the bundle's files. The runtime compares the results itself, where it can."""
+    call = ModuleCall.recorded_in(repro.run).for_a_script("repro.vmfb", named_data(repro, "input"))
+    call = replace(call, parameters=named_archives(repro), outputs=()).with_flags(*_thresholds(repro))
+    if _by_bytes(repro):
+        return replace(call, outputs=tuple(f"actual.{name}" for name in data_files(repro) if "expected" in name))
+    return replace(call, expected=named_data(repro, "expected"))
 
 
 def _thresholds(repro: Repro) -> list[str]:
@@ -86,14 +97,10 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
         is_imported = from_mlir and stages["onnx-import"].status == "passed"
         lines += plain_commands.building(repro.run, "repro.mlir" if is_imported else source, "repro.vmfb", is_imported)
         if repro.failure.kind == "slow":
-            lines.append(timing_script.benchmark_command(repro.run, "repro.vmfb"))
+            lines.append(Runner.as_text(timing_script.timed_call(repro.run, "repro.vmfb"), timed=True))
             lines += [] if from_mlir else [["python", TIMING_SCRIPT]]
         elif stages["inference"].argv:
-            kept = [word for word in plain_commands.running(repro.run, "repro.vmfb") if not word.startswith("--output")]
-            if repro.run.parameters:
-                kept = [flag for flag in kept if not flag.startswith("--parameters=")]
-                kept += [archive.flag(name) for name, archive in archives(repro).items()]
-            lines.append([*kept, *_data_flags(repro), *_thresholds(repro)])
+            lines.append(Runner.as_text(_failing_call(repro)))
     if repro.failure.kind == "timeout":
         lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
     differs = "{ echo '[FAILED] result[0]: the bytes differ'; exit 1; }"

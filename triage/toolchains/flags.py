@@ -5,9 +5,11 @@ nightly or a build tree needs no entry.
 """
 
 import re
+from collections.abc import Sequence
 
 from triage.system.processes import Command, capture
-from triage.toolchains.tools import MAIN_TOOL, Tools
+from triage.toolchains.compiler import help_of
+from triage.toolchains.tools import Tools
 
 LARGE_MODEL = "--large-model"
 
@@ -35,15 +37,10 @@ _MOVED = (
 )
 """Whole families, whose flags kept the rest of their names."""
 
-_help: dict[str, str] = {}
 
-
-def help_of(tools: Tools) -> str:
-    key = tools.identity
-    if key not in _help:
-        executable = tools.require(MAIN_TOOL[tools.project], native=True)
-        _help[key] = capture(Command((executable, "--help-hidden")), 120)[1]
-    return _help[key]
+def flag_values(flags: Sequence[str], *names: str) -> tuple[str, ...]:
+    """Return the value of each flag that has one of these names."""
+    return tuple(value for name, _, value in (flag.partition("=") for flag in flags) if name in names)
 
 
 def understands(tools: Tools, flag: str) -> bool:
@@ -80,9 +77,3 @@ def torch_mlir_pipeline(torch_mlir: Tools | None, from_onnx: bool) -> str:
     new, old = (_FROM_ONNX, _FROM_ONNX_BEFORE_2024_10) if from_onnx else (_FROM_FX, _FROM_FX_BEFORE_2024_09)
     front = new if torch_mlir is None or understands(torch_mlir, f"--{new}") else old
     return f"-pass-pipeline=builtin.module({front},{_TO_LINALG})"
-
-
-def runtime_understands(iree: Tools, flag: str) -> bool:
-    if (key := f"{iree.identity} runtime") not in _help:
-        _help[key] = capture(Command((iree.require("iree-run-module", native=True), "--help")), 120)[1]
-    return f"{flag}=" in _help[key]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from triage.system.processes import Command, capture
+from triage.toolchains.compiler import help_of
 from triage.toolchains.toolchain import Toolchain
 
 _TAKES_NAMES = re.compile(
@@ -51,8 +51,8 @@ _LISTED = re.compile(r"^( +)--?([\w-]+)(?:\[?=<([^>]*)>)?.*\n( +=)?", re.MULTILI
 def _listed() -> tuple[dict[str, bool], set[str]]:
     """Whether each flag or option of a pass takes free text, and the names of the passes."""
     iree, takes_text, passes = Toolchain().iree, dict[str, bool](), set[str]()
-    for tool in filter(None, (iree.find(name, native=True) for name in ("iree-compile", "iree-opt"))):
-        for indent, name, value, has_choices in _LISTED.findall(capture(Command((tool, "--help-hidden")), 120)[1]):
+    for tool in (name for name in ("iree-compile", "iree-opt") if iree.find(name)):
+        for indent, name, value, has_choices in _LISTED.findall(help_of(iree, tool)):
             is_text = value not in ("", "int", "uint", "long", "ulong", "number", "optimization level")
             takes_text[name] = takes_text.get(name, False) or (is_text and not has_choices and "size" not in value)
             passes |= {name} if len(indent) == 6 else set()

@@ -6,11 +6,13 @@ Each table lists spellings from newest to oldest. The compiler's own help decide
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from triage.system.errors import BadInput, did_you_mean
 from triage.system.files import scratch_folder
-from triage.system.processes import Command, capture
-from triage.toolchains.flags import respelt, understands
+from triage.system.processes import Limits
+from triage.toolchains.compiler import SOURCES, Compiler
+from triage.toolchains.flags import flag_values, respelt, understands
 from triage.toolchains.tools import Tools
 
 _BY_BACKEND = ("--iree-hal-target-backends={}",)
@@ -86,24 +88,20 @@ def backend_of_target(target: str) -> str:
     return next(owners, "llvm-cpu")
 
 
-def _values_of(flags: Sequence[str], *names: str) -> list[str]:
-    return [value for name, _, value in (flag.partition("=") for flag in flags) if name in names]
-
-
 def _chosen_by(flags: Sequence[str]) -> Iterator[str]:
     """The back ends and devices that flags name, in their own words."""
-    for value in _values_of(flags, *_CHOOSES_BACKEND):
+    for value in flag_values(flags, *_CHOOSES_BACKEND):
         names = [found["quoted"] or found["plain"] for found in _DEVICE.finditer(value)]
         yield from names[:1] if "#hal" in value else names
 
 
 def chooses_backend(flags: Sequence[str]) -> bool:
-    return bool(_values_of(flags, *_CHOOSES_BACKEND))
+    return bool(flag_values(flags, *_CHOOSES_BACKEND))
 
 
 def backend_in(flags: Sequence[str]) -> str | None:
     """The first back end that flags choose."""
-    local = _values_of(flags, _LOCAL[1].partition("=")[0])
+    local = flag_values(flags, _LOCAL[1].partition("=")[0])
     names = (_ALIASES.get(name, name) for name in (*_chosen_by(flags), *local))
     return next((name for name in names if name in BACKENDS), None)
 
@@ -117,10 +115,10 @@ def compile_flags(iree: Tools, backend: str | None, given: Sequence[str], target
         name = backend_name(backend)
         spellings = BACKENDS[name].spellings
         chosen = next((each for each in spellings if all(understands(iree, flag) for flag in each)), spellings[-1])
-        ours = [flag.format(name) for flag in chosen if not _values_of(given, flag.partition("=")[0])]
+        ours = [flag.format(name) for flag in chosen if not flag_values(given, flag.partition("=")[0])]
         target = target or BACKENDS[name].default
     known = BACKENDS[name].target_flags if name else ()
-    if target and known and not _values_of(given, *known):
+    if target and known and not flag_values(given, *known):
         ours += [f"{flag}={target}" for flag in known if understands(iree, flag)][:1]
     return [*ours, *given]
 
@@ -128,7 +126,7 @@ def compile_flags(iree: Tools, backend: str | None, given: Sequence[str], target
 def capable_targets(backend: str | None, given: Sequence[str], target: str | None) -> tuple[str, ...]:
     """Flags that name a capable GPU, if the user has left that choice to the compiler."""
     chosen = BACKENDS.get(backend_in(given) or _ALIASES.get(backend or "", backend or ""))
-    if chosen is None or target or _values_of(given, *chosen.target_flags):
+    if chosen is None or target or flag_values(given, *chosen.target_flags):
         return ()
     return tuple(f"{chosen.target_flags[0]}={each}" for each in chosen.capable)
 
@@ -151,7 +149,7 @@ def devices_for(flags: Sequence[str]) -> list[str]:
 
     # The module asks for each driver's devices by their numbers.
     counts: dict[str, int] = {}
-    for value in _values_of(flags, *_CHOOSES_BACKEND):
+    for value in flag_values(flags, *_CHOOSES_BACKEND):
         for name in _chosen_by([f"{_CHOOSES_BACKEND[1]}={value}"]):
             numbers = re.findall(rf'{re.escape(name)}"?\[(\d{{1,2}})\]', value)
             counts[driver(name)] = max(counts.get(driver(name), 1), *(int(number) + 1 for number in numbers), 1)
@@ -166,8 +164,10 @@ def _written_for(iree: Tools, flags: Sequence[str]) -> dict[str, str]:
     with scratch_folder() as folder:
         (folder / "any.mlir").write_text(_ANY_PROGRAM)
         chosen = [flag for flag in flags if "target" in flag.partition("=")[0] or describes_the_target(flag)]
-        argv = (iree.require("iree-compile", native=True), "any.mlir", *chosen, "--compile-to=executable-sources")
-        return dict(re.findall(r'\b(\w+) = "([^"]+)"', capture(Command(argv, folder), 60)[1])[::-1])
+        written = folder / "sources.mlir"
+        if not Compiler(iree, chosen, Limits(60), folder).up_to(Path("any.mlir"), SOURCES, written):
+            return {}
+        return dict(re.findall(r'\b(\w+) = "([^"]+)"', written.read_text("utf-8"))[::-1])
 
 
 def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:
@@ -180,7 +180,7 @@ def describe(iree: Tools, flags: Sequence[str], is_default: bool) -> str | None:
     """What a compilation with these flags is for, such as "llvm-cpu, znver3 (host)"."""
     if (name := backend_in(flags)) is None or not BACKENDS[name].target_flags:
         return name
-    named = next(iter(_values_of(flags, *BACKENDS[name].target_flags)), None)
+    named = next(iter(flag_values(flags, *BACKENDS[name].target_flags)), None)
     exact = named if name == "llvm-cpu" and named != "host" else _as_the_compiler_takes_it(iree, flags) or named
     remark = "the default" if is_default or named is None else named if named != exact else None
     return f"{name}, {exact or 'generic'}" + (f" ({remark})" if remark else "")
@@ -204,8 +204,8 @@ def with_the_host_by_name(iree: Tools, flags: Sequence[str]) -> list[str]:
     own = {"-triple": written["target_triple"], "-cpu": written["cpu"] if is_by_name else ""}
     own["-cpu-features"] = ",".join(hidden) if is_by_name else written.get("cpu_features", "")
     more = (f"--iree-llvmcpu-target{name}={value}" for name, value in own.items() if value)
-    return [*named, *(flag for flag in more if not _values_of(named, flag.partition("=")[0]))]
+    return [*named, *(flag for flag in more if not flag_values(named, flag.partition("=")[0]))]
 
 
 def names_a_target(flags: Sequence[str]) -> bool:
-    return any(_values_of(flags, *backend.target_flags) for backend in BACKENDS.values())
+    return any(flag_values(flags, *backend.target_flags) for backend in BACKENDS.values())

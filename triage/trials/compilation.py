@@ -36,11 +36,12 @@ def compile_module(trial: Trial) -> StageRecord:
     if not any("demote-f64" in flag for flag in chosen) and _passes_f64(trial.case, source):
         chosen.append(KEEP_F64)
     run.compile_flags = tuple(chosen)
-    if trial.shortcuts.phase and not any(flag.startswith("--compile-to") for flag in chosen):
-        chosen.append(f"--compile-to={trial.shortcuts.phase}")
+    compiler, phase = trial.compiler(), trial.shortcuts.phase
+    if phase and not any(flag.startswith("--compile-to") for flag in chosen):
+        compiler = replace(compiler, flags=[*chosen, f"--compile-to={phase}"])
 
     def compiled(*more: str) -> StageRecord:
-        command = trial.command(tools, "iree-compile", trial.local(source), *chosen, *more, "-o", "model.vmfb")
+        command = compiler.command(trial.local(source), *more, target="model.vmfb", public=trial.shortcuts.public)
         return trial.execute("iree-compile", "iree-compile", command, tools)
 
     dumps = options.max_slowdown or trial.shortcuts.dumps

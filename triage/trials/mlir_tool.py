@@ -19,6 +19,7 @@ from triage.system.errors import ToolMissing
 from triage.system.files import new_folder, scratch_folder, write_text
 from triage.system.processes import Command, Python, capture
 from triage.toolchains import Toolchain, Tools
+from triage.toolchains.compiler import UNSYMBOLIZED
 from triage.trials.own_command import resolve
 
 _SECONDS = 300
@@ -57,10 +58,7 @@ class MlirTool:
     def convert(self, source: Path, target: Path, *flags: str) -> bool:
         """Parse, verify and print. False if the tool refuses the program."""
         argv = (*self.argv, source.name, *flags, "-o", str(target))
-        return (
-            capture(Command(argv, source.parent, {"LLVM_DISABLE_SYMBOLIZATION": "1"}), _SECONDS)[0].ok
-            and target.exists()
-        )
+        return capture(Command(argv, source.parent, UNSYMBOLIZED), _SECONDS)[0].ok and target.exists()
 
     def read(self, path: Path, scratch: Path, generalized: bool = False) -> tuple[Module, bool] | None:
         """A program and whether it verifies, or None if it does not parse.

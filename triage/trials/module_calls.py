@@ -12,9 +12,10 @@ from triage.programs.mlir.files import head_of
 from triage.programs.mlir.ir import unquoted
 from triage.samples.tolerance import is_a_threshold
 from triage.system.files import new_folder
-from triage.system.processes import Command
 from triage.toolchains import targets
+from triage.toolchains.flags import flag_values
 from triage.trials.mlir_tool import read_entry
+from triage.trials.module_runner import PRINT_ONLY_TYPES, ModuleCall, Runner
 from triage.trials.records import StageRecord
 from triage.trials.trial import Trial
 
@@ -23,7 +24,7 @@ _RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n((?:\d+x)*[\w<>]+)=|
 _HEAD = 1 << 20
 
 
-class Call(NamedTuple):
+class Called(NamedTuple):
     record: StageRecord
     outputs: tuple[Data, ...] | None = None
     """None if it failed, or if a result is neither a tensor nor a number."""
@@ -49,18 +50,20 @@ def function_of(trial: Trial) -> str | None:
     return run.function
 
 
-def module_command(trial: Trial, inputs: Sequence[Data]) -> Command:
-    """For a run whose parameters are settled. triage applies the thresholds itself, which old releases lack."""
-    run, own = trial.run, [flag for flag in trial.case.options.run_flags if not is_a_threshold(flag)]
-    chosen = any(flag.startswith("--device=") for flag in own)
-    args = [
-        "--module=model.vmfb",
-        *([] if chosen else (f"--device={d}" for d in targets.devices_for(run.compile_flags))),
-    ]
-    args += [*([f"--function={function}"] if (function := function_of(trial)) else []), *own]
-    args += [archive.flag(trial.local(archive.file)) for archive in run.parameters]
-    args += [f"--input={data.argument(run.folder)}" for data in inputs]
-    return trial.command(trial.toolchain.iree, "iree-run-module", *args)
+def module_call(trial: Trial, inputs: Sequence[Data] = ()) -> ModuleCall:
+    """Describe the call of a trial's module on these inputs. The run's parameters must be settled.
+
+    triage applies the user's thresholds itself, since old releases lack those flags.
+    """
+    run, flags = trial.run, trial.case.options.run_flags
+    return ModuleCall(
+        module="model.vmfb",
+        devices=flag_values(flags, "--device") or tuple(targets.devices_for(run.compile_flags)),
+        function=function_of(trial),
+        flags=tuple(flag for flag in flags if not (is_a_threshold(flag) or flag.startswith("--device="))),
+        parameters=run.parameters,
+        inputs=tuple(inputs),
+    )
 
 
 def _can_be_read(kind: str) -> bool:
@@ -73,42 +76,38 @@ def _file_for(kind: str, index: int, folder: Path) -> Path:
     return folder / (f"actual.{index}.{kind}.bin" if raw else f"actual.{index}.npy")
 
 
-def call(trial: Trial, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Call:
+def call(trial: Trial, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Called:
     """The results go to the run's data/actual.*. `expected` only tells how many and which kind there will be."""
-    run, folder, base = trial.run, trial.run.folder / "data", module_command(trial, inputs)
+    run, folder = trial.run, trial.run.folder / "data"
+    runner, base = Runner(trial), module_call(trial, inputs)
     folder.mkdir(exist_ok=True)
     tensor_files.clear(folder, "actual")
 
-    def attempt(*more: str) -> StageRecord:
-        return trial.execute(
-            "inference", "iree-run-module", Command((*base.argv, *more), run.folder), trial.toolchain.iree
-        )
-
     def writing(paths: Sequence[Path | None]) -> StageRecord:
-        return attempt(*(f"--output=@{trial.local(path)}" if path else "--output=-" for path in paths))
+        return runner.run(replace(base, outputs=tuple(trial.local(path) if path else None for path in paths)))
 
     # Where the expected outputs are all .npy, one run will do. Otherwise a first run tells the results' types.
     if expected and not any(data.text for data in expected) and not trial.shortcuts.public:
         files = [_file_for("", index, folder) for index in range(len(expected))]
         record = writing(files)
         if not record.failures and all(file.exists() and file.stat().st_size for file in files):
-            return Call(record, tuple(map(Data.stored, files)))
+            return Called(record, tuple(map(Data.stored, files)))
         if record.failures and record.failures[0].kind not in ("runtime-error", "bad-input"):
-            return Call(record)
+            return Called(record)
         tensor_files.clear(folder, "actual")
     # The runtime cannot print the values of every type that it can write.
-    record = attempt("--output_max_element_count=0")
+    record = runner.run(base.with_flags(PRINT_ONLY_TYPES))
     results = _RESULT.findall(run.log("inference").read_text("utf-8", "replace"))
     if record.failures or not all(number or _can_be_read(kind) for kind, number in results):
-        return Call(record)
+        return Called(record)
     record = writing([_file_for(kind, index, folder) if kind else None for index, (kind, _) in enumerate(results)])
     for index, (_, number) in enumerate(results):
         if number:
             tensor_files.save(folder, "actual", index, tensors.load(Data(number)))
-    return Call(record, None if record.failures else tensors.stored(folder, "actual"), [kind for kind, _ in results])
+    return Called(record, None if record.failures else tensors.stored(folder, "actual"), [kind for kind, _ in results])
 
 
-def elsewhere(trial: Trial, scratch: Path) -> Trial:
+def in_a_folder_of_its_own(trial: Trial, scratch: Path) -> Trial:
     """The same module in a folder of its own, so that a call leaves the run's files alone."""
     function_of(trial)
     folder = new_folder(scratch)

@@ -114,6 +114,15 @@ class Run:
         return fingerprint(self.folder / "model.vmfb") if self.stages["inference"].argv else ""
 
     @property
+    def lowering_flag(self) -> str | None:
+        """The pipeline that torch-mlir-opt was given, if it was run."""
+        return next((word for word in self.stages["torch-mlir"].argv if word.startswith("-pass-pipeline=")), None)
+
+    def input_of(self, stage: str | None) -> Path | None:
+        """Return the program that the torch-mlir or the iree-compile stage was given."""
+        return self.mlir if stage == "torch-mlir" else self.compile_input
+
+    @property
     def statuses(self) -> dict[str, str]:
         return {stage: record.public_status for stage, record in self.stages.items()}
 

@@ -15,11 +15,10 @@ from triage.system import processes
 from triage.system.files import human_size
 from triage.system.processes import Command, Exit, Limits, Python, beside_others
 from triage.toolchains import Toolchain, Tools
+from triage.toolchains.compiler import UNSYMBOLIZED, Compiler
 from triage.trials.records import Run, StageRecord
 
 REFERENCE_PYTHON = Python(preload=("onnx", "onnxruntime", "onnx.reference.ops", "triage.samples.onnx.worker"))
-UNSYMBOLIZED = {"LLVM_DISABLE_SYMBOLIZATION": "1"}
-"""With this in its environment, a tool that crashes ends at once."""
 _FULL_BELOW = 1 << 20
 DISK_FULL = "environment: disk full"
 
@@ -70,8 +69,13 @@ class Trial:
         """A path for a command that runs in the result folder."""
         return str(path.relative_to(self.run.folder) if path.is_relative_to(self.run.folder) else path)
 
-    def command(self, tools: Tools, tool: str, *args: str) -> Command:
-        return Command((tools.require(tool, native=not self.shortcuts.public), *args), self.run.folder)
+    def compiler(self, stage: str = "iree-compile") -> Compiler:
+        """Return the tool of the torch-mlir or the iree-compile stage, with the flags that the run gave it."""
+        if stage == "torch-mlir":
+            tools, flags = self.toolchain.tools("torch-mlir"), tuple(filter(None, [self.run.lowering_flag]))
+        else:
+            tools, flags = self.toolchain.iree, self.run.compile_flags
+        return Compiler(tools, flags, self.limits, self.run.folder)
 
     def execute(self, stage: str, tool: str, command: Command, tools: Tools | None = None) -> StageRecord:
         """Run a stage's command, with its output in the stage's log, and classify how it ended."""

@@ -31,7 +31,14 @@ from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets
 from triage.trials.mlir_as_given import EXECUTABLE_MODE
-from triage.trials.module_calls import Call, as_iree_compares, call, elsewhere, function_of, public_functions
+from triage.trials.module_calls import (
+    Called,
+    as_iree_compares,
+    call,
+    function_of,
+    in_a_folder_of_its_own,
+    public_functions,
+)
 from triage.trials.parameters import settle_parameters
 from triage.trials.records import StageRecord
 from triage.trials.trial import Depends, Trial
@@ -89,7 +96,7 @@ def writes(case: Case) -> tuple[str, ...]:
 
 class _Checked(NamedTuple):
     sample: Sample
-    called: Call
+    called: Called
     ruling: Ruling
 
 
@@ -118,7 +125,7 @@ def _placed(trial: Trial, sample: Sample) -> Sample:
     return replace(sample, inputs=trial.run.inputs, expected=trial.run.expected)
 
 
-def _call_here(trial: Trial, sample: Sample) -> Call:
+def _call_here(trial: Trial, sample: Sample) -> Called:
     sample, run = _placed(trial, sample), trial.run
     called = call(trial, sample.inputs, sample.expected)
     if failures := called.record.failures:
@@ -129,16 +136,18 @@ def _call_here(trial: Trial, sample: Sample) -> Call:
     return called
 
 
-def _later_calls(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Iterator[Call]:
+def _later_calls(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Iterator[Called]:
     """A module on the default device computes on one thread, so two calls run at a time."""
     is_serial = any(flag.startswith("--device") for flag in trial.case.options.run_flags)
     with thread_pool(1 if is_serial or targets.devices_for(trial.run.compile_flags) != ["local-sync"] else 2) as pool:
-        yield from pool.map(lambda sample: call(elsewhere(trial, scratch), sample.inputs, sample.expected), samples)
+        yield from pool.map(
+            lambda sample: call(in_a_folder_of_its_own(trial, scratch), sample.inputs, sample.expected), samples
+        )
 
 
-def _checks(trial: Trial, oracle: Oracle, first: Call, scratch: Path) -> Generator[_Checked, None, None]:
+def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Generator[_Checked, None, None]:
     """A ruling can cost a load of the whole model, so those on small differences are asked for together."""
-    waiting: list[tuple[Sample, Call]] = []
+    waiting: list[tuple[Sample, Called]] = []
 
     def ruled() -> Iterator[_Checked]:
         rulings = oracle.rulings([(sample, called.outputs) for sample, called in waiting])
@@ -220,7 +229,7 @@ def _why_no_pass(oracle: Oracle, checks: Sequence[_Checked], right: Sequence[_Ch
     return why and f"in full: {why}"
 
 
-def _held_to(trial: Trial, oracle: Oracle, first: Call, scratch: Path) -> StageRecord:
+def _held_to(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> StageRecord:
     checks: list[_Checked] = []
     with closing(_checks(trial, oracle, first, scratch)) as each:
         for check in each:

@@ -3,6 +3,7 @@
 from triage.case import Case
 from triage.programs.mlir.files import is_imported_onnx
 from triage.toolchains import ToolchainSpec, flags
+from triage.toolchains.compiler import Compiler
 from triage.trials.records import StageRecord
 from triage.trials.trial import Depends, Trial
 
@@ -26,5 +27,6 @@ def perform(trial: Trial) -> StageRecord:
     assert run.mlir
     run.compile_input = run.folder / "model.linalg.mlir"
     pipeline = flags.torch_mlir_pipeline(tools, from_onnx=is_imported_onnx(run.mlir))
-    command = trial.command(tools, "torch-mlir-opt", pipeline, trial.local(run.mlir), "-o", run.compile_input.name)
+    compiler = Compiler(tools, [pipeline], trial.limits, run.folder)
+    command = compiler.command(trial.local(run.mlir), target=run.compile_input.name, public=trial.shortcuts.public)
     return trial.execute("torch-mlir", "torch-mlir-opt", command, tools)

@@ -1,26 +1,61 @@
 """What `--mlir-print-ir-after-all` and its kin print, and the IR in it that the failing pass was given."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-HEADER = re.compile(
+_HEADER = re.compile(
     r"// -----// IR Dump (?P<when>Before|After) (?P<name>.+?)(?P<failed> Failed)?"
     r"(?: \((?P<old>[\w-]+)\)|: (?P<new>[\w-]+)(?P<options>\{.*\})?)?"
     r"(?: \('(?P<anchor>[\w.]+)' operation(?:: @(?P<symbol>[^)]+))?\))? //----- //"
 )
-FAILURE = re.compile(r"(?:^|: )error: |^Please report issues|^Stack dump|^PLEASE submit|^LLVM ERROR")
-REMARK = re.compile(r": (warning|remark|note): ")
+_FAILURE = re.compile(r"(?:^|: )error: |^Please report issues|^Stack dump|^PLEASE submit|^LLVM ERROR")
+_REMARK = re.compile(r": (warning|remark|note): ")
 _OPENS = re.compile(r'( *)"?([\w.]+)\b.*\{(?: *//.*)?$')
 _FUNCTION = re.compile(r'^ *(?:\w+)\.func (?:\w+ )*@([\w$.-]+)|^ *"\w+\.func".*sym_name = "([^"]+)"', re.MULTILINE)
 _MODULE = "builtin.module"
 
 
 @dataclass
-class _Dump:
+class Dump:
+    """The IR that was printed before or after one pass, without the diagnostics that follow it."""
+
     header: re.Match[str]
+    follows_an_error: bool = False
     lines: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    """The time until the next dump, if it was read as it came. It is the pass's own, and that of printing."""
+
+    @property
+    def name(self) -> str:
+        return self.header["name"]
+
+    @property
+    def flag(self) -> str | None:
+        """The pass's name on the command line, if the header has it."""
+        return self.header["old"] or self.header["new"]
+
+    @property
+    def is_before(self) -> bool:
+        return self.header["when"] == "Before"
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.header["failed"])
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines).strip()
+
+    def pipeline(self, nesting: Sequence[str]) -> str:
+        """Spell the pass as `--pass-pipeline` takes it, inside these ops, the outermost first."""
+        step = f"{self.flag}{self.header['options'] or ''}"
+        for op in reversed(nesting):
+            step = f"{op}({step})"
+        return step
 
     @property
     def op(self) -> str:
@@ -58,27 +93,70 @@ def is_dump(path: Path) -> bool:
             lines = stream.read(1 << 20).splitlines()
     except OSError:
         return False
-    headers = [line for line in lines if HEADER.match(line)]
+    headers = [line for line in lines if _HEADER.match(line)]
     return len(headers) > 1 or (bool(headers) and any(map(_is_failure, lines)))
 
 
 def _is_failure(line: str) -> bool:
-    return not line.startswith(" ") and bool(FAILURE.search(line[:400]))
+    return not line.startswith(" ") and bool(_FAILURE.search(line[:400]))
 
 
-def _dumps(lines: Iterable[str]) -> Iterator[_Dump | None]:
-    """Each dump without the diagnostics that follow it, and None for each error."""
-    dump = None
-    for line in (line.rstrip("\n") for line in lines):
-        header = HEADER.match(line) if line.startswith("// -") else None
-        is_failure = header is None and _is_failure(line)
-        if header or is_failure or (not line.startswith(" ") and REMARK.search(line[:400])):
-            yield from [dump] if dump else []
-            yield from [None] if is_failure else []
-            dump = _Dump(header) if header else None
-        elif dump:
-            dump.lines.append(line)
-    yield from [dump] if dump else []
+class DumpReader:
+    """Splits what a compiler prints into dumps, as it streams by. Each is handed over when the next one starts."""
+
+    def __init__(self, on_dump: Callable[[Dump], None], most_bytes: float = math.inf) -> None:
+        self._on_dump, self._most_bytes = on_dump, most_bytes
+        self._dump: Dump | None = None
+        self._room = 0.0
+        """How many more bytes the open dump takes."""
+        self._has_failed = False
+        self._since = time.monotonic()
+        self._unfinished = bytearray()
+
+    def read_line(self, line: str) -> None:
+        if line.startswith("// -") and (header := _HEADER.match(line)):
+            self._hand_over()
+            self._dump, self._room = Dump(header, self._has_failed), self._most_bytes
+        elif _is_failure(line):
+            self._has_failed, self._room = True, 0
+        elif not line.startswith(" ") and _REMARK.search(line[:400]):
+            self._room = 0
+        elif self._dump and self._room > 0:
+            self._dump.lines.append(line)
+            self._room -= len(line)
+
+    def write(self, block: bytes) -> None:
+        """Read a block of a process's output, which may end anywhere."""
+        *ends, rest = block.split(b"\n")
+        for end in ends:
+            self.read_line((self._unfinished + end).decode(errors="replace"))
+            self._unfinished.clear()
+        if len(self._unfinished) < self._most_bytes:
+            self._unfinished += rest
+
+    def close(self) -> None:
+        """Hand over the last dump."""
+        self.write(b"\n")
+        self._hand_over()
+
+    def _hand_over(self) -> None:
+        since, self._since = self._since, time.monotonic()
+        if self._dump:
+            self._dump.seconds = self._since - since
+            self._on_dump(self._dump)
+        self._dump = None
+
+
+def dumps_in(lines: Iterable[str]) -> Iterator[Dump]:
+    """Yield the dumps of a stored log, one at a time."""
+    ready: list[Dump] = []
+    reader = DumpReader(ready.append)
+    for line in lines:
+        reader.read_line(line.rstrip("\n"))
+        if ready:
+            yield ready.pop()
+    reader.close()
+    yield from ready
 
 
 def _enclosing(lines: list[str], function: str | None) -> list[tuple[str, int, int]]:
@@ -93,7 +171,7 @@ def _enclosing(lines: list[str], function: str | None) -> list[tuple[str, int, i
     return around[::-1]
 
 
-def _put_together(dumps: Iterable[_Dump]) -> list[str]:
+def _put_together(dumps: Iterable[Dump]) -> list[str]:
     """A pass on one function dumps only that. It goes where it was, beside the globals and the target that it needs."""
     whole: list[str] = []
     for dump in dumps:
@@ -109,11 +187,11 @@ def _put_together(dumps: Iterable[_Dump]) -> list[str]:
     return whole
 
 
-def _pipeline(failing: _Dump, whole: list[str]) -> str | None:
+def _pipeline(failing: Dump, whole: list[str]) -> str | None:
     header = failing.header
-    if not (flag := header["old"] or header["new"]):
+    if not failing.flag:
         return None
-    anchor, step = header["anchor"] or failing.op, f"{flag}{header['options'] or ''}"
+    anchor = header["anchor"] or failing.op
     places = _enclosing(whole, header["symbol"]) or _enclosing(whole, failing.function)
     around = [op for op, _, _ in places]
     around = around if around[:1] == [_MODULE] else [_MODULE, *around]
@@ -121,28 +199,24 @@ def _pipeline(failing: _Dump, whole: list[str]) -> str | None:
         around = [_MODULE]
     while len(around) > 1 and around[-1] != anchor:
         around.pop()
-    for op in reversed(around if around[-1] == anchor else [*around, anchor]):
-        step = f"{op}({step})"
-    return step
+    return failing.pipeline(around if around[-1] == anchor else [*around, anchor])
 
 
 def before_the_failure(path: Path) -> BeforeTheFailure:
     """The file is read as a stream, and only the latest dump of each op is kept."""
-    latest: dict[tuple[str, str | None], _Dump] = {}
-    failing, has_failed = None, False
+    latest: dict[tuple[str, str | None], Dump] = {}
+    failing = None
     with path.open(encoding="utf-8-sig", errors="replace") as stream:
-        for dump in _dumps(stream):
-            if dump is None:
-                has_failed = True
-            elif dump.header["failed"]:
+        for dump in dumps_in(stream):
+            if dump.has_failed:
                 failing = dump
                 break
-            elif not has_failed:
+            if not dump.follows_an_error:
                 latest = {} if dump.is_whole else latest
                 latest.pop(key := (dump.op, dump.function), None)
                 latest[key] = dump
     dumps = list(latest.values())
-    if dumps and dumps[-1].header["when"] == "Before":
+    if dumps and dumps[-1].is_before:
         failing = failing or dumps[-1]
     whole = _put_together(dumps or filter(None, [failing]))
     if failing and not _enclosing(whole, failing.function):
