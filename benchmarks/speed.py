@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import real_models
 from benchmarks.measure import TRIAGE, empty, head, measure, row
-from triage.samples.speed import spelt_ratio, spelt_time
+from triage.trials.speeds import spelt_ratio, spelt_time
 
 _OWN = Path(__file__).parent.parent / "tests/data/speed"
 SMALL = {"blocks.onnxtxt": (), "logmel.py": ("1x480000",)}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from triage.samples.speed import spelt_time
 from triage.system.documents import as_json
+from triage.trials.speeds import spelt_time
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ from typing import ClassVar
 
 from triage.bisect.answer import Bisection, SlowerDispatch
 from triage.bisect.prober import Point, Prober
-from triage.pipeline.profile import profile_of
-from triage.pipeline.ratios import NotTimed, Ratio, Stopwatch, compared, is_a_step, judge_between, judge_the_bad_end
-from triage.pipeline.stopwatch import TIMED_STAGES, stopwatch
-from triage.samples.speed import DispatchTime, Speed, spelt_time
+from triage.speed.profile import profile_of
+from triage.speed.ratios import NotTimed, Ratio, Stopwatch, compared, is_a_step, judge_between, judge_the_bad_end
+from triage.speed.stopwatch import TIMED_STAGES, stopwatch
 from triage.system.documents import Malformed, as_json, from_json
 from triage.system.errors import NoAnswer, ToolMissing
 from triage.system.files import digest, scratch_folder
 from triage.system.progress import activity
+from triage.trials.speeds import DispatchTime, Speed, spelt_time
 from triage.verdicts import Outcome, Verdict
 
 Profile = tuple[DispatchTime, ...]

@@ -10,13 +10,14 @@ from pathlib import Path
 from triage.dispatches.failing import FoundDispatch
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure, classify_file
-from triage.pipeline import plain_commands, timing_script
+from triage.pipeline import plain_commands
 from triage.programs.data import Data
 from triage.programs.torch_calls import Calls
 from triage.reducers.confirming import make_up
 from triage.reducers.pytorch.graph import open_graph
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Held, Repro
+from triage.speed import comparing_script
 from triage.system import processes
 from triage.system.errors import NoAnswer
 from triage.system.files import Journal, scratch_folder, write_text
@@ -50,7 +51,7 @@ def _to_the_end(program: Calls, run: Run, failure: Failure, limit: float | None 
         commands.append(plain_commands.running(run, "exported.vmfb", inputs))
     lines += [f"subprocess.run({command!r}, check=True)" for command in commands]
     lines += [_COMPARISON] * (failure.kind == "numerics")
-    lines += [timing_script.beside_pytorch(run, limit).replace("import subprocess\n", "")] if limit else []
+    lines += [comparing_script.beside_pytorch(run, limit).replace("import subprocess\n", "")] if limit else []
     return replace(program, ending="\n".join([program.ending, *lines])).script()
 
 

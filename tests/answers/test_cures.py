@@ -16,16 +16,16 @@ from tests.support import builders
 from tests.support.faults import EVERYTHING, FAULTS, NO_REPRO, given, once
 from tests.support.running import module_gives, run
 from triage import api
-from triage.pipeline.stopwatch import Benchmark
 from triage.remedies import faster
 from triage.remedies.bench import Bench
 from triage.remedies.controls import why_no_cure
 from triage.remedies.flags import with_flag
 from triage.remedies.remedy import Remedy, Situation
 from triage.remedies.shapes import static_shapes
-from triage.samples.speed import Speed
+from triage.speed.stopwatch import Benchmark
 from triage.toolchains import Toolchain
 from triage.toolchains.safe_flags import is_safe
+from triage.trials.speeds import Speed
 from triage.trials.trial import Trial
 
 ARM = ("--iree-llvmcpu-target-triple=armv7-unknown-linux-gnueabihf", "--iree-llvmcpu-target-cpu-features=+neon,+vfp4")

@@ -11,7 +11,7 @@ from tests.support.known_cases import CASES, OLD_IREE
 from tests.support.toy_project import bisect
 from triage import api
 from triage.bisect.slower import most_changed
-from triage.pipeline.ratios import (
+from triage.speed.ratios import (
     Ratio,
     compared,
     is_a_step,
@@ -20,7 +20,7 @@ from triage.pipeline.ratios import (
     judge_between,
     judge_the_bad_end,
 )
-from triage.samples.speed import DispatchTime
+from triage.trials.speeds import DispatchTime
 from triage.verdicts import Outcome
 
 

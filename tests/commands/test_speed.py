@@ -15,8 +15,8 @@ from tests.support.running import ONLY_STAGES, run
 from tests.support.torch_scripts import script
 from triage import api
 from triage.failures import failure_of
-from triage.pipeline.timing import is_slow
-from triage.samples.speed import Speed, spelt_time
+from triage.speed.timing import is_slow
+from triage.trials.speeds import Speed, spelt_time
 from triage.verdicts import Match, Outcome
 
 CONV = """\

@@ -277,8 +277,8 @@ def given_of(values: dict[str, Any]) -> "Given":
     from triage.case import Export, Options
     from triage.opening.user_options import Given
     from triage.samples.search import Search
-    from triage.samples.speed import MAX_SLOWDOWN
     from triage.toolchains.targets import backend_name
+    from triage.trials.speeds import MAX_SLOWDOWN
 
     export = Export()
     if "mode" in values:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from triage.cli.output import fact, say, table
-from triage.samples.speed import DispatchTime, Speed, Tried, spelt_ratio, spelt_time
+from triage.trials.speeds import DispatchTime, Speed, Tried, spelt_ratio, spelt_time
 
 _MOST_ROWS, _BAR = 6, 16
 

@@ -20,9 +20,7 @@ from triage.failures import Failure
 from triage.opening.cases import Subject, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.pipeline import identity
-from triage.pipeline.ratios import NotTimed
 from triage.pipeline.stages.onnx_import import shortcuts_for
-from triage.pipeline.timing import LEAST_SECONDS
 from triage.reducers.reduce import explain_case
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.remedy import Remedy
@@ -34,12 +32,14 @@ from triage.results.folders import folder_for, keep_the_working_fix
 from triage.results.result import Result
 from triage.rewrites.apply import prepare_to_rewrite
 from triage.samples.sample import GIVEN
-from triage.samples.speed import MAX_SLOWDOWN, Tried
+from triage.speed.ratios import NotTimed
+from triage.speed.timing import LEAST_SECONDS
 from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import Journal, digest, new_folder, scratch_folder, shown
 from triage.system.processes import until
 from triage.system.progress import activity, announce
 from triage.toolchains import Toolchain
+from triage.trials.speeds import MAX_SLOWDOWN, Tried
 
 _SECONDS_TO_CUT = 8.0
 """Beside two failing runs, for a failure whose every test is a whole compilation."""

@@ -12,7 +12,6 @@ from triage.diagnosis.findings import Workaround
 from triage.diagnosis.workarounds import workaround_of
 from triage.failures import Failure
 from triage.failures.cause import cause_of
-from triage.pipeline.timing import is_slow, slowness
 from triage.programs import tensors
 from triage.reducers.reduction import Control
 from triage.remedies.bench import Attempt, with_changes
@@ -21,6 +20,7 @@ from triage.reports.fix_files import copy_program
 from triage.results.fix import FOLDER, Fix
 from triage.results.folders import folder_for
 from triage.results.result import Result
+from triage.speed.timing import is_slow, slowness
 from triage.system.files import safe_name
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity, announce, shown_on

@@ -9,19 +9,19 @@ from triage.case import Case
 from triage.examiner import Examiner
 from triage.opening.cases import Subject
 from triage.opening.reported import Reported
-from triage.pipeline.ratios import NotTimed, compared, judge_the_bad_end
-from triage.pipeline.stopwatch import stopwatch
 from triage.reports.markdown import code, prose
 from triage.reports.privacy import Scrubber
 from triage.reports.suite.groups import Suite
 from triage.results.answer import REPLY_FILE, Answer
 from triage.results.result import NOT_RUN, Result
-from triage.samples.speed import spelt_ratio, spelt_time
+from triage.speed.ratios import NotTimed, compared, judge_the_bad_end
+from triage.speed.stopwatch import stopwatch
 from triage.system.errors import TriageError
 from triage.system.files import write_text
 from triage.system.own_files import OwnFiles
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
+from triage.trials.speeds import spelt_ratio, spelt_time
 from triage.verdicts import Outcome, Verdict
 
 _SLOWER = 1.4

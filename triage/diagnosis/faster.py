@@ -11,17 +11,17 @@ from triage.diagnosis.findings import Workaround
 from triage.diagnosis.inquiry import Inquiry
 from triage.diagnosis.workarounds import with_its_release
 from triage.failures.reason import Reason
-from triage.pipeline.ratios import NotTimed
-from triage.pipeline.timing import is_slow
 from triage.programs.onnx import files as onnx_files
 from triage.remedies import faster, releases
 from triage.remedies.bench import Bench
 from triage.remedies.remedy import Situation
 from triage.remedies.search import on_the_repro
 from triage.remedies.tuning import Tuning, speed_of
-from triage.samples.speed import Speed
+from triage.speed.ratios import NotTimed
+from triage.speed.timing import is_slow
 from triage.system.files import scratch_folder, write_text
 from triage.system.own_files import OwnFiles
+from triage.trials.speeds import Speed
 from triage.verdicts import Outcome
 
 FASTER_FORM = "repro/faster.onnxtxt"

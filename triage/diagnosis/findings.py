@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from triage.samples.speed import Tried
 from triage.toolchains import Toolchain
 from triage.toolchains.index import is_version
+from triage.trials.speeds import Tried
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from triage.remedies.forms import FORMS
 from triage.remedies.remedy import Remedy, Situation
 from triage.rewrites.apply import Rewrite
 from triage.rewrites.node_choice import NodeChoice
-from triage.samples.speed import Speed
 from triage.toolchains import flags, targets
+from triage.trials.speeds import Speed
 
 Alternatives = Sequence[Remedy]
 Proposal = Callable[[Situation, Speed], Iterator[Alternatives]]

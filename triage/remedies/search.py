@@ -12,13 +12,13 @@ from itertools import chain, pairwise
 from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.pipeline.ratios import NotTimed
-from triage.pipeline.stopwatch import TURN, Benchmark
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.controls import why_no_cure
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.table import changes_for, replacements_for
 from triage.rewrites.apply import CannotRewrite, rewritten
+from triage.speed.ratios import NotTimed
+from triage.speed.stopwatch import TURN, Benchmark
 from triage.stages import STAGES
 from triage.system.errors import TriageError
 from triage.system.files import Journal, digest, scratch_folder

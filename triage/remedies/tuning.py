@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from triage.pipeline.profile import profile_of
-from triage.pipeline.ratios import NotTimed, compared, judge_a_gain
-from triage.pipeline.stopwatch import Benchmark
-from triage.pipeline.timing import measured, slowness
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.faster import PROPOSALS, Alternatives, Proposal, rarer_flags
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy
-from triage.samples.speed import Speed, Tried
+from triage.speed.profile import profile_of
+from triage.speed.ratios import NotTimed, compared, judge_a_gain
+from triage.speed.stopwatch import Benchmark
+from triage.speed.timing import measured, slowness
 from triage.system.processes import OverBudget, thread_pool
 from triage.system.progress import activity
+from triage.trials.speeds import Speed, Tried
 from triage.verdicts import Outcome
 
 _MOST_ROUNDS = 22

@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.case import Archive
-from triage.pipeline import plain_commands, timing_script
+from triage.pipeline import plain_commands
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
+from triage.speed import comparing_script
 from triage.trials.module_runner import ModuleCall, Runner
 from triage.trials.own_command import PLACEHOLDER
 
@@ -97,7 +98,7 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
         is_imported = from_mlir and stages["onnx-import"].status == "passed"
         lines += plain_commands.building(repro.run, "repro.mlir" if is_imported else source, "repro.vmfb", is_imported)
         if repro.failure.kind == "slow":
-            lines.append(Runner.as_text(timing_script.timed_call(repro.run, "repro.vmfb"), timed=True))
+            lines.append(Runner.as_text(comparing_script.timed_call(repro.run, "repro.vmfb"), timed=True))
             lines += [] if from_mlir else [["python", TIMING_SCRIPT]]
         elif stages["inference"].argv:
             lines.append(Runner.as_text(_failing_call(repro)))
@@ -129,7 +130,9 @@ def scripts(repro: Repro) -> dict[str, str]:
     """By their names."""
     found, limit = {"repro.sh": repro_sh(repro)}, repro.case.options.max_slowdown
     is_timed = repro.failure.kind == "slow" and repro.case.format == "onnx"
-    return found | ({TIMING_SCRIPT: timing_script.beside_onnxruntime(repro.run, limit)} if is_timed and limit else {})
+    return found | (
+        {TIMING_SCRIPT: comparing_script.beside_onnxruntime(repro.run, limit)} if is_timed and limit else {}
+    )
 
 
 def needed_files(repro: Repro) -> dict[str, Path]:

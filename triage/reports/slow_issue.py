@@ -9,7 +9,7 @@ from triage.reports.bundle import Bundle
 from triage.reports.markdown import block, code, folded, prose
 from triage.results.result import Result
 from triage.samples.sample import spelt
-from triage.samples.speed import Tried, spelt_ratio, spelt_time
+from triage.trials.speeds import Tried, spelt_ratio, spelt_time
 
 _NODE = re.compile(r"^ +\S.*? = (\w+) ", re.MULTILINE)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from triage.failures import Failure
 from triage.samples.sample import Agreement
-from triage.samples.speed import Speed, Tried
 from triage.system.documents import Malformed, as_json, from_json, require_known_format
 from triage.system.files import FORMAT, read_json, write_json
 from triage.system.own_files import OwnFiles
+from triage.trials.speeds import Speed, Tried
 
 FOLDER = "fix"
 

@@ -8,10 +8,10 @@ from triage.case import Archive
 from triage.failures import Failure
 from triage.programs.data import Data
 from triage.samples.sample import Agreement
-from triage.samples.speed import Speed
 from triage.stages import STAGES
 from triage.system.files import fingerprint
 from triage.system.processes import Command
+from triage.trials.speeds import Speed
 
 Status = Literal["passed", "failed", "mismatch", "notrun"]
 TRACED = "The export holds only for inputs like the example"

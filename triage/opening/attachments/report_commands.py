@@ -11,10 +11,10 @@ from triage.case import Case, UserTest
 from triage.opening.attachments.report_data import quoted_result, shape_saved_as
 from triage.programs.data import Data
 from triage.programs.tensors import shape_of
-from triage.samples.speed import MAX_SLOWDOWN
 from triage.stages import TOOL_STAGES
 from triage.toolchains.targets import split_backend
 from triage.trials.own_command import PLACEHOLDER, running_with
+from triage.trials.speeds import MAX_SLOWDOWN
 
 _STAGES = TOOL_STAGES | {"mlir-opt": "iree-compile"}
 _TOOL = re.compile(

@@ -19,7 +19,6 @@ from triage.oracles.of_mlir import unasked_seconds
 from triage.oracles.oracle import CannotRun, Oracle
 from triage.oracles.refused_inputs import whose_refusal
 from triage.pipeline.stages.onnx_import import require_a_faithful_conversion
-from triage.pipeline.timing import timed
 from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
 from triage.programs.tensors import UnreadableTensor
@@ -27,6 +26,7 @@ from triage.samples.compare import Mismatch
 from triage.samples.doubts import doubt_about
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt, why_nothing_was_compared
+from triage.speed.timing import timed
 from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets

@@ -12,9 +12,9 @@ from triage.programs.model import origin_of
 from triage.results.answer import Answer
 from triage.results.fix import Fix, load_fix
 from triage.results.result import NOT_RUN, RESULT_FILE, Result, load_result
-from triage.samples.speed import Speed, spelt_ratio, spelt_time
 from triage.system.documents import as_json
 from triage.system.files import FORMAT, human_size
+from triage.trials.speeds import Speed, spelt_ratio, spelt_time
 
 _MOST_FIXES = 8
 CANNOT_TELL = "cannot tell"

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triage.case import Case, limits_of
-from triage.pipeline.ratios import NotTimed, Stopwatch
 from triage.programs.data import Data
 from triage.samples.sample import PYTORCH
-from triage.samples.turns import ANSWER
+from triage.speed.ratios import NotTimed, Stopwatch
+from triage.speed.turns import ANSWER
 from triage.system import processes
 from triage.system.files import scratch_folder
 from triage.system.processes import CallFailed
@@ -37,10 +37,10 @@ def _take_turns(case: Case, toolchain: Toolchain, inputs: Sequence[Data], thread
     limits = replace(limits_of(case.options), seconds=None)
     if case.format == "onnx":
         args = (case.path, inputs, str(pipe), threads)
-        processes.call(REFERENCE_PYTHON, "samples.onnx.timing.take_turns", args, limits, hear=hear)
+        processes.call(REFERENCE_PYTHON, "speed.in_onnxruntime.take_turns", args, limits, hear=hear)
         return
     changes = tuple(name for name in case.options.export.changes if name not in _SLOWER_IN_PYTORCH)
-    case, function = case.with_export(changes=changes), "pytorch.timing.take_turns"
+    case, function = case.with_export(changes=changes), "speed.in_pytorch.take_turns"
     call_on_the_model(case, toolchain, function, str(pipe), threads, cwd=pipe.parent, limits=limits, hear=hear)
 
 
@@ -90,7 +90,7 @@ def timed_reference(
 
 def node_seconds(model: Path, case: Case, inputs: Sequence[Data], threads: int) -> dict[str, float]:
     """Time each node in onnxruntime, by the name of its first result. Empty if that cannot run the model."""
-    function, limits = "samples.onnx.timing.time_each_node", limits_of(case.options)
+    function, limits = "speed.in_onnxruntime.time_each_node", limits_of(case.options)
     with suppress(CallFailed):
         return dict(processes.call(REFERENCE_PYTHON, function, (model, inputs, threads), limits))
     return {}

@@ -13,7 +13,7 @@ from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.samples.onnx.session import session_for
-from triage.samples.turns import serve
+from triage.speed.turns import serve
 from triage.system.files import scratch_folder
 
 _PROFILED_CALLS = 3

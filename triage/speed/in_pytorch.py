@@ -1,13 +1,13 @@
-"""Times a PyTorch model on its example inputs."""
+"""Times a PyTorch model on its example inputs. Like `triage.pytorch`, it runs in the Python that has the user's torch."""
 
 from typing import Any
 
 import torch
 
-from ..samples.turns import serve
-from .exporting.loading import load
-from .exporting.state import Snapshot
-from .files import given_inputs
+from ..pytorch.exporting.loading import load
+from ..pytorch.exporting.state import Snapshot
+from ..pytorch.files import given_inputs
+from .turns import serve
 
 
 def take_turns(job: dict[str, Any], requests: str, threads: int) -> None:

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from triage.case import Case
 from triage.failures import Failure, failure_of
-from triage.pipeline.profile import profile_of
-from triage.pipeline.ratios import NotTimed, compared, judge_against
-from triage.pipeline.stopwatch import TURN, Benchmark
-from triage.pipeline.timed_reference import timed_reference
 from triage.programs.tensors import shape_of
-from triage.samples.speed import Speed, spelt_ratio, spelt_time
+from triage.speed.profile import profile_of
+from triage.speed.ratios import NotTimed, compared, judge_against
+from triage.speed.reference import timed_reference
+from triage.speed.stopwatch import TURN, Benchmark
 from triage.system.errors import BadInput
 from triage.system.progress import activity
 from triage.trials.records import StageRecord
+from triage.trials.speeds import Speed, spelt_ratio, spelt_time
 from triage.trials.trial import Trial
 from triage.verdicts import Outcome
 

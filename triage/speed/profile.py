@@ -9,13 +9,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from triage.pipeline.ratios import NotTimed
-from triage.pipeline.stopwatch import SECONDS_IN, TURN, Benchmark
-from triage.pipeline.timed_reference import node_seconds
 from triage.programs.mlir.dispatches import DUMPED, dumped_in
-from triage.samples.speed import DispatchTime, Speed
+from triage.speed.ratios import NotTimed
+from triage.speed.reference import node_seconds
+from triage.speed.stopwatch import SECONDS_IN, TURN, Benchmark
 from triage.system import processes
 from triage.system.files import scratch_folder
+from triage.trials.speeds import DispatchTime, Speed
 from triage.trials.trial import Trial
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from triage.pipeline.ratios import NotTimed, Stopwatch
-from triage.samples.turns import WARMS_UP_BELOW
+from triage.speed.ratios import NotTimed, Stopwatch
+from triage.speed.turns import WARMS_UP_BELOW
 from triage.stages import STAGES
 from triage.system import processes
 from triage.system.files import read_json, scratch_folder

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from triage.pipeline.stopwatch import WORKERS, clock_for
 from triage.programs import tensors
 from triage.programs.data import Data
+from triage.speed.stopwatch import WORKERS, clock_for
 from triage.trials.module_runner import ModuleCall, Runner
 from triage.trials.records import Run
 
