@@ -7,16 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from triage import scripts
 from triage.dispatches.failing import FoundDispatch
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure, classify_file
-from triage.pipeline import plain_commands
 from triage.programs.data import Data
 from triage.programs.torch_calls import Calls
 from triage.reducers.confirming import make_up
 from triage.reducers.pytorch.graph import open_graph
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Held, Repro
+from triage.scripts import Script
 from triage.speed import comparing_script
 from triage.system import processes
 from triage.system.errors import NoAnswer
@@ -43,13 +44,13 @@ for index, result in enumerate(results if isinstance(results, tuple) else [resul
 def _to_the_end(program: Calls, run: Run, failure: Failure, limit: float | None = None) -> str:
     """The script, which goes on from the import to the command that fails."""
     lines = ["import subprocess"]
-    commands = list(plain_commands.building(run, "exported.mlir", "exported.vmfb"))
+    commands = list(scripts.building(run, "exported.mlir", "exported.vmfb"))
     if failure.stage == "inference" and not limit:
         lines += ["import numpy as np", "for index, tensor in enumerate(inputs):"]
         lines += ['    np.save(f"x{index}.npy", tensor.numpy())']
         inputs = [Data(file=Path(f"x{index}.npy")) for index in range(len(program.arguments))]
-        commands.append(plain_commands.running(run, "exported.vmfb", inputs))
-    lines += [f"subprocess.run({command!r}, check=True)" for command in commands]
+        commands.append(scripts.running(run, "exported.vmfb", inputs))
+    lines += Script(commands).as_python()
     lines += [_COMPARISON] * (failure.kind == "numerics")
     lines += [comparing_script.beside_pytorch(run, limit).replace("import subprocess\n", "")] if limit else []
     return replace(program, ending="\n".join([program.ending, *lines])).script()

@@ -7,13 +7,13 @@ import os
 import shlex
 import sys
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from packaging.version import Version
-
 from triage.examiner import FLAKY_REPEATS, Examiner
+from triage.failures import Failure
 from triage.oracles.refused_inputs import as_the_modules_fault
 from triage.pipeline.stages.model_run import by_progress
 from triage.programs.mlir.constants import with_ones
@@ -24,26 +24,25 @@ from triage.reports.markdown import printable
 from triage.reports.privacy import Scrubber, each_text, without_values
 from triage.results.manifest import MANIFEST, Manifest
 from triage.results.result import Result
+from triage.scripts import COMPILER_PACKAGES, own_builds, pins, released
 from triage.stages import stage_named
 from triage.system import processes
 from triage.system.archives import unpack
 from triage.system.documents import as_json
 from triage.system.files import FORMAT, human_size, scratch_folder
-from triage.system.processes import Command, Limits
+from triage.system.processes import Command, Exit, Limits
 from triage.toolchains import Toolchain, ToolchainSpec
-from triage.toolchains.index import is_version
 from triage.trials.exports import export_tools, plain_environment
 from triage.trials.own_command import named_tool_dirs
 from triage.trials.records import Run, StageRecord
 from triage.trials.trial import failures_of
-from triage.verdicts import Outcome, Verdict
+from triage.verdicts import Verdict
 
 ATTACHMENT_LIMIT = 25_000_000
 _READ_UP_TO = 200 << 20
 _IR_UP_TO = 2 << 20
 _LOG_UP_TO = 200_000
 _TEXT = (".mlir", ".onnxtxt", ".py")
-_COMPILER = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir")
 
 
 @dataclass
@@ -81,30 +80,29 @@ def _log(result: Result, scrubber: Scrubber) -> str:
     return "\n".join(line[:2000] for line in scrubber.log(text).splitlines()).strip() + "\n"
 
 
-def _pins(result: Result) -> tuple[list[str], ToolchainSpec]:
-    versions = result.run.versions | (result.repro.run.versions if result.repro else {})
-    public = {name: Version(text).public for name, text in versions.items() if is_version(text)}
-    names = (*_COMPILER, *["iree-turbine"] * (result.case.route == "turbine"))
-    importing = [f"{name}=={public[name]}" for name in names if name in public]
+def _requirements_of_the_export(result: Result, versions: Mapping[str, str]) -> tuple[list[str], ToolchainSpec]:
+    # The export environment has an onnx and a numpy of its own.
+    own = {name.removeprefix("export-"): text for name, text in versions.items() if name.startswith("export-")}
+    lines, route = pins({**versions, **own}, ("torch", "onnx", "onnxscript", "numpy")), result.case.route
+    spec = ToolchainSpec(torch=released(versions).get("torch"), requirements=tuple(lines[1:]))
+    if route != "onnx":
+        lines += pins(versions, (*COMPILER_PACKAGES, "iree-turbine") if route == "turbine" else COMPILER_PACKAGES)
+    return lines, spec
+
+
+def _requirements(result: Result) -> tuple[list[str], ToolchainSpec]:
+    """Return the lines of the bundle's requirements.txt, and the same tools as triage would install them."""
+    repro = result.repro
+    versions = result.run.versions | (repro.run.versions if repro else {})
     if result.failure and result.failure.stage == "model-run":
-        wanted = {
-            name: public.get(f"export-{name}") or public.get(name) for name in ("torch", "onnx", "onnxscript", "numpy")
-        }
-        pins = [f"{name}=={pin}" for name, pin in wanted.items() if pin]
-        spec = ToolchainSpec(torch=wanted["torch"], requirements=tuple(pins[1:]))
-        return (pins if result.case.route == "onnx" else [*pins, *importing]), spec
-    from_onnx = result.repro is None or result.repro.case.format == "onnx"
-    needed = (*_COMPILER, "onnx", "numpy") if from_onnx else _COMPILER
-    pins = [f"{name}=={public[name]}" for name in needed if name in public]
-    if result.repro and result.repro.failure.kind == "slow":
-        is_onnx = result.repro.case.format == "onnx"
-        pins += [f"onnxruntime=={version('onnxruntime')}"] if is_onnx else [f"torch=={public.get('torch')}", "numpy"]
-    if result.repro and any(form.suffix == ".py" for form in result.repro.forms):
-        pins += [f"# For repro.py: {name}=={public[name]}" for name in ("torch", "iree-turbine") if name in public]
-    pins += [
-        f"# {name}: {versions[name]}" for name in ("iree", "torch-mlir") if name in versions and name not in public
-    ]
-    return pins, ToolchainSpec(iree=public.get("iree"), torch_mlir=public.get("torch-mlir"))
+        return _requirements_of_the_export(result, versions)
+    public, from_onnx = released(versions), repro is None or repro.case.format == "onnx"
+    lines = pins(versions, (*COMPILER_PACKAGES, "onnx", "numpy") if from_onnx else COMPILER_PACKAGES)
+    if repro and repro.failure.kind == "slow":
+        lines += [f"onnxruntime=={version('onnxruntime')}"] if from_onnx else [f"torch=={public.get('torch')}", "numpy"]
+    if repro and any(form.suffix == ".py" for form in repro.forms):
+        lines += [f"# For repro.py: {pin}" for pin in pins(versions, ("torch", "iree-turbine"))]
+    return [*lines, *own_builds(versions)], ToolchainSpec(iree=public.get("iree"), torch_mlir=public.get("torch-mlir"))
 
 
 def _lit_test(result: Result, repro: Repro, mlir: str) -> str | None:
@@ -164,7 +162,7 @@ def _add_repro(bundle: Bundle, result: Result, repro: Repro, scrubber: Scrubber)
         elif not scrubber.is_clean(data):
             return f"{name} holds a private name, path or token that the failure needs"
         files[name] = data
-    for name, text in script.scripts(repro).items():
+    for name, text in script.texts(repro).items():
         files[name] = scrubber.program(text).replace("#!sh", "#!/bin/sh").encode()
     if "repro.mlir" in files and (test := _lit_test(result, repro, files["repro.mlir"].decode())):
         files["regression-test.mlir"] = scrubber.program(test).encode()
@@ -206,9 +204,12 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
 
 
 def assemble(result: Result, scrubber: Scrubber) -> Bundle:
-    pins, spec = _pins(result)
+    requirements, spec = _requirements(result)
     bundle = Bundle(
-        {"failure.log": _log(result, scrubber).encode(), "requirements.txt": "".join(f"{p}\n" for p in pins).encode()}
+        {
+            "failure.log": _log(result, scrubber).encode(),
+            "requirements.txt": "".join(f"{p}\n" for p in requirements).encode(),
+        }
     )
     if result.repro:
         why = _add_repro(bundle, result, result.repro, scrubber)
@@ -219,6 +220,22 @@ def assemble(result: Result, scrubber: Scrubber) -> Bundle:
     _add_compiler_ir(bundle, result, scrubber)
     bundle.files[MANIFEST] = _manifest(bundle, result, spec, scrubber)
     return bundle
+
+
+def _failures_of_the_script(repro: Repro, ended: Exit, log: Path, limits: Limits) -> tuple[Failure, ...]:
+    """Read how repro.sh ended as the stage that it stands for would have."""
+    failure, test = repro.failure, repro.case.test
+    # repro.sh itself applies the time limit and the user's own test, and says what it saw by its status.
+    if failure.kind == "timeout":
+        return (failure,) if ended.code == 124 else ()
+    if test and (test.match or test.script):
+        return (failure,) if ended.code == 1 else ()
+    failures = () if ended.ok else failures_of(stage_named(failure.stage).name, "repro.sh", ended, log, limits)
+    if failure.kind == "runtime-error":
+        return tuple(map(as_the_modules_fault, failures))
+    if repro.case.format == "pytorch":
+        return tuple(by_progress(each, ExportProgress(), log.read_text("utf-8", "replace")) for each in failures)
+    return failures
 
 
 def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
@@ -254,18 +271,7 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
                 )
             command = Command(("sh", "repro.sh"), folder, {**env, "PATH": os.pathsep.join(path)})
             ended = processes.run(command, run.log(stage), limits)
-            # repro.sh itself applies the time limit and the user's own test, and says what it saw by its status.
-            if failure.kind == "timeout" or (case.test and (case.test.match or case.test.script)):
-                shown = ended.code == (124 if failure.kind == "timeout" else 1)
-                return Verdict(Outcome.SAME if shown else Outcome.DIFFERENT)
-            failures = () if ended.ok else failures_of(stage, "repro.sh", ended, run.log(stage), limits)
-            if failure.kind == "runtime-error":
-                failures = tuple(map(as_the_modules_fault, failures))
-            if case.format == "pytorch":
-                failures = tuple(
-                    by_progress(each, ExportProgress(), run.log(stage).read_text("utf-8", "replace"))
-                    for each in failures
-                )
+            failures = _failures_of_the_script(repro, ended, run.log(stage), limits)
             run.stages[stage] = StageRecord.of(command, ended.seconds, failures)
             return examiner.judge(case, run)
 

@@ -1,14 +1,12 @@
 """The files of a fix: the changed model, its module, and scripts that need only the public tools."""
 
-import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
-from packaging.version import Version
 
+from triage import scripts
 from triage.case import Case
-from triage.pipeline import plain_commands
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
@@ -18,11 +16,11 @@ from triage.remedies.bench import Attempt
 from triage.reports import caller
 from triage.results.fix import FOLDER, Fix
 from triage.samples.compare import as_typed, compare
+from triage.scripts import COMPILER_PACKAGES, Script, own_builds, pins
 from triage.system import processes
 from triage.system.files import read_json, scratch_folder, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import CallFailed, Python
-from triage.toolchains.index import is_version
 from triage.trials.module_calls import public_functions
 from triage.trials.module_runner import ModuleCall
 
@@ -32,7 +30,6 @@ _FILES = (
     *caller.FILES,
 )
 _REWRITTEN = "# The exported ONNX was rewritten. After a new export, run triage fix on that.\n"
-_PACKAGES = ("iree-base-compiler", "iree-compiler", "iree-base-runtime", "iree-runtime", "torch-mlir", "onnx")
 
 
 def files_of(fix: Fix) -> list[Path]:
@@ -49,9 +46,8 @@ def copy_program(source: Path, target: Path) -> Path:
     return target
 
 
-def _write_script(path: Path, purpose: str, commands: list[list[str]]) -> Path:
-    head = ["#!/bin/sh", f"# {purpose}", "# It needs the tools of requirements.txt on PATH.", "set -e"]
-    write_text(path, "\n".join([*head, 'cd "$(dirname "$0")"', *map(shlex.join, commands)]) + "\n")
+def _write_script(path: Path, script: Script) -> Path:
+    write_text(path, script.as_sh())
     path.chmod(0o755)
     return path
 
@@ -60,9 +56,9 @@ def _write_run_script(attempt: Attempt, folder: Path) -> None:
     run = attempt.run
     inputs = tensors.store(folder, "input", map(tensors.load, run.inputs))
     tensors.store(folder, "expected", (tensors.load(data) for data in run.expected if data.text != "(ignored)"))
-    command = plain_commands.running(run, "model.vmfb", [Data(d.text, Path(d.file.name)) for d in inputs if d.file])
+    command = scripts.running(run, "model.vmfb", [Data(d.text, Path(d.file.name)) for d in inputs if d.file])
     purpose = "Runs the module on input.*, and writes actual.*. The original model gives expected.*."
-    _write_script(folder / "run.sh", purpose, [command])
+    _write_script(folder / "run.sh", Script([command], purpose))
 
 
 def _why_the_caller_is_wrong(attempt: Attempt, interface: Interface, path: Path) -> str | None:
@@ -100,12 +96,6 @@ def _write_caller(fix: Fix, attempt: Attempt, exported: Path, folder: Path) -> P
         path.unlink()
         fix.notes.append(f"There is no caller.py, since it did not work when it was tried: {why}.")
     return path if path.exists() else None
-
-
-def _requirements(versions: dict[str, str]) -> str:
-    lines = [f"{name}=={Version(versions[name]).public}" for name in _PACKAGES if is_version(versions.get(name, ""))]
-    lines += [f"# {name}: {text}" for name in ("iree", "torch-mlir") if not is_version(text := versions.get(name, "0"))]
-    return "".join(f"{line}\n" for line in lines)
 
 
 def export_changes(original: Case, changed: Case, is_rewritten: bool) -> str:
@@ -149,12 +139,13 @@ def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt,
             return
         is_theirs = program == original.model.path
         fix.model = program if is_theirs else copy_program(program, folder / f"model{program.suffix.lower()}")
-        fix.import_flags, fix.compile_flags = plain_commands.import_flags(run), run.compile_flags
+        fix.import_flags, fix.compile_flags = scripts.import_flags(run), run.compile_flags
         # A compilation that fails removes its output, which must not be the module that works.
-        commands = list(plain_commands.building(run, str(program) if is_theirs else fix.model.name, "new.vmfb"))
+        commands = list(scripts.building(run, str(program) if is_theirs else fix.model.name, "new.vmfb"))
         commands += [["mv", "new.vmfb", "model.vmfb"]] * bool(run.stages["iree-compile"].argv)
-        fix.script = _write_script(folder / "build.sh", "Builds model.vmfb.", commands)
-        write_text(folder / "requirements.txt", _requirements(run.versions))
+        fix.script = _write_script(folder / "build.sh", Script(commands, "Builds model.vmfb."))
+        needed = [*pins(run.versions, (*COMPILER_PACKAGES, "onnx")), *own_builds(run.versions)]
+        write_text(folder / "requirements.txt", "".join(f"{line}\n" for line in needed))
         if run.stages["iree-compile"].status == "passed" and run.failure is None:
             fix.module = Path(shutil.copyfile(run.folder / "model.vmfb", folder / "model.vmfb"))
         if attempt.compared:

@@ -241,7 +241,7 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
             {"py": "python", "mlir": "mlir"}.get(name.partition(".")[2], "text"),
         )
         parts.append(f"{code(name)}:\n\n{listing}" if listing.count("\n") <= 32 else folded(name, listing))
-    parts.append(block("\n".join(script.commands(repro, from_mlir=True))[:room], "sh"))
+    parts.append(block("\n".join(script.commands(repro, from_mlir=True).lines)[:room], "sh"))
     if name != "repro.py" and "repro.py" in bundle.files:
         listing = block(_cut(bundle.text("repro.py"), 100, room, "repro.py"), "python")
         parts.append(f"From PyTorch, {code('python repro.py')} fails the same way:\n\n{listing}")

@@ -1,4 +1,4 @@
-"""The public commands that show a repro's failure."""
+"""The public commands that show a repro's failure, and the files that they need."""
 
 import os
 import re
@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.case import Archive
-from triage.pipeline import plain_commands
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
+from triage.scripts import Script, building
 from triage.speed import comparing_script
 from triage.trials.module_runner import ModuleCall, Runner
 from triage.trials.own_command import PLACEHOLDER
@@ -82,12 +82,12 @@ def _thresholds(repro: Repro) -> list[str]:
     return [f"--expected_{name}_threshold={limit:.2g}" for name, limit in limits.items()]
 
 
-def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
-    """From the repro's own file, or from its MLIR form, up to the command that fails."""
+def commands(repro: Repro, from_mlir: bool = False) -> Script:
+    """List the commands from the repro's own file, or from its MLIR form, up to the one that fails."""
     case, stages, source = repro.case, repro.run.stages, repro.path.name
     lines: list[Sequence[str]] = []
     if case.test and case.test.script:
-        return [f"if ./{TEST_SCRIPT} {source}; then exit 1; fi"]
+        return Script([f"if ./{TEST_SCRIPT} {source}; then exit 1; fi"])
     if case.test and case.test.command:
         lines.append(
             [os.path.basename(case.test.command[0]), *(w.replace(PLACEHOLDER, source) for w in case.test.command[1:])]
@@ -96,7 +96,7 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
         lines.append(["python", source])
     else:
         is_imported = from_mlir and stages["onnx-import"].status == "passed"
-        lines += plain_commands.building(repro.run, "repro.mlir" if is_imported else source, "repro.vmfb", is_imported)
+        lines += building(repro.run, "repro.mlir" if is_imported else source, "repro.vmfb", is_imported)
         if repro.failure.kind == "slow":
             lines.append(Runner.as_text(comparing_script.timed_call(repro.run, "repro.vmfb"), timed=True))
             lines += [] if from_mlir else [["python", TIMING_SCRIPT]]
@@ -105,28 +105,21 @@ def commands(repro: Repro, from_mlir: bool = False) -> list[str]:
     if repro.failure.kind == "timeout":
         lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
     differs = "{ echo '[FAILED] result[0]: the bytes differ'; exit 1; }"
-    return [*map(shlex.join, lines), *(f"cmp actual.{name} {name} || {differs}" for name in _by_bytes(repro))]
+    return Script([*lines, *(f"cmp actual.{name} {name} || {differs}" for name in _by_bytes(repro))])
 
 
 def repro_sh(repro: Repro) -> str:
-    head = [
-        "#!/bin/sh",
-        "# Exits with a status other than 0 while the failure is there.",
-        "# It needs the tools of requirements.txt on PATH.",
-        "set -e",
-        'cd "$(dirname "$0")"',
-    ]
-    *before, last = commands(repro)
+    *before, last = commands(repro).lines
     test = repro.case.test
     if test and test.match:
         search = (
             f"import re, sys; text = sys.stdin.read(); print(text); sys.exit(bool(re.search({test.match!r}, text)))"
         )
         last = f"{last} 2>&1 | python3 -c {shlex.quote(search)}"
-    return "\n".join([*head, *before, last]) + "\n"
+    return Script([*before, last], "Exits with a status other than 0 while the failure is there.").as_sh()
 
 
-def scripts(repro: Repro) -> dict[str, str]:
+def texts(repro: Repro) -> dict[str, str]:
     """By their names."""
     found, limit = {"repro.sh": repro_sh(repro)}, repro.case.options.max_slowdown
     is_timed = repro.failure.kind == "slow" and repro.case.format == "onnx"

@@ -51,7 +51,7 @@ def write_script(result: Result) -> None:
     """Put repro.sh, and what it needs, beside the repro."""
     assert result.repro
     files = {name: file.read_bytes() for name, file in script.needed_files(result.repro).items()}
-    scripts = {name: text.encode() for name, text in script.scripts(result.repro).items()}
+    scripts = {name: text.encode() for name, text in script.texts(result.repro).items()}
     result.notes += _put_beside_the_repro(result, files | scripts)
 
 

@@ -11,6 +11,7 @@ from triage.case import Case
 from triage.oracles.oracle import Oracle
 from triage.rewrites.apply import CannotRewrite, Rewrite, rewritten
 from triage.samples.sample import Sample
+from triage.scripts import IMPORTERS, SCRATCH_HERE
 from triage.system.errors import BadInput, ToolMissing
 from triage.system.files import folder_size
 from triage.system.processes import Command, Warm, thread_pool, warm_up
@@ -22,12 +23,6 @@ GIVES = ("onnx", "mlir")
 
 _PROTOBUF_LIMIT = 2_000_000_000
 _RESERVED = ("__init", "__deinit", "")
-_SCRATCH_HERE = "--temp-dir=."
-"""Without it, torch-mlir's importer deletes and makes a folder beside the user's model."""
-_IMPORTERS = {
-    "iree": ("iree-import-onnx", "iree.compiler.tools.import_onnx"),
-    "torch-mlir": ("torch-mlir-import-onnx", "torch_mlir.tools.import_onnx"),
-}
 
 
 def applies(case: Case, spec: ToolchainSpec) -> bool:
@@ -60,7 +55,7 @@ def importer_of(toolchain: Toolchain) -> Tools:
 
 def _warm(tools: Tools) -> Warm:
     """With onnxruntime, so that in this environment the same interpreter serves the reference."""
-    module = _IMPORTERS[tools.project][1]
+    module = IMPORTERS[tools.project][1]
     preload = (*REFERENCE_PYTHON.preload, module, module.replace("tools.import_onnx", "extras.onnx_importer"))
     return Warm(tools.python, preload, module, (), tools.identity)
 
@@ -88,18 +83,10 @@ def _is_large(model: Path, folder: Path) -> bool:
     return sum(file.stat().st_size for file in external_files(model) if file.exists()) >= _PROTOBUF_LIMIT
 
 
-def as_typed(record: StageRecord) -> tuple[str, tuple[str, ...]]:
-    """The public name of the importer that a record ran, and its flags."""
-    argv = record.argv[2:] if record.argv[1] == "-m" else record.argv
-    is_torch_mlirs = Path(argv[0]).name in _IMPORTERS["torch-mlir"]
-    typed = tuple(flag for flag in argv[2:-2] if flag != _SCRATCH_HERE)
-    return _IMPORTERS["torch-mlir" if is_torch_mlirs else "iree"][0], typed
-
-
 def import_command(tools: Tools, model: Path, folder: Path, given: Sequence[str] = ()) -> Command:
-    tool, module = _IMPORTERS[tools.project]
+    tool, module = IMPORTERS[tools.project]
     source = model.relative_to(folder) if model.is_relative_to(folder) else model
-    scratch = [_SCRATCH_HERE] if tools.project == "torch-mlir" else []
+    scratch = [SCRATCH_HERE] if tools.project == "torch-mlir" else []
     needs_flag = flags.LARGE_MODEL not in given and _is_large(model, folder) and flags.imports_large_models(tools)
     args = [str(source), *scratch, *([flags.LARGE_MODEL] if needs_flag else []), *given, "-o", "model.mlir"]
     executable = tools.find(tool)
@@ -155,7 +142,7 @@ def perform(trial: Trial) -> StageRecord:
     command = import_command(tools, run.onnx, run.folder, options.import_flags)
     with thread_pool(1) as pool:
         pool.submit(import_module, "triage.oracles.reference")  # for the inference stage, while a core is idle
-        record = trial.execute("onnx-import", _IMPORTERS[tools.project][0], command, tools)
+        record = trial.execute("onnx-import", IMPORTERS[tools.project][0], command, tools)
     if tools is not trial.toolchain.torch_mlir and tools is not trial.toolchain.iree:
         notes.append(f"{trial.toolchain.iree.root} has no ONNX importer, so this environment's was used.")
     return replace(record, notes=tuple(notes))
