@@ -105,7 +105,7 @@ class FixStory(Teller):
         if not isinstance(found, Fix):
             return
         self.fix = fix = found
-        if not fix.is_built:
+        if not fix.is_done("search"):
             self._show_step(fix)
             return
         if self.is_new("outcome"):
@@ -114,5 +114,5 @@ class FixStory(Teller):
         self.tell("note", *(note.replace("`", "") for note in fix.notes))
 
     def break_off(self) -> None:
-        if self.fix and self.fix.is_built:
+        if self.fix and self.fix.is_done("search"):
             fact("results", shown(self.fix.dir / FOLDER), err=self.err)

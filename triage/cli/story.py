@@ -122,7 +122,7 @@ class Story(Teller):
             is_told = self.with_stages and failure.kind == "slow"
             show_error(failure, with_message=self.is_new("message") and not is_told, err=self.err)
         # Until a new run is analysed, its folder may hold an earlier repro.
-        if result.task:
+        if result.is_done("stages"):
             self._show_best_so_far(result)
         self._tell(_findings(result))
         if failure.owner_verified and self.is_new("owner"):

@@ -210,7 +210,9 @@ def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> 
     if steps.failure.kind == "numerics" and steps.failure.op is None:
         steps.reduce()
     # What the time cut short is tried again by the next run.
-    result.analysed = "" if result.diagnosis.unfinished else "culprits"
+    result.forget("cause", "analysis")
+    if not result.diagnosis.unfinished:
+        result.mark_done("cause")
     result.save()
 
 
@@ -232,7 +234,7 @@ def _is_analysed(result: Result, settings: Settings) -> bool:
     has_report = (report and report.zip.exists() and report.issue.exists()) or _is_a_mistake(result.failure)
     if not has_report or (repro and not _has_a_finished_repro(result)):
         return False
-    return result.analysed == _settings_of_analysis(settings) or bool(repro and not settings.reduce)
+    return result.is_done("analysis", _settings_of_analysis(settings)) or bool(repro and not settings.reduce)
 
 
 def analyse(
@@ -250,7 +252,8 @@ def analyse(
     if result.failure is None or result.failure.kind == "environment" or is_done:
         return
 
-    result.failure, result.notes, result.analysed = result.run.failure, [], ""
+    result.failure, result.notes = result.run.failure, []
+    result.forget("cause", "analysis")
     result.diagnosis = Diagnosis(workarounds=[known] if known else [])
     steps = _Analysis(result, toolchain, settings)
     if _has_a_finished_repro(result):
@@ -266,5 +269,6 @@ def analyse(
         result.notes += withdraw_report(result)
     else:
         result.report = write_report(result, toolchain)
-    result.analysed = _settings_of_analysis(settings)
+    result.mark_done("cause")
+    result.mark_done("analysis", _settings_of_analysis(settings))
     result.save()

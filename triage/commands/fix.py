@@ -48,7 +48,7 @@ _SECONDS_FOR_VALUES = 30.0
 
 
 def _identity(result: Result) -> str:
-    return digest(result.task, result.run.read, version("onnxscript"))
+    return digest(result.done.get("stages"), result.run.read, version("onnxscript"))
 
 
 def _task(result: Result, fix: Fix) -> str:
@@ -198,7 +198,7 @@ class _Fixing:
         write_build_files(
             fix, case, with_changes(case, self.toolchain, attempt.changes)[0], attempt, bench.export_of(attempt)
         )
-        fix.is_built, fix.task = True, _task(self.result, fix)
+        fix.mark_done("search", _task(self.result, fix))
         fix.save()
         announce(fix)
         return route
@@ -207,9 +207,9 @@ class _Fixing:
 def finished_fix(result: Result, settings: Settings) -> Fix | None:
     """The earlier fix, if it runs and still holds. One that fails is tried again: a release may have come since."""
     earlier = load_fix(result.dir) if (result.dir / "fix.journal").exists() else None
-    if not (earlier and earlier.runs and earlier.task == _task(result, earlier)):
+    if not (earlier and earlier.runs and earlier.is_done("search", _task(result, earlier))):
         return None
-    has_issues = earlier.has_issues and all(step.issue.exists() for step in earlier.steps if step.issue)
+    has_issues = earlier.is_done("issues") and all(step.issue.exists() for step in earlier.steps if step.issue)
     has_issues = has_issues and (earlier.speed_issue is None or earlier.speed_issue.exists())
     return earlier if has_issues or not settings.reduce else None
 

@@ -115,6 +115,6 @@ class Drafts:
         before, limit = fix.speed_before, self.result.case.options.max_slowdown
         if before and limit and is_slow(before, limit) is Outcome.SAME:
             fix.speed_issue = self._issue(route.attempt, slowness(before))
-        fix.has_issues = True
+        fix.mark_done("issues")
         fix.save()
         announce(fix)

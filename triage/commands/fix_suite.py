@@ -34,7 +34,7 @@ def _drafting_tasks(driver: Driver) -> Iterator[Task]:
     seen = frozenset[object]()
     for fix in _fixes(driver):
         causes = {cause_of(failure, fix.name).key for failure, _ in _bugs(fix)}
-        if fix.is_built and not causes <= seen:
+        if fix.is_done("search") and not causes <= seen:
             task = driver.tasks[fix.name]
             yield replace(task, work="fix", settings=replace(task.settings, fresh=False), drafted=seen & causes)
             seen |= causes
@@ -42,7 +42,7 @@ def _drafting_tasks(driver: Driver) -> Iterator[Task]:
 
 def _share_issues(fixes: Sequence[Fix]) -> None:
     issues = {cause_of(failure, fix.name).key: issue for fix in fixes for failure, issue in _bugs(fix) if issue}
-    for fix in (fix for fix in fixes if fix.is_built and any(_bugs(fix))):
+    for fix in (fix for fix in fixes if fix.is_done("search") and any(_bugs(fix))):
         for step in fix.steps:
             step.issue = issues.get(cause_of(step.failure, fix.name).key)
         fix.remaining_issue = issues.get(cause_of(fix.remaining, fix.name).key) if fix.remaining else None

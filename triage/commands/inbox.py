@@ -13,7 +13,7 @@ from triage.reports.markdown import code, prose
 from triage.reports.privacy import Scrubber
 from triage.reports.suite.groups import Suite
 from triage.results.answer import REPLY_FILE, Answer
-from triage.results.result import NOT_RUN, Result
+from triage.results.result import Result
 from triage.speed.ratios import NotTimed, compared, judge_the_bad_end
 from triage.speed.stopwatch import stopwatch
 from triage.system.errors import TriageError
@@ -106,7 +106,7 @@ def _not_here(result: Result, reported: Reported, here: str | None) -> Answer:
 
 def answer_for(result: Result, reported: Reported | None) -> Answer:
     failure, here = result.failure, result.run.versions.get("iree")
-    if failure and result.task == NOT_RUN:
+    if failure and result.could_not_run:
         return Answer(None, failure.message, ask=("the program as text, with the commands that were run",))
     reported = reported or Reported("The file", None, None, has_commands=False)
     if failure is None and result.run.speed:
@@ -153,7 +153,7 @@ def answer_all(suite: Suite, attachments: Mapping[str, Subject]) -> None:
         result, opened = suite.result(row.name), attachments.get(row.name)
         with activity(f"answering {row.name}"):
             answer = answer_for(result, opened.reported if opened else None)
-        same = others.get(row.name, ()) if result.task != NOT_RUN else ()
+        same = others.get(row.name, ()) if not result.could_not_run else ()
         answer = replace(answer, same_cause=tuple(same), reply=row.folder / REPLY_FILE)
         scrubber = Scrubber([row.folder, *(file.parent for file in result.case.files)], [], result.run.settings)
         with OwnFiles(row.folder).writing(REPLY_FILE):

@@ -14,6 +14,6 @@ def reduce_failure(opened: Subject, settings: Settings) -> Result:
         assert result.failure
         if result.failure.kind == "environment":
             raise NoAnswer(f"The failure is in the environment, not in the input: {result.failure.message}")
-        result.analysed = ""
+        result.forget("cause", "analysis")
         reduce_and_place(result, toolchain, settings, repeats)
         return result

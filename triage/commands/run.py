@@ -118,7 +118,8 @@ def run_in(
     if fresh:
         for journal in ("reduce.journal", "fix.journal"):
             (folder / journal).unlink(missing_ok=True)
-    result.task, result.date = task, datetime.now(UTC).date().isoformat()
+    result.mark_done("stages", task)
+    result.date = datetime.now(UTC).date().isoformat()
     result.save()
     if run.failure and run.failure.signature == DISK_FULL:
         # As if it had been triage's own turn to write.

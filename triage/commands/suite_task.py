@@ -48,7 +48,7 @@ def not_run(case: Case, spec: ToolchainSpec, folder: Path, kind: str, message: s
     if earlier := load_result(folder):
         set_aside(earlier)
     run = Run(folder, {stage: StageRecord("failed", failures=(failure,))})
-    result = Result(case.name, case, spec, run, failure, task=NOT_RUN, seal=seal_of(folder))
+    result = Result(case.name, case, spec, run, failure, done={"stages": NOT_RUN}, seal=seal_of(folder))
     result.save()
     return result
 
@@ -62,12 +62,14 @@ def reusable(earlier: Result | None, task: Task) -> Result | None:
 
         finished = finished_fix(earlier, task.settings) is not None
     else:
-        finished = earlier.failure is None or bool(earlier.analysed)
+        finished = earlier.failure is None or earlier.is_done("cause")
     return earlier if finished and earlier.run.lasts and was_made_here(earlier) else None
 
 
 def is_unchanged(earlier: Result, task: Task, toolchain: Toolchain) -> bool:
-    return earlier.task == task_of(task.case, toolchain, task.settings) and identity.unchanged(earlier.run.read)
+    return earlier.is_done("stages", task_of(task.case, toolchain, task.settings)) and identity.unchanged(
+        earlier.run.read
+    )
 
 
 def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, earlier: Result | None) -> Result:
@@ -89,7 +91,7 @@ def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, 
 
     if task.work == "analyse":
         analyse(result, toolchain, settings)
-    elif not result.analysed:
+    elif not result.is_done("cause"):
         name_the_cause(result, toolchain, settings)
     return result
 
@@ -114,7 +116,7 @@ def perform(task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Result:
             with OwnFiles(folder).writing(_ERROR_LOG):
                 write_text(folder / _ERROR_LOG, traceback.format_exc())
             message = f"triage itself failed; see {_ERROR_LOG}: {error!r}"
-            if (stored := load_result(folder)) and stored.failure and stored.task:
+            if (stored := load_result(folder)) and stored.failure and stored.is_done("stages"):
                 if task.work == "fix":
                     forget_fix(folder)
                 stored.notes.append(message)

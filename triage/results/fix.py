@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from triage.failures import Failure
+from triage.results.resumable import Resumable, with_its_steps
 from triage.samples.sample import Agreement
 from triage.system.documents import Malformed, as_json, from_json, require_known_format
 from triage.system.files import FORMAT, read_json, write_json
@@ -27,7 +28,7 @@ class FixStep:
 
 
 @dataclass
-class Fix:
+class Fix(Resumable):
     name: str
     dir: Path
     """The result folder of the unchanged model. What was made here is in its subfolder `fix`."""
@@ -44,8 +45,8 @@ class Fix:
     module: Path | None = None
     script: Path | None = None
     export_lines: str | None = None
-    caller: Path | None = None
     """For a PyTorch model: what to change in its export."""
+    caller: Path | None = None
     steps: list[FixStep] = field(default_factory=list)
     compared: str | None = None
     """With what, and on which inputs."""
@@ -66,12 +67,6 @@ class Fix:
     remaining_issue: Path | None = None
     versions: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    is_built: bool = False
-    """The search has ended and its files are written. Only the issues may be missing."""
-    has_issues: bool = False
-    """Each issue that it should have has been drafted."""
-    task: str = ""
-    """What it was made from, and the files that it left. It is reused only while they are unchanged."""
 
     @property
     def changes(self) -> list[str]:
@@ -104,7 +99,7 @@ def load_fix(folder: Path) -> Fix | None:
     document = read_json(folder / FOLDER / "fix.json")
     require_known_format(document, folder / FOLDER / "fix.json")
     with suppress(Malformed):
-        return replace(from_json(document, Fix, folder / FOLDER), dir=folder)
+        return replace(from_json(with_its_steps(document), Fix, folder / FOLDER), dir=folder)
     return None
 
 

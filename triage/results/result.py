@@ -11,6 +11,7 @@ from triage.failures import Failure
 from triage.reducers.repro import Repro
 from triage.results.advice import Advice, Findings, advice_on
 from triage.results.manifest import MANIFEST
+from triage.results.resumable import Resumable, with_its_steps
 from triage.system.documents import Malformed, as_json, from_json, require_known_format
 from triage.system.files import FORMAT, is_inside, read_json, shown, write_json
 from triage.system.own_files import MARK, seal_of
@@ -20,7 +21,7 @@ from triage.trials.trial import Trial
 
 RESULT_FILE = "result.json"
 NOT_RUN = "not run"
-"""The task of a model that could not be put through the stages."""
+"""The identity of the stages of a model that could not be put through the stages."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Report:
 
 
 @dataclass
-class Result:
+class Result(Resumable):
     name: str
     case: Case
     toolchain: ToolchainSpec
@@ -51,10 +52,6 @@ class Result:
     bisection: Bisection | None = None
     report: Report | None = None
     notes: list[str] = field(default_factory=list)
-    task: str = ""
-    """The identity of what was asked, set once the stages have ended."""
-    analysed: str = ""
-    """A digest of the failing run and the settings, set once diagnosis and reduction have ended."""
     seal: str | None = None
     """The `seal_of` its folder, if it was made there."""
     target: str | None = None
@@ -63,6 +60,10 @@ class Result:
     """The identity of the model alone, whatever the options and tools."""
     date: str | None = None
     """The day of its run, in UTC."""
+
+    @property
+    def could_not_run(self) -> bool:
+        return self.is_done("stages", NOT_RUN)
 
     @property
     def dir(self) -> Path:
@@ -142,7 +143,7 @@ def load_result(folder: Path) -> Result | None:
     if not document:
         return None
     try:
-        result = from_json(document.get("record"), Result, folder)
+        result = from_json(with_its_steps(document.get("record")), Result, folder)
     except Malformed:
         return None
     if not _stays_inside(result, folder):

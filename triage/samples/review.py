@@ -173,3 +173,16 @@ def review(doubt: Doubt, witness: Witness) -> Ruling:
         return Ruling("unknown", note=why)
     second = witness.second()
     return (second and _where_both_agree(doubt, noise, *second)) or Ruling("wrong", mismatch)
+
+
+def at_first_sight(doubt: Doubt) -> Ruling | None:
+    """Rule on a result that needs no second look, because it is within the tolerance. None for any other."""
+    return Ruling("equal") if doubt.actual is not None and doubt.mismatch() is None else None
+
+
+def beside_an_unasked_reference(ruling: Ruling, tolerance: Tolerance, rounding: float) -> Ruling:
+    """Excuse a relative difference of up to `rounding` from a compilation that triage chose as the reference."""
+    mismatch = ruling.mismatch
+    if mismatch and not mismatch.is_gross and not tolerance.fixed and mismatch.relative <= rounding:
+        return Ruling("rounding", note=f"It differs by up to {mismatch.error:.3g}, which may be rounding.")
+    return ruling

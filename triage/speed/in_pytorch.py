@@ -1,4 +1,4 @@
-"""Times a PyTorch model on its example inputs. Like `triage.pytorch`, it runs in the Python that has the user's torch."""
+"""Times a PyTorch model on its example inputs, in the Python that has the user's torch."""
 
 from typing import Any
 

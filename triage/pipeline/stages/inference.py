@@ -24,7 +24,7 @@ from triage.programs.data import Data
 from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
 from triage.samples.doubts import doubt_about
-from triage.samples.review import Ruling
+from triage.samples.review import Ruling, at_first_sight, beside_an_unasked_reference
 from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt, why_nothing_was_compared
 from triage.speed.timing import timed
 from triage.system.files import scratch_folder
@@ -152,11 +152,8 @@ def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Gener
     def ruled() -> Iterator[_Checked]:
         rulings = oracle.rulings([(sample, called.outputs) for sample, called in waiting])
         for (sample, called), ruling in zip(waiting, rulings, strict=False):
-            is_slight = ruling.mismatch and not ruling.mismatch.is_gross and not oracle.tolerance.fixed
-            if oracle.unasked and ruling.mismatch and is_slight and ruling.mismatch.relative <= oracle.rounding:
-                ruling = Ruling(
-                    "rounding", note=f"It differs by up to {ruling.mismatch.error:.3g}, which may be rounding."
-                )
+            if oracle.unasked:
+                ruling = beside_an_unasked_reference(ruling, oracle.tolerance, oracle.rounding)
             yield _Checked(sample, called, ruling)
         del waiting[: len(rulings)]
 
@@ -167,11 +164,12 @@ def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Gener
             yield _Checked(sample, called, Ruling("wrong" if called.record.failures else "unknown"))
             continue
         doubt = doubt_about(sample, called.outputs, oracle.tolerance, oracle.random)
-        if (mismatch := Mismatch("") if doubt.actual is None else doubt.mismatch()) is None:
-            yield _Checked(sample, called, Ruling("equal"))
+        if ruling := at_first_sight(doubt):
+            yield _Checked(sample, called, ruling)
             continue
+        mismatch = doubt.mismatch() if doubt.actual is not None else None
         waiting.append((sample, called))
-        while waiting and mismatch.is_gross:
+        while waiting and (mismatch is None or mismatch.is_gross):
             yield from ruled()
     while waiting:
         yield from ruled()

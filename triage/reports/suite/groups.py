@@ -11,7 +11,7 @@ from triage.failures.cause import Cause, cause_of, may_be_one
 from triage.programs.model import origin_of
 from triage.results.answer import Answer
 from triage.results.fix import Fix, load_fix
-from triage.results.result import NOT_RUN, RESULT_FILE, Result, load_result
+from triage.results.result import RESULT_FILE, Result, load_result
 from triage.system.documents import as_json
 from triage.system.files import FORMAT, human_size
 from triage.trials.speeds import Speed, spelt_ratio, spelt_time
@@ -57,7 +57,7 @@ class Row:
 
     @classmethod
     def after_fix(cls, result: Result) -> "Row":
-        stored = load_fix(result.dir) if result.task != NOT_RUN else None
+        stored = load_fix(result.dir) if not result.could_not_run else None
         fix = stored or Fix(result.name, result.dir, remaining=result.failure, notes=result.notes)
         if fix.changes:
             result = replace(result, repro=None, report=None, bisection=None, diagnosis=Diagnosis())
@@ -320,4 +320,4 @@ def rows_in(folder: Path, row_of: Callable[[Result], Row] = Row.of) -> list[Row]
     places = (
         [folder] if (folder / RESULT_FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{RESULT_FILE}"))
     )
-    return [row_of(result) for place in places if (result := load_result(place)) and result.task]
+    return [row_of(result) for place in places if (result := load_result(place)) and result.is_done("stages")]
