@@ -53,7 +53,7 @@ class Subject:
         """Whether a probe needs the runtime."""
         if self.failure:
             return self.failure.stage == "inference" or bool(self.case.inputs)
-        return bool(self.case.inputs) or (self.last == "inference" and self.case.format != "mlir")
+        return bool(self.case.inputs) or (self.last == "inference" and not self.case.is_mlir)
 
 
 def _names_a_release(end: str) -> bool:

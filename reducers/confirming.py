@@ -68,16 +68,16 @@ def _notes(
         yield "The time ran out. Run the same command again to go on."
     if reduction.disturbed:
         yield "Some candidates could not be tested on this machine just then. The same command tries them again."
-    if seen.kind == "timeout" and limit < min(reduction.case.options.timeout, _LONGEST_HANG):
+    if seen.is_timeout and limit < min(reduction.case.options.timeout, _LONGEST_HANG):
         yield f"The repro takes more than {limit:g} s, but does end. The original takes longer."
     if held:
         yield f"The repro holds {held}{', since made-up ones do not show the failure' if finished else ''}."
     if reduction.reason and reduction.reason.kind in ("precision", "index"):
         return
-    if seen.kind == "numerics" and not seen.details.get("gross", True):
+    if seen.is_wrong_numbers and not seen.details.get("gross", True):
         many = f"accumulates over {size.ops} ops" if size.ops > 1 else "is just outside the tolerance"
         yield f"A guess: this is rounding that {many}, not a wrong op. See --tolerance."
-    elif seen.kind == "numerics" and size.ops:
+    elif seen.is_wrong_numbers and size.ops:
         what = f"{seen.op or 'One op'} alone gives" if size.ops == 1 else f"These {size.ops} ops give"
         yield f"{what} wrong numbers, too far off to be rounding."
 
@@ -92,12 +92,12 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held:
     language, failure, best = reduction.language, reduction.failure, reduction.best
     size = language.size(best)
     original, names = language.original_size(), tuple(dict.fromkeys(language.ops(best)))
-    if seen.kind == "slow":
+    if seen.is_slow:
         seen = replace(seen, op=failure.op)
     if seen.op is None and failure.kind not in ("bad-flag", "bad-input", "parse-error"):
         only = names[0] if len(names) == 1 and finished else None
         seen = replace(seen, op=failure.op or only or language.op_at_its_place(best))
-    if seen.kind == "numerics":
+    if seen.is_wrong_numbers:
         seen = seen.with_details(gross=not _may_be_rounding(seen, run, size.ops))
     held = replace(held, weights=held.weights + (parameters.count_in(case.path) if case.options.parameters else 0))
     variant = reduction.changed(best) if reduction.changes else None
@@ -160,10 +160,10 @@ def confirm(reduction: Reduction[Any], sought: Failure, finished: bool) -> Repro
         for readable in (True, False):
             case, size = reduction.write(program, reduction.folder, readable), reduction.language.size(program)
             case = _for_any_machine(parameters.carried(case) if case.options.parameters else case, toolchain)
-            if sought.kind == "timeout" and size.ops < 100:
+            if sought.is_timeout and size.ops < 100:
                 case = case.with_options(timeout=min(case.options.timeout, _LONGEST_HANG))
             found = examiner.insist(partial(attempt, case), patience=2)
-            if found.passes and sought.kind == "timeout" and reduction.limit_for(program) < case.options.timeout:
+            if found.passes and sought.is_timeout and reduction.limit_for(program) < case.options.timeout:
                 # It is smaller, and so ends sooner. It still takes far longer than a program of its size should.
                 case = case.with_options(timeout=reduction.limit_for(program))
                 found = attempt(case)

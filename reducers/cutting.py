@@ -51,7 +51,7 @@ def _ask_about_a_part(reduction: Reduction[T], name: Hashable, written: Callable
 
 def _cut_at_the_first_wrong_op(reduction: Reduction[T]) -> bool:
     """For a module that goes wrong when it runs. Returns whether a cut around that op goes wrong too."""
-    if reduction.failure.stage != "inference" or reduction.failure.kind in ("slow", "timeout") or reduction.case.test:
+    if reduction.failure.stage != "inference" or reduction.failure.is_about_time or reduction.case.test:
         return False
     match, reduction.examiner.match = reduction.examiner.match, Match.DIVERGED
     try:
@@ -109,7 +109,7 @@ def cut(reduction: Reduction[T]) -> None:
 
 
 def _drop_flags(reduction: Reduction[T]) -> bool:
-    if reduction.failure.kind == "slow":
+    if reduction.failure.is_slow:
         return False  # it is only slower without them
 
     def accepts(case: Case, best: Case, step: Pass[Case]) -> bool:
@@ -127,7 +127,7 @@ def shrink(reduction: Reduction[T]) -> None:
     """Run all the passes until none helps, and drop the flags that the failure does not need."""
     reduction.search()
     # If the best case turns out to be flaky, or to crash at other sites too, candidates were turned down wrongly.
-    may_be_flaky = reduction.examiner.repeats == 1 and reduction.failure.kind not in ("timeout", "slow")
+    may_be_flaky = reduction.examiner.repeats == 1 and not reduction.failure.is_about_time
     if may_be_flaky and len(reduction.history) > 1 and reduction.examiner.learn(reduction.study(reduction.best)):
         reduction.search()
     if _drop_flags(reduction):

@@ -39,7 +39,7 @@ def _find_reason(reduction: Reduction[T]) -> None:
         or _is_about_an_index(reduction)
     ):
         return
-    if failure.stage == "model-run" or failure.kind == "slow" or language.size(reduction.best).ops > EXPLAIN_UP_TO:
+    if failure.stage == "model-run" or failure.is_slow or language.size(reduction.best).ops > EXPLAIN_UP_TO:
         return
     reduction.on_try("looking for the reason")
     reduction.stop_the_compiler_early()
@@ -146,7 +146,7 @@ def explain_after_shrinking(reduction: Reduction[T]) -> None:
     if reduction.guard is None:
         _find_reason(reduction)
         _prefer(reduction, reduction.reason_in_the_data)
-    if reduction.failure.kind == "slow":
+    if reduction.failure.is_slow:
         return
     for change in flags.changes_of(reduction.case):
         is_new = change.kind == "flag" and change.after not in reduction.passing

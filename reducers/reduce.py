@@ -56,12 +56,12 @@ def _languages(trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch:
     """List the ways to edit the case, the best first."""
     case, toolchain, run = trial.case, trial.toolchain, trial.run
     # Only wrong numbers need the outputs of each candidate checked.
-    case = case.with_options(finds_reference=False) if failure.kind != "numerics" else case
+    case = case.with_options(finds_reference=False) if not failure.is_wrong_numbers else case
     if is_about_the_graph(case, failure) and failure.kind in ("import-error", "numerics"):
         from triage.reducers.pytorch.graph import open_graph
 
         return [open_graph(replace(trial, case=case), failure)]
-    if case.format == "pytorch" and failure.stage == "model-run":
+    if case.is_pytorch and failure.stage == "model-run":
         from triage.reducers.pytorch.language import open_pytorch
 
         return open_pytorch(replace(trial, case=case), failure)
@@ -69,7 +69,7 @@ def _languages(trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch:
         from triage.reducers.onnx.language import OnnxLanguage
         from triage.reducers.onnx.slow import SlowOnnxLanguage
 
-        language = SlowOnnxLanguage if failure.kind == "slow" else OnnxLanguage
+        language = SlowOnnxLanguage if failure.is_slow else OnnxLanguage
         return [language(case.on_file(run.onnx, run.inputs), toolchain, failure, scratch, run.mlir)]
     from triage.reducers.mlir.opening import open_mlir
 
@@ -137,7 +137,7 @@ def reduce_case(
         reduce = partial(reduce_case, jobs=jobs, on_best=on_best, on_dispatch=on_dispatch, control=control)
         return GraphAndMlir(trial, examiner, jobs, Budget(max_time or inf), reduce).repro()
     if max_time is None:
-        is_costly = failure.details.get("gross") is False or failure.kind == "slow"
+        is_costly = failure.details.get("gross") is False or failure.is_slow
         max_time = _SECONDS_FOR_ROUNDING if is_costly else inf
     if evaluator := failure.details.get("evaluator"):
         trial = replace(trial, case=trial.case.with_options(evaluator=evaluator))
@@ -184,10 +184,10 @@ def explain_case(
 
 
 def _why_not(case: Case, failure: Failure) -> str:
-    if failure.kind == "slow":
+    if failure.is_slow:
         return "No repro: beside onnxruntime, no part of the model was slow enough when it was timed again."
-    if failure.kind == "numerics" and failure.details.get("reference") in (PYTORCH, GIVEN):
+    if failure.is_wrong_numbers and failure.details.get("reference") in (PYTORCH, GIVEN):
         return "No repro: against a reference that can be recomputed for each candidate, the numbers are not wrong."
-    if case.format == "pytorch" and failure.stage == "model-run":
+    if case.is_pytorch and failure.stage == "model-run":
         return "No repro: the model's torch calls, replayed on their own, do not fail the same way."
     return "No repro: the failure did not come back once the program was read and written again."

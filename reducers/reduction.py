@@ -112,7 +112,7 @@ class Reduction(Generic[T]):
 
     def limit_for(self, program: T) -> float:
         """Every success of a hang costs the whole limit, and a small program needs little time to pass."""
-        if self.failure.kind != "timeout":
+        if not self.failure.is_timeout:
             return self.seconds
         return round(_HANG_SECONDS + _HANG_SECONDS_PER_OP * self.language.size(program).ops, 2)
 
@@ -126,7 +126,7 @@ class Reduction(Generic[T]):
 
         question = (self.identity, self.language.content(program), flags.optional_flags(case), how)
         found = self.examiner.recall(question, answer)
-        if not found.same and found.seen and not found.lasts and found.seen.kind not in ("timeout", "slow"):
+        if not found.same and found.seen and not found.lasts and not found.seen.is_about_time:
             self.disturbed = True
         return found
 
@@ -229,7 +229,7 @@ class Reduction(Generic[T]):
         # Where the log named no op, the first candidate's does. The reduction then stays on that op.
         if self.examiner.match is Match.DIVERGED and (seen := self.ask(program).seen):
             self._go_on_with(seen)
-        elif self._by_signature and self.failure.kind != "crash" and (seen := self.ask(program).seen):
+        elif self._by_signature and not self.failure.is_crash and (seen := self.ask(program).seen):
             self.examiner.failure = replace(self.failure, signature=seen.signature)
         self.stop_the_compiler_early()
 
@@ -241,7 +241,7 @@ class Reduction(Generic[T]):
     def stop_the_compiler_early(self) -> None:
         """Find the earliest phase that shows the failure, once. Later tests stop the compiler there."""
         known, self._knows_phase = self._knows_phase, True
-        if known or self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.kind == "timeout":
+        if known or self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.is_timeout:
             return
         phases = [self.phase] if self.phase else _EARLY_PHASES
         self.phase, _ = first_that_is_same([*phases, None], lambda phase: self._ask_up_to(self.best, phase).outcome)

@@ -123,6 +123,18 @@ class Case:
         return self.model.format
 
     @property
+    def is_pytorch(self) -> bool:
+        return self.format == "pytorch"
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.format == "onnx"
+
+    @property
+    def is_mlir(self) -> bool:
+        return self.format == "mlir"
+
+    @property
     def path(self) -> Path:
         assert self.model.path, "a model from the hub has no file"
         return self.model.path

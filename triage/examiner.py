@@ -148,8 +148,8 @@ class Examiner:
         if sought is None and run.cannot_tell and case.options.finds_reference:
             return Verdict(Outcome.DIFFERENT, why=run.cannot_tell)
         if sought and sought.stage == "inference" and not case.has_own_command:
-            ran = inference.compared_with if sought.kind == "numerics" else inference.status == "passed"
-            if not ran or (sought.kind == "slow" and not (run.speed and run.speed.reference)):
+            ran = inference.compared_with if sought.is_wrong_numbers else inference.status == "passed"
+            if not ran or (sought.is_slow and not (run.speed and run.speed.reference)):
                 return Verdict(Outcome.DIFFERENT, why=" ".join(inference.notes))
             if sought.signature.startswith("numerics: values") and all(0 in shape_of(data) for data in run.expected):
                 return Verdict(Outcome.DIFFERENT, why="Its results are empty.")
@@ -181,14 +181,14 @@ class Examiner:
             samples.append(found := judge.ask(case, toolchain, last))
             if found.same and judge.failure is None:
                 judge.failure = found.seen
-            crashes = found.seen is not None and found.seen.kind == "crash"
+            crashes = found.seen is not None and found.seen.is_crash
             steady = len(samples) >= _STEADY_RUNS and all(sample.same for sample in samples)
             if (steady and not crashes) or (found.seen and not found.lasts):
                 break
         self.tests += len(samples)
         shown, sites = [sample for sample in samples if sample.same], list[str]()
-        if judge.failure and judge.failure.kind == "crash" and (shown or fails):
-            others = [s for s in samples if s.seen and s.seen.kind == "crash" and not s.same]
+        if judge.failure and judge.failure.is_crash and (shown or fails):
+            others = [s for s in samples if s.seen and s.seen.is_crash and not s.same]
             others = [s for s in others if s.seen and NO_FRAMES not in s.seen.signature]
             shown, sites = shown + others, [s.seen.signature for s in others if s.seen]
         if not shown or shown[0].seen is None:
@@ -202,7 +202,7 @@ class Examiner:
         if studied.same and studied.seen:
             if self.failure is None or studied.guessed:
                 self.failure = replace(studied.seen, op=(self.failure and self.failure.op) or studied.seen.op)
-            elif studied.seen.kind == "crash":
+            elif studied.seen.is_crash:
                 self.failure = self.failure.also_seen_as(studied.seen.signatures)
             self.repeats = FLAKY_REPEATS if studied.flaky else self.repeats
         return (self.failure, self.repeats) != before

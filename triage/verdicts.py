@@ -80,8 +80,8 @@ class Match(enum.Enum):
 def _may_have_one_cause(sought: Failure, seen: Failure) -> bool:
     """A wrong shape may show as wrong values or as a failure to run. Wrong values alone stop no module."""
     kinds = ("numerics", "runtime-error", "crash")
-    is_only_in_values = seen.kind == "numerics" and "numerics: shape" not in seen.signature
-    return sought.kind in kinds and seen.kind in kinds and (sought.kind == "numerics" or not is_only_in_values)
+    is_only_in_values = seen.is_wrong_numbers and "numerics: shape" not in seen.signature
+    return sought.kind in kinds and seen.kind in kinds and (sought.is_wrong_numbers or not is_only_in_values)
 
 
 def _is_forged(sought: Failure, seen: Failure) -> bool:
@@ -94,7 +94,7 @@ def _is_forged(sought: Failure, seen: Failure) -> bool:
 
     if sought.kind == "parse-error":
         return spot(sought) != spot(seen)
-    if sought.kind == "slow":
+    if sought.is_slow:
         least_seconds = min(_LEAST_SLOW_SECONDS, sought.details.get("seconds", 0) / 20)
         least_ratio = sought.details.get("ratio", 0) ** 0.5
         return seen.details.get("seconds", 0) < least_seconds or seen.details.get("ratio", 0) < least_ratio

@@ -70,7 +70,7 @@ class Builder:
                 targets.append("iree-benchmark-module")
             # Its importer is Python that needs the bindings, which must not be older than the compiler.
             if (
-                case.format != "mlir"
+                not case.is_mlir
                 and self.question.build_dir
                 and (self.question.build_dir / "compiler/bindings/python").exists()
             ):

@@ -24,10 +24,10 @@ _STOPS_EARLY = ("--compile-mode", "--compile-from", "--compile-to")
 
 def applies(prober: Prober) -> bool:
     case, failure = prober.case, prober.examiner.failure
-    is_plain = not case.test and case.format != "pytorch" and prober.examiner.repeats == 1
+    is_plain = not case.test and not case.is_pytorch and prober.examiner.repeats == 1
     is_whole = not any(flag.startswith(_STOPS_EARLY) for flag in case.options.compile_flags)
     return bool(
-        failure and failure.stage in ("iree-compile", "inference") and failure.kind != "slow" and is_plain and is_whole
+        failure and failure.stage in ("iree-compile", "inference") and not failure.is_slow and is_plain and is_whole
     )
 
 
@@ -71,7 +71,7 @@ def _crossed(prober: Prober, passing: Point, failing: Point, change: str) -> tup
                 return Place(remarks=("The change is in the ONNX importer: each compiler follows its input.",)), True
             old, new = sides if change == "broke" else sides[::-1]
             place, after = find_phases(old, new)
-            is_a_hang = old.examiner.failure and old.examiner.failure.kind == "timeout"
+            is_a_hang = old.examiner.failure and old.examiner.failure.is_timeout
             return place if is_a_hang or len(place.phases) > _MOST_PHASES else find_pass(old, new, place, after), True
     except OverBudget:
         why = f"it took over {_SECONDS} s"

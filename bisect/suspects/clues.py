@@ -104,13 +104,13 @@ class Clues:
 
 def ops_of(case: Case) -> list[str]:
     """The kinds of op in a case that was not reduced, if they are few enough to say something."""
-    if case.format == "onnx":
+    if case.is_onnx:
         from triage.programs.onnx import files as onnx_files
         from triage.programs.onnx import graphs as onnx_graphs
 
         names: list[str | None] = [onnx_graphs.op_name(node) for node in onnx_files.load(case.path).graph.node]
     else:
-        text = head_of(case.path).decode(errors="replace") if case.format == "mlir" else ""
+        text = head_of(case.path).decode(errors="replace") if case.is_mlir else ""
         names = [op_in(line.strip()) for line in text.splitlines()]
     ops = [name for name in dict.fromkeys(names) if name and "constant" not in name.lower()]
     return ops if len(ops) <= _FEW_OPS else []
@@ -160,7 +160,7 @@ def clues_of(
         names.append(Clue(failure.reason.subject, 0.5, f"{failure.reason.subject} from the reason"))
     if failure.reason and failure.reason.kind == "dynamic-shape":
         names.append(Clue("dynamic", 1.0, "'dynamic' from the reason"))
-    for depth, frame in enumerate(failure.frames[:5] if failure.kind == "crash" else ()):
+    for depth, frame in enumerate(failure.frames[:5] if failure.is_crash else ()):
         callers = [name for name in re.findall(r"\w{7,}", frame)[-2:] if not _COMMON.fullmatch(name)]
         names += [Clue(name, 2.0 / (1 + depth / 2), f"{name} from the stack", is_in_the_pass=True) for name in callers]
     for found in _RARE_TYPE.finditer(f"{failure.message} {failure.excerpt}"):

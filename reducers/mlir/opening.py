@@ -46,7 +46,7 @@ def _with_real_values(
     """For a case that has a reference for any program."""
     assert program.feeds
     case, given = trial.case, program.feeds
-    if failure.kind == "numerics" and case.options.compares_compilations:
+    if failure.is_wrong_numbers and case.options.compares_compilations:
         with activity("looking for the first wrong dispatch"):
             wrong = first_wrong_dispatch(trial, scratch)
         program = cut.at_lines(program, dispatch.keep(*wrong)) if wrong else program
@@ -84,7 +84,7 @@ def _by_structure(trial: Trial, failure: Failure, dispatch: FoundDispatch, scrat
     module, verifies = found
     at_line = [op for op in module.root.walk() if op.line == failure.line and op.counts and failure.line]
     program = MlirProgram(module, Hints(failure.op, at_line[0].id if at_line else None, failure.hides_its_cause))
-    function, is_wrong = entry_function(module, case.options.function), failure.kind == "numerics"
+    function, is_wrong = entry_function(module, case.options.function), failure.is_wrong_numbers
     runs = failure.stage == "inference" and not case.has_own_command
     if runs and function and len(case.inputs) == len(function.blocks[0].args) and all(map(_is_array, case.inputs)):
         values: dict[Hashable, Data] = dict(zip((arg.id for arg in function.blocks[0].args), case.inputs, strict=True))

@@ -41,4 +41,4 @@ class ImportedOnnx(OnnxLanguage):
         return replace(super().original_size(), bytes=self.given.stat().st_size)
 
     def other_forms(self, program: OnnxProgram, case: Case, run: Run) -> list[Path]:
-        return [case.path.with_suffix(".onnx")] if case.format == "mlir" else []
+        return [case.path.with_suffix(".onnx")] if case.is_mlir else []

@@ -112,7 +112,7 @@ class OnnxLanguage(Language[OnnxProgram]):
         self, case: Case, toolchain: Toolchain, failure: Failure, scratch: Path, mlir: Path | None = None
     ) -> None:
         self.case, self.toolchain, self.failure, self.mlir, self.scratch = case, toolchain, failure, mlir, scratch
-        keep_known = failure.hides_its_cause or failure.kind == "slow"
+        keep_known = failure.hides_its_cause or failure.is_slow
         program = OnnxProgram(onnx_files.load(case.path), Hints(failure.op, keep_known=keep_known))
         self.was_valid = onnx_graphs.why_invalid(program.model) is None
         # Ops inside bodies and functions have no view yet, so they may come out as they are.
@@ -137,7 +137,7 @@ class OnnxLanguage(Language[OnnxProgram]):
             known: dict[Hashable, Data] = {name: data for name, data in values.items() if name not in given.values}
             origins = own_values.origins_in(program, given.origins)
             program = replace(program, feeds=given.with_values(known, {k: origins[k] for k in origins.keys() & known}))
-            if failure.kind != "slow":
+            if not failure.is_slow:
                 self.first_cuts = FIRST_CUTS_AT_RUN_TIME
         hints = replace(program.hints, place=place, plain_values=own_values.plain_values(program.model))
         self.start = replace(program, hints=hints)
@@ -286,7 +286,7 @@ class OnnxLanguage(Language[OnnxProgram]):
     def write_as_mlir(self, case: Case, imported: Path) -> None:
         """Write the case's file from the importer's: tidied if it then fails alike, and else as it is."""
         # MLIR alone has no reference to be slower than.
-        if self.failure.kind == "slow" or not (
+        if self.failure.is_slow or not (
             write_tidied(imported, case.path, MlirTool.of(case, self.toolchain))
             and Examiner(self.failure).ask(case, self.toolchain).same
         ):

@@ -46,14 +46,14 @@ def _first_wrong(program: Calls, case: Case, toolchain: Toolchain) -> list[Call]
     with scratch_folder() as folder, activity("looking for the first wrong op"):
         probe = case_of(whole, case, folder)
         seen = Examiner().trial_in(folder / "run", probe, toolchain).run.failure
-    found = re.search(r"result\[(\d+)\]", seen.message) if seen and seen.kind == "numerics" else None
+    found = re.search(r"result\[(\d+)\]", seen.message) if seen and seen.is_wrong_numbers else None
     return [call for call in whole.calls if found and whole.results[int(found[1])] in call.makes]
 
 
 def open_graph(trial: Trial, failure: Failure, ops: Sequence[str] = ()) -> TorchLanguage:
     """`ops` are known to take part in the failure."""
     program = recorded_calls(trial, of_the_graph=True)
-    if failure.kind == "numerics":
+    if failure.is_wrong_numbers:
         suspects = _first_wrong(program, trial.case, trial.toolchain)
     else:
         named = [call for op in (failure.op, *ops) for call in program.calls if call.name == op]

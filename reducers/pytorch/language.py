@@ -24,7 +24,7 @@ class TorchLanguage(Language[Calls]):
         self.case, self.start = case, start
         first = cut.one_of(suspects) if suspects else cut.the_failing_call(failure)
         self.passes = (first, cut.ONE_MODULE, cut.DROP_CALLS, shapes.PLAIN_TENSORS, shapes.SHRINK_DIMENSIONS)
-        if failure.kind == "slow":
+        if failure.is_slow:
             self.passes = self.passes[:3]  # its sizes are what makes it slow
 
     def size(self, program: Calls) -> Size:

@@ -51,7 +51,7 @@ def _to_the_end(program: Calls, run: Run, failure: Failure, limit: float | None 
         inputs = [Data(file=Path(f"x{index}.npy")) for index in range(len(program.arguments))]
         commands.append(scripts.running(run, "exported.vmfb", inputs))
     lines += Script(commands).as_python()
-    lines += [_COMPARISON] * (failure.kind == "numerics")
+    lines += [_COMPARISON] * (failure.is_wrong_numbers)
     lines += [comparing_script.beside_pytorch(run, limit).replace("import subprocess\n", "")] if limit else []
     return replace(program, ending="\n".join([program.ending, *lines])).script()
 
@@ -111,7 +111,7 @@ class GraphAndMlir:
         command = Command((export_tools(self.trial.case, self.trial.toolchain).python, "repro.py"), folder, env)
         if processes.run(command, log := folder / "log", self.trial.limits).ok or not run.failure:
             return False
-        if self.failure.kind == "numerics":
+        if self.failure.is_wrong_numbers:
             return "Not equal to tolerance" in log.read_text("utf-8", "replace")
         return any(seen.kind == run.failure.kind for seen in classify_file(log, run.failure.stage))
 
@@ -119,7 +119,7 @@ class GraphAndMlir:
         repro = replace(repro, details=reduction.language.details(reduction.best) | repro.details)
         script = _to_the_end(reduction.best, run, self.failure)
         # A script is only a second form, so it is left out before it shows anything of the user's.
-        if self.held or self.failure.kind == "timeout" or not self._fails_alike(script, run, scratch):
+        if self.held or self.failure.is_timeout or not self._fails_alike(script, run, scratch):
             return repro
         with OwnFiles(self.trial.run.folder).writing("repro/repro.py"):
             write_text(path := self.trial.run.folder / "repro/repro.py", script)
@@ -147,9 +147,9 @@ class GraphAndMlir:
     def repro(self) -> Repro:
         """Wrong numbers start with the graph, for whose parts PyTorch is the reference. All else is faster as MLIR."""
         with scratch_folder() as scratch:
-            if self.failure.kind == "slow":
+            if self.failure.is_slow:
                 return self._slow_script(scratch)
-            if self.failure.kind != "numerics":
+            if not self.failure.is_wrong_numbers:
                 repro = self._of_the_mlir(self.trial.run)
                 found = self._of_the_graph(scratch, repro.op_names, _SECONDS_FOR_A_SCRIPT)
             elif found := self._of_the_graph(scratch, (), _SECONDS_FOR_NUMBERS):

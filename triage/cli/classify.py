@@ -33,7 +33,7 @@ def classify(sources: tuple[str, ...], rules: tuple[Path, ...], as_json: bool) -
         fact("reason", failure.reason.text.replace("`", "") if failure.reason else None)
         fact("also fail", ", ".join(op for op in failure.blockers if op != failure.op))
         fact("signature", failure.signature)
-        fact("stack", *(failure.frames[:4] if failure.kind == "crash" else ()))
+        fact("stack", *(failure.frames[:4] if failure.is_crash else ()))
         fact("versions", ", ".join(f"{name} {version}" for name, version in failure.versions.items()))
         fact("command", failure.command)
         fact("try", failure.advice or "`triage run` on the input finds the pass, the owner and a repro.")

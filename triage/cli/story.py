@@ -24,7 +24,7 @@ def _findings(result: Result) -> Iterator[Fact]:
     failure, found = result.failure, result.diagnosis
     assert failure
     if found.dispatch:
-        what = "is the first with wrong outputs" if failure.kind == "numerics" else "fails alone"
+        what = "is the first with wrong outputs" if failure.is_wrong_numbers else "fails alone"
         yield "dispatch", [found.dispatch_name and f"{found.dispatch_name} {what}", shown(found.dispatch)]
     if repro := result.repro:
         before = counted(repro.original_ops, "op")
@@ -49,7 +49,7 @@ def _findings(result: Result) -> Iterator[Fact]:
         others = ", ".join(op for op in failure.blockers if op != failure.op)
         is_news = found.has_all_blockers and (repro is None or repro.original_ops > 1)
         yield "also fail", [others or ("no other op, when each is tried alone" if is_news else None)]
-    yield "faster" if failure.kind == "slow" else "works", list(map(str, found.workarounds))
+    yield "faster" if failure.is_slow else "works", list(map(str, found.workarounds))
 
 
 def _last_words(result: Result) -> Iterator[Fact]:
@@ -119,7 +119,7 @@ class Story(Teller):
             return
         # Diagnosis may name the op, or find that the model is at fault.
         if self.is_new((failure.kind, failure.op)):
-            is_told = self.with_stages and failure.kind == "slow"
+            is_told = self.with_stages and failure.is_slow
             show_error(failure, with_message=self.is_new("message") and not is_told, err=self.err)
         # Until a new run is analysed, its folder may hold an earlier repro.
         if result.is_done("stages"):

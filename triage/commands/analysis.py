@@ -82,7 +82,7 @@ def _learn_from_the_repro(result: Result) -> None:
     assert failure and repro
     if len(repro.failure.signatures) > 1 or failure.stage == "inference":
         failure = failure.also_seen_as(repro.failure.signatures)
-    if failure.kind == "numerics":
+    if failure.is_wrong_numbers:
         failure = failure.with_details(gross=repro.failure.details.get("gross", True))
     if (name := repro.details.get("dispatch")) and (path := result.dir / DISPATCH_FILE).exists():
         result.diagnosis.dispatch_name, result.diagnosis.dispatch = name, path
@@ -104,7 +104,7 @@ class _Analysis:
         self.seconds = self.settings.diagnosis_time
         self.examiner = Examiner()
         patience = self.seconds / Settings().diagnosis_time
-        seconds, has_run = self.result.run.seconds, self.failure.stage == "inference" and self.failure.kind != "slow"
+        seconds, has_run = self.result.run.seconds, self.failure.stage == "inference" and not self.failure.is_slow
         usual = seconds + _PATIENCE_AT_RUN_TIME if has_run else 2 * seconds + _PATIENCE_SECONDS
         self.for_long_ones = Budget(patience * usual)
 
@@ -207,7 +207,7 @@ def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> 
     steps.find_the_reason()
     if not result.diagnosis.has_all_blockers:
         steps.diagnose(ALL_BLOCKERS)
-    if steps.failure.kind == "numerics" and steps.failure.op is None:
+    if steps.failure.is_wrong_numbers and steps.failure.op is None:
         steps.reduce()
     # What the time cut short is tried again by the next run.
     result.forget("cause", "analysis")

@@ -34,7 +34,7 @@ def bisect_failure(opened: Subject, settings: Settings, question: Question) -> B
         return _bisect_a_slowdown(opened, settings, question)
     given, result, failure = opened.given, opened.result, opened.failure
     if question.repo == "torch":
-        if opened.stored.format != "pytorch":
+        if not opened.stored.is_pytorch:
             raise BadInput("--repo torch needs a PyTorch case: torch has no part in running ONNX or MLIR.")
         case, original = (
             opened.smallest if failure is None or failure.stage == "model-run" else opened.case,

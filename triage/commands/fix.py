@@ -100,7 +100,7 @@ class _Fixing:
         if not attempt.changes and (failure := self._as_given(failure)).is_no_bug:
             return failure, None
         if not failure.hides_its_cause and failure.stage != "model-run":
-            spare = _SECONDS_FOR_VALUES if failure.kind == "numerics" else _SECONDS_TO_CUT
+            spare = _SECONDS_FOR_VALUES if failure.is_wrong_numbers else _SECONDS_TO_CUT
             seconds = min(seconds, 2 * run.seconds + spare)
         # The FX importer's traceback has named the op, and a cut would cost another export.
         is_known = failure.stage == "model-run" and failure.kind == "import-error"
@@ -182,7 +182,7 @@ class _Fixing:
         fix.ran_out_of_time = search.ran_out_of_time
         passed = [stage for stage, record in attempt.run.stages.items() if record.status == "passed"]
         fix.reached = next((stage for stage in reversed(passed) if fix.runs or stage != "inference"), None)
-        if fix.reached is None and case.format == "pytorch" and not attempt.run.stages["model-run"].failures:
+        if fix.reached is None and case.is_pytorch and not attempt.run.stages["model-run"].failures:
             fix.reached = "model-run"
         fix.agreement, fix.compared = attempt.compared, str(attempt.compared) if fix.runs else None
         fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *attempt.notes]

@@ -49,7 +49,7 @@ def _as_control(met: Obstacle, route: Route) -> Control | None:
     """A flag or a release that the whole model needs and that was seen to cure its failing ops."""
     change, attempt = met.change, met.attempt
     is_enough = route.remaining is None and route.attempt.changes == (*attempt.changes, change)
-    if not (is_enough and met.cures_the_repro) or change.rewrites or attempt.case.format == "pytorch":
+    if not (is_enough and met.cures_the_repro) or change.rewrites or attempt.case.is_pytorch:
         return None
     return Control(change.text, with_changes(attempt.case, attempt.toolchain, [change])[1], change.edit)
 
@@ -65,7 +65,7 @@ class Drafts:
     def _kept(self, attempt: Attempt, name: str) -> Case:
         """The model as it was when it met a failure, in files that outlast the search."""
         case = attempt.case
-        if case.format == "pytorch":
+        if case.is_pytorch:
             return replace(case, model=replace(case.model, name=name))
         folder = self.result.dir / FOLDER / "models"
         with OwnFiles(self.result.dir).writing(f"{FOLDER}/models/{glob.escape(name)}.*"):
@@ -73,7 +73,7 @@ class Drafts:
             inputs = tensors.store(folder, f"{name}.input", map(tensors.load, case.inputs))
             expected = tensors.store(folder, f"{name}.expected", map(tensors.load, case.expected))
         inputs = tuple(replace(new, made_up=old.made_up) for new, old in zip(inputs, case.inputs, strict=True))
-        kept = case.on_file(path, inputs, expected if case.format == "mlir" else ())
+        kept = case.on_file(path, inputs, expected if case.is_mlir else ())
         return replace(kept, model=replace(kept.model, name=name))
 
     def _analysed(

@@ -25,7 +25,7 @@ class Executor(Protocol):
 
 def memory_estimate(task: Task) -> int:
     path = task.case.model.path
-    if task.case.format == "pytorch" or path is None:
+    if task.case.is_pytorch or path is None:
         return _PYTORCH_BYTES
     files = [path, *path.parent.glob(f"{path.stem}*.data")] if path.exists() else []
     return _BASE_BYTES + _BYTES_PER_BYTE * sum(file.stat().st_size for file in files)

@@ -38,7 +38,7 @@ def _write_commands(run: Run) -> None:
 def _note_other_crash_sites(case: Case, toolchain: Toolchain, run: Run) -> None:
     """So that a crash that moves from run to run is one failure, to a suite and to every later question."""
     failure = run.failure
-    if not (failure and failure.kind == "crash" and failure.stage and run.mlir and run.compile_input):
+    if not (failure and failure.is_crash and failure.stage and run.mlir and run.compile_input):
         return
     record = run.stages[failure.stage]
     # A large model is left to its reduction, which studies the repro.
@@ -74,7 +74,7 @@ def run_in(
     shortcuts: Shortcuts | None = None,
 ) -> Result:
     """Run the stages. What was found out about an unchanged failure is kept."""
-    if case.format == "onnx":
+    if case.is_onnx:
         from triage.programs.onnx import files as onnx_files
         from triage.samples.onnx.signature import require_fitting_shapes
 

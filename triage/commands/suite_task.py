@@ -103,7 +103,7 @@ def perform(task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Result:
         try:
             return _work(task, toolchain, shortcuts, folder, earlier)
         except ToolMissing as error:
-            if case.format != "pytorch":
+            if not case.is_pytorch:
                 raise
             return not_run(case, toolchain.spec, folder, "environment", str(error))
         except TooLargeToRun as error:

@@ -59,7 +59,7 @@ def _is_open(inquiry: Inquiry) -> bool:
 
 
 def _may_be_avoided(inquiry: Inquiry) -> bool:
-    return _is_open(inquiry) and inquiry.failure.kind not in ("timeout", "slow")
+    return _is_open(inquiry) and not inquiry.failure.is_about_time
 
 
 def _has_a_lowering(inquiry: Inquiry) -> bool:
@@ -78,15 +78,13 @@ def _may_have_a_dispatch(inquiry: Inquiry) -> bool:
 
 def _has_blockers(inquiry: Inquiry) -> bool:
     return (
-        _has_culprit(inquiry)
-        and inquiry.failure.stage in ("model-run", *_COMPILERS)
-        and inquiry.failure.kind != "timeout"
+        _has_culprit(inquiry) and inquiry.failure.stage in ("model-run", *_COMPILERS) and not inquiry.failure.is_timeout
     )
 
 
 def _differs_from_given_outputs(inquiry: Inquiry) -> bool:
     is_unsure = _is_open(inquiry) and not inquiry.failure.owner_verified
-    return is_unsure and inquiry.case.format == "mlir" and inquiry.failure.details.get("reference") == GIVEN
+    return is_unsure and inquiry.case.is_mlir and inquiry.failure.details.get("reference") == GIVEN
 
 
 def _is_wrong_at_run_time(inquiry: Inquiry) -> bool:
@@ -97,10 +95,10 @@ def _is_wrong_at_run_time(inquiry: Inquiry) -> bool:
 
 
 def _only_pytorch_recomputes(inquiry: Inquiry) -> bool:
-    is_direct = inquiry.case.format == "pytorch" and inquiry.run.onnx is None
+    is_direct = inquiry.case.is_pytorch and inquiry.run.onnx is None
     return (
         is_direct
-        and inquiry.failure.kind == "numerics"
+        and inquiry.failure.is_wrong_numbers
         and (inquiry.failure.reason is None or "edge" in inquiry.failure.details)
     )
 
@@ -174,7 +172,7 @@ AFTER_THE_REDUCTION = (
     Experiment(
         "the owner",
         owner.from_another_backend,
-        lambda inquiry: inquiry.failure.kind == "numerics" and _is_wrong_at_run_time(inquiry),
+        lambda inquiry: inquiry.failure.is_wrong_numbers and _is_wrong_at_run_time(inquiry),
     ),
     Experiment("the owner", owner.from_the_evaluation, _differs_from_given_outputs),
     Experiment(
@@ -191,7 +189,7 @@ AFTER_THE_REDUCTION = (
         lambda inquiry: inquiry.failure.owner == "torch-mlir" and _in_a_compiler(inquiry),
     ),
     replace(ALL_BLOCKERS, applies=lambda inquiry: _has_blockers(inquiry) and not inquiry.found.has_all_blockers),
-    Experiment("a faster way", faster.find_a_faster_way, lambda inquiry: inquiry.failure.kind == "slow", share=1.0),
+    Experiment("a faster way", faster.find_a_faster_way, lambda inquiry: inquiry.failure.is_slow, share=1.0),
     Experiment("workarounds", workarounds.by_settings, _may_be_avoided, share=1.0),
     Experiment(
         "rewrites of the model",

@@ -26,7 +26,7 @@ _TORCH_OPS = ("torch.", "onnx.", "tm_tensor.", "torch_c.")
 def is_about_torch(inquiry: Inquiry) -> bool:
     """Whether torch-mlir lowers the failing op, or where that is not known, any op of the program."""
     case, run = inquiry.smallest.case, inquiry.smallest.run
-    if run.onnx or inquiry.case.format == "pytorch":
+    if run.onnx or inquiry.case.is_pytorch:
         return True
     if inquiry.failure.op:
         return inquiry.failure.op.startswith(_TORCH_OPS)
@@ -81,7 +81,7 @@ def from_the_target(inquiry: Inquiry) -> Iterator[Inquiry]:
 
 
 def from_the_declaration(inquiry: Inquiry) -> Iterator[Inquiry]:
-    author = "pytorch" if inquiry.case.format == "pytorch" else "user"
+    author = "pytorch" if inquiry.case.is_pytorch else "user"
     yield inquiry.blaming(author, "the model declares sizes that its values do not have", verified=True)
 
 
@@ -115,11 +115,11 @@ def from_another_backend(inquiry: Inquiry) -> Iterator[Inquiry]:
         # Two correct back ends may round differently.
         why = f"the numbers are right with the vmvx back end, and wrong with {backend}"
         yield inquiry.blaming("iree", why, verified=inquiry.failure.details.get("gross", True))
-    elif other.seen and other.seen.kind == "numerics" and is_about_torch(inquiry) and _has_an_op_of_irees(inquiry):
+    elif other.seen and other.seen.is_wrong_numbers and is_about_torch(inquiry) and _has_an_op_of_irees(inquiry):
         yield inquiry.blaming(
             "iree", "two back ends give wrong numbers for what becomes an op of IREE's own", verified=False
         )
-    elif other.seen and other.seen.kind == "numerics":
+    elif other.seen and other.seen.is_wrong_numbers:
         why = "two back ends both give wrong numbers, which points at the lowering that they share"
         yield inquiry.blaming("torch-mlir" if is_about_torch(inquiry) else "iree", why, verified=False)
     else:
@@ -134,7 +134,7 @@ def from_the_script(inquiry: Inquiry) -> Iterator[Inquiry]:
 def from_the_stage(inquiry: Inquiry) -> Iterator[Inquiry]:
     if (
         inquiry.failure.stage == "inference"
-        and inquiry.failure.kind != "numerics"
+        and not inquiry.failure.is_wrong_numbers
         and inquiry.failure.traits.has_culprit
     ):
         yield inquiry.blaming("iree", "it happens in IREE's runtime", verified=False)

@@ -56,7 +56,7 @@ def _probe(inquiry: Inquiry) -> Case:
     """The smallest case. A small program that hangs needs little time to show it."""
     case, run = inquiry.smallest.case, inquiry.smallest.run
     small = run.compile_input is not None and run.compile_input.exists() and run.compile_input.stat().st_size < 1 << 16
-    if inquiry.failure.kind == "timeout" and small:
+    if inquiry.failure.is_timeout and small:
         return case.with_options(timeout=min(case.options.timeout, _HANG_SECONDS))
     return case
 
@@ -75,7 +75,7 @@ def _watch(inquiry: Inquiry, *printing: str) -> _Passes:
     passes = _Passes()
     ended = compiler.each_pass(source, passes.note, *printing, most_bytes=_KEEP_IR_UP_TO)
     # The last dump of a run that was cut short is not the failing pass's.
-    if ended.limit and inquiry.failure.kind != "timeout":
+    if ended.limit and not inquiry.failure.is_timeout:
         raise OverBudget
     return passes
 
@@ -125,7 +125,7 @@ def find_pass(inquiry: Inquiry) -> Iterator[Inquiry]:
     passes = _watch(inquiry, _WITHOUT_WEIGHTS, "--mlir-print-ir-before-all")
     if (failing := passes.last) is None:
         return
-    if inquiry.failure.kind == "timeout" and (failing := _that_hangs(passes, failing)) is None:
+    if inquiry.failure.is_timeout and (failing := _that_hangs(passes, failing)) is None:
         yield inquiry.finding(failing_pass=_slowest_by_its_timing(inquiry))
         return
     yield (inquiry := inquiry.finding(failing_pass=failing.name, pass_flag=failing.flag))

@@ -19,7 +19,7 @@ def usual_seconds(inquiry: Inquiry) -> float:
 
 
 def applies(inquiry: Inquiry) -> bool:
-    return inquiry.failure.kind == "timeout" and inquiry.case.options.timeout < usual_seconds(inquiry)
+    return inquiry.failure.is_timeout and inquiry.case.options.timeout < usual_seconds(inquiry)
 
 
 def as_too_short(inquiry: Inquiry, why: str, verified: bool) -> Inquiry:

@@ -30,13 +30,13 @@ def applies(inquiry: Inquiry) -> bool:
     if inquiry.failure.traits.has_culprit and inquiry.failure.is_no_bug:
         return False
     return inquiry.failure.kind == "invalid-model" or (
-        inquiry.failure.traits.has_culprit and inquiry.failure.stage != "model-run" and inquiry.failure.kind != "slow"
+        inquiry.failure.traits.has_culprit and inquiry.failure.stage != "model-run" and not inquiry.failure.is_slow
     )
 
 
 def _author(inquiry: Inquiry) -> str:
     """Who wrote the program that the compiler was given."""
-    if inquiry.case.format != "pytorch":
+    if not inquiry.case.is_pytorch:
         return "user"
     return "pytorch" if inquiry.run.onnx else "torch-mlir"
 
@@ -51,11 +51,7 @@ def check_model(inquiry: Inquiry) -> Iterator[Inquiry]:
     elif run.mlir and run.mlir.exists() and run.mlir.stat().st_size < _READ_UP_TO:
         with scratch_folder() as scratch:
             tool = MlirTool.of(inquiry.case, inquiry.toolchain)
-            if (
-                failure.stage != "inference"
-                and failure.kind != "crash"
-                and not tool.convert(run.mlir, Path("/dev/null"))
-            ):
+            if failure.stage != "inference" and not failure.is_crash and not tool.convert(run.mlir, Path("/dev/null")):
                 kind = "parse-error" if failure.kind == "unknown" else "invalid-model"
                 why = "the input does not verify, before any pass has run"
                 yield inquiry.blaming(_author(inquiry), why, verified=True, kind=kind, advice="")
@@ -88,7 +84,7 @@ def _check_onnx(inquiry: Inquiry, model: ModelProto) -> Iterator[Inquiry]:
     failure, complaint = inquiry.failure, onnx_graphs.why_invalid(model)
     # A complaint about another op does not explain this failure.
     names_the_op = bool(complaint and failure.op and failure.op.removeprefix("onnx.") in re.findall(r"\w+", complaint))
-    if complaint and failure.kind == "crash" and inquiry.run.onnx is None:
+    if complaint and failure.is_crash and inquiry.run.onnx is None:
         # The MLIR is what the user gave, it verifies, and no input that verifies may crash the compiler.
         yield replace(inquiry, failure=failure.with_details(onnx_checker=complaint))
     elif complaint and (failure.op is None or names_the_op):
@@ -102,7 +98,7 @@ def _check_onnx(inquiry: Inquiry, model: ModelProto) -> Iterator[Inquiry]:
             try:
                 yield from _against_the_references(inquiry, path, folder)
             except reference.InputsRefused as error:
-                if failure.kind != "numerics":
+                if not failure.is_wrong_numbers:
                     yield inquiry.blaming("user", f"the reference refuses these inputs too: {error}", verified=True)
             except (reference.NoReference, CannotRun):
                 pass
@@ -118,15 +114,15 @@ def _against_the_references(inquiry: Inquiry, model: Path, folder: Path) -> Iter
         return ruling.outcome in ("equal", "rounding")
 
     outputs, source = reference.outputs_of(model, run.inputs, folder, options)
-    if failure.kind != "numerics" or not agree(tensors.stored(run.folder / "data", "actual"), outputs):
+    if not failure.is_wrong_numbers or not agree(tensors.stored(run.folder / "data", "actual"), outputs):
         return
-    if inquiry.case.format != "pytorch":
+    if not inquiry.case.is_pytorch:
         second = replace(options, evaluator="onnx.reference")
         if agree(reference.outputs_of(model, run.inputs, folder / "second", second)[0], run.expected):
             # onnxruntime is as wrong as IREE here, so a reduction must not rely on it.
             yield replace(inquiry, failure=failure.with_details(evaluator=second.evaluator))
             return
-    what = "PyTorch's outputs, so the export already differs" if inquiry.case.format == "pytorch" else GIVEN
+    what = "PyTorch's outputs, so the export already differs" if inquiry.case.is_pytorch else GIVEN
     why = f"IREE agrees with {source} on the ONNX, and both differ from {what}"
     yield inquiry.blaming(
         _author(inquiry), why, verified=True, advice="", details=failure.details | {"agrees_with": source}

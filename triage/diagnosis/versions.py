@@ -23,7 +23,7 @@ _RELEASES_BACK = (0, 5, 10, 14, 20)
 
 def applies(inquiry: Inquiry) -> bool:
     failure = inquiry.failure
-    if inquiry.case.format != "mlir" or failure.stage != "iree-compile":
+    if not inquiry.case.is_mlir or failure.stage != "iree-compile":
         return False
     may_be_refused = failure.kind in ("parse-error", "verifier-error", "unknown")
     is_about_an_op = failure.op or _NAMES_A_DIALECT.search(failure.message)

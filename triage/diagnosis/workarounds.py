@@ -107,7 +107,7 @@ def may_be_fixed_already(inquiry: Inquiry) -> bool:
     return (
         failure.traits.has_culprit
         and not failure.is_no_bug
-        and failure.kind != "slow"
+        and not failure.is_slow
         and failure.stage != "model-run"
         and "agrees_with" not in failure.details
     )
@@ -115,7 +115,7 @@ def may_be_fixed_already(inquiry: Inquiry) -> bool:
 
 def latest_comes_first(inquiry: Inquiry) -> bool:
     """Where a signature says little of the cause, a reduction easily slides to another bug."""
-    return may_be_fixed_already(inquiry) and (inquiry.failure.kind == "timeout" or inquiry.failure.stage == "inference")
+    return may_be_fixed_already(inquiry) and (inquiry.failure.is_timeout or inquiry.failure.stage == "inference")
 
 
 def _with_the_latest(inquiry: Inquiry, case: Case, is_whole: bool) -> Iterator[Inquiry]:
@@ -140,7 +140,7 @@ def repro_on_the_latest_release(inquiry: Inquiry) -> Iterator[Inquiry]:
 def on_the_latest_release(inquiry: Inquiry) -> Iterator[Inquiry]:
     """The whole model, on the very inputs that it fails on."""
     case, run = inquiry.case, inquiry.run
-    if case.format == "pytorch" and (program := run.onnx or run.mlir):
+    if case.is_pytorch and (program := run.onnx or run.mlir):
         case = case.on_file(program)
     if run.inputs or run.expected:
         case = replace(case, inputs=run.inputs, expected=run.expected).without_search()

@@ -71,7 +71,7 @@ def classify_stream(stream: IO[bytes], stage: str | None = None, rules: Sequence
 
     explained = {failure.message for failure in found.values() if failure.kind != "unknown"}
     failures = [f for f in found.values() if f.kind != "unknown" or f.message not in explained]
-    crashed = [failure for failure in restated if failure.kind == "crash"]
+    crashed = [failure for failure in restated if failure.is_crash]
     if crashed and not any(failure.kind in ("crash", "out-of-memory") for failure in failures):
         failures.append(crashed[0])
     if not failures:

@@ -103,6 +103,27 @@ class Failure:
         return any(theirs in self.signatures for each in seen.signatures for theirs in (each, without_op(each)))
 
     @property
+    def is_wrong_numbers(self) -> bool:
+        return self.kind == "numerics"
+
+    @property
+    def is_crash(self) -> bool:
+        return self.kind == "crash"
+
+    @property
+    def is_timeout(self) -> bool:
+        return self.kind == "timeout"
+
+    @property
+    def is_slow(self) -> bool:
+        return self.kind == "slow"
+
+    @property
+    def is_about_time(self) -> bool:
+        """Whether only a clock shows it, so that a busy machine may too."""
+        return self.is_timeout or self.is_slow
+
+    @property
     def is_anonymous_crash(self) -> bool:
         """A crash whose signature holds for one build only."""
         return self.kind == "crash" and (NO_SYMBOLS in self.signature or NO_FRAMES in self.signature)

@@ -73,7 +73,7 @@ class Subject:
     @property
     def whole(self) -> Case:
         """The original, as far along the pipeline as it can be had without depending on the compiler's version."""
-        if self.result and self.failure and self.stored.format == "pytorch" and self.failure.stage != "model-run":
+        if self.result and self.failure and self.stored.is_pytorch and self.failure.stage != "model-run":
             run = self.result.run
             if (program := run.onnx or run.mlir) and program.exists():
                 return self._runnable(self.stored.on_file(program, run.inputs, run.expected))
@@ -160,7 +160,7 @@ def _with_its_edits(opened: Subject, out: Path) -> Subject:
     if fingerprint(split_choice(model.attachment)[0]) == model.attachment_was:
         return opened
     now = _open_attachment(model.attachment, out, opened.given)
-    stranger = now.stranger if now.stored.format == "pytorch" else None
+    stranger = now.stranger if now.stored.is_pytorch else None
     return replace(
         opened, stored=replace(opened.stored, model=replace(now.stored.model, name=model.name)), stranger=stranger
     )
@@ -173,7 +173,7 @@ def _open_result(result: Result, path: Path, given: Given) -> Subject:
         result.case, result.toolchain, given, stranger=None if given.trust or was_made_here(result) else path
     )
     opened = _with_its_edits(opened, result.dir.parent)
-    if result.case.format == "pytorch" and (given.command or given.test) and result.run.mlir:
+    if result.case.is_pytorch and (given.command or given.test) and result.run.mlir:
         return replace(opened, stored=result.case.on_file(result.run.mlir))
     return replace(opened, failure=result.failure, result=result, versions=result.run.versions)
 

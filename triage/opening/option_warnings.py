@@ -13,7 +13,7 @@ Why = Callable[[Case, str], str | None]
 
 
 def _not_pytorch(case: Case, last: str) -> str | None:
-    return None if case.format == "pytorch" else "it is for PyTorch models"
+    return None if case.is_pytorch else "it is for PyTorch models"
 
 
 def _not_from_the_hub(case: Case, last: str) -> str | None:
@@ -21,9 +21,9 @@ def _not_from_the_hub(case: Case, last: str) -> str | None:
 
 
 def _no_onnx(case: Case, last: str) -> str | None:
-    if case.format == "pytorch" and case.route != "onnx":
+    if case.is_pytorch and case.route != "onnx":
         return f"--mode {case.route} makes no ONNX"
-    return "the input is MLIR" if case.format == "mlir" else None
+    return "the input is MLIR" if case.is_mlir else None
 
 
 def _skips(stage: str) -> Why:
@@ -37,11 +37,11 @@ def _skips(stage: str) -> Why:
 
 def _data_unused(case: Case, last: str) -> str | None:
     """An export reads the inputs too."""
-    return None if case.format == "pytorch" else _skips("inference")(case, last)
+    return None if case.is_pytorch else _skips("inference")(case, last)
 
 
 def _has_data(case: Case, last: str) -> str | None:
-    return "the inputs are given" if case.format != "pytorch" and (case.inputs or case.model.test_data) else None
+    return "the inputs are given" if not case.is_pytorch and (case.inputs or case.model.test_data) else None
 
 
 def _has_expected(case: Case, last: str) -> str | None:

@@ -63,7 +63,7 @@ class Reported:
 
     def _lacks_its_inputs(self, result: Result) -> bool:
         """Made-up inputs say nothing about a failure that the reporter's own brought about."""
-        is_made_up = bool(result.run.inputs) and result.case.format == "mlir" and not result.case.inputs
+        is_made_up = bool(result.run.inputs) and result.case.is_mlir and not result.case.inputs
         return is_made_up and self.failure is not None and self.failure.stage == "inference"
 
     def was_tried_in(self, result: Result) -> bool:
@@ -86,7 +86,7 @@ class Reported:
             return f"{shows}. That does not happen here."
         if seen is None:
             stage = stage_named(self.failure.stage).name
-            missing = "compared no numbers" if self.failure.kind == "numerics" else f"did not get through {stage}"
+            missing = "compared no numbers" if self.failure.is_wrong_numbers else f"did not get through {stage}"
             missing += " on the reporter's inputs" if self._lacks_its_inputs(result) else ""
             return f"{shows}. This run {missing}, so it does not tell whether that still happens."
         if self.failure.is_repeated_by(seen):

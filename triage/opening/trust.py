@@ -20,7 +20,7 @@ def _is_release(source: str | None) -> bool:
 def risk_of_case(case: Case) -> str | None:
     """What a case would run that needs the user's trust."""
     options = case.options
-    if case.format == "pytorch" or case.model.torch or (case.test and case.test.script):
+    if case.is_pytorch or case.model.torch or (case.test and case.test.script):
         return "a script"
     flags = {
         "onnx-import": [*options.import_flags],
@@ -37,7 +37,7 @@ def risk_of_case(case: Case) -> str | None:
                 flags.get(TOOL_STAGES.get(tool, ""), flags["iree-compile"]).append(word)
     if flag := next(filter(None, (first_unsafe(each, stage) for stage, each in flags.items())), None):
         return f"the flag {flag}"
-    is_mlir = case.format == "mlir" and case.path.is_file()
+    is_mlir = case.is_mlir and case.path.is_file()
     if is_mlir and (file := outside_file(case.path, locations_too=case.path.stat().st_size > mlir_as_given.UP_TO)):
         return f"a program that names the file {file[:200]!r}"
     return None if _is_release(options.reference_iree) else _OWN_PACKAGES

@@ -47,14 +47,14 @@ class Given:
         return {name: value for name, value in vars(given).items() if value != defaults[name] or name in self.explicit}
 
     def applied_to(self, case: Case) -> Case:
-        if (self.command or self.test) and (case.format == "pytorch" or case.model.path is None):
+        if (self.command or self.test) and (case.is_pytorch or case.model.path is None):
             raise BadInput("A command or --test needs an ONNX or MLIR file. A PyTorch script is run as it is.")
         chosen = self._chosen(self.options)
         for name in ("compile_flags", "run_flags", "reference_flags", "import_flags"):
             if chosen.get(name):
                 chosen[name] = with_absolute_paths(chosen[name])
         chosen["export"] = replace(case.options.export, **self._chosen(self.options.export))
-        if case.format == "onnx" and self.options.export.opset:
+        if case.is_onnx and self.options.export.opset:
             chosen["onnx_opset"] = self.options.export.opset
         if self.parameters:
             chosen["parameters"] = tuple(map(archive_from, self.parameters))

@@ -80,10 +80,10 @@ def oracle_for(trial: Trial, scratch: Path) -> Oracle:
 
 def _of_its_format(trial: Trial, scratch: Path) -> Oracle:
     case = trial.case
-    if case.format == "mlir":
+    if case.is_mlir:
         return of_mlir(trial, scratch)
     # A model that was converted to another opset is held to the outputs of the user's own.
-    oracle = _of_pytorch(trial, scratch) if case.format == "pytorch" else of_onnx(case, case.path, scratch)
+    oracle = _of_pytorch(trial, scratch) if case.is_pytorch else of_onnx(case, case.path, scratch)
     if not case.options.compares_compilations or case.expected:
         return oracle
     module = compiled_oracle.compiled_as_the_reference(trial, case)

@@ -96,7 +96,7 @@ def _used_by(file: Path, path: str, seen: set[Path]) -> Iterator[Path]:
 
 
 def _program(case: Case) -> list[Path]:
-    if case.format == "onnx":
+    if case.is_onnx:
         from triage.programs.onnx.files import external_files
 
         return [case.path, *external_files(case.path)]

@@ -70,9 +70,9 @@ def _run_or_reuse(trial: Trial, name: str, stage: StageModule, kept: Reuse, upst
 def _start(case: Case, folder: Path) -> Run:
     """The run before its first stage. MLIR that cannot be compiled as it is starts from a copy that can."""
     run = Run(folder)
-    if case.format == "onnx":
+    if case.is_onnx:
         run.onnx = case.path
-    elif case.format == "mlir":
+    elif case.is_mlir:
         run.mlir = case.path
     if run.mlir and (found := prepared(case)):
         run.mlir = folder / CLEANED

@@ -78,7 +78,7 @@ class Bench:
     def __init__(self, unchanged: Trial, last: str, scratch: Path) -> None:
         """Start from the unchanged model's trial. No attempt is timed here, so none fails for being slow."""
         case, toolchain, first = unchanged.case, unchanged.toolchain, unchanged.run
-        if first.failure and first.failure.kind == "slow":
+        if first.failure and first.failure.is_slow:
             passed = replace(first.stages["inference"], status="passed", failures=())
             first = replace(first, stages=first.stages | {"inference": passed})
         self.case, self.toolchain, self.first, self.last, self.scratch = case, toolchain, first, last, scratch
@@ -100,22 +100,20 @@ class Bench:
     def _exported(self, case: Case, toolchain: Toolchain) -> Run:
         """A run that has the model's program before any rewrite."""
         key = self._export_key(case, toolchain)
-        if key not in self._exports and case.format == "pytorch":
+        if key not in self._exports and case.is_pytorch:
             self._exports[key] = self._run(case, toolchain, "model-run")
         return self._exports.get(key, self.first)
 
     def _oracle(self, changes: Changes) -> Oracle:
         """The original's, with the samples that the model is still meant for. Raises CannotRun."""
         case, toolchain = with_changes(self.case, self.toolchain, changes)
-        key = self._export_key(case, toolchain) if case.format == "pytorch" else ""
+        key = self._export_key(case, toolchain) if case.is_pytorch else ""
         if key not in self._oracles:
             run = self._exported(case, toolchain)
             case = self.case.with_options(export=case.options.export)
             if run.stages["iree-compile"].status != "passed":
                 case = case.with_options(reference_flags=None, reference_iree=None)
-            trial = Trial(
-                case, toolchain, run if case.format == "pytorch" else replace(run, folder=new_folder(self.scratch))
-            )
+            trial = Trial(case, toolchain, run if case.is_pytorch else replace(run, folder=new_folder(self.scratch)))
             try:
                 self._oracles[key] = oracle_for(trial, new_folder(self.scratch))
             except CannotRun as why:
@@ -176,7 +174,7 @@ class Bench:
     def _inferred(self, case: Case, toolchain: Toolchain, compiled: Run, changes: Changes) -> Run:
         """MLIR is never rewritten, so it is its own original."""
         try:
-            oracle = None if self.case.format == "mlir" else self._oracle(changes)
+            oracle = None if self.case.is_mlir else self._oracle(changes)
         except CannotRun as why:
             return replace(compiled, stages=compiled.stages | {"inference": why.record})
         untimed = Trial(case.with_options(max_slowdown=None), toolchain, compiled)
@@ -213,12 +211,7 @@ class Bench:
             return compiled
         if changes and run.stages["iree-compile"].status == "passed" and self.last == "inference":
             run = self._inferred(case, toolchain, run, changes)
-        if (
-            run.failure
-            and run.failure.kind == "numerics"
-            and self.case.route != "onnx"
-            and self.case.format == "pytorch"
-        ):
+        if run.failure and run.failure.is_wrong_numbers and self.case.route != "onnx" and self.case.is_pytorch:
             # Only PyTorch can tell what a part of its graph should give.
             whole = replace(run, stages=run.stages | {"model-run": exported.stages["model-run"]})
             case, run = with_changes(self.case, self.toolchain, changes)[0], whole if changes else run

@@ -71,7 +71,7 @@ def other_forms(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
     if situation.run.onnx is None:
         for op in (op for op, share in speed.shares.items() if share >= _WORTH_A_TRY and "aten" in op):
             about = replace(situation, failure=replace(situation.failure, op=op))
-            yield list(graphs.another_form_of_the_op(about)) if situation.case.format == "pytorch" else []
+            yield list(graphs.another_form_of_the_op(about)) if situation.case.is_pytorch else []
         return
     groups: dict[tuple[str, str], float] = {}
     for each in (each for each in speed.dispatches if each.ops):

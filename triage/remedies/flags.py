@@ -87,7 +87,7 @@ def an_importer_flag(situation: Situation) -> Iterator[Remedy]:
 
 
 def _has_torch_ops(situation: Situation) -> bool:
-    return situation.case.format != "mlir" or b"torch" in head_of(situation.case.path)
+    return not situation.case.is_mlir or b"torch" in head_of(situation.case.path)
 
 
 def a_compiler_flag(situation: Situation) -> Iterator[Remedy]:

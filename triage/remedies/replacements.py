@@ -59,7 +59,7 @@ def _cast_around(situation: Situation) -> Iterator[Remedy]:
     reason = situation.failure.reason
     for node in suspects(situation)[:1]:
         elements = [reason.subject or ""] if reason and reason.kind == "element-type" else []
-        for element in elements or (element_types(node, situation) if situation.failure.kind == "numerics" else ()):
+        for element in elements or (element_types(node, situation) if situation.failure.is_wrong_numbers else ()):
             for old, new, cost in _casts(element):
                 name = onnx.helper.tensor_dtype_to_np_dtype(new).name
                 rewrite = Rewrite("cast_around", {"nodes": NodeChoice(op=node.op_type, element=old), "to": new})

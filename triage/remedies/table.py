@@ -38,11 +38,11 @@ def _will_be_static(situation: Situation) -> bool:
 
 
 def _exported(situation: Situation) -> bool:
-    return situation.case.format == "pytorch" and _past_the_export(situation)
+    return situation.case.is_pytorch and _past_the_export(situation)
 
 
 def _of_pytorch(situation: Situation) -> bool:
-    return situation.case.format == "pytorch"
+    return situation.case.is_pytorch
 
 
 REMEDIES = (

@@ -67,7 +67,7 @@ class Tuning:
     def _agreeing(self, candidate: Attempt) -> Attempt | str:
         whole = self.bench.attempt(candidate.changes)
         if whole.failure:
-            return "it gives wrong numbers" if whole.failure.kind == "numerics" else "its module fails to run"
+            return "it gives wrong numbers" if whole.failure.is_wrong_numbers else "its module fails to run"
         return whole if whole.compared else "its outputs could not be compared"
 
     def _note(self, tried: Tried) -> None:

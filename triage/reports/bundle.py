@@ -96,9 +96,9 @@ def _requirements(result: Result) -> tuple[list[str], ToolchainSpec]:
     versions = result.run.versions | (repro.run.versions if repro else {})
     if result.failure and result.failure.stage == "model-run":
         return _requirements_of_the_export(result, versions)
-    public, from_onnx = released(versions), repro is None or repro.case.format == "onnx"
+    public, from_onnx = released(versions), repro is None or repro.case.is_onnx
     lines = pins(versions, (*COMPILER_PACKAGES, "onnx", "numpy") if from_onnx else COMPILER_PACKAGES)
-    if repro and repro.failure.kind == "slow":
+    if repro and repro.failure.is_slow:
         lines += [f"onnxruntime=={version('onnxruntime')}"] if from_onnx else [f"torch=={public.get('torch')}", "numpy"]
     if repro and any(form.suffix == ".py" for form in repro.forms):
         lines += [f"# For repro.py: {pin}" for pin in pins(versions, ("torch", "iree-turbine"))]
@@ -133,7 +133,7 @@ def _repro_files(repro: Repro) -> dict[str, Path]:
 
 def _add_compiler_ir(bundle: Bundle, result: Result, scrubber: Scrubber) -> None:
     """It may be of the whole model. What is said to fail goes in as it is or not at all."""
-    found, is_wrong = result.diagnosis, result.failure is not None and result.failure.kind == "numerics"
+    found, is_wrong = result.diagnosis, result.failure is not None and result.failure.is_wrong_numbers
     for path in (found.ir_before if bundle.has_repro else None, found.dispatch):
         if path and path.exists() and path.stat().st_size <= _IR_UP_TO:
             blank = with_ones(text := path.read_text("utf-8", "replace"))
@@ -226,14 +226,14 @@ def _failures_of_the_script(repro: Repro, ended: Exit, log: Path, limits: Limits
     """Read how repro.sh ended as the stage that it stands for would have."""
     failure, test = repro.failure, repro.case.test
     # repro.sh itself applies the time limit and the user's own test, and says what it saw by its status.
-    if failure.kind == "timeout":
+    if failure.is_timeout:
         return (failure,) if ended.code == 124 else ()
     if test and (test.match or test.script):
         return (failure,) if ended.code == 1 else ()
     failures = () if ended.ok else failures_of(stage_named(failure.stage).name, "repro.sh", ended, log, limits)
     if failure.kind == "runtime-error":
         return tuple(map(as_the_modules_fault, failures))
-    if repro.case.format == "pytorch":
+    if repro.case.is_pytorch:
         return tuple(by_progress(each, ExportProgress(), log.read_text("utf-8", "replace")) for each in failures)
     return failures
 
@@ -241,7 +241,7 @@ def _failures_of_the_script(repro: Repro, ended: Exit, log: Path, limits: Limits
 def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
     """Unpack the zip in an empty folder, and see its repro.sh show the failure with the public tools."""
     case, failure, stage = repro.case, repro.failure, stage_named(repro.failure.stage).name
-    tools = export_tools(case, toolchain) if case.format == "pytorch" else toolchain.iree
+    tools = export_tools(case, toolchain) if case.is_pytorch else toolchain.iree
     own = (
         [Path(case.test.command[0]).parent]
         if case.test and case.test.command and os.sep in case.test.command[0]
@@ -250,10 +250,10 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
     folders = [
         *own,
         *([] if case.has_own_command else tools.public_dirs),
-        *([] if case.format == "pytorch" and failure.kind != "slow" else named_tool_dirs(toolchain)),
+        *([] if case.is_pytorch and not failure.is_slow else named_tool_dirs(toolchain)),
     ]
     path = [*map(str, folders), os.environ.get("PATH", ""), *map(str, Toolchain().iree.public_dirs)]
-    env = plain_environment(case, toolchain) if case.format == "pytorch" else tools.env
+    env = plain_environment(case, toolchain) if case.is_pytorch else tools.env
     limits = Limits(2 * case.options.timeout + 60)
     examiner = Examiner(failure, repeats=FLAKY_REPEATS if repro.flaky else 1)
 

@@ -131,7 +131,7 @@ def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt,
     with OwnFiles(fix.dir).writing(*(f"{FOLDER}/{name}" for name in _FILES)) as kept:
         fix.notes += kept
         rewrites = [change.text for change in attempt.changes if change.rewrites]
-        if original.format == "pytorch":
+        if original.is_pytorch:
             fix.export_lines = export_changes(original, changed, bool(rewrites)) or None
         if fix.export_lines:
             write_text(folder / "export-changes.txt", fix.export_lines)
@@ -150,7 +150,7 @@ def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt,
             fix.module = Path(shutil.copyfile(run.folder / "model.vmfb", folder / "model.vmfb"))
         if attempt.compared:
             _write_run_script(attempt, folder)
-        if original.format == "pytorch":
+        if original.is_pytorch:
             given = [tensors.shape_of(data) for data in original.inputs]
             caller.write_exporting(read_json(exported / "export.json"), folder, given, rewrites)
             fix.caller = _write_caller(fix, attempt, exported, folder) if attempt.compared else None

@@ -72,9 +72,9 @@ def search(result: Result) -> list[dict[str, object]]:
     """Issues that share the failure's words. They may be about another bug."""
     assert result.report and result.failure
     repository, failure = result.report.repository, each_text(result.failure, scrubber_for(result).text)
-    site = failure.frames[0].rpartition("::")[2] if failure.kind == "crash" and failure.frames else None
+    site = failure.frames[0].rpartition("::")[2] if failure.is_crash and failure.frames else None
     phrase = max(re.findall(r"[A-Za-z]+(?: [A-Za-z]+){1,5}", failure.message), key=len, default=None)
-    words = [word for word in (failure.op, site or (phrase if failure.kind != "numerics" else None)) if word]
+    words = [word for word in (failure.op, site or (phrase if not failure.is_wrong_numbers else None)) if word]
     query = " ".join(
         [
             f"repo:{repository}",

@@ -103,16 +103,16 @@ def _ops_of(result: Result) -> str:
 def _title(result: Result, failure: Failure) -> str:
     tool, failing_pass = stage_named(failure.stage).subject, result.diagnosis.failing_pass
     reason = failure.reason
-    if failure.kind == "crash":
+    if failure.is_crash:
         site = failing_pass or "::".join(failure.frames[0].split("::")[-2:] if failure.frames else ())
         parts = [f"{tool} crashes", site and f"in {site}", failure.op and f"on {failure.op}"]
     elif reason and reason.kind == NO_LOWERING:
         parts = [f"No lowering for {failure.op}", None if reason.condition else "in any form that was tried"]
-    elif failure.kind == "slow":
+    elif failure.is_slow:
         parts = [slow_issue.title(result, failure.op or _ops_of(result))]
     elif failure.traits.title and (failure.op or failure.stage != "model-run"):
         parts = [failure.traits.title.format(op=failure.op or _ops_of(result), tool=tool)]
-        if failing_pass and failure.kind == "timeout":
+        if failing_pass and failure.is_timeout:
             parts.append(f"in {failing_pass}")
     else:
         parts = [
@@ -157,7 +157,7 @@ def _the_dispatch(result: Result, bundle: Bundle, room: int) -> str:
     if path is None or path.name not in bundle.files:
         return ""
     listing = block(_cut(bundle.text(path.name), 200, room // 2, path.name), "mlir")
-    if result.failure and result.failure.kind == "numerics":
+    if result.failure and result.failure.is_wrong_numbers:
         return folded("The model's first wrong dispatch", listing)
     command = shlex.join(["iree-compile", path.name, *_compile_flags(result), EXECUTABLE_MODE, "-o", "/dev/null"])
     return folded("The one dispatch that fails", f"{listing}\n\n{block(command, 'sh')}")
@@ -187,10 +187,10 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
         verdict = "This is fixed already." if advice.action == "upgrade" else "This is probably no bug of this project."
         lines.append(f"> **{verdict}** {prose(advice.text)}\n")
     op = f" at {code(failure.op)}" if failure.op else ""
-    is_slow = failure.kind == "slow"
+    is_slow = failure.is_slow
     what = f"is slow{op}" if is_slow else f"fails{op} in {code(failure.stage or 'the pipeline')}"
     lines.append(f"{code(result.name)} {what}{'. The repro takes' * bool(is_slow and result.repro)}:\n")
-    shown = [seen.message, *seen.frames[:5]] if seen.kind == "crash" else [seen.message]
+    shown = [seen.message, *seen.frames[:5]] if seen.is_crash else [seen.message]
     lines.append(block("\n  ".join(line[:400] for line in shown)) + "\n")
     expected = "It takes about as long as the reference." if is_slow else stage_named(failure.stage).expected
     lines.append(f"- **Expected:** {expected}")
@@ -232,7 +232,7 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         why = prose(" ".join(bundle.notes))
         missing = f"There is no reduced repro. The attached zip has the log and the versions. {why}"
         return "\n\n".join(filter(None, [missing, _the_dispatch(result, bundle, room), _settings(result)]))
-    forms = ("repro.mlir", "repro.onnxtxt") if repro.case.format != "pytorch" else ()
+    forms = ("repro.mlir", "repro.onnxtxt") if not repro.case.is_pytorch else ()
     name = next(name for name in (*forms, repro.path.name) if name in bundle.files)
     parts = []
     if not name.endswith(".onnx"):
@@ -324,7 +324,7 @@ def _findings(result: Result, failure: Failure) -> list[str]:
         lines.append("Other ops of the model that fail when tried alone: " + ", ".join(map(code, others[:50])))
     lines += [f"Seen to work: {prose(str(way))}" for way in found.workarounds[1:]]
     if found.dispatch_name:
-        what = "first wrong" if failure.kind == "numerics" else "failing"
+        what = "first wrong" if failure.is_wrong_numbers else "failing"
         lines.append(f"The {what} dispatch of the whole model is {code(found.dispatch_name)}.")
     if repro:
         lines.append(

@@ -24,7 +24,7 @@ def data_files(repro: Repro) -> dict[str, Data]:
     """The repro's data, by the names that the files have in a bundle."""
     found = {}
     # A slow repro is timed on ones.
-    for stem, items in (("input", repro.run.inputs), ("expected", repro.run.expected)) * (repro.failure.kind != "slow"):
+    for stem, items in (("input", repro.run.inputs), ("expected", repro.run.expected)) * (not repro.failure.is_slow):
         for index, data in enumerate(items):
             found[
                 f"{stem}.{index}.{'npy' if not data.text else data.text + '.bin'}" if data.file else f"{stem}.{index}"
@@ -92,17 +92,17 @@ def commands(repro: Repro, from_mlir: bool = False) -> Script:
         lines.append(
             [os.path.basename(case.test.command[0]), *(w.replace(PLACEHOLDER, source) for w in case.test.command[1:])]
         )
-    elif case.format == "pytorch":
+    elif case.is_pytorch:
         lines.append(["python", source])
     else:
         is_imported = from_mlir and stages["onnx-import"].status == "passed"
         lines += building(repro.run, "repro.mlir" if is_imported else source, "repro.vmfb", is_imported)
-        if repro.failure.kind == "slow":
+        if repro.failure.is_slow:
             lines.append(Runner.as_text(comparing_script.timed_call(repro.run, "repro.vmfb"), timed=True))
             lines += [] if from_mlir else [["python", TIMING_SCRIPT]]
         elif stages["inference"].argv:
             lines.append(Runner.as_text(_failing_call(repro)))
-    if repro.failure.kind == "timeout":
+    if repro.failure.is_timeout:
         lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
     differs = "{ echo '[FAILED] result[0]: the bytes differ'; exit 1; }"
     return Script([*lines, *(f"cmp actual.{name} {name} || {differs}" for name in _by_bytes(repro))])
@@ -122,7 +122,7 @@ def repro_sh(repro: Repro) -> str:
 def texts(repro: Repro) -> dict[str, str]:
     """By their names."""
     found, limit = {"repro.sh": repro_sh(repro)}, repro.case.options.max_slowdown
-    is_timed = repro.failure.kind == "slow" and repro.case.format == "onnx"
+    is_timed = repro.failure.is_slow and repro.case.is_onnx
     return found | (
         {TIMING_SCRIPT: comparing_script.beside_onnxruntime(repro.run, limit)} if is_timed and limit else {}
     )

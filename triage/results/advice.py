@@ -45,7 +45,7 @@ def _the_users_own(found: Findings) -> Iterator[Advice]:
         if failure.owner in ("user", "unknown") or action != "fix-model":
             yield Advice(action, failure.advice or f"Mend what the error names: {failure.message[:200]}")
     elif failure.owner == "user" and (not failure.reason or failure.reason.kind in ON_DATA):
-        action = "fix-model" if failure.stage == "model-run" and failure.kind != "timeout" else "change-settings"
+        action = "fix-model" if failure.stage == "model-run" and not failure.is_timeout else "change-settings"
         yield Advice(action, failure.advice or f"Check the inputs and expected outputs: {'; '.join(failure.evidence)}.")
 
 

@@ -82,7 +82,7 @@ class Result(Resumable):
         if self.failure is None:
             return None
         traced = next((note for note in self.run.remarks if note.startswith(TRACED)), None)
-        return advice_on(Findings(self.failure, self.diagnosis, self.bisection, self.case.format == "pytorch", traced))
+        return advice_on(Findings(self.failure, self.diagnosis, self.bisection, self.case.is_pytorch, traced))
 
     def to_json(self) -> dict[str, Any]:
         """The public form. Its paths open from the current folder."""

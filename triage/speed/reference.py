@@ -35,7 +35,7 @@ class TimedReference(NamedTuple):
 def _take_turns(case: Case, toolchain: Toolchain, inputs: Sequence[Data], threads: int, pipe: Path, hear: Sink) -> None:
     """Load the reference in a worker, which times itself at each request on the pipe. Raises CallFailed."""
     limits = replace(limits_of(case.options), seconds=None)
-    if case.format == "onnx":
+    if case.is_onnx:
         args = (case.path, inputs, str(pipe), threads)
         processes.call(REFERENCE_PYTHON, "speed.in_onnxruntime.take_turns", args, limits, hear=hear)
         return
@@ -80,12 +80,12 @@ def timed_reference(
     case: Case, toolchain: Toolchain, inputs: Sequence[Data], threads: int, turn: float
 ) -> Iterator[TimedReference | None]:
     """None for MLIR. A PyTorch model is called on its example, which is also a module's first sample."""
-    if case.format == "mlir":
+    if case.is_mlir:
         yield None
         return
     work = partial(_take_turns, case, toolchain, inputs, threads)
     with scratch_folder() as folder, _serving(work, case, folder / "requests", turn) as watch:
-        yield TimedReference(PYTORCH if case.format == "pytorch" else "onnxruntime", watch)
+        yield TimedReference(PYTORCH if case.is_pytorch else "onnxruntime", watch)
 
 
 def node_seconds(model: Path, case: Case, inputs: Sequence[Data], threads: int) -> dict[str, float]:

@@ -142,7 +142,7 @@ def _of_stage(stage: str, trial: Trial, env: Mapping[str, str]) -> Stopwatch:
 def stopwatch(what: str, trial: Trial, aside: Path | None = None) -> Stopwatch:
     """Make a stopwatch of a trial that has passed: of `compile` or of `run`. `aside` may hold copies of its tools."""
     run = trial.run
-    if run.failure and run.failure.kind != "numerics":
+    if run.failure and not run.failure.is_wrong_numbers:
         raise NotTimed(run.failure.message)
     stages = STAGES if trial.case.has_own_command else TIMED_STAGES[what]
     watches = [_of_stage(stage, trial, _libraries_in(aside)) for stage in stages if run.stages[stage].argv]

@@ -94,9 +94,7 @@ def timed(trial: Trial, record: StageRecord, limit: float) -> StageRecord:
     if why:
         return record.uncompared(why, by_machine=True)
     if (outcome := is_slow(speed, limit)) is not Outcome.SAME:
-        return replace(
-            record, undecided=record.undecided or (outcome is Outcome.DIFFERENT and trial.case.format != "mlir")
-        )
+        return replace(record, undecided=record.undecided or (outcome is Outcome.DIFFERENT and not trial.case.is_mlir))
     failure = slowness(speed)
     with trial.run.log("inference").open("a", encoding="utf-8") as log:
         log.write(f"{failure.message}\n")

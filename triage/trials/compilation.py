@@ -22,7 +22,7 @@ def has_f64_data(case: Case) -> bool:
 
 def _passes_f64(case: Case, source: Path) -> bool:
     """Whether f64 data will cross the module's boundary, which IREE would narrow to f32."""
-    if case.format != "mlir":
+    if not case.is_mlir:
         return bool(re.search(rb"func\.func [^\n]*f64", head_of(source)))
     return case.options.backend is not None and has_f64_data(case)
 

@@ -114,7 +114,7 @@ def _with_passes(case: Case, flags: tuple[str, ...]) -> Case:
 
 def as_the_file_says(case: Case) -> Case:
     """The user's own command and flags come first."""
-    if case.format != "mlir" or not case.path.is_file():
+    if not case.is_mlir or not case.path.is_file():
         return case
     embedded, options = _embedded_flags(case.path), case.options
     if case.test and case.has_own_command:

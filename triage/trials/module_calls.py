@@ -43,7 +43,7 @@ def function_of(trial: Trial) -> str | None:
     if case.options.function or run.function or run.mlir is None:
         return case.options.function or run.function
     names = public_functions(run.mlir)
-    if case.format == "mlir" and (len(names) != 1 or run.mlir.stat().st_size > _HEAD):
+    if case.is_mlir and (len(names) != 1 or run.mlir.stat().st_size > _HEAD):
         entry = read_entry(run.mlir, case, trial.toolchain)
         names = [unquoted(entry.function.get("sym_name") or "")] if entry else names
     run.function = next(iter(names), None)

@@ -79,7 +79,7 @@ def with_command(case: Case, command: Sequence[str], match: str | None, script: 
     tool, *args = _portable(command, case.path)
     if tool == "iree-run-module":
         return replace(running_with(case, command[1:]), test=test)
-    if tool == "iree-compile" and args.count(PLACEHOLDER) == 1 and case.format == "mlir":
+    if tool == "iree-compile" and args.count(PLACEHOLDER) == 1 and case.is_mlir:
         pairs = zip(["", *args], args, strict=False)
         own = [a for before, a in pairs if a != PLACEHOLDER and "-o" not in (before, a.partition("=")[0])]
         if all(flag.startswith("-") for flag in own):

@@ -112,7 +112,7 @@ def settle_parameters(trial: Trial) -> tuple[str, ...]:
 
 def carried(case: Case) -> Case:
     """The case with archives of its own beside its program, which hold just the parameters that it still names."""
-    named, archives = named_in(case.path) if case.format == "mlir" else [], []
+    named, archives = named_in(case.path) if case.is_mlir else [], []
     for index, archive in enumerate(scoped(case.options.parameters, named)):
         keys = [each.key for each in named if each.scope == (archive.scope or "")]
         file = case.path.with_name(f"parameters.{index}.irpa")

@@ -32,7 +32,7 @@ with open("exported.mlir", "w") as file:
 def is_about_the_graph(case: Case, failure: Failure) -> bool:
     """Whether torch.export made a program, which then failed without ONNX."""
     is_past = failure.stage != "model-run" or failure.kind == "import-error"
-    return case.format == "pytorch" and case.route != "onnx" and is_past
+    return case.is_pytorch and case.route != "onnx" and is_past
 
 
 def _record(trial: Trial, path: Path, of_the_graph: bool) -> None:

@@ -93,11 +93,11 @@ def to_run(commands: Sequence[QuotedCommand], case: Case) -> list[QuotedCommand]
     steps: dict[str, QuotedCommand] = {}
     for command in commands:
         steps.setdefault(_STAGES[command.tool].replace("torch-mlir", "iree-compile"), command)
-    if case.format != "onnx":
+    if not case.is_onnx:
         steps.pop("onnx-import", None)
     if "iree-compile" in steps and steps["iree-compile"].tool != "iree-compile":
         # A tool that runs passes takes MLIR, and makes no module.
-        steps.pop("inference" if case.format == "mlir" else "iree-compile", None)
+        steps.pop("inference" if case.is_mlir else "iree-compile", None)
     return list(steps.values())
 
 

@@ -90,7 +90,7 @@ def depends(case: Case) -> Depends:
 
 def writes(case: Case) -> tuple[str, ...]:
     # An export writes the inputs itself, and the expected outputs where it can.
-    made_up = () if case.format == "pytorch" else ("data/input.*", "data/expected.*")
+    made_up = () if case.is_pytorch else ("data/input.*", "data/expected.*")
     return (*made_up, "data/reference/*", "data/actual.*", "data/signless.*", "data/splats.*", "reference/**/*")
 
 
@@ -102,7 +102,7 @@ class _Checked(NamedTuple):
 
 def _placed(trial: Trial, sample: Sample) -> Sample:
     """Make it the run's own. What was made for it moves to the run's folder, in place of another sample's files."""
-    folder = trial.run.folder / ("data/reference" if trial.case.format == "pytorch" else "data")
+    folder = trial.run.folder / ("data/reference" if trial.case.is_pytorch else "data")
     own = {data.file for data in (*trial.case.inputs, *trial.case.expected)}
 
     def placed(stem: str, items: Sequence[Data]) -> Iterator[Data]:
@@ -178,7 +178,7 @@ def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Gener
 def _wrong_numbers(trial: Trial, oracle: Oracle, sample: Sample, mismatch: Mismatch) -> Failure:
     with (log := trial.run.log("inference")).open("a", encoding="utf-8") as stream:
         stream.write(f"[FAILED] {mismatch}\n")
-    failure = next(failure for failure in classify_file(log, "inference") if failure.kind == "numerics")
+    failure = next(failure for failure in classify_file(log, "inference") if failure.is_wrong_numbers)
     details = Details(gross=mismatch.is_gross, share=mismatch.share, within_a_step=mismatch.within_a_step)
     details |= Details(error=mismatch.error if mismatch.error < float("inf") else None, reference=sample.source or "")
     details |= Details() if mismatch.is_gross else Details(relative=mismatch.relative)
@@ -271,7 +271,7 @@ def _is_unasked(case: Case) -> bool:
     """MLIR is run even where the user only meant to compile it."""
     options = case.options
     asked = (case.inputs, case.expected, options.function, options.input_shapes, options.compares_compilations)
-    return case.format == "mlir" and not any(asked) and not options.run_flags
+    return case.is_mlir and not any(asked) and not options.run_flags
 
 
 def _may_be_no_bug(trial: Trial, oracle: Oracle, failure: Failure) -> bool:

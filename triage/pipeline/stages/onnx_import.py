@@ -26,7 +26,7 @@ _RESERVED = ("__init", "__deinit", "")
 
 
 def applies(case: Case, spec: ToolchainSpec) -> bool:
-    return case.format == "onnx" or (case.format == "pytorch" and case.route == "onnx")
+    return case.is_onnx or (case.is_pytorch and case.route == "onnx")
 
 
 def depends(case: Case) -> Depends:
@@ -35,7 +35,7 @@ def depends(case: Case) -> Depends:
 
 
 def writes(case: Case) -> tuple[str, ...]:
-    return ("model.mlir", *(("model.onnx", "model.onnx.data") if case.format == "onnx" else ()))
+    return ("model.mlir", *(("model.onnx", "model.onnx.data") if case.is_onnx else ()))
 
 
 def _has_importer(tools: Tools) -> bool:
@@ -64,11 +64,11 @@ def shortcuts_for(case: Case, toolchain: Toolchain) -> Shortcuts:
     """For a model's first run. The importer starts to load now, while the model is exported or read."""
     spec = toolchain.spec
     # An export that fails should not have waited for another IREE to be installed.
-    must_install = case.format == "pytorch" and (spec.iree or spec.torch_mlir or spec.as_of)
+    must_install = case.is_pytorch and (spec.iree or spec.torch_mlir or spec.as_of)
     if case.has_own_command or case.is_plain_script:
         return Shortcuts()
     if not applies(case, spec) or must_install:
-        return Shortcuts(warm=case.format == "pytorch")
+        return Shortcuts(warm=case.is_pytorch)
     tools = importer_of(toolchain)
     warm_up(Command((tools.python,), env=tools.env, warm=_warm(tools)))
     return Shortcuts(warm=True)
@@ -135,7 +135,7 @@ def perform(trial: Trial) -> StageRecord:
     if options.onnx_opset:
         run.onnx = _converted(trial.case, options.onnx_opset, run.folder / "model.onnx")
     notes = []
-    if trial.case.format == "onnx" and (renamed := _with_a_free_name(run.onnx, run.folder / "model.onnx")):
+    if trial.case.is_onnx and (renamed := _with_a_free_name(run.onnx, run.folder / "model.onnx")):
         run.onnx = renamed
         notes.append("IREE cannot call a function by this graph's name, so a copy whose graph is `main` was used.")
     run.mlir = run.folder / "model.mlir"

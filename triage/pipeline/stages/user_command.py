@@ -31,7 +31,7 @@ def depends(case: Case) -> Depends:
 def _program_files(case: Case) -> list[Path]:
     """The program and its external data, relative to its folder."""
     files = [case.path]
-    if case.format == "onnx":
+    if case.is_onnx:
         from triage.programs.onnx.files import external_files
 
         files += external_files(case.path)
