@@ -11,10 +11,9 @@ from git import Repo
 
 from benchmarks.measure import head, row
 from triage import api
-from triage.bisect.history.changes import changes_of
-from triage.bisect.history.ranges import torch_mlir_range
-from triage.bisect.history.repositories import Repositories, commit_of, first_parents
-from triage.bisect.releases.wheels import OLDEST
+from triage.bisect.ranges import changes_of, torch_mlir_range
+from triage.bisect.repositories import Repositories, commit_of, first_parents
+from triage.bisect.wheels import OLDEST
 from triage.system.processes import Command, capture
 from triage.toolchains import Toolchain
 from triage.toolchains.index import releases

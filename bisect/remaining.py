@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from triage.bisect.answer import NAMES, Bisection, Question, compare_link
-from triage.bisect.history.ranges import History, torch_mlir_pin, torch_mlir_range
-from triage.bisect.history.repositories import first_parents
-from triage.bisect.releases.wheels import Origin
+from triage.bisect.ranges import History, torch_mlir_pin, torch_mlir_range
+from triage.bisect.repositories import first_parents
 from triage.bisect.suspects.guesses import Guesser, how_to_get
 from triage.bisect.suspects.upstream import integrates_between, whose
+from triage.bisect.wheels import Origin
 
 
 @dataclass

@@ -7,18 +7,17 @@ from pathlib import Path
 
 from triage.bisect.answer import Bisection, Question
 from triage.bisect.builds.builder import Builder
-from triage.bisect.builds.commits import CommitSearch
-from triage.bisect.builds.sources import Sources
+from triage.bisect.builds.commits import CommitSearch, Sources
+from triage.bisect.ci_wheels import CiWheels
 from triage.bisect.crossing import locate
-from triage.bisect.history.ranges import History, history_between
-from triage.bisect.history.repositories import commit_of, project_of
 from triage.bisect.prober import Point, Prober, ReproMisleads
-from triage.bisect.releases.ci_wheels import CiWheels
-from triage.bisect.releases.wheels import Releases, whose_releases
+from triage.bisect.ranges import History, history_between
 from triage.bisect.remaining import Remaining
+from triage.bisect.repositories import commit_of, project_of
 from triage.bisect.slower import Timer
 from triage.bisect.suspects.clues import Clues, clues_of, ops_of
 from triage.bisect.suspects.guesses import Guesser
+from triage.bisect.wheels import Releases, whose_releases
 from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure

@@ -14,7 +14,7 @@ from triage.reducers.language import Size, Step
 from triage.reducers.own_values import MakingUp
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Held, Node, Repro
-from triage.samples.tolerance import precision_of
+from triage.samples.compare import precision_of
 from triage.toolchains import Toolchain, targets
 from triage.trials import parameters
 from triage.trials.records import Run

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from triage.case import Case
-from triage.dispatches.failing import failing_dispatch
+from triage.dispatches import failing_dispatch
 from triage.reducers import flags
 from triage.reducers.engine import Engine, Pass
 from triage.reducers.reduction import CHEAP_BYTES, EXPLAIN_UP_TO, Reduction

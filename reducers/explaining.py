@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from triage.dispatches.failing import phase_in_the_log
-from triage.failures.reason import Reason
+from triage.dispatches import phase_in_the_log
+from triage.failures.failure import Reason
 from triage.reducers import flags
 from triage.reducers.reasons.contrast import (
     ContrastSearch,

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from triage.case import Case
-from triage.dispatches.failing import FoundDispatch, alone
+from triage.dispatches import FoundDispatch, alone
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.reducers.confirming import confirm
@@ -33,7 +33,7 @@ from triage.system.files import Journal, scratch_folder
 from triage.system.own_files import OwnFiles
 from triage.system.processes import OverBudget
 from triage.system.progress import activity
-from triage.trials.torch_calls import is_about_the_graph
+from triage.trials.exports import is_about_the_graph
 from triage.trials.trial import Trial
 from triage.verdicts import Match
 
@@ -58,7 +58,7 @@ def _languages(trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch:
     # Only wrong numbers need the outputs of each candidate checked.
     case = case.with_options(finds_reference=False) if not failure.is_wrong_numbers else case
     if is_about_the_graph(case, failure) and failure.kind in ("import-error", "numerics"):
-        from triage.reducers.pytorch.graph import open_graph
+        from triage.reducers.pytorch.language import open_graph
 
         return [open_graph(replace(trial, case=case), failure)]
     if case.is_pytorch and failure.stage == "model-run":
@@ -67,7 +67,7 @@ def _languages(trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch:
         return open_pytorch(replace(trial, case=case), failure)
     if run.onnx:
         from triage.reducers.onnx.language import OnnxLanguage
-        from triage.reducers.onnx.slow import SlowOnnxLanguage
+        from triage.reducers.onnx.other_languages import SlowOnnxLanguage
 
         language = SlowOnnxLanguage if failure.is_slow else OnnxLanguage
         return [language(case.on_file(run.onnx, run.inputs), toolchain, failure, scratch, run.mlir)]

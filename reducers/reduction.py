@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from triage.case import Case
-from triage.dispatches.failing import FoundDispatch, phase_in_the_log
+from triage.dispatches import FoundDispatch, phase_in_the_log
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.failures.reason import Reason
+from triage.failures.failure import Reason
 from triage.narrowing import first_that_is_same
 from triage.pipeline import identity
 from triage.reducers import flags

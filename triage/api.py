@@ -10,15 +10,12 @@ from pathlib import Path
 from triage.bisect.answer import Bisection, Question
 from triage.case import Export, Options
 from triage.commands.bisect import bisect_failure
-from triage.commands.check import check_failure
 from triage.commands.fix_suite import fix_models
-from triage.commands.merge import merge_folders
-from triage.commands.reduce import reduce_failure
-from triage.commands.report import report_failure
+from triage.commands.on_a_failure import check_failure, reduce_failure, report_failure
 from triage.commands.settings import Settings
-from triage.commands.suite import SuiteSettings, run_models
+from triage.commands.suite import SuiteSettings, merge_folders, run_models
 from triage.failures import Failure
-from triage.failures.reason import Reason
+from triage.failures.failure import Reason
 from triage.failures.sources import classify_sources
 from triage.opening.cases import Subject, open_case
 from triage.opening.catalogue import catalogue

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from triage.failures import Failure
 from triage.failures.failure import without_op
-from triage.samples.tolerance import precision_of
+from triage.samples.compare import precision_of
 
 _COLUMN = re.compile(r":\d+:(\d+): error")
 _LEAST_SLOW_SECONDS = 1e-3

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from triage.bisect.answer import Question
 from triage.bisect.builds.tree import Tree
-from triage.bisect.history.repositories import TORCH_MLIR_IN_IREE, commit_of
 from triage.bisect.prober import Point, Source, Unbuildable
+from triage.bisect.repositories import TORCH_MLIR_IN_IREE, commit_of
 from triage.case import Case
 from triage.system import processes
 from triage.system.errors import BadInput

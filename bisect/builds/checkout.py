@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from git import GitCommandError, Repo
 
 from triage.bisect.builds.tree import Tree, family
-from triage.bisect.history.repositories import commit_of, open_repository
+from triage.bisect.repositories import commit_of, open_repository
 from triage.system.errors import BadInput
 from triage.system.files import FORMAT, read_json, write_json
 from triage.system.progress import log

@@ -1,27 +1,77 @@
-"""The costly rung: first-parent history, with the user's own build."""
+"""The costly rung: first-parent history, with the user's own build of one of the checkouts that a question names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from git import Repo
 
-from triage.bisect.answer import NAMES, Bisection
+from triage.bisect.answer import NAMES, Bisection, Question
+from triage.bisect.builds import checkout
 from triage.bisect.builds.builder import Builder
-from triage.bisect.history.ranges import History, torch_mlir_pin, torch_mlir_range
-from triage.bisect.history.repositories import TORCH_MLIR_IN_IREE, first_parents, is_ancestor, llvm_pin, subject_of
+from triage.bisect.builds.tree import Tree, separate
 from triage.bisect.ladder import Rung
 from triage.bisect.prober import Point, Prober
+from triage.bisect.ranges import History, torch_mlir_pin, torch_mlir_range
+from triage.bisect.repositories import (
+    TORCH_MLIR_IN_IREE,
+    Repositories,
+    first_parents,
+    is_ancestor,
+    llvm_pin,
+    open_repository,
+    project_of,
+    subject_of,
+)
 from triage.bisect.suspects.guesses import Guesser
+from triage.case import Case
 from triage.narrowing import Boundary, expected_probes, probes_needed
-from triage.system.errors import NoAnswer
+from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import write_text
-from triage.system.own_files import OwnFiles
+from triage.system.own_files import OwnFiles, seal_of
 from triage.system.progress import log
+from triage.toolchains.tools import source_of
 
 _ANOTHER_LLVM = 30.0
 """In ordinary builds."""
+
+
+class Sources:
+    """The checkouts that a question names, and the one of them that is built."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.in_build_dir: Repo | None = None
+        """The checkout that the user's CMake tree builds."""
+        paths = list(question.checkouts)
+        if question.build_dir and not question.build:
+            if (source := source_of(question.build_dir)) is None:
+                raise BadInput(f"{question.build_dir} is not a configured CMake tree: it has no CMakeCache.txt.")
+            self.in_build_dir = open_repository(source)
+            checkout.recover(self.in_build_dir)
+            paths.insert(0, source)
+        self.repositories = Repositories(paths, question.repo, question.clone)
+
+    @contextmanager
+    def tree_to_build(self, folder: Path, case: Case) -> Iterator[tuple[str, Tree]]:
+        """With the project that it holds."""
+        asked = self.question.repo
+        if asked == "torch" and not case.has_own_command:
+            raise BadInput(
+                "Building torch's commits is not supported. Leave out --build-dir and --build to bisect its releases."
+            )
+        if self.in_build_dir:
+            with checkout.borrowed(self.in_build_dir) as tree:
+                yield project_of(self.in_build_dir) or asked, tree
+            return
+        project = next((name for name in (asked, "iree", "torch-mlir") if self.repositories.own(name)), asked)
+        if (repo := self.repositories.own(project)) is None:
+            raise BadInput("--build needs --checkout PATH, a clone of the project to build.")
+        # The name cannot be foreseen, so a work tree of that name is one that triage made here.
+        with separate(repo, folder / f"worktree-{seal_of(folder, create=True)[:8]}") as tree:
+            yield project, tree
 
 
 def _write_log(path: Path, prober: Prober, points: Sequence[Point], change: str) -> None:

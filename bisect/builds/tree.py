@@ -8,8 +8,8 @@ from pathlib import Path
 
 from git import Git, Repo
 
-from triage.bisect.history.repositories import commit_of, downloading, is_shallow, open_repository, pins
 from triage.bisect.prober import Unbuildable
+from triage.bisect.repositories import commit_of, downloading, is_shallow, open_repository, pins
 
 _SETTINGS = r"^(remote|url|http|credential|protocol)\."
 """Where a repository fetches from, and how."""

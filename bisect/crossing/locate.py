@@ -5,8 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from triage.bisect.answer import Place
-from triage.bisect.crossing.search import find_pass, find_phases
-from triage.bisect.crossing.side import Side
+from triage.bisect.crossing.search import Side, find_pass, find_phases
 from triage.bisect.prober import Point, Prober
 from triage.examiner import Budget
 from triage.system.documents import Malformed, as_json, from_json

@@ -10,8 +10,8 @@ from triage.bisect.answer import Place
 from triage.bisect.crossing.steps import OF_EVERY_DIALECT
 from triage.case import Case
 from triage.failures import Failure
+from triage.failures.failure import Reason
 from triage.failures.interpret import op_in
-from triage.failures.reason import Reason
 from triage.programs.mlir.files import head_of
 
 _COMMON = re.compile(

@@ -7,8 +7,8 @@ from datetime import date, timedelta
 from git import Repo
 
 from triage.bisect.answer import NAMES, REPOSITORIES, Suspect
-from triage.bisect.history.ranges import History, torch_mlir_range
-from triage.bisect.history.repositories import TORCH_MLIR_IN_IREE, Repositories, main_branch, subject_of
+from triage.bisect.ranges import History, torch_mlir_range
+from triage.bisect.repositories import TORCH_MLIR_IN_IREE, Repositories, main_branch, subject_of
 from triage.bisect.suspects.clues import Clues
 from triage.bisect.suspects.ranking import Scored, rank
 from triage.bisect.suspects.upstream import Integrate, Whose, llvm_suspects, telling_integrates

@@ -10,11 +10,10 @@ from git import Repo
 
 from triage.bisect.answer import Place
 from triage.bisect.crossing.steps import OF_EVERY_DIALECT
-from triage.bisect.history.changes import CommitDiff, Edit, changes_of
-from triage.bisect.history.repositories import commit_of, is_blobless
+from triage.bisect.ranges import CommitDiff, Edit, changes_of
+from triage.bisect.repositories import commit_of, is_blobless
 from triage.bisect.suspects.clues import Clue, Clues
-from triage.bisect.suspects.pass_sources import at_both_ends, stem_of
-from triage.bisect.suspects.relevance import may_matter
+from triage.bisect.suspects.files import at_both_ends, may_matter, stem_of
 
 _LEAST_SCORE = 0.5
 _NO_CHANGE_MEANT = re.compile(r"(?i)\bNFC\b")

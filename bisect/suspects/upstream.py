@@ -9,9 +9,9 @@ from git import Repo
 
 from triage.bisect.answer import Place
 from triage.bisect.crossing.steps import OF_EVERY_DIALECT
-from triage.bisect.history.repositories import LLVM_IN_IREE, commit_of, is_ancestor, llvm_pin, on_upstream
+from triage.bisect.repositories import LLVM_IN_IREE, commit_of, is_ancestor, llvm_pin, on_upstream
 from triage.bisect.suspects.clues import Clue, Clues, clues_of_a_place
-from triage.bisect.suspects.pass_sources import at_both_ends, stem_of
+from triage.bisect.suspects.files import at_both_ends, stem_of
 from triage.bisect.suspects.ranking import Scored, rank
 
 _DIALECTS = re.compile(

@@ -10,13 +10,11 @@ from triage.case import Case
 from triage.programs import tensors
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir import files as mlir_files
-from triage.programs.mlir.ir import Blob, Shaped, Value
+from triage.programs.mlir.ir import Blob, Module, Op, Shaped, Value
 from triage.reducers.engine import all_at_once, followed_by
-from triage.reducers.feeds import content_of, own_data
-from triage.reducers.language import Language, Own, Size, Step
-from triage.reducers.mlir import attributes, bypass, constants, cut, own_values, regions, shapes, symbols
+from triage.reducers.language import Language, Own, Size, Step, content_of, own_data
+from triage.reducers.mlir import constants, cut, shapes, simplify, tidy
 from triage.reducers.mlir.program import MlirProgram
-from triage.reducers.mlir.references import reading_garbage
 from triage.reducers.reasons import of_mlir as vary
 from triage.reducers.reasons.contrast import Variations
 from triage.system.files import digest
@@ -28,36 +26,30 @@ PASSES = (
     all_at_once(constants.SPLAT_WEIGHTS),
     cut.AROUND_THE_FAILING_OP,
     cut.THE_DISPATCH,
-    symbols.DROP_SYMBOLS,
-    symbols.ENTER_CALLEES,
+    cut.DROP_SYMBOLS,
+    cut.ENTER_CALLEES,
     cut.DROP_OPS,
     cut.DROP_RESULTS,
     cut.DROP_UNUSED,
     constants.WEIGHTS_TO_ARGUMENTS,
     constants.SPLAT_WEIGHTS,
-    bypass.BYPASS,
-    bypass.OPS_TO_CONSTANTS,
-    regions.TAKE_BRANCHES,
-    regions.JOIN_BLOCKS,
-    regions.INLINE_REGIONS,
+    simplify.BYPASS,
+    simplify.OPS_TO_CONSTANTS,
+    simplify.TAKE_BRANCHES,
+    simplify.JOIN_BLOCKS,
+    simplify.INLINE_REGIONS,
     cut.DROP_INNER_OPS,
     cut.DROP_LAST_USERS,
     constants.INLINE_RESOURCES,
-    attributes.DROP_ATTRIBUTES,
+    tidy.DROP_ATTRIBUTES,
     shapes.SHRINK_DIMENSIONS,
     constants.CONSTANTS_TO_ARGUMENTS,
-    attributes.SHORT_NAMES,
+    tidy.SHORT_NAMES,
 )
 FIRST_CUTS = tuple(
     followed_by(step, constants.WEIGHTS_TO_ARGUMENTS) for step in (cut.THE_DISPATCH, cut.AROUND_THE_FAILING_OP)
 )
-KEEPING_VALUES = (
-    symbols.DROP_SYMBOLS,
-    cut.DROP_RESULTS,
-    cut.DROP_UNUSED,
-    constants.INLINE_RESOURCES,
-    attributes.SHORT_NAMES,
-)
+KEEPING_VALUES = (cut.DROP_SYMBOLS, cut.DROP_RESULTS, cut.DROP_UNUSED, constants.INLINE_RESOURCES, tidy.SHORT_NAMES)
 """What is left when the expected outputs cannot be recomputed."""
 
 
@@ -117,7 +109,7 @@ class MlirLanguage(Language[MlirProgram]):
         return case.on_file(folder / "repro.mlir", inputs, expected)
 
     def own_values(self, program: MlirProgram) -> Mapping[Hashable, Own]:
-        own = own_values.constants_in(program.text, program.module.resources, replaceable=not self.fixed_outputs)
+        own = constants.constants_in(program.text, program.module.resources, replaceable=not self.fixed_outputs)
         fed = program.feeds.own(program.inputs) if program.feeds else own_data(self.case.inputs)
         if not self.fixed_outputs:
             return own | fed
@@ -125,7 +117,7 @@ class MlirLanguage(Language[MlirProgram]):
         return own | {key: each._replace(array=None) for key, each in fed.items()}
 
     def with_values(self, program: MlirProgram, arrays: Mapping[Hashable, tensors.Array]) -> MlirProgram:
-        return own_values.with_values(program, arrays)
+        return constants.with_values(program, arrays)
 
     def _is_valid_onnx(self, program: MlirProgram) -> bool:
         from triage.programs.mlir.to_onnx import to_onnx
@@ -218,3 +210,15 @@ class MlirLanguage(Language[MlirProgram]):
             self.tool.custom_text(program.module) or program.text, program.module.resources, stem.with_suffix(".mlir")
         )
         return stem.with_suffix(".mlir")
+
+
+def reading_garbage(module: Module) -> set[int]:
+    """The ops that read a tensor.empty. Two correct compilations need not agree on what they give."""
+    ops = list(module.root.walk())
+    empty = {value.id for op in ops if op.name == "tensor.empty" for value in op.results}
+
+    def reads(op: Op, index: int) -> bool:
+        args = op.blocks[0].args if op.name.startswith("linalg.") and op.blocks else ()
+        return len(args) != len(op.operands) or args[index] in op.reads()
+
+    return {op.id for op in ops for index, value in enumerate(op.operands) if value.id in empty and reads(op, index)}

@@ -1,27 +1,30 @@
-"""Choose how to edit an MLIR case."""
+"""Choose how to edit an MLIR case, and what recomputes a candidate's outputs if its numbers are wrong."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from triage.case import Case
-from triage.dispatches.failing import FoundDispatch
-from triage.dispatches.wrong import first_wrong_dispatch
+from triage.case import OWN_EVALUATION, Case
+from triage.dispatches import FoundDispatch, first_wrong_dispatch
+from triage.examiner import Examiner
 from triage.failures import Failure
+from triage.oracles.compiled import OtherCompilation, of_other_releases, of_this_release, reference_setup
+from triage.oracles.of_mlir import evaluation_gives
 from triage.programs import tensors
 from triage.programs.data import Data
+from triage.programs.mlir import cuts as mlir_cuts
+from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.files import BYTECODE, head_of
 from triage.programs.mlir.ir import Module, Op
-from triage.reducers.feeds import Feeds
-from triage.reducers.language import Hints, Language, Origin
-from triage.reducers.lines import LinesLanguage
+from triage.reducers.language import Feeds, Hints, Language, Origin
 from triage.reducers.mlir import cut
+from triage.reducers.mlir.constants import constants_in
 from triage.reducers.mlir.language import MlirLanguage
-from triage.reducers.mlir.own_values import constants_in
+from triage.reducers.mlir.lines import LinesLanguage
 from triage.reducers.mlir.program import MlirProgram
-from triage.reducers.mlir.references import inner_values, with_a_reference
 from triage.system.errors import BadInput, ToolMissing
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
@@ -30,6 +33,44 @@ from triage.trials.trial import Trial
 
 _REAL_VALUES_WITHIN = 4
 """Steps up from the wrong dispatch. A cut that reaches further gets example values."""
+
+
+def with_a_reference(trial: Trial, failure: Failure) -> Case | None:
+    """The case with another reference in place of its expected outputs. That one has been seen to give them."""
+    case, toolchain, run = trial.case, trial.toolchain, trial.run
+    if case.options.compares_compilations:
+        return replace(case, expected=())
+    if flags := failure.details.get("reference_flags"):
+        return replace(OtherCompilation("", tuple(flags)).named_in(case), expected=())
+    evaluated = replace(case.with_options(evaluator=OWN_EVALUATION), expected=())
+    is_evaluated = failure.details.get("reference") == OWN_EVALUATION
+    if is_evaluated or evaluation_gives(replace(trial, case=evaluated), run.expected):
+        return evaluated
+    for reference in chain(of_this_release(toolchain, run.compile_flags), of_other_releases(toolchain)):
+        with activity(f"trying as the reference: {reference.name}"):
+            if Examiner(failure).ask(*reference_setup(reference.named_in(case), toolchain)).passes:
+                return replace(reference.named_in(case), expected=())
+    return None
+
+
+def inner_values(
+    module: Module, function: Op, near: Collection[Hashable], case: Case, toolchain: Toolchain, scratch: Path
+) -> dict[Hashable, Data]:
+    """What the tensors really are, from one run of the reference compilation that returns them all.
+
+    If some ops are `near` the failure, only their operands are returned.
+    """
+    ops = function.blocks[0].ops
+    read = {value.id for op in ops if op.id in near for value in op.reads()}
+    made = (value for op in ops if op.name != "tensor.empty" for value in op.results if mlir_cuts.is_tensor(value))
+    values = [value for value in made if value.id in read or not near]
+    module = mlir_cuts.with_function(module, mlir_cuts.with_signature(function, function.blocks[0].args, values))
+    mlir_files.write(mlir_files.generic_text(module), module.resources, scratch / "every-value.mlir")
+    probe, other = reference_setup(case.on_file(scratch / "every-value.mlir", case.inputs), toolchain)
+    probe = probe.with_options(function=function.symbol)
+    run = Examiner().trial_in(scratch / "every-value", probe, other).run
+    found = run.expected if case.options.evaluator == OWN_EVALUATION else tensors.stored(run.folder / "data", "actual")
+    return dict(zip((value.id for value in values), found, strict=False))
 
 
 def _is_array(data: Data) -> bool:
@@ -60,7 +101,7 @@ def _with_real_values(
 
 def _as_onnx(function: Op, module: Module, trial: Trial, failure: Failure, scratch: Path) -> Iterator[Language[Any]]:
     from triage.programs.mlir.to_onnx import to_onnx
-    from triage.reducers.onnx.from_mlir import ImportedOnnx
+    from triage.reducers.onnx.other_languages import ImportedOnnx
 
     if (model := to_onnx(function, module.resources, with_weights=True)) is not None:
         yield ImportedOnnx(model, trial.case, trial.toolchain, failure, scratch)

@@ -9,8 +9,7 @@ from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Module, Op, Shaped, Value
 from triage.programs.tensor_files import Array
 from triage.programs.tensors import dtype_of
-from triage.reducers.feeds import Feeds
-from triage.reducers.language import Hints
+from triage.reducers.language import Feeds, Hints
 from triage.samples.values import example
 from triage.trials.mlir_tool import entry_function
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from triage.programs.mlir.ir import Attributes, Op, Shaped, Value
 from triage.reducers.engine import Pass
-from triage.reducers.feeds import cropped
-from triage.reducers.language import smaller_sizes
+from triage.reducers.language import cropped, smaller_sizes
 from triage.reducers.mlir.program import MlirProgram
 
 _DIMENSIONS = re.compile(r"(?:(?<=tensor<)|(?<=memref<)|(?<=vector<))(?:(?:\d+|\?)x)+|(?<=tensor<\[)[\d?,]+")

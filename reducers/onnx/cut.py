@@ -1,11 +1,11 @@
-"""Drop nodes. What they fed becomes an input, and what fed only them an output."""
+"""Drop and bypass nodes. What a dropped one fed becomes an input, and what fed only it an output."""
 
 from collections.abc import Collection, Hashable, Sequence
 
 from triage.programs.onnx.graphs import op_name, reads
 from triage.reducers.engine import Pass
 from triage.reducers.language import DEPTHS, ancestors
-from triage.reducers.onnx.program import OnnxProgram, refill, sweep
+from triage.reducers.onnx.program import OnnxProgram, refill, rename, sweep
 
 _MOST_SUSPECTS, _FEW_NODES = 8, 8
 _DISPATCH_DEPTHS, _WITH_USERS_FROM = (0, 1, 2, 4, 8, 16, 32), 4
@@ -133,3 +133,33 @@ THE_DISPATCH: Pass[OnnxProgram] = Pass(
 )
 DROP_NODES = Pass("drop nodes", _working_nodes, _drop)
 DROP_OUTPUTS: Pass[OnnxProgram] = Pass("drop outputs", lambda program: range(len(program.graph.output)), _drop_outputs)
+
+
+def _type(program: OnnxProgram, name: str) -> object:
+    return (
+        (program.dims(name), program.types[name].type.tensor_type.elem_type) if program.dims(name) is not None else name
+    )
+
+
+def _sites(program: OnnxProgram) -> list[tuple[str, str]]:
+    used = {name for node in program.graph.node for name in reads(node)}
+    found = []
+    for node in program.graph.node:
+        for output in used.intersection(node.output[:1]):
+            alike = [name for name in node.input if name and _type(program, name) == _type(program, output)]
+            # The longest path is the likeliest to hold the other end.
+            found += [(output, name) for name in sorted(alike, key=lambda n: -program.producers.get(n, -1))[:1]]
+    return found
+
+
+def _bypass(program: OnnxProgram, sites: Sequence[tuple[str, str]]) -> OnnxProgram:
+    names: dict[str, str] = {}
+    for output, source in sites:
+        names[output] = names.get(source, source)
+    model = program.copy()
+    rename(model.graph, names, definitions=False)
+    sweep(model.graph)
+    return program.with_model(model)
+
+
+BYPASS = Pass("bypass nodes", _sites, _bypass)

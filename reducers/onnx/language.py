@@ -19,31 +19,43 @@ from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.programs.onnx.graphs import op_name
-from triage.programs.onnx.origins import place_of
+from triage.programs.onnx.graphs import op_name, place_of
 from triage.reducers.engine import Pass, all_at_once, followed_by
-from triage.reducers.feeds import Feeds, content_of
-from triage.reducers.language import AskAbout, Hints, Language, Own, Size, Step
-from triage.reducers.mlir.imported import write_tidied
-from triage.reducers.onnx import attributes, bypass, cut, fold, own_values, shapes, subgraphs, tidy, weights
+from triage.reducers.language import AskAbout, Feeds, Hints, Language, Own, Size, Step, content_of
+from triage.reducers.mlir.tidy import write_tidied
+from triage.reducers.onnx import cut, shapes, subgraphs, tidy, weights
 from triage.reducers.onnx.divergence import UP_TO_THE_WRONG_OP, Prefixes
 from triage.reducers.onnx.program import OnnxProgram
-from triage.reducers.reasons import of_onnx as vary
 from triage.reducers.reasons import onnx_op as vary_op
+from triage.reducers.reasons import onnx_shapes as vary_shapes
+from triage.reducers.reasons import onnx_types as vary_types
 from triage.reducers.reasons.contrast import Variations
 from triage.reducers.reasons.onnx_shapes import is_shapeless, stale_shapes
-from triage.samples.compare import worst_mismatch
-from triage.samples.tolerance import Tolerance
+from triage.samples.compare import Tolerance, worst_mismatch
 from triage.system.files import digest, scratch_folder, write_text
 from triage.toolchains import Toolchain
 from triage.trials.mlir_tool import MlirTool
 from triage.trials.records import Run
 
+VARIATIONS = (
+    vary_shapes.unknown_shapes,
+    vary_op.opsets,
+    vary_shapes.static_shapes,
+    vary_op.constant_operands,
+    vary_op.attributes,
+    vary_op.optional_values,
+    vary_types.element_types,
+    vary_shapes.ranks,
+    vary_shapes.sizes,
+)
+KEEPING_THE_DATA = (vary_types.accumulators, vary_op.attributes, vary_shapes.static_shapes)
+"""For a program that fails when it runs, whose inputs must still fit."""
+
 PASSES = (
     all_at_once(weights.WEIGHTS_TO_INPUTS),
     subgraphs.ENTER_THE_FAILING_BODY,
     cut.AROUND_THE_FAILING_OP,
-    all_at_once(fold.FOLD),
+    all_at_once(weights.FOLD),
     cut.WITH_ITS_USERS,
     cut.DROP_NODES,
     cut.DROP_OUTPUTS,
@@ -51,12 +63,12 @@ PASSES = (
     subgraphs.INLINE_FUNCTIONS,
     subgraphs.ENTER_BODIES,
     subgraphs.INLINE_BODIES,
-    fold.FOLD,
-    bypass.BYPASS,
+    weights.FOLD,
+    cut.BYPASS,
     subgraphs.BYPASS_INSIDE,
     tidy.TIDY,
-    attributes.DROP_OPTIONAL_INPUTS,
-    attributes.DROP_ATTRIBUTES,
+    tidy.DROP_OPTIONAL_INPUTS,
+    tidy.DROP_ATTRIBUTES,
     shapes.SHRINK_DIMENSIONS,
     shapes.DROP_AXES,
     shapes.FIX_DIMENSIONS,
@@ -135,11 +147,11 @@ class OnnxLanguage(Language[OnnxProgram]):
                 values = {}
             given = Feeds.given(dict(zip(names, case.inputs, strict=False)))
             known: dict[Hashable, Data] = {name: data for name, data in values.items() if name not in given.values}
-            origins = own_values.origins_in(program, given.origins)
+            origins = weights.origins_in(program, given.origins)
             program = replace(program, feeds=given.with_values(known, {k: origins[k] for k in origins.keys() & known}))
             if not failure.is_slow:
                 self.first_cuts = FIRST_CUTS_AT_RUN_TIME
-        hints = replace(program.hints, place=place, plain_values=own_values.plain_values(program.model))
+        hints = replace(program.hints, place=place, plain_values=weights.plain_values(program.model))
         self.start = replace(program, hints=hints)
 
     def size(self, program: OnnxProgram) -> Size:
@@ -164,10 +176,10 @@ class OnnxLanguage(Language[OnnxProgram]):
         return case.on_file(folder / "repro.onnx", tensors.store(folder, "input", program.inputs.values()))
 
     def own_values(self, program: OnnxProgram) -> Mapping[Hashable, Own]:
-        return own_values.own_values(program)
+        return weights.own_values(program)
 
     def with_values(self, program: OnnxProgram, arrays: Mapping[Hashable, tensors.Array]) -> OnnxProgram:
-        return own_values.with_values(program, arrays)
+        return weights.with_values(program, arrays)
 
     def is_valid(self, program: OnnxProgram) -> bool:
         return not self.was_valid or onnx_graphs.complaint_about(program.model) in self.complaints
@@ -210,7 +222,7 @@ class OnnxLanguage(Language[OnnxProgram]):
 
     def variations(self, program: OnnxProgram) -> Sequence[Variations[OnnxProgram]]:
         stale = partial(stale_shapes, lambda: self._stale_output)
-        return vary.KEEPING_THE_DATA if program.feeds else (stale, *vary.VARIATIONS)
+        return KEEPING_THE_DATA if program.feeds else (stale, *VARIATIONS)
 
     @cached_property
     def _stale_output(self) -> str | None:

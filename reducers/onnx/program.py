@@ -13,8 +13,7 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import dims_of, reads
 from triage.programs.tensor_files import Array
-from triage.reducers.feeds import Feeds
-from triage.reducers.language import Hints
+from triage.reducers.language import Feeds, Hints
 from triage.samples.values import example
 
 

@@ -13,8 +13,7 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import Array
 from triage.reducers.engine import Pass
-from triage.reducers.feeds import cropped
-from triage.reducers.language import smaller_sizes
+from triage.reducers.language import cropped, smaller_sizes
 from triage.reducers.onnx.program import OnnxProgram, constants, refill
 from triage.samples.onnx.signature import signature_of
 from triage.samples.signature import Role

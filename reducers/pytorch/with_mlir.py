@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triage import scripts
-from triage.dispatches.failing import FoundDispatch
+from triage.dispatches import FoundDispatch
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure, classify_file
 from triage.programs.data import Data
 from triage.programs.torch_calls import Calls
 from triage.reducers.confirming import make_up
-from triage.reducers.pytorch.graph import open_graph
+from triage.reducers.pytorch.language import open_graph
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Held, Repro
 from triage.scripts import Script

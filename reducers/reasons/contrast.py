@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from triage.case import Case
-from triage.failures.reason import NO_LOWERING, Reason
+from triage.failures.failure import NO_LOWERING, Reason
 from triage.narrowing import Boundary, narrow
 from triage.system.processes import thread_pool
 from triage.verdicts import Outcome

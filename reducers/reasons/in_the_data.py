@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triage.examiner import Examiner
-from triage.failures.reason import Reason
+from triage.failures.failure import Reason
 from triage.oracles.choice import oracle_for
 from triage.oracles.oracle import CannotRun, Oracle
 from triage.programs import tensors

@@ -10,12 +10,12 @@ from triage.examiner import Examiner
 from triage.programs.mlir.to_onnx import to_onnx
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import dims_of, why_invalid
-from triage.reducers.mlir.imported import write_tidied
 from triage.reducers.mlir.program import MlirProgram
+from triage.reducers.mlir.tidy import write_tidied
+from triage.reducers.onnx.language import VARIATIONS
 from triage.reducers.onnx.program import OnnxProgram
 from triage.reducers.onnx.refit import refitted
 from triage.reducers.reasons.contrast import Variation, Variations
-from triage.reducers.reasons.of_onnx import VARIATIONS
 from triage.reducers.reasons.onnx_shapes import with_result_types
 from triage.system.files import new_folder
 from triage.toolchains import Toolchain

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir.ir import Attributes, Op, Shaped, Value
-from triage.reducers.mlir import attributes, shapes
+from triage.reducers.mlir import shapes, tidy
 from triage.reducers.mlir.program import MlirProgram
 from triage.reducers.reasons.contrast import Variation, size_changes
 
@@ -156,9 +156,9 @@ def torch_operands(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
 
 def dropped_attributes(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
     op = _suspect(program)
-    for site in (site for site in attributes.attribute_names(program) if op and site[0] == op.label):
+    for site in (site for site in tidy.attribute_names(program) if op and site[0] == op.label):
         name = site[1].removeprefix("torch.onnx.")
-        edit = partial(attributes.drop_attributes, sites=[site])
+        edit = partial(tidy.drop_attributes, sites=[site])
         yield Variation("attribute", name, f"with `{name}`", f"without `{name}`", edit)
 
 

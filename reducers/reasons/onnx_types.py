@@ -7,10 +7,10 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx.graphs import SUMMING
 from triage.reducers.onnx.program import OnnxProgram, refill
 from triage.reducers.onnx.refit import declared, if_valid, refitted, suspects
 from triage.reducers.reasons.contrast import Variation
-from triage.samples.onnx.sums import SUMMING
 
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 """Their values are element types."""

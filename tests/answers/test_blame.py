@@ -14,7 +14,7 @@ from tests.support.running import run
 from triage import api
 from triage.failures.cause import cause_of
 from triage.failures.classify import classify_text
-from triage.remedies import releases
+from triage.remedies import settings as releases
 from triage.toolchains import Toolchain
 
 HEADS = """g (int64[b,n] ids) => (float[b,n,8] y)

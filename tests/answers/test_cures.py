@@ -16,11 +16,10 @@ from tests.support import builders
 from tests.support.faults import EVERYTHING, FAULTS, NO_REPRO, given, once
 from tests.support.running import module_gives, run
 from triage import api
-from triage.remedies import faster
-from triage.remedies.bench import Bench
-from triage.remedies.controls import why_no_cure
-from triage.remedies.flags import with_flag
+from triage.remedies import tuning
+from triage.remedies.bench import Bench, why_no_cure
 from triage.remedies.remedy import Remedy, Situation
+from triage.remedies.settings import with_flag
 from triage.remedies.shapes import static_shapes
 from triage.speed.stopwatch import Benchmark
 from triage.toolchains import Toolchain
@@ -149,7 +148,7 @@ def test_both_sides_are_timed_on_as_many_threads(flags, threads):
 def test_tuning_leaves_the_users_own_level_alone():
     result = run(FAULTS / "double.mlir", once(compile_flags=("--iree-opt-level=O1",)))
     situation = Situation(result.case, Toolchain(), result.run, None, None, list)
-    texts = [change.text for group in faster.usual_flags(situation, Speed(1.0)) for change in group]
+    texts = [change.text for group in tuning.usual_flags(situation, Speed(1.0)) for change in group]
     assert texts == ["--iree-opt-data-tiling"]
 
 

@@ -10,7 +10,7 @@ from tests.support import builders
 from tests.support.faults import EVERYTHING, FAULTS, given
 from tests.support.running import run
 from triage import api
-from triage.programs.onnx.origins import place_of
+from triage.programs.onnx.graphs import place_of
 from triage.reports.markdown import prose
 
 RESIZE = """g (float[1,1,64,100] x) => (float[1,1,32,32] y) <int64[4] sizes = {1,1,32,32}> {

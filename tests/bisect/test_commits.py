@@ -13,7 +13,7 @@ from tests.support import toy_project as toy
 from tests.support.toy_project import COMMAND, bisect
 from tests.support.waiting import wait_until
 from triage import api
-from triage.bisect.history.ranges import torch_mlir_range
+from triage.bisect.ranges import torch_mlir_range
 from triage.bisect.suspects import ranking as suspects
 from triage.bisect.suspects.clues import clues_of
 from triage.failures import classify_text

@@ -11,11 +11,11 @@ from tests.support import toy_project as toy
 from triage import api
 from triage.bisect.answer import Bisection, Place, Question
 from triage.bisect.crossing.steps import aligned, diff_of, differ, differ_in_ops, ops_of, steps_in
-from triage.bisect.history.repositories import Repositories
 from triage.bisect.remaining import Remaining
+from triage.bisect.repositories import Repositories
 from triage.bisect.suspects.clues import clues_of
+from triage.bisect.suspects.files import may_matter
 from triage.bisect.suspects.guesses import Guesser
-from triage.bisect.suspects.relevance import may_matter
 from triage.programs.mlir.ir_dumps import dumps_in
 
 KNOWN = Path(__file__).parents[2] / "benchmarks/known_changes"

@@ -8,12 +8,12 @@ from git import Repo
 
 from tests.support import loopback
 from tests.support import toy_project as toy
-from triage.bisect.history.ranges import history_between
-from triage.bisect.history.repositories import Repositories
+from triage.bisect.ranges import history_between
+from triage.bisect.repositories import Repositories
 from triage.bisect.suspects.clues import clues_of
 from triage.bisect.suspects.guesses import Guesser
 from triage.failures import failure_of
-from triage.failures.reason import Reason
+from triage.failures.failure import Reason
 
 ONNX = "lib/Conversion/TorchOnnxToTorch/Ops.cpp"
 PATTERNS = """void populate() {

@@ -11,7 +11,7 @@ from tests.support import toy_project as toy
 from tests.support.toy_project import bisect
 from triage import api
 from triage.bisect.builds import checkout
-from triage.bisect.builds.sources import Sources
+from triage.bisect.builds.commits import Sources
 from triage.bisect.builds.tree import separate
 
 HAS_EXTRA = "test ! -f needs-extra -o -f extra/part.sh"

@@ -10,7 +10,7 @@ from tests.support import loopback
 from tests.support import toy_project as toy
 from tests.support.known_cases import CASES, iree
 from triage import api
-from triage.bisect.releases.ci_artifacts import Artifacts, NoWheel
+from triage.bisect.ci_wheels import Artifacts, NoWheel
 from triage.toolchains import Toolchain, cache
 
 ONE_HOT = CASES["crash-old-onnx-onehot-scalar"].mlir

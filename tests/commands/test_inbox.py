@@ -10,9 +10,9 @@ from tests.support import builders
 from tests.support.known_cases import iree
 from tests.support.running import ONLY_STAGES, run
 from triage import api
-from triage.diagnosis.findings import Diagnosis
+from triage.diagnosis.inquiry import Diagnosis
 from triage.failures import failure_of
-from triage.opening.attachments.report_data import quoted_result, shape_saved_as
+from triage.opening.attachments.report_commands import quoted_result, shape_saved_as
 from triage.opening.models import expand
 from triage.results.advice import Findings, advice_on
 from triage.toolchains import Toolchain

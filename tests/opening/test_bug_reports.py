@@ -9,8 +9,8 @@ import pytest
 from tests.support import DATA
 from tests.support.known_cases import CASES, OLD_IREE
 from triage import api
+from triage.opening.attachments.bug_report import programs_in
 from triage.opening.attachments.report_commands import commands_in
-from triage.opening.attachments.report_programs import programs_in
 
 CASE = CASES["legalize-aten-digamma"]
 MLIR, LOG = CASE.mlir.read_text(), CASE.log.read_text()

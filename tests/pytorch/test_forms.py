@@ -2,7 +2,7 @@
 
 import pytest
 
-from triage.pytorch.exporting.form_names import FORMS
+from triage.pytorch.exporting.lines import FORMS
 
 ODD = "torch.tensor([[1, 1, -inf, 0.5, nan, 2, inf], [0, -0.5, 3, 3, -2, 0, 1]])"
 BAG = "x.T, torch.tensor([1, 0, 6, 2, 2]), torch.tensor([0, 2, 2])"

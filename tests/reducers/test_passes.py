@@ -22,8 +22,7 @@ from triage.programs.mlir import parser as mlir_parser
 from triage.programs.mlir.ir import Module
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.reducers.feeds import Feeds
-from triage.reducers.language import Hints
+from triage.reducers.language import Feeds, Hints
 from triage.reducers.mlir import language as mlir
 from triage.reducers.mlir.program import MlirProgram
 from triage.reducers.onnx import language as onnx_language

@@ -17,7 +17,7 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.support import builders
 from tests.support.running import run
-from triage.remedies.forms import FORMS
+from triage.remedies.replacements import FORMS
 from triage.rewrites import worker as rewrite_onnx
 
 SAMPLES = 30
@@ -355,13 +355,13 @@ EACH_FORM = [(op, form.function) for form in FORMS for op in form.ops]
 
 
 def example_of(op, form, seed):
-    if form == "cast.through_int64":
+    if form == "elementwise.cast_through_int64":
         return cast_to_unsigned(Draw(seed)) if op == "Cast" else cast_like(Draw(seed), cast_to_unsigned)
     if form.startswith("conv_products"):
         return conv_for_products(Draw(seed), depthwise="shifted" in form)
-    if form == "conv_transpose.as_matmul":
+    if form == "conv.transposed_as_matmul":
         return upsampling(Draw(seed))
-    return broadcasting(Draw(seed), op) if form == "broadcast.explicit" else FAMILIES[op](Draw(seed))
+    return broadcasting(Draw(seed), op) if form == "elementwise.explicit_broadcast" else FAMILIES[op](Draw(seed))
 
 
 def in_its_form(original, op, form, example):
@@ -387,7 +387,7 @@ def at_the_edges(x):
 
 @pytest.mark.parametrize(("op", "form"), EACH_FORM)
 def test_a_form_computes_what_its_op_does(op, form):
-    for seed in range(4 if form == "broadcast.explicit" else SAMPLES):
+    for seed in range(4 if form == "elementwise.explicit_broadcast" else SAMPLES):
         example = example_of(op, form, seed)
         original, feeds = model_of(op, example)
         changed = in_its_form(original, op, form, example)
@@ -399,7 +399,7 @@ def test_a_form_computes_what_its_op_does(op, form):
 # Each result of the first two sums a whole row, and the last is not defined for such values.
 @pytest.mark.parametrize(("op", "form"), [each for each in EACH_FORM if not re.search("Normal|FT|int64", str(each))])
 def test_an_extreme_value_spreads_no_further_in_a_form_than_in_its_op(op, form):
-    for seed in range(2 if form == "broadcast.explicit" else 6):
+    for seed in range(2 if form == "elementwise.explicit_broadcast" else 6):
         example = example_of(op, form, seed)
         original, feeds = model_of(op, example)
         changed = in_its_form(original, op, form, example)

@@ -7,11 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from triage.programs.data import Data
-from triage.samples.compare import compare, worst_mismatch
-from triage.samples.doubts import doubt_about
-from triage.samples.review import Doubt, Witness, review
+from triage.samples.compare import HIGH_FLOOR, LOW_FLOOR, NO_FLOOR, Tolerance, compare, worst_mismatch
+from triage.samples.review import Doubt, Witness, doubt_about, review
 from triage.samples.sample import GIVEN, Sample
-from triage.samples.tolerance import HIGH_FLOOR, LOW_FLOOR, NO_FLOOR, Tolerance
 from triage.system.errors import BadInput
 
 MASKS = (-1e4, -1e9, float(np.finfo(np.float32).min), -np.inf, np.inf, 1e9)

@@ -1,6 +1,6 @@
 import pytest
 
-from triage.samples.missing_weights import filled
+from triage.trials.mlir_as_given import filled
 
 OP = "%0 = arith.constant dense_resource<bias> : tensor<1xf32>\n"
 

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support import builders
 from triage.samples import search
+from triage.samples.compare import LOW_FLOOR, Tolerance
 from triage.samples.onnx.references import References
 from triage.samples.review import Doubt, review
 from triage.samples.search import Search, TooLarge
-from triage.samples.tolerance import LOW_FLOOR, Tolerance
 
 
 def references(graph, opset=20):

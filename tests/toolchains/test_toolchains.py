@@ -10,7 +10,7 @@ from tests.support.known_cases import CASES, OLD_IREE, iree
 from triage import api
 from triage.toolchains import Toolchain, cache, targets
 from triage.toolchains.index import releases, versions_of
-from triage.toolchains.requirements import date_of_companions, requirements_of
+from triage.toolchains.toolchain import date_of_companions, requirements_of
 
 PASSING = CASES["runtime-bad-shape"].mlir
 

@@ -9,17 +9,11 @@ from typing import NoReturn
 import click
 
 from triage import __version__
-from triage.cli.bisect import bisect
-from triage.cli.check import check
-from triage.cli.classify import classify
 from triage.cli.completion import completion
-from triage.cli.fix import fix
-from triage.cli.merge import merge
-from triage.cli.models import models
-from triage.cli.reduce import reduce
-from triage.cli.report import report
-from triage.cli.run import run
+from triage.cli.on_a_failure import bisect, check, reduce, report
+from triage.cli.on_models import fix, run
 from triage.cli.toolchains import toolchains
+from triage.cli.without_running import classify, merge, models
 from triage.system.errors import TriageError, explained
 
 INTERRUPTED = 130

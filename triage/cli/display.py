@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -10,11 +11,33 @@ from typing import Any
 
 import click
 
-from triage.cli.teller import Teller
+from triage.cli.output import fact
 from triage.system.progress import Display, log, shown_on
 
 _PLAIN_EVERY = 15.0
 _WORTH_A_LINE = 0.5
+
+
+class Teller(ABC):
+    def __init__(self, err: bool = False) -> None:
+        self.err = err
+        self._told: set[object] = set()
+
+    def is_new(self, what: object) -> bool:
+        is_new = what not in self._told
+        self._told.add(what)
+        return is_new
+
+    def tell(self, label: str, *lines: str | None) -> None:
+        fact(label, *(line for line in lines if self.is_new((label, line))), err=self.err)
+
+    @abstractmethod
+    def update(self, found: Any, /) -> None:
+        """With whatever the command announces."""
+
+    @abstractmethod
+    def break_off(self) -> None:
+        """After an interrupt: where to find what there is."""
 
 
 class _Plain:

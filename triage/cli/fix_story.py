@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from triage.cli.display import Teller
 from triage.cli.output import fact, say, show_error, table
-from triage.cli.speed import outcome_of, show_gains, show_profile
-from triage.cli.teller import Teller
+from triage.cli.story import outcome_of, show_gains, show_profile
 from triage.failures import Failure
 from triage.reports.suite.groups import Suite
 from triage.results.fix import FOLDER, Fix

@@ -1,18 +1,47 @@
 """One model's findings, each printed once, as soon as it is known."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from triage.bisect.answer import NAMES, repo_for
+from triage.cli.display import Teller
 from triage.cli.output import counted, fact, say, show_error, show_owner, table
-from triage.cli.speed import show_profile
-from triage.cli.teller import Teller
 from triage.failures.kinds import LOST_STATE
 from triage.results.result import Result
 from triage.stages import STAGES
 from triage.system.files import human_size, shown
+from triage.trials.speeds import DispatchTime, Speed, Tried, spelt_ratio, spelt_time
+
+_MOST_ROWS, _BAR = 6, 16
 
 Fact = tuple[str, list[str | None]]
+
+
+def _row(each: DispatchTime) -> list[str]:
+    return [f"{each.share:4.0%} {'#' * round(_BAR * each.share)}", *each.cells]
+
+
+def show_profile(speed: Speed, err: bool = False) -> None:
+    if not (rows := [each for each in speed.dispatches[:_MOST_ROWS] if each.share >= 0.01]):
+        fact("profile", "none, since this release cannot time these dispatches", err=err)
+        return
+    say(err=err)
+    rest = 1 - sum(each.share for each in rows)
+    others = [[f"{rest:4.0%} {'#' * round(_BAR * rest)}", "", "", "all others", "", ""]] * (rest >= 0.01)
+    table(["share", "time", "onnxruntime", "ops", "dispatch", "from"], [*map(_row, rows), *others], err=err)
+    say(err=err)
+
+
+def outcome_of(tried: Tried) -> str:
+    if tried.gain is None or tried.why_not:
+        return f"not kept: {tried.why_not}"
+    return f"{spelt_ratio(tried.gain)} times as fast, {'kept' if tried.is_kept else 'not kept'}"
+
+
+def show_gains(before: Speed, tried: Sequence[Tried], err: bool = False) -> None:
+    kept = [[each.change, spelt_time(each.seconds or 0), spelt_ratio(each.gain or 1)] for each in tried if each.is_kept]
+    if kept:
+        table(["change", "time", "times as fast"], [["before", spelt_time(before.seconds), ""], *kept], err=err)
 
 
 def _compared(result: Result) -> str | None:

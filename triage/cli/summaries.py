@@ -5,7 +5,7 @@ import shlex
 from triage.bisect.answer import NAMES, Bisection
 from triage.cli.output import counted, fact, say, table
 from triage.reports.suite.groups import Suite
-from triage.results.answer import COLUMNS, REPLY_FILE
+from triage.results.advice import COLUMNS, REPLY_FILE
 from triage.results.result import Report
 from triage.stages import STAGES
 from triage.system.files import shown

@@ -19,15 +19,14 @@ from triage.diagnosis.diagnose import (
     Experiment,
     diagnose,
 )
-from triage.diagnosis.findings import Diagnosis, Workaround
-from triage.diagnosis.inquiry import Inquiry
-from triage.dispatches.failing import DISPATCH_FILE
+from triage.diagnosis.inquiry import Diagnosis, Inquiry, Workaround
+from triage.dispatches import DISPATCH_FILE
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.reducers.reduce import explain_case, reduce_case
 from triage.reducers.reduction import Control
 from triage.remedies.bench import with_changes
-from triage.remedies.releases import upgrade_to
+from triage.remedies.settings import upgrade_to
 from triage.reports.write import withdraw_report, write_report, write_script
 from triage.results.result import Result
 from triage.system.errors import BadInput, NoAnswer

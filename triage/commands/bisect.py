@@ -1,7 +1,7 @@
 """`triage bisect`: choose the case to ask about, and store the answer with its result."""
 
 from triage.bisect.answer import Bisection, Question
-from triage.commands.failing import last_stage, require_at_hand
+from triage.commands.on_a_failure import last_stage, require_at_hand
 from triage.commands.settings import Settings
 from triage.opening.cases import Subject, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options

@@ -13,8 +13,7 @@ from triage.commands.fix_issues import Drafted, Drafts
 from triage.commands.run import run_in
 from triage.commands.settings import Settings
 from triage.diagnosis.diagnose import THE_DIALECTS, THE_INDICES, THE_VALIDITY, diagnose
-from triage.diagnosis.findings import Diagnosis
-from triage.diagnosis.inquiry import Inquiry
+from triage.diagnosis.inquiry import Diagnosis, Inquiry
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
 from triage.opening.cases import Subject, is_at_hand

@@ -8,7 +8,7 @@ from triage.case import Case
 from triage.commands.analysis import analyse
 from triage.commands.run import run_in
 from triage.commands.settings import Settings
-from triage.diagnosis.findings import Workaround
+from triage.diagnosis.inquiry import Workaround
 from triage.diagnosis.workarounds import workaround_of
 from triage.failures import Failure
 from triage.failures.cause import cause_of

@@ -12,7 +12,7 @@ from triage.opening.reported import Reported
 from triage.reports.markdown import code, prose
 from triage.reports.privacy import Scrubber
 from triage.reports.suite.groups import Suite
-from triage.results.answer import REPLY_FILE, Answer
+from triage.results.advice import REPLY_FILE, Answer
 from triage.results.result import Result
 from triage.speed.ratios import NotTimed, compared, judge_the_bad_end
 from triage.speed.stopwatch import stopwatch

@@ -9,11 +9,11 @@ from triage.case import Case
 from triage.commands.run import run_in, task_of
 from triage.commands.settings import Settings
 from triage.failures import KINDS, failure_of
-from triage.failures.wording import essence
+from triage.failures.cause import essence
 from triage.oracles.oracle import TooLargeToRun
 from triage.pipeline import identity
 from triage.pipeline.stages import stages_of
-from triage.programs.mlir.dispatches import DUMPED
+from triage.programs.mlir.ir_dumps import DUMPED
 from triage.results.fix import forget_fix
 from triage.results.folders import folder_for, set_aside
 from triage.results.result import NOT_RUN, Result, load_result, was_made_here

@@ -17,8 +17,8 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx.graphs import op_name, why_invalid
 from triage.programs.torch_calls import Call, short_source
 from triage.system.files import scratch_folder
+from triage.trials.exports import case_of, is_about_the_graph, recorded_calls
 from triage.trials.mlir_tool import MlirTool
-from triage.trials.torch_calls import case_of, is_about_the_graph, recorded_calls
 
 T = TypeVar("T")
 

@@ -3,20 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from triage.diagnosis import (
-    blockers,
-    faster,
-    indices,
-    lowered,
-    lowering_source,
-    origin,
-    owner,
-    passes,
-    patience,
-    validity,
-    versions,
-    workarounds,
-)
+from triage.diagnosis import blockers, faster, mistakes, owner, passes, sources, validity, workarounds
+from triage.diagnosis import owner as lowered
 from triage.diagnosis.inquiry import Inquiry
 from triage.examiner import Budget
 from triage.reducers.reasons.in_the_data import reason_in_the_data
@@ -118,11 +106,11 @@ THE_REPRO_ON_THE_LATEST = Experiment(
     lambda inquiry: workarounds.may_be_fixed_already(inquiry) and not workarounds.latest_comes_first(inquiry),
 )
 
-THE_TIME_LIMIT = Experiment("a longer time limit", patience.with_more_time, patience.applies, share=1.0)
+THE_TIME_LIMIT = Experiment("a longer time limit", mistakes.with_more_time, mistakes.may_need_more_time, share=1.0)
 
-THE_INDICES = Experiment("the indices", indices.find_indices_out_of_range, indices.applies)
+THE_INDICES = Experiment("the indices", mistakes.find_indices_out_of_range, mistakes.may_be_out_of_range)
 
-THE_DIALECTS = Experiment("other releases' dialects", versions.find_its_release, versions.applies)
+THE_DIALECTS = Experiment("other releases' dialects", mistakes.find_its_release, mistakes.may_be_for_another_release)
 
 THE_VALIDITY = Experiment("the model's validity", validity.check_model, validity.applies, share=1.0)
 
@@ -142,7 +130,7 @@ BEFORE_THE_REDUCTION = (
 ALL_BLOCKERS = Experiment("all blockers", blockers.find_blockers, _has_blockers)
 """Where the log names no op, this finds it, and so comes before the reduction."""
 
-THE_LINE = Experiment("the line in torch-mlir", lowering_source.find_the_line, _has_a_lowering)
+THE_LINE = Experiment("the line in torch-mlir", sources.find_the_line, _has_a_lowering)
 
 THE_DISPATCH = Experiment("the dispatch", passes.find_dispatch, _may_have_a_dispatch)
 
@@ -150,7 +138,7 @@ AFTER_THE_REDUCTION = (
     THE_LINE,
     Experiment(
         "the op's origin",
-        origin.find_origin,
+        sources.find_origin,
         lambda inquiry: inquiry.failure.op and inquiry.run.onnx and _is_open(inquiry) and not inquiry.found.module,
     ),
     Experiment(

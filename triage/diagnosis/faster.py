@@ -7,12 +7,12 @@ from pathlib import Path
 
 import onnx
 
-from triage.diagnosis.findings import Workaround
-from triage.diagnosis.inquiry import Inquiry
+from triage.diagnosis.inquiry import Inquiry, Workaround
 from triage.diagnosis.workarounds import with_its_release
-from triage.failures.reason import Reason
+from triage.failures.failure import Reason
 from triage.programs.onnx import files as onnx_files
-from triage.remedies import faster, releases
+from triage.remedies import settings
+from triage.remedies import tuning as faster
 from triage.remedies.bench import Bench
 from triage.remedies.remedy import Situation
 from triage.remedies.search import on_the_repro
@@ -70,7 +70,7 @@ def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
         bench = Bench(inquiry.smallest, "inference", scratch)
         start = bench.attempt(())
         situation = bench.situation(start, run.failure, case)
-        for change in releases.the_latest_iree(situation):
+        for change in settings.the_latest_iree(situation):
             if on_the_repro(change, situation) is Outcome.PASSES:
                 way = Workaround(change.text, inquiry.repro is None, "inference", compared=True)
                 way = with_its_release(way, change, inquiry.toolchain)

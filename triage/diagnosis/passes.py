@@ -9,7 +9,7 @@ from pathlib import Path
 
 from triage.case import Case, UserTest
 from triage.diagnosis.inquiry import Inquiry
-from triage.dispatches.failing import DISPATCH_FILE, FoundDispatch, failing_dispatch
+from triage.dispatches import DISPATCH_FILE, FoundDispatch, failing_dispatch
 from triage.narrowing import first_that_is_same
 from triage.programs.mlir.ir_dumps import Dump
 from triage.system.files import scratch_folder, write_text

@@ -18,9 +18,9 @@ from triage.programs.mlir.ir import Module
 from triage.programs.mlir.to_onnx import to_onnx
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.samples import missing_weights
 from triage.samples.sample import GIVEN, PYTORCH, Sample
 from triage.system.files import scratch_folder
+from triage.trials import mlir_as_given
 from triage.trials.mlir_tool import MlirTool, entry_function
 
 _READ_UP_TO = 64 << 20
@@ -71,7 +71,7 @@ def _needs_its_weights(inquiry: Inquiry, module: Module, scratch: Path) -> bool:
     """Whether the program names resources that it does not hold, and fails this way only for that."""
 
     text = mlir_files.generic_text(module)
-    if (filled := missing_weights.filled(text, module.resources)) == text:
+    if (filled := mlir_as_given.filled(text, module.resources)) == text:
         return False
     mlir_files.write(filled, module.resources, scratch / "filled.mlir")
     case = inquiry.case.on_file(scratch / "filled.mlir", inquiry.case.inputs, inquiry.case.expected)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+from triage.failures.cause import essence
 from triage.failures.context import CONTEXT_CUES, Context
 from triage.failures.events import events
 from triage.failures.failure import NO_FRAMES, Failure, failure_of, signature_of
 from triage.failures.interpret import Reading, interpret
 from triage.failures.lines import text_blocks
 from triage.failures.rules import Rule, load_rules
-from triage.failures.wording import essence
 from triage.system.errors import BadInput
 
 MAX_FAILURES = 200

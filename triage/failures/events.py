@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from triage.failures.lines import clean_line
+from triage.failures.lines import BREAK, clean_line, readings, unwrapped
 from triage.failures.stacks import SANITIZER
-from triage.failures.statuses import BREAK, readings, unwrapped
 
 _KEEP = 60
 _KEEP_FRAMES = 400

@@ -1,18 +1,42 @@
-"""What failed, and when two failures are the same."""
+"""What failed and why, and when two failures are the same."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypedDict, Unpack
 
 from triage.failures.kinds import KINDS, LOST_STATE, Kind
-from triage.failures.reason import Reason
 from triage.system.documents import from_json
+
+NO_LOWERING = "no-lowering"
+ON_DATA = ("values", "sizes", "index")
+"""The kinds for a module that is wrong on some inputs only."""
 
 OWNERS = ("pytorch", "onnxscript", "onnx", "torch-mlir", "iree", "llvm", "user", "unknown")
 
 NO_SYMBOLS = "no symbols"
 NO_FRAMES = "no frames"
 _AT = " @ "
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a program fails: the nearest change that makes the failure go away."""
+
+    kind: str
+    """docs/reasons.md lists them."""
+    subject: str | None
+    """What it is about, such as an opset, an attribute, an operand or a type."""
+    text: str
+    source: str | None = None
+    """A permalink to the line of torch-mlir that registers or refuses the op."""
+    quote: str | None = None
+    """That line's own sentence."""
+    condition: str = ""
+    """Completes "it fails ...", as in "at opset 11"."""
+    change: str = ""
+    """Completes "it compiles ...", as in "at opset 13"."""
+    opset: int | None = None
+    """The least opset that it needs, if that is among the changes."""
 
 
 class Details(TypedDict, total=False):

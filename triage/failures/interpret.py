@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import cast
 
 from triage.failures import stacks
+from triage.failures.cause import essence
 from triage.failures.context import stage_named_in
 from triage.failures.events import Event
 from triage.failures.failure import Details, Failure, signature_of
 from triage.failures.kinds import KINDS
 from triage.failures.rules import Rule
-from triage.failures.wording import essence
 
 _OPERATOR = re.compile(r'torch\.operator "([\w.]+)"|"torch\.operator"\(.{0,1000}?name = "([\w.]+)"')
 _STATEMENT = re.compile(r'(?:%[\w#:$., %-]{1,500} = )?"?([a-z_]\w*\.[\w.]*\w)"?(?:[ (<{]|$)')

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from triage.failures.cause import essence
 from triage.failures.failure import NO_FRAMES, NO_SYMBOLS
-from triage.failures.wording import essence
 
 # How a process dies, and how one function calls another, say nothing about the bug.
 _NOISE = re.compile(

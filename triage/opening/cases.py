@@ -10,8 +10,7 @@ from pathlib import Path
 
 from triage.case import Case
 from triage.failures import Failure, failure_of
-from triage.opening.attachments.contents import inner_name
-from triage.opening.attachments.files import SCRATCH, is_attachment, split_choice
+from triage.opening.attachments.files import SCRATCH, inner_name, is_attachment, split_choice
 from triage.opening.flag_file import case_of
 from triage.opening.models import expand, open_model
 from triage.opening.reported import Reported
@@ -118,7 +117,7 @@ def _open_bundle(folder: Path, origin: Path, given: Given) -> Subject:
 
 def _open_attachment(text: str, out: Path, given: Given) -> Subject:
     from triage.opening.attachments.opener import Opener
-    from triage.opening.attachments.report_data import quoted_result
+    from triage.opening.attachments.report_commands import quoted_result
 
     path, choice = split_choice(text)
     opener = Opener(out.absolute() / SCRATCH, uses_commands=not (given.command or given.test))

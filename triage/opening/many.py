@@ -1,21 +1,74 @@
-"""From the arguments of a suite to its cases."""
+"""From the arguments of a suite, and its file of options for single models, to its cases."""
 
+import tomllib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from triage.case import Case
 from triage.opening.attachments.files import is_attachment
 from triage.opening.cases import Subject, open_case
 from triage.opening.flag_file import case_of
-from triage.opening.model_options import given_for, read_model_options, warn_of_idle_entries
 from triage.opening.models import open_model
 from triage.opening.option_warnings import warn_of_idle_options
-from triage.opening.selection import Selection, select
+from triage.opening.selection import Selection, matches, select, warn_of_strays
 from triage.opening.user_options import Given
-from triage.programs.model import Model
+from triage.programs.model import Model, origin_of
+from triage.system.documents import from_toml
 from triage.system.errors import BadInput
+from triage.system.files import read_text
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """Flags are added to the command line's. All else replaces what that says."""
+
+    compile_flags: tuple[str, ...] = ()
+    run_flags: tuple[str, ...] = ()
+    import_flags: tuple[str, ...] = ()
+    input_shapes: tuple[tuple[int, ...], ...] = ()
+    tolerance: tuple[float, float] | None = None
+    function: str | None = None
+    timeout: float | None = None
+    max_slowdown: float | None = None
+
+    def over(self, given: Given) -> Given:
+        options, own = given.options, {name: value for name, value in vars(self).items() if value}
+        added = {name: (*getattr(options, name), *value) for name, value in own.items() if name.endswith("_flags")}
+        changes: dict[str, Any] = own | added
+        return replace(given, options=replace(options, **changes))
+
+
+def _entry(table: object, where: str) -> ModelOptions:
+    for name in ("compile_flags", "run_flags", "import_flags", "input_shapes"):
+        if isinstance(table, dict) and not isinstance(table.get(name, []), list):
+            raise BadInput(f"{where}: {name} must be a list.")
+    entry = from_toml(table, ModelOptions, where)
+    numbers = (*(entry.tolerance or ()), entry.timeout or 0, entry.max_slowdown or 0, *sum(entry.input_shapes, ()))
+    if not all(0 <= number < float("inf") for number in numbers):
+        raise BadInput(f"{where}: its numbers must be finite, and not negative.")
+    return entry
+
+
+def read_model_options(path: Path | None) -> dict[str, ModelOptions]:
+    """By a name or a glob."""
+    try:
+        tables = tomllib.loads(read_text(path)) if path else {}
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+    return {pattern: _entry(table, f"{path}, [{pattern}]") for pattern, table in tables.items()}
+
+
+def given_for(case: Case, given: Given, entries: dict[str, ModelOptions]) -> Given:
+    """A later entry wins."""
+    for pattern, entry in entries.items():
+        given = entry.over(given) if matches(pattern, case.name, origin_of(case.model)) else given
+    return given
+
+
+def warn_of_idle_entries(entries: dict[str, ModelOptions], path: Path | None, cases: Sequence[Case]) -> None:
+    warn_of_strays(entries, path, [(case.name, origin_of(case.model)) for case in cases])
 
 
 class ModelList(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 
 from triage.case import Case
-from triage.programs.mlir.paths import outside_file
+from triage.programs.mlir.files import outside_file
 from triage.stages import TOOL_STAGES
 from triage.toolchains import ToolchainSpec
 from triage.toolchains.safe_flags import first_unsafe

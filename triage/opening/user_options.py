@@ -1,14 +1,16 @@
-"""What the user said about a case, beside naming it."""
+"""What the user said about a case, beside naming it. What no comparison could be made with is refused."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from triage.case import Case, Export, Options
-from triage.opening.checks import require_usable
 from triage.opening.trust import risk_of_case
 from triage.programs import tensors
+from triage.samples.compare import Tolerance
+from triage.samples.sample import IGNORED
 from triage.system.errors import BadInput
 from triage.system.files import shown
 from triage.toolchains import ToolchainSpec
@@ -16,6 +18,26 @@ from triage.toolchains.targets import backend_in, backend_of_target, names_a_tar
 from triage.trials.mlir_as_given import as_the_file_says
 from triage.trials.own_command import with_absolute_paths, with_command
 from triage.trials.parameters import archive_from, out_of_the_run_flags
+
+
+def _require_numbers(options: Options) -> None:
+    """NaN is neither above a limit nor below it, so it would let everything pass."""
+    if not all(0 <= each < math.inf for each in options.tolerance or ()):
+        raise BadInput("--tolerance takes two finite numbers that are not negative.")
+    if not options.timeout > 0:
+        raise BadInput("--timeout takes a number of seconds above 0.")
+    if options.max_slowdown is not None and not 0 < options.max_slowdown < math.inf:
+        raise BadInput("--max-slowdown takes a finite number above 0.")
+    Tolerance.of(options.tolerance, options.run_flags)
+
+
+def require_usable(case: Case) -> None:
+    """Raises BadInput. A stored case may name files that are gone, which matters only once it is run."""
+    _require_numbers(case.options)
+    for items, is_compared in ((case.inputs, False), (case.expected, True)):
+        for data in items:
+            if data.text != IGNORED and (data.file is None or data.file.exists()):
+                tensors.require_readable(data, is_compared)
 
 
 def _for_this_machine(case: Case) -> Case:
@@ -28,6 +50,8 @@ def _for_this_machine(case: Case) -> Case:
 
 @dataclass(frozen=True)
 class Given:
+    """What the user said about a case, beside naming it."""
+
     toolchain: ToolchainSpec = field(default_factory=ToolchainSpec)
     options: Options = field(default_factory=Options)
     """Those that are not at their defaults replace a stored case's own."""

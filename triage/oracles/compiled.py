@@ -1,35 +1,101 @@
 """Another compilation of the same program as the reference, and what any module can tell of its own noise."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from triage.case import Case
+from triage.oracles import compiled as compiled_oracle
 from triage.oracles.oracle import CannotRun, Reference
-from triage.oracles.other_compilations import reference_setup
 from triage.programs import tensors
 from triage.programs.data import Data
+from triage.programs.mlir.files import head_of
 from triage.programs.tensor_files import Array
 from triage.samples import review, search
-from triage.samples.compare import typical_size, widened
+from triage.samples.compare import NUDGE, typical_size, widened
 from triage.samples.sample import Sample
 from triage.samples.search import Refused
 from triage.samples.signature import Signature
-from triage.samples.tolerance import NUDGE
-from triage.system.errors import BadInput
+from triage.system.errors import BadInput, TriageError
 from triage.system.files import new_folder
-from triage.trials.compilation import compile_module
-from triage.trials.module_calls import call, function_of, in_a_folder_of_its_own
+from triage.toolchains import Toolchain, flags, targets
+from triage.toolchains.index import is_version, release_order, versions_of
+from triage.trials.modules import call, compile_module, function_of, in_a_folder_of_its_own
 from triage.trials.records import Run
 from triage.trials.trial import Trial, most_input_bytes
+
+NO_DATA_TILING = "--iree-opt-data-tiling=false"
+_WITHOUT_OPTIMIZATION = (
+    "--iree-opt-level=O0",
+    "--iree-opt-const-eval=false",
+    "--iree-opt-const-expr-hoisting=false",
+    NO_DATA_TILING,
+    "--iree-llvmcpu-enable-ukernels=none",
+    "--iree-llvmcpu-disable-distribution",
+)
+_SAY_WHAT_IT_MEANS = ("--iree-input-", "--iree-torch-", "--iree-execution-model", "--compile-from")
+_OLDER_RELEASES = 2
 
 _PAIRS_OF_NUDGES = 2
 _MOST_OWN_NOISE = 1e-3
 """Beside the element. A module that is unstable may be so by the very bug that is sought."""
+
+_PROMOTING = ("--iree-input-promote-f16-to-f32", "--iree-input-promote-bf16-to-f32")
+_SUMS = re.compile(
+    rb"reduc|matmul|matvec|vecmat|conv(?!ert)|dot|pool|sum|mean|softmax|norm|scan|mm\b|linear|einsum|attention",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class OtherCompilation:
+    name: str
+    """Completes "compared with ..."."""
+    flags: tuple[str, ...] | None = None
+    iree: str | None = None
+
+    def named_in(self, case: Case) -> Case:
+        """The case as if the user had named this reference."""
+        return case.with_options(reference_flags=self.flags, reference_iree=self.iree)
+
+
+def reference_setup(case: Case, toolchain: Toolchain) -> tuple[Case, Toolchain]:
+    """The case and toolchain that the user named as the reference."""
+    options = case.options
+    chosen = options.compile_flags if options.reference_flags is None else options.reference_flags
+    case = case.with_options(compile_flags=chosen, reference_iree=None, reference_flags=None, finds_reference=False)
+    if targets.chooses_backend(options.reference_flags or ()):
+        on_any_device = tuple(flag for flag in options.run_flags if not flag.startswith("--device"))
+        case = case.with_options(target=None, run_flags=on_any_device)
+    return case, toolchain.variant("iree", options.reference_iree) if options.reference_iree else toolchain
+
+
+def of_this_release(toolchain: Toolchain, compile_flags: Sequence[str]) -> Iterator[OtherCompilation]:
+    """Those that share the least with the given compilation come first."""
+    kept = [flag for flag in compile_flags if flag.startswith(_SAY_WHAT_IT_MEANS)]
+    plain = [flag for flag in _WITHOUT_OPTIMIZATION if flags.understands(toolchain.iree, flag)]
+    if targets.backend_in(compile_flags) != "vmvx":
+        untiled = [flag for flag in plain if flag == NO_DATA_TILING]
+        yield OtherCompilation("the same program on vmvx", ("--iree-hal-target-backends=vmvx", *untiled, *kept))
+    on_a_cpu = ("--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=generic")
+    yield OtherCompilation("the same program on llvm-cpu, without optimizations", (*on_a_cpu, *plain, *kept))
+
+
+def of_other_releases(toolchain: Toolchain) -> Iterator[OtherCompilation]:
+    """The latest, and those just before this one. Each costs a download."""
+    using = toolchain.iree.version
+    with suppress(TriageError):
+        known = versions_of("iree-base-compiler", toolchain.spec.find_links)
+        releases = sorted(known, key=lambda version: release_order("iree", version), reverse=True)
+        older = [v for v in releases if is_version(using) and release_order("iree", v) < release_order("iree", using)]
+        for version in dict.fromkeys([*releases[:1], *older[:_OLDER_RELEASES]]):
+            if version != using:
+                yield OtherCompilation(f"the same program on IREE {version}", iree=version)
 
 
 def compiled_as_the_reference(trial: Trial, case: Case, folder: Path | None = None) -> Trial:
@@ -155,4 +221,43 @@ class CompiledReference(Reference):
     def _with_outputs(self, sample: Sample) -> Sample | None:
         with suppress(CannotRun):
             return replace(sample, expected=outputs_of(self.module, sample.inputs, self.scratch), source=self.source)
+        return None
+
+
+class Promoted:
+    """The program as IREE compiles it with float32 in place of its 16-bit floats. That serves any dialect."""
+
+    def __init__(self, trial: Trial, scratch: Path) -> None:
+        self.trial, self.scratch = trial, scratch
+
+    @cached_property
+    def _module(self) -> Trial | None:
+        trial = self.trial
+        text = head_of(trial.run.mlir) if trial.run.mlir else b""
+        if b"f16" not in text or not _SUMS.search(text):
+            return None
+        for reference in of_this_release(trial.toolchain, trial.run.compile_flags):
+            case = trial.case.with_options(reference_flags=(*(reference.flags or ()), *_PROMOTING), reference_iree=None)
+            try:
+                return compiled_oracle.compiled_as_the_reference(trial, case, new_folder(self.scratch))
+            except CannotRun as why:
+                if why.by_machine:
+                    raise
+        return None
+
+    def outputs(self, sample: Sample) -> list[Array] | None:
+        """None if the program sums no narrow floats, or does not run that way. Raises CannotRun."""
+        if self._module is None:
+            return None
+        with suppress(BadInput):
+            arrays = (
+                each.astype(np.float32) if "float16" in each.dtype.name else each
+                for each in map(tensors.load, sample.inputs)
+            )
+            inputs = tensors.store(new_folder(self.scratch), "input", arrays)
+            try:
+                return list(map(tensors.load, compiled_oracle.outputs_of(self._module, inputs, self.scratch)))
+            except CannotRun as why:
+                if why.by_machine:
+                    raise
         return None

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from triage.failures.failure import Failure, failure_of
-from triage.failures.reason import Reason
+from triage.failures.failure import Failure, Reason, failure_of
 from triage.oracles.oracle import CannotRun, LaterCalls, Oracle
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.samples.sample import Compared, Sample
 from triage.system.files import new_folder
 from triage.system.processes import CallFailed
-from triage.trials.module_calls import call, in_a_folder_of_its_own, module_call
 from triage.trials.module_runner import Runner
+from triage.trials.modules import call, in_a_folder_of_its_own, module_call
 from triage.trials.records import StageRecord
 from triage.trials.trial import Trial
 

@@ -9,24 +9,23 @@ from pathlib import Path
 
 from triage.case import OWN_EVALUATION, Case
 from triage.oracles import compiled as compiled_oracle
+from triage.oracles.compiled import Promoted, of_this_release
 from triage.oracles.of_onnx import of_onnx
 from triage.oracles.oracle import CannotRun, Oracle, Reference, given_samples, tolerance_of
-from triage.oracles.other_compilations import of_this_release
-from triage.oracles.wide_sums import Promoted
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.mlir.files import head_of, is_imported_onnx
 from triage.programs.tensor_files import Array
 from triage.samples import indices
-from triage.samples.doubts import doubt_about
+from triage.samples.compare import Tolerance, precision_of
 from triage.samples.mlir import signature as mlir_signature
 from triage.samples.mlir.arithmetic import Undefined, Unsupported
 from triage.samples.mlir.evaluation import evaluate
-from triage.samples.mlir.indices import outside
+from triage.samples.mlir.signature import outside
+from triage.samples.review import doubt_about
 from triage.samples.sample import OTHER_COMPILATION, Sample
 from triage.samples.search import Refused, TooLarge
 from triage.samples.signature import Signature
-from triage.samples.tolerance import Tolerance, precision_of
 from triage.system.errors import BadInput
 from triage.system.files import new_folder, scratch_folder
 from triage.trials.mlir_tool import Entry, read_entry

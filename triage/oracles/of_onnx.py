@@ -8,9 +8,9 @@ from pathlib import Path
 from triage.case import Case, Options
 from triage.oracles.oracle import CannotRun, Oracle, Reference, Results, TooLargeToRun, given_samples, tolerance_of
 from triage.programs import tensors
+from triage.samples.compare import FLOOR_NEAR_ONE, LOW_FLOOR, Tolerance
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
-from triage.samples.tolerance import FLOOR_NEAR_ONE, LOW_FLOOR, Tolerance
 from triage.system.files import new_folder
 
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from triage.case import Case
 from triage.programs.data import Data
-from triage.samples.doubts import doubt_about
-from triage.samples.review import Ruling, Witness, review
+from triage.samples.compare import Floor, Tolerance
+from triage.samples.review import Ruling, Witness, doubt_about, review
 from triage.samples.sample import GIVEN, Sample
-from triage.samples.tolerance import Floor, Tolerance
 from triage.system.errors import BadInput
 from triage.trials.records import StageRecord
 

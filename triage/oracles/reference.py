@@ -16,9 +16,9 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import RAW_TYPES, Array, can_store
 from triage.samples import values
+from triage.samples.compare import Tolerance
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
-from triage.samples.tolerance import Tolerance
 from triage.system import processes
 from triage.system.processes import CallFailed
 from triage.trials.trial import REFERENCE_PYTHON, full_disk, most_input_bytes

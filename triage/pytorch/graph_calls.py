@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import operator
 import re
 from collections.abc import Sequence
@@ -13,10 +14,26 @@ import torch
 from .exporting.loading import load
 from .exporting.routes import program_of
 from .files import given_inputs, read_tensor
-from .literals import Unprintable, literal
 
 _HELD_AS = {"PARAMETER": "parameter", "BUFFER": "buffer", "CONSTANT_TENSOR": "buffer"}
 _LITERAL_UP_TO = 16
+
+
+class Unprintable(Exception):
+    pass
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, torch.device):
+        return '"cpu"'
+    if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+        return str(value)
+    # `$` marks a tensor in a call's code.
+    if value is None or value is ... or (type(value) in (bool, int, float, complex, str) and "$" not in repr(value)):
+        return repr(value)
+    raise Unprintable
 
 
 def op_of(node: Any) -> str:

@@ -17,7 +17,7 @@ from .exporting.loading import exporter_settings, load
 from .exporting.routes import is_strict
 from .exporting.state import on_a_copy_of_the_state
 from .files import given_inputs
-from .literals import Unprintable, literal
+from .graph_calls import Unprintable, literal
 
 _LITERAL_UP_TO = 16
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ..samples.long_sums import cost_of_the_order
+from ..samples.values import cost_of_the_order
 
 _NUDGE = {torch.float32: 2.0**-20, torch.float64: 2.0**-20, torch.float16: 2.0**-9, torch.bfloat16: 2.0**-6}
 _ROUNDED_ONCE = {"add", "sub", "rsub", "mul", "div", "sqrt", "reciprocal", "pow", "leaky_relu", "sum", "cumsum"}

@@ -12,11 +12,12 @@ from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.oracles.choice import oracle_for
 from triage.oracles.oracle import CannotRun, Oracle
+from triage.programs import tensors
 from triage.pytorch.progress import ExportProgress
 from triage.remedies import faithful
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.rewrites.apply import CannotRewrite, rewritten
-from triage.samples.sample import Agreement, Sample
+from triage.samples.sample import Agreement, Sample, spelt
 from triage.stages import STAGES
 from triage.system.errors import TriageError
 from triage.system.files import digest, new_folder
@@ -25,6 +26,8 @@ from triage.trials.records import Run
 from triage.trials.trial import Trial
 
 Changes = tuple[Remedy, ...]
+
+_KEEPS_THE_SAMPLES_OUT = "it only leaves out the inputs on which the model fails"
 
 
 @dataclass(frozen=True)
@@ -263,3 +266,42 @@ class Bench:
     def export_of(self, attempt: Attempt) -> Path:
         """The folder of its model-run stage."""
         return self._exported(*with_changes(self.case, self.toolchain, attempt.changes)).folder
+
+
+def _failing_sample(bench: Bench, before: Attempt) -> Sample | None:
+    """The sample on which an attempt failed, among those that it was held to."""
+    inputs = [tensors.load(data).tobytes() for data in before.run.inputs]
+    shapes = tuple(map(tensors.shape_of, before.run.inputs))
+    alike = (
+        sample for sample in bench.samples(before.changes) if tuple(map(tensors.shape_of, sample.inputs)) == shapes
+    )
+    return next(
+        (sample for sample in alike if [tensors.load(data).tobytes() for data in sample.inputs] == inputs), None
+    )
+
+
+def _passes_the_failing_sample(bench: Bench, before: Attempt, after: Attempt) -> bool:
+    """A change that narrows the inputs must also help when it is made for those that failed."""
+    change = after.changes[-1]
+    if bench.export_of(after) != bench.export_of(before):
+        # Another export has samples of its own, and may lack the sizes that failed.
+        shapes = tuple(map(tensors.shape_of, before.run.inputs))
+        is_about_sizes = before.failure is not None and shapes != bench.samples(before.changes)[0].shapes
+        return not is_about_sizes or any(each.shapes[:1] == shapes[:1] for each in bench.samples(after.changes))
+    if (sample := _failing_sample(bench, before)) is None or change.covers(sample):
+        return True
+    with suppress(Rejected):
+        return change.made_for is not None and bool(bench.attempt((*before.changes, change.made_for(sample))).compared)
+    return False
+
+
+def why_no_cure(bench: Bench, before: Attempt, after: Attempt) -> str | None:
+    """For an attempt that has passed with one change more than one that failed. Raises nothing."""
+    if before.failure is None or before.failure.stage != "inference" or after.failure:
+        return None
+    case, same_tools = after.case, after.toolchain.spec == before.toolchain.spec
+    if same_tools and case.options.run_flags == before.case.options.run_flags and after.run.module == before.run.module:
+        return "it gives the same module"
+    if not _passes_the_failing_sample(bench, before, after):
+        return f"{_KEEPS_THE_SAMPLES_OUT}, of {spelt(list(map(tensors.shape_of, before.run.inputs)))}"
+    return None if bench.passes_again(after) else "it passed once, and failed when it was run again"

@@ -10,7 +10,7 @@ from triage.oracles import reference
 from triage.oracles.of_onnx import by_onnx
 from triage.oracles.oracle import Oracle
 from triage.programs.data import Data
-from triage.samples.doubts import doubt_about
+from triage.samples.review import doubt_about
 from triage.samples.sample import Sample
 from triage.system.files import new_folder, scratch_folder
 

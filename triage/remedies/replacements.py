@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 import onnx
-from onnx import TensorProto
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.remedies.forms import FORMS
-from triage.remedies.nodes import element_types, like, suspects
+from triage.programs.onnx.graphs import op_name
 from triage.remedies.remedy import Remedy, Situation
+from triage.rewrites import NodeChoice, spelt
 from triage.rewrites.apply import Rewrite
-from triage.rewrites.node_choice import NodeChoice
 from triage.samples.onnx.signature import BROADCASTING
+
+_SMALL_REPRO = 5
 
 _T = TensorProto
 _WIDER = {
@@ -33,6 +35,104 @@ _LOSSY = {
     "float64": (_T.DOUBLE, _T.FLOAT, "has the precision of float32"),
 }
 _IN_FLOATS = "is exact only while its operands and results stay below 2^24, and fit their type"
+
+
+@dataclass(frozen=True)
+class Form:
+    ops: tuple[str, ...]
+    function: str
+    """In `rewrites/forms`."""
+    text: str
+    """Completes "Pad ...", as in "as a Gather"."""
+    speeds_up: str | None = None
+    """The variety of the op for which it may be faster. An empty one is the plain op."""
+    is_for_speed: bool = False
+    """It is not tried as a cure, since it changes much of a model."""
+
+
+FORMS = (
+    Form(("Pad",), "indexing.pad_as_gather", "as a Gather"),
+    Form(("Reshape",), "indexing.reshape_in_two_steps", "in two steps"),
+    Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
+    Form(("Conv",), "conv_products.as_matmul", "as a MatMul", "", True),
+    Form(("Conv",), "conv_products.as_matmul_with_channels_last", "as a MatMul, with the channels last", "", True),
+    Form(("Conv",), "conv_products.as_shifted_products", "of single channels as shifted products", "depthwise", True),
+    Form(("ConvTranspose",), "conv.transposed_as_matmul", "as a MatMul", "", True),
+    Form(("ConvTranspose",), "conv.transposed_as_conv", "as a Conv", ""),
+    Form(("Resize",), "sampling.resize_as_gathers", "as weighted Gathers", ""),
+    Form(("GridSample",), "sampling.grid_sample_as_gathers", "as weighted Gathers", ""),
+    Form(("MaxPool", "AveragePool", "LpPool"), "windows.pool_as_gathers", "as Gathers and reductions", ""),
+    Form(("Col2Im",), "windows.col2im_as_gather", "as a Gather and a sum"),
+    Form(("Compress",), "indexing.compress_as_gather", "as a Gather"),
+    Form(("DFT",), "fourier.dft_as_matmul", "as a MatMul", ""),
+    Form(("STFT",), "fourier.stft_as_conv", "as a Conv", ""),
+    Form(("QuantizeLinear",), "quantization.quantize", "as arithmetic"),
+    Form(("DequantizeLinear",), "quantization.dequantize", "as arithmetic"),
+    Form(("QLinearMatMul",), "quantization.matmul", "as arithmetic"),
+    Form(("Mod",), "elementwise.mod_from_fmod", "by way of fmod"),
+    Form(("Cast", "CastLike"), "elementwise.cast_through_float32", "by way of float32"),
+    Form(("Cast", "CastLike"), "elementwise.cast_through_int64", "by way of int64"),
+    Form(("LayerNormalization",), "stable.layer_normalization", "as arithmetic"),
+    Form(("GroupNormalization",), "stable.group_normalization", "as arithmetic"),
+    Form(("ReduceLogSumExp",), "stable.log_sum_exp", "with the maximum taken out"),
+    Form(("Softplus",), "stable.softplus", "in a form that does not overflow"),
+    Form(("Mish",), "stable.mish", "in a form that does not overflow"),
+    Form(("Pow",), "stable.power", "of the base's magnitude, with the sign put back"),
+    Form(BROADCASTING, "elementwise.explicit_broadcast", "with an explicit broadcast"),
+)
+
+
+def _shown_by(situation: Situation) -> ModelProto:
+    return (
+        onnx_files.load(situation.repro.path)
+        if situation.repro and situation.repro.format == "onnx"
+        else situation.model
+    )
+
+
+def suspects(situation: Situation) -> list[NodeProto]:
+    """A node of the failing op, and then one of each other op that a small repro needs."""
+    model = _shown_by(situation)
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    nodes = [node for node in onnx_files.all_nodes(nodes) if node.op_type != "Constant"]
+    blamed = [node for node in nodes if op_name(node) == situation.failure.op]
+    if model is situation.model and (
+        located := onnx_graphs.failing_node(
+            model.graph, situation.failure.op, situation.run.mlir, situation.failure.line
+        )
+    ):
+        blamed = [located] if op_name(located) == situation.failure.op else blamed
+    others = nodes[::-1] if len(nodes) <= _SMALL_REPRO else []
+    first: dict[str, NodeProto] = {}
+    for node in (*blamed[::-1], *others):
+        first.setdefault(node.op_type, node)
+    return list(first.values())
+
+
+def element_types(node: NodeProto, situation: Situation) -> list[str]:
+    """Of its first operand and its first result, by their NumPy names."""
+    graph = onnx_graphs.inferred(_shown_by(situation)).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
+    elements = filter(None, (types.get(name) for name in (*node.input[:1], *node.output[:1])))
+    return [helper.tensor_dtype_to_np_dtype(element).name for element in dict.fromkeys(elements)]
+
+
+def like(node: NodeProto, situation: Situation) -> Iterator[NodeChoice]:
+    """The nodes that fail as this one does, by the narrowest description first."""
+    reason = situation.failure.reason if op_name(node) == situation.failure.op else None
+    attributes: dict[str, str | None] = {
+        each.name: spelt(helper.get_attribute_value(each))
+        for each in node.attribute
+        if not (each.HasField("g") or each.HasField("t"))
+    }
+    if reason and reason.kind == "attribute" and reason.subject:
+        yield NodeChoice(op=node.op_type, attributes={reason.subject: attributes.get(reason.subject)})
+    elif not situation.failure.hides_its_cause:
+        graph = onnx_graphs.inferred(_shown_by(situation)).graph
+        typed = (value for value in (*graph.value_info, *graph.output) if value.name == node.output[0])
+        if (dims := next(map(onnx_graphs.dims_of, typed), None)) is not None:
+            yield NodeChoice(op=node.op_type, attributes=attributes, dims=list(dims))
+    yield NodeChoice(op=node.op_type)
 
 
 def function_body(situation: Situation) -> Iterator[Remedy]:

@@ -12,8 +12,7 @@ from itertools import chain, pairwise
 from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.remedies.bench import Attempt, Bench, with_changes
-from triage.remedies.controls import why_no_cure
+from triage.remedies.bench import Attempt, Bench, why_no_cure, with_changes
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.table import changes_for, replacements_for
 from triage.rewrites.apply import CannotRewrite, rewritten

@@ -8,8 +8,8 @@ import numpy as np
 from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.remedies.nodes import suspects
 from triage.remedies.remedy import Remedy, Situation
+from triage.remedies.replacements import suspects
 from triage.rewrites.apply import Rewrite
 from triage.samples.sample import Sample, spelt
 

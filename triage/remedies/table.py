@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from triage.remedies import exports, flags, graphs, releases, replacements, shapes
+from triage.remedies import exports, replacements, settings, shapes
 from triage.remedies.remedy import Remedy, Situation
 
 
@@ -48,24 +48,24 @@ def _of_pytorch(situation: Situation) -> bool:
 REMEDIES = (
     RemedyKind(shapes.static_shapes, _will_be_static, only_to_fix=True),
     # Settings
-    RemedyKind(releases.its_own_release, _past_the_export),
-    RemedyKind(graphs.persistent_buffers, lambda situation: situation.failure.kind == "import-error"),
-    RemedyKind(graphs.copied_constants, _in_the_export),
-    RemedyKind(graphs.without_dynamo, _in_the_export),
-    RemedyKind(flags.without_a_flag, _past_the_export),
-    RemedyKind(flags.a_named_target, _past_the_export),
+    RemedyKind(settings.its_own_release, _past_the_export),
+    RemedyKind(exports.persistent_buffers, lambda situation: situation.failure.kind == "import-error"),
+    RemedyKind(exports.copied_constants, _in_the_export),
+    RemedyKind(exports.without_dynamo, _in_the_export),
+    RemedyKind(settings.without_a_flag, _past_the_export),
+    RemedyKind(settings.a_named_target, _past_the_export),
     RemedyKind(exports.a_newer_opset, _in_the_export),
     RemedyKind(
         exports.a_newer_opset, lambda situation: _exported(situation) and situation.reason == "opset", only_to_fix=True
     ),
     RemedyKind(exports.the_other_exporter, _in_the_export),
     RemedyKind(shapes.another_opset, _in_onnx),
-    RemedyKind(flags.an_importer_flag, _in_onnx),
-    RemedyKind(flags.a_compiler_flag, _past_the_export),
-    RemedyKind(releases.the_latest_iree, _past_the_export),
+    RemedyKind(settings.an_importer_flag, _in_onnx),
+    RemedyKind(settings.a_compiler_flag, _past_the_export),
+    RemedyKind(settings.the_latest_iree, _past_the_export),
     # The model, which takes the same inputs as before
-    RemedyKind(graphs.both_branches, _in_the_export),
-    RemedyKind(graphs.another_form_of_the_op, _of_pytorch),
+    RemedyKind(exports.both_branches, _in_the_export),
+    RemedyKind(exports.another_form_of_the_op, _of_pytorch),
     RemedyKind(exports.a_translation, _in_the_export),
     RemedyKind(shapes.declared_ranks, _in_onnx),
     RemedyKind(shapes.folding, _about_shapes),
@@ -73,8 +73,8 @@ REMEDIES = (
     RemedyKind(replacements.equivalent_form, _in_onnx),
     RemedyKind(replacements.explicit_broadcasts, _in_onnx),
     RemedyKind(replacements.function_body, _in_onnx),
-    RemedyKind(graphs.another_implementation, _of_pytorch, only_to_fix=True),
-    RemedyKind(graphs.explicit_state, _of_pytorch, only_to_fix=True),
+    RemedyKind(exports.another_implementation, _of_pytorch, only_to_fix=True),
+    RemedyKind(exports.explicit_state, _of_pytorch, only_to_fix=True),
     RemedyKind(exports.the_other_exporter, _exported, only_to_fix=True),
     RemedyKind(exports.another_route, _of_pytorch, only_to_fix=True),
     # The model, for some of its inputs only
@@ -84,16 +84,16 @@ REMEDIES = (
     RemedyKind(shapes.constant_inputs, _about_shapes),
     RemedyKind(replacements.after(shapes.static_shapes), _in_onnx),
     RemedyKind(replacements.after(shapes.constant_inputs), _in_onnx),
-    RemedyKind(graphs.fewer_inputs, _of_pytorch, only_to_fix=True),
+    RemedyKind(exports.fewer_inputs, _of_pytorch, only_to_fix=True),
     # Last resorts
-    RemedyKind(releases.the_torch_at_hand, _in_the_export),
-    RemedyKind(releases.an_older_iree, _past_the_export, only_to_fix=True),
+    RemedyKind(settings.the_torch_at_hand, _in_the_export),
+    RemedyKind(settings.an_older_iree, _past_the_export, only_to_fix=True),
 )
 
 
 def changes_for(situation: Situation, *, to_fix: bool) -> Iterator[Remedy]:
     if situation.reason == "state":
-        yield from graphs.explicit_state(situation)
+        yield from exports.explicit_state(situation)
         return
     for remedy in REMEDIES:
         if (to_fix or not remedy.only_to_fix) and remedy.applies(situation):

@@ -21,8 +21,8 @@ from triage.system import processes
 from triage.system.files import read_json, scratch_folder, write_text
 from triage.system.own_files import OwnFiles
 from triage.system.processes import CallFailed, Python
-from triage.trials.module_calls import public_functions
 from triage.trials.module_runner import ModuleCall
+from triage.trials.modules import public_functions
 
 _FILES = (
     *("model.onnx", "model.onnx.data", "model.mlir", "model.vmfb"),
@@ -68,7 +68,7 @@ def _why_the_caller_is_wrong(attempt: Attempt, interface: Interface, path: Path)
     python = Python(tools.python, env=tools.env)
     with scratch_folder() as folder:
         try:
-            processes.call(python, "pytorch.try_caller.try_caller", (str(path), task), attempt.limits, cwd=folder)
+            processes.call(python, "pytorch.in_iree.try_caller", (str(path), task), attempt.limits, cwd=folder)
         except CallFailed as failed:
             return str(failed)[:200]
         given = list(map(tensors.load, tensors.stored(folder, "actual")))

@@ -10,12 +10,12 @@ from urllib.parse import quote, urlencode
 from triage import __version__
 from triage.bisect.answer import REPOSITORIES, Bisection, Place
 from triage.failures import Failure
-from triage.failures.reason import NO_LOWERING
-from triage.failures.wording import essence
-from triage.reports import script, slow_issue
+from triage.failures.cause import essence
+from triage.failures.failure import NO_LOWERING
+from triage.reports import numbers, script
 from triage.reports.bundle import Bundle
-from triage.reports.data_text import small_data
 from triage.reports.markdown import block, code, folded, mermaid, prose, side_by_side, title_of
+from triage.reports.numbers import small_data
 from triage.reports.privacy import Scrubber, each_text, without_values
 from triage.results.result import Result
 from triage.samples.sample import OTHER_COMPILATION
@@ -109,7 +109,7 @@ def _title(result: Result, failure: Failure) -> str:
     elif reason and reason.kind == NO_LOWERING:
         parts = [f"No lowering for {failure.op}", None if reason.condition else "in any form that was tried"]
     elif failure.is_slow:
-        parts = [slow_issue.title(result, failure.op or _ops_of(result))]
+        parts = [numbers.title(result, failure.op or _ops_of(result))]
     elif failure.traits.title and (failure.op or failure.stage != "model-run"):
         parts = [failure.traits.title.format(op=failure.op or _ops_of(result), tool=tool)]
         if failing_pass and failure.is_timeout:
@@ -204,7 +204,7 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
             else ""
         )
         lines.append(f"- **The whole model:** {prose(str(speed))}.{share}")
-    lines += slow_issue.what_was_tried(found.tried) if is_slow else []
+    lines += numbers.what_was_tried(found.tried) if is_slow else []
     if reason := failure.reason:
         lines.append(f"- **Reason:** {prose(reason.text)}")
         if reason.source:
@@ -253,9 +253,9 @@ def _steps(result: Result, bundle: Bundle, room: int) -> str:
         both = block(_cut(side_by_side(failing, passing), 60, room, repro.variant.name, width=400), "diff")
         parts.append(f"The failing form (`-`) beside the nearest that gets past the failure (`+`):\n\n{both}")
     if script.TIMING_SCRIPT in bundle.files:
-        parts.append(slow_issue.the_other_side(bundle))
+        parts.append(numbers.the_other_side(bundle))
     if (faster := found.faster_form) and faster.name in bundle.files:
-        parts.append(slow_issue.the_faster_form(faster.name, bundle.text(faster.name)))
+        parts.append(numbers.the_faster_form(faster.name, bundle.text(faster.name)))
     parts += [small_data(repro) if script.data_files(repro) else "", _the_dispatch(result, bundle, room)]
     parts.append(_the_one_pass(result, bundle, room))
     if repro.run.parameters or any(data.file for data in script.data_files(repro).values()):

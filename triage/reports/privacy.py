@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from triage.failures.wording import essence
+from triage.failures.cause import essence
 from triage.system import environment
 from triage.system.files import cache_dir
 

@@ -66,8 +66,7 @@ def _failing_call(repro: Repro) -> ModuleCall:
 def _thresholds(repro: Repro) -> list[str]:
     """iree-run-module has one absolute tolerance for a type. It is widened to ours, so that a fixed compiler passes."""
     from triage.programs import tensors
-    from triage.samples.compare import allowance, widened
-    from triage.samples.tolerance import Tolerance
+    from triage.samples.compare import Tolerance, allowance, widened
     from triage.samples.values import unmasked
 
     limits: dict[str, float] = {}

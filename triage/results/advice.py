@@ -1,15 +1,18 @@
-"""What the user should do about a failure, in one line. The first rule that applies decides."""
+"""What the user should do about a failure, and what a maintainer can tell the author of a bug report."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from triage.bisect.answer import NAMES, REPOSITORIES, Bisection
-from triage.diagnosis.findings import Diagnosis
+from triage.diagnosis.inquiry import Diagnosis
 from triage.failures import Failure
-from triage.failures.reason import NO_LOWERING, ON_DATA
+from triage.failures.failure import NO_LOWERING, ON_DATA
 from triage.stages import stage_named
 
 _TRACKERS = REPOSITORIES | {"pytorch": "pytorch/pytorch", "onnxscript": "microsoft/onnxscript", "onnx": "onnx/onnx"}
+
+REPLY_FILE = "reply.md"
 
 
 @dataclass(frozen=True)
@@ -149,3 +152,30 @@ _RULES: tuple[Callable[[Findings], Iterator[Advice]], ...] = (
 
 def advice_on(found: Findings) -> Advice:
     return next(advice for rule in _RULES for advice in rule(found))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a maintainer can tell the author of a bug report."""
+
+    reproduces: bool | None
+    """None if that could not be told."""
+    seen: str
+    """What happened, or why the report could not be used."""
+    release: str | None = None
+    """The IREE on which it was seen to reproduce, or else the one that was tried."""
+    fixed_in: str | None = None
+    """A later release that was seen to pass."""
+    same_cause: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    """What to ask the reporter for."""
+    reply: Path | None = None
+
+    @property
+    def cells(self) -> list[str]:
+        verdict = {True: "yes", False: "no", None: "cannot tell"}[self.reproduces]
+        fixed = f"yes, in {self.fixed_in}" if self.fixed_in else "no" if self.reproduces else "-"
+        return [verdict, self.release or "-", fixed, ", ".join(self.same_cause) or "-", "; ".join(self.ask) or "-"]
+
+
+COLUMNS = ("report", "reproduces", "on", "fixed since", "same cause", "ask for", "seen")

@@ -6,7 +6,7 @@ from typing import Any
 
 from triage.bisect.answer import Bisection
 from triage.case import Case
-from triage.diagnosis.findings import Diagnosis
+from triage.diagnosis.inquiry import Diagnosis
 from triage.failures import Failure
 from triage.reducers.repro import Repro
 from triage.results.advice import Advice, Findings, advice_on

@@ -1,4 +1,20 @@
 """Changes to an ONNX model that keep what it computes.
 
-Each module has `rewrite(model, ...)`, which edits the model in place and returns whether anything changed.
+Each is a function that edits the model in place and returns whether anything changed. `worker.py` has their table.
 """
+
+from typing import NotRequired, TypedDict
+
+
+class NodeChoice(TypedDict):
+    op: str
+    attributes: NotRequired[dict[str, str | None]]
+    """Each as `spelt`, or None if the node must not have it."""
+    element: NotRequired[int]
+    """The type of some operand or result."""
+    dims: NotRequired[list[int | None]]
+    """Of the first result."""
+
+
+def spelt(attribute_value: object) -> str:
+    return repr(attribute_value)[:200]

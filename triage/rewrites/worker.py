@@ -1,20 +1,33 @@
 """Change an ONNX model with some of `rewrites`, one after another, in a worker."""
 
 import logging
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from triage.rewrites import replacing, whole_model
+
+REWRITES: dict[str, Callable[..., bool]] = {
+    "opset": whole_model.convert_opset,
+    "folding": whole_model.folding,
+    "static_shapes": whole_model.static_shapes,
+    "declared_shapes": whole_model.declared_shapes,
+    "constant_inputs": whole_model.constant_inputs,
+    "function_body": replacing.function_body,
+    "cast_around": replacing.cast_around,
+    "equivalent": replacing.equivalent,
+    "explicit_broadcasts": replacing.explicit_broadcasts,
+}
+"""By the name that a `Rewrite` has."""
 _EMBED_UP_TO = 1 << 30
 
 
 def apply(model: ir.Model, steps: Sequence[tuple[str, dict[str, object]]]) -> bool:
     """Make each step's rewrite, by its name and arguments. Only a folding that follows another may change nothing."""
     for number, (name, arguments) in enumerate(steps):
-        changed = import_module(f".{name}", __package__).rewrite(model, **arguments)
+        changed = REWRITES[name](model, **arguments)
         if not changed and (number == 0 or name != "folding"):
             return False
     common.RemoveUnusedNodesPass()(model)

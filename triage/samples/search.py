@@ -14,7 +14,8 @@ import numpy as np
 
 from ..programs import tensor_files
 from ..programs.tensor_files import Array, is_float
-from . import sizes, values
+from . import signature as sizes
+from . import values
 from .signature import Input, Role, Signature, Sizes
 from .values import PADDED, TYPICAL, Range, Span
 

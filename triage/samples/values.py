@@ -15,6 +15,11 @@ TYPICAL, EXTREMES, INFINITIES, PADDED = "typical", "extremes", "infinities", "pa
 _MASKED_FROM = 990.0
 _MASK_GAP = 20
 
+SHORT_SUM = 2048.0
+"""So many terms cost no more than any op's rounding is allowed."""
+FOR_EACH_TERM = 2.0**-24 / 6
+MOST_FOR_A_SUM = 0.02
+
 
 class Span(NamedTuple):
     low: float
@@ -279,3 +284,11 @@ def example(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     """Values that depend on the name alone. Integers are 1, the likeliest valid index, size and divisor."""
     span = Span(-1.0, 1.0, "typical") if is_float(dtype) else Span(0, 1, "bits") if dtype.kind == "b" else Span(1, 1)
     return draw(Input(name, dtype, tuple(shape)), span, tuple(shape), np.random.default_rng(zlib.crc32(name.encode())))
+
+
+def cost_of_the_order(terms: float) -> float:
+    """What the order of a float32 sum can cost, beside the sum. It runs in a model's own Python too.
+
+    At worst each term costs half a unit in the last place. The comparison's margin makes up for taking a third of that.
+    """
+    return min(max(terms - SHORT_SUM, 0) * FOR_EACH_TERM, MOST_FOR_A_SUM)

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from triage.programs.mlir.dispatches import DUMPED, dumped_in
+from triage.programs.mlir.ir_dumps import DUMPED, dumped_in
 from triage.speed.ratios import NotTimed
-from triage.speed.reference import node_seconds
 from triage.speed.stopwatch import SECONDS_IN, TURN, Benchmark
+from triage.speed.timing import node_seconds
 from triage.system import processes
 from triage.system.files import scratch_folder
 from triage.trials.speeds import DispatchTime, Speed
@@ -101,7 +101,7 @@ def _nodes(trial: Trial, lines: Collection[int]) -> Mapping[int, "NodeProto"]:
 def _source(trial: Trial, line: int, node: "NodeProto | None") -> str | None:
     if node is None:
         return f"{trial.case.path.name}:{line}" if trial.run.compile_input == trial.case.model.path else None
-    from triage.programs.onnx.origins import place_of
+    from triage.programs.onnx.graphs import place_of
 
     return " at ".join(filter(None, place_of(node))) or node.name or node.output[0]
 

@@ -18,8 +18,8 @@ from triage.system.processes import Command, Exit
 from triage.system.processes.supervise import discard
 from triage.toolchains.flags import flag_values
 from triage.toolchains.tools import MAIN_TOOL, libraries_near
-from triage.trials.module_calls import module_call
 from triage.trials.module_runner import ModuleCall, Runner
+from triage.trials.modules import module_call
 from triage.trials.own_command import search_path
 from triage.trials.trial import Trial
 

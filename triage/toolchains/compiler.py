@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from triage.programs.mlir.dispatches import Dispatch, dump_flags, dumped_in
-from triage.programs.mlir.ir_dumps import Dump, DumpReader
+from triage.programs.mlir.ir_dumps import Dispatch, Dump, DumpReader, dump_flags, dumped_in
 from triage.system import processes
 from triage.system.processes import Command, Exit, Limits, capture
 from triage.system.processes.supervise import Sink, discard

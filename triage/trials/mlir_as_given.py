@@ -3,15 +3,17 @@
 import codecs
 import json
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from triage.case import Case, UserTest
+from triage.programs import tensors
 from triage.programs.mlir import ir_dumps
-from triage.programs.mlir.files import BYTECODE, head_of
-from triage.programs.mlir.paths import with_bare_locations
-from triage.samples import missing_weights
+from triage.programs.mlir.files import BYTECODE, RESOURCE, head_of, with_bare_locations
+from triage.programs.mlir.ir import Shaped
+from triage.samples.values import example
 from triage.system.files import read_text
 from triage.toolchains.targets import chooses_backend
 from triage.trials.own_command import PLACEHOLDER
@@ -28,6 +30,10 @@ _RUN_REPRODUCER = ("--run-reproducer", "-run-reproducer")
 _REPRODUCER = re.compile(rb'mlir_reproducer: \{\s*pipeline: ("(?:[^"\\]|\\.)*")([^}]*)\}')
 _EXECUTABLE = re.compile(rb'(?:\s*[#!].*\n)*\s*"?hal\.executable[ "]')
 _TAIL = 1 << 18
+
+_RESOURCE_AND_TYPE = re.compile(rf"{RESOURCE.pattern} : (tensor<(?:\d+x)*(\w+)>)")
+_VARIED_UP_TO = 8 << 20
+"""Bytes in all. The compiler simplifies an op whose weights are all alike, so splats are only the last resort."""
 
 
 class Cleaned(NamedTuple):
@@ -90,7 +96,7 @@ def prepared(case: Case) -> Cleaned | None:
         text, notes = bare, [*notes, "Its locations were used without their folders, so no other file is quoted."]
     # Outputs that were computed with the real weights say nothing about made-up ones.
     may_fill = "dense_resource<" in text and not case.expected and (is_a_dump or not case.has_own_command)
-    if may_fill and (whole := missing_weights.filled(text)) != text:
+    if may_fill and (whole := filled(text)) != text:
         text, notes = whole, [*notes, _NO_WEIGHTS]
     return Cleaned(text, " ".join(notes)) if notes else None
 
@@ -131,3 +137,23 @@ def as_the_file_says(case: Case) -> Case:
         flags = (*options.compile_flags, EXECUTABLE_MODE)
         return case.with_options(backend=None if is_default else options.backend, compile_flags=flags)
     return case
+
+
+def filled(text: str, kept_apart: Collection[str] = ()) -> str:
+    """The program with values in place of each such resource."""
+    held, room = set(re.findall(r'(?:^|[{,])\s*("[^"\n]*"|[\w$.-]+) *: *"0x', text, re.MULTILINE)), _VARIED_UP_TO
+
+    def made_up(found: re.Match[str]) -> str:
+        nonlocal room
+        if found[1] in held or found[1] in kept_apart:
+            return found[0]
+        shape, dtype = Shaped.of(found[2]), tensors.dtype_of(found[3])
+        if not found[3].startswith(("f", "bf")):
+            return f"dense<{'true' if found[3] == 'i1' else 1}> : {found[2]}"
+        if shape is None or dtype is None or not 0 < (shape.elements or 0) * dtype.itemsize <= room:
+            return f"dense<0.05> : {found[2]}"
+        values = example(str(found.start()), [shape.elements or 0], dtype)
+        room -= values.nbytes
+        return f'dense<"0x{values.tobytes().hex()}"> : {found[2]}'
+
+    return _RESOURCE_AND_TYPE.sub(made_up, text)

@@ -114,7 +114,7 @@ class Runner:
             "calls": [[str(data.file) for data in each] for each in inputs],
         }
         python = Python(tools.python, env=tools.env)
-        processes.call(python, "pytorch.call_again.make_calls", (task,), self.trial.limits, cwd=into)
+        processes.call(python, "pytorch.in_iree.make_calls", (task,), self.trial.limits, cwd=into)
 
     @property
     def can_benchmark(self) -> bool:

@@ -119,7 +119,7 @@ def carried(case: Case) -> Case:
         if not keys:
             return case
         try:
-            processes.call(Python(), "programs.some_parameters.copy", (str(archive.file), str(file), keys), Limits())
+            processes.call(Python(), "pytorch.in_iree.copy_parameters", (str(archive.file), str(file), keys), Limits())
         except CallFailed:
             return case
         archives.append(Archive(archive.scope, file))

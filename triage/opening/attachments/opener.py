@@ -6,8 +6,7 @@ from pathlib import Path
 
 from triage.case import Case
 from triage.opening.attachments.bug_report import BugReport, read_report
-from triage.opening.attachments.contents import Content, content_of
-from triage.opening.attachments.files import as_model_file, chosen, made_once
+from triage.opening.attachments.files import Content, as_model_file, chosen, content_of, made_once
 from triage.opening.attachments.report_commands import missing_data, to_run, with_commands
 from triage.opening.flag_file import case_of
 from triage.opening.models import DATA_SUFFIXES, is_model_script, open_model

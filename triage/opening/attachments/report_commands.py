@@ -6,15 +6,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from triage.case import Case, UserTest
-from triage.opening.attachments.report_data import quoted_result, shape_saved_as
+from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.tensors import shape_of
 from triage.stages import TOOL_STAGES
+from triage.system.errors import BadInput
 from triage.toolchains.targets import split_backend
 from triage.trials.own_command import PLACEHOLDER, running_with
 from triage.trials.speeds import MAX_SLOWDOWN
+
+_MAKER = r"(?:np|numpy|rng|torch)\.[\w.]+\((?:[^()\n]*?size *= *)?[(\[]*(\d+(?: *, *\d+)*)"
+_SAYS_RIGHT = re.compile(r"(?i)\b(correct|expected|right|should)\b[^\n`]{0,60}:?\s*$")
+_SAYS_WRONG = re.compile(r"(?i)\b(incorrect|not|instead|but|actual|got)\b|n't")
+_BLOCK = re.compile(r"^ {0,3}```[^\n]*\n(.*?)^ {0,3}```", re.MULTILINE | re.DOTALL)
+_TENSOR = re.compile(r"^(?:\d+x)*(?:[su]?i|b?f)\d+=.+", re.MULTILINE)
 
 _STAGES = TOOL_STAGES | {"mlir-opt": "iree-compile"}
 _TOOL = re.compile(
@@ -28,6 +36,41 @@ _IS_FILE = re.compile(r".*\.(?:mlir|mlirbc|onnx|vmfb|txt)|%s|-|\$.*")
 _THEIRS = re.compile(r"-+(?:o|output|module|[\w-]*linker-path|benchmark_\w+)=")
 _DATA_FILE = re.compile(r"(--(?:input|expected_output)=(?:[^@]*@|[*+](?=.*\.npy$)))(.+)")
 _TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2014": "--", "\u2212": "-"})
+
+
+def shape_saved_as(file: str, markdown: str) -> tuple[int, ...] | None:
+    """From a snippet such as `a = np.random.rand(3, 4); np.save("a.npy", a)`, which is read and never run."""
+    stem = re.escape(file.removesuffix(".npy"))
+    saved = re.search(rf"""\.save\(["'](?:[^"'\n]*/)?{stem}(?:\.npy)?["'], *(?:{_MAKER}|(\w+)\s*[.)])""", markdown)
+    made = saved and saved[2] and re.search(rf"\b{saved[2]} *= *{_MAKER}", markdown)
+    sizes = made[1] if made else saved[1] if saved else None
+    return tuple(map(int, sizes.split(","))) if sizes else None
+
+
+class QuotedResult(NamedTuple):
+    tensors: tuple[Data, ...] = ()
+    why_not: str = ""
+    """A sentence, if the report quotes a result that cannot be used."""
+
+
+def quoted_result(markdown: str) -> QuotedResult:
+    """The tensors of the one block that the line before it calls right."""
+    found = []
+    for block in _BLOCK.finditer(markdown):
+        lead = markdown[: block.start()].rstrip().rpartition("\n")[2]
+        if _SAYS_RIGHT.search(lead) and not _SAYS_WRONG.search(lead) and (lines := _TENSOR.findall(block[1])):
+            found.append([line.strip() for line in lines])
+    if len(found) != 1:
+        return QuotedResult(why_not="It quotes several results as the right one." if found else "")
+    if re.search(r"\.\.\.|\u2026|@", "".join(found[0])):
+        return QuotedResult(why_not="It quotes only a part of that result.")
+    try:
+        quoted = tensors.parsed(found[0])
+        for data in quoted:
+            tensors.require_readable(data, is_compared=True)
+    except BadInput as error:
+        return QuotedResult(why_not=str(error))
+    return QuotedResult(quoted)
 
 
 @dataclass(frozen=True)

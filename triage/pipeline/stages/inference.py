@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from triage.case import OWN_EVALUATION, Case
 from triage.failures import Failure, classify_file
-from triage.failures.failure import Details
-from triage.failures.reason import Reason
+from triage.failures.failure import Details, Reason
 from triage.oracles.choice import oracle_for
 from triage.oracles.later_calls import held_over_calls
 from triage.oracles.of_mlir import unasked_seconds
@@ -23,22 +22,14 @@ from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
 from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
-from triage.samples.doubts import doubt_about
-from triage.samples.review import Ruling, at_first_sight, beside_an_unasked_reference
+from triage.samples.review import Ruling, at_first_sight, beside_an_unasked_reference, doubt_about
 from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt, why_nothing_was_compared
 from triage.speed.timing import timed
 from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets
 from triage.trials.mlir_as_given import EXECUTABLE_MODE
-from triage.trials.module_calls import (
-    Called,
-    as_iree_compares,
-    call,
-    function_of,
-    in_a_folder_of_its_own,
-    public_functions,
-)
+from triage.trials.modules import Called, as_iree_compares, call, function_of, in_a_folder_of_its_own, public_functions
 from triage.trials.parameters import settle_parameters
 from triage.trials.records import StageRecord
 from triage.trials.trial import Depends, Trial

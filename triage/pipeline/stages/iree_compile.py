@@ -1,9 +1,9 @@
 """The iree-compile stage."""
 
 from triage.case import Case
-from triage.programs.mlir.dispatches import DUMPED
+from triage.programs.mlir.ir_dumps import DUMPED
 from triage.toolchains import ToolchainSpec
-from triage.trials.compilation import compile_module, has_f64_data
+from triage.trials.modules import compile_module, has_f64_data
 from triage.trials.records import StageRecord
 from triage.trials.trial import Depends, Trial
 

@@ -1,8 +1,10 @@
 """Questions about an ONNX graph."""
 
+import ast
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -10,12 +12,29 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from triage.programs.onnx.files import all_nodes, subgraphs
+from triage.programs.torch_calls import short_source
 
 Dims = tuple[int | None, ...]
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _OPERATOR = re.compile(rb'"(onnx\.\w+)"')
 _ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError, IndexError)
+
+_FRAME = re.compile(r'File "(.+?)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
+
+REDUCING = {
+    *("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"),
+    *("GlobalAveragePool", "GlobalLpPool", "AveragePool", "LpPool"),
+}
+"""Each result is a sum of the operand's size over the result's."""
+
+ALONG_AN_AXIS = {"MatMul": -1, "Gemm": -1, "Softmax": -1, "LogSoftmax": -1, "LpNormalization": -1, "CumSum": -1}
+"""Each sums along one axis of its first operand, by default this one."""
+
+NORMALIZING = {"LayerNormalization": -1, "RMSNormalization": -1, "InstanceNormalization": 2, "GroupNormalization": 2}
+"""Each sums over all axes of its first operand from one on, by default this one."""
+
+SUMMING = {*REDUCING, *ALONG_AN_AXIS, *NORMALIZING, "Conv", "ConvTranspose", "Einsum", "MeanVarianceNormalization"}
 
 
 def op_name(node: NodeProto) -> str:
@@ -122,3 +141,24 @@ def failing_node(graph: GraphProto, op: str | None, mlir: Path | None, line: int
     if len(owners) < 2 or not (mlir and mlir.exists() and line):
         return owners[0] if len(owners) == 1 else None
     return next((node for node in nodes_by_line(graph, mlir, [line]).values() if node in owners), None)
+
+
+def place_of(node: NodeProto) -> tuple[str | None, str | None]:
+    """The PyTorch module and source line behind an ONNX node, where the export recorded them."""
+    recorded = {entry.key: entry.value for entry in node.metadata_props}
+    module = None
+    with suppress(ValueError, SyntaxError, TypeError):
+        # The last scope is the op itself.
+        module = next(reversed(ast.literal_eval(recorded.get("pkg.torch.onnx.name_scopes", "[]"))[:-1]), None)
+    if module is None and node.name.startswith("/"):
+        module = ".".join(node.name.split("/")[1:-1])
+    # The dynamo exporter lists frames from the outside in, the TorchScript one from the inside out.
+    frames = _FRAME.findall(recorded.get("pkg.torch.onnx.stack_trace", ""))[::-1] + _FRAME.findall(node.doc_string)
+    lines = [f"{a or c}:{b or d}" for a, b, c, d in frames if "/torch/" not in (a or c)]
+    source = short_source(lines[0]) if lines else None
+    # A layer that a normalization was folded into is recorded as that normalization. Its weight keeps its own name.
+    if "FuseBatchNormInto" in recorded.get("pkg.onnxscript.rewriter.rule_name", ""):
+        weight = node.input[1] if len(node.input) > 1 else ""
+        module = weight.removesuffix(".weight") if weight.endswith(".weight") else str(module or "").rpartition(".")[0]
+        source = source and source.rpartition(":")[0]
+    return re.sub(r"^inner\.?", "", str(module or "")) or None, source

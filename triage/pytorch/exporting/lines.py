@@ -1,6 +1,25 @@
-"""Lines that get an op through an export. The export runs them, and the user is shown the same text."""
+"""The changes that get an op through an export, as text. This file needs no torch.
+
+The export runs these lines, and the user is shown the same.
+"""
 
 from collections.abc import Sequence
+
+FORMS = {
+    "cummax": "as comparisons in doubling steps",
+    "cummin": "as comparisons in doubling steps",
+    "histc": "as a count of comparisons",
+    "searchsorted": "as a count of comparisons",
+    "sort": "by counting the elements before each",
+    "median": "by counting the elements before each",
+    "_cdist_forward": "as a sum of differences",
+    "constant_pad_nd": "as slices and a concatenation",
+    "_embedding_bag": "as a masked sum of rows",
+    "_embedding_bag_forward_only": "as a masked sum of rows",
+    "abs": "of the real and imaginary parts",
+    "mul": "of the real and imaginary parts",
+    **{f"fft_{name}": "as a product with its matrix" for name in ("fft", "ifft", "rfft", "irfft", "fftn", "fft2")},
+}
 
 _SHIFT = """\
 def {name}(g, x, count):

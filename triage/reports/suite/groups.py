@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from triage.diagnosis.findings import Diagnosis
+from triage.diagnosis.inquiry import Diagnosis
 from triage.failures.cause import Cause, cause_of, may_be_one
 from triage.programs.model import origin_of
-from triage.results.answer import Answer
+from triage.results.advice import Answer
 from triage.results.fix import Fix, load_fix
 from triage.results.result import RESULT_FILE, Result, load_result
 from triage.system.documents import as_json

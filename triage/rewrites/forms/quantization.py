@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from triage.rewrites.forms import cast
+from triage.rewrites.forms import elementwise
 from triage.rewrites.sites import Builder, Site
 
 _FLOAT = ir.DataType.FLOAT
@@ -45,7 +45,7 @@ def quantize(at: Site) -> ir.Value:
     if dtype.is_integer():
         return _rounded_into(op, x, _spread(at, 2) if at.has(2) else None, dtype)
     # The zero point of a float type must be zero.
-    return cast.to_float8(op, x, dtype, saturate=at.attribute("saturate", 1))
+    return elementwise.to_float8(op, x, dtype, saturate=at.attribute("saturate", 1))
 
 
 def matmul(at: Site) -> ir.Value:

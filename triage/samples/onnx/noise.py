@@ -17,10 +17,10 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from triage.programs import SMALL_FLOATS
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.samples.long_sums import FOR_EACH_TERM, MOST_FOR_A_SUM, SHORT_SUM
-from triage.samples.onnx import sums
+from triage.programs.onnx import graphs as sums
+from triage.samples.compare import NUDGE
 from triage.samples.onnx.signature import SETTINGS
-from triage.samples.tolerance import NUDGE
+from triage.samples.values import FOR_EACH_TERM, MOST_FOR_A_SUM, SHORT_SUM
 
 _T = TensorProto
 _ELEMENTS = {"float32": _T.FLOAT, "float64": _T.DOUBLE, "float16": _T.FLOAT16, "bfloat16": _T.BFLOAT16}

@@ -12,12 +12,11 @@ from triage.programs.data import Data
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import Array
 from triage.samples import search
-from triage.samples.doubts import doubt_about
+from triage.samples.compare import FLOOR_NEAR_ONE, Tolerance
 from triage.samples.onnx.references import EVALUATORS, References
-from triage.samples.review import Ruling, review
+from triage.samples.review import Ruling, doubt_about, review
 from triage.samples.sample import Sample, read_all, spelt
 from triage.samples.search import Refused, Search
-from triage.samples.tolerance import FLOOR_NEAR_ONE, Tolerance
 
 _MARK = "trying"
 

@@ -2,9 +2,8 @@
 
 from triage.system.processes.command import Command, Exit, Limits, Warm
 from triage.system.processes.launch import warm_up
-from triage.system.processes.quiet import alone, beside_others
 from triage.system.processes.supervise import capture, discard, run
-from triage.system.processes.threads import OverBudget, thread_pool, until
+from triage.system.processes.threads import OverBudget, alone, beside_others, thread_pool, until
 from triage.system.processes.workers import CallFailed, Python, call
 
 __all__ = [

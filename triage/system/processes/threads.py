@@ -1,14 +1,17 @@
-"""Threads that run processes, and how an interrupt or a deadline reaches them."""
+"""Threads that run processes: how an interrupt or a deadline reaches them, and how a measurement runs alone."""
 
 import math
 import sysconfig
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 _local = threading.local()
+
+_changed, _measuring = threading.Condition(), threading.Lock()
+_working = 0
 
 
 def _stops() -> tuple[threading.Event, ...]:
@@ -56,3 +59,35 @@ def thread_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _wait(until: Callable[[], bool]) -> None:
+    while not _changed.wait_for(until, 0.05):
+        stop_if_due()
+
+
+@contextmanager
+def beside_others() -> Iterator[None]:
+    global _working
+    with _changed:
+        _wait(lambda: not _measuring.locked())
+        _working += 1
+    try:
+        yield
+    finally:
+        with _changed:
+            _working -= 1
+            _changed.notify_all()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """No stage may be run inside it."""
+    while not _measuring.acquire(timeout=0.05):
+        stop_if_due()
+    try:
+        with _changed:
+            _wait(lambda: not _working)
+        yield
+    finally:
+        _measuring.release()

@@ -1,0 +1,62 @@
+"""Ops that only move elements: Pad, Compress and Reshape."""
+
+import math
+from typing import Any
+
+import onnx_ir as ir
+
+from triage.rewrites.sites import Builder, Declined, Site
+
+
+def _folded_back(op: Builder, mode: str, positions: Any, length: Any) -> Any:
+    """The element that each position stands for, inside the tensor or outside it."""
+    if mode == "edge":
+        return op.Max(op.Min(positions, op.Sub(length, 1)), 0)
+    if mode == "wrap":
+        return op.Mod(positions, length)
+    period = op.Max(op.Mul(op.Sub(length, 1), 2), 1)
+    within = op.Mod(op.Abs(positions), period)
+    return op.Min(within, op.Sub(period, within))
+
+
+def pad_as_gather(at: Site) -> ir.Value:
+    """Pad without the modes that read the tensor itself."""
+    op, x, mode, rank = at.op, at.operand(0), at.attribute("mode", "constant"), len(at.dims(0))
+    if mode == "constant":
+        raise Declined
+    axes = [int(axis) % rank for axis in at.known(3)] if at.has(3) else range(rank)
+    for index, axis in enumerate(axes):
+        before, after = (op.Gather(at.operand(1), place) for place in (index, index + len(axes)))
+        if op.known(before) == 0 and op.known(after) == 0:
+            continue
+        # Negative padding crops first.
+        start = op.Max(op.Neg(before), 0)
+        length = op.Add(op.Sub(at.size(0, axis), start), op.Min(after, 0))
+        positions = op.Range(op.Neg(op.Max(before, 0)), op.Add(length, op.Max(after, 0)), 1)
+        x = op.Gather(x, op.Add(_folded_back(op, mode, positions, length), start), axis=axis)
+    return x
+
+
+def compress_as_gather(at: Site) -> ir.Value:
+    """Compress as a Gather."""
+    op, axis = at.op, at.attribute("axis")
+    x = op.Reshape(at.operand(0), [-1]) if axis is None else at.operand(0)
+    result: ir.Value = op.Gather(x, op.Squeeze(op.NonZero(at.operand(1)), [0]), axis=axis or 0)
+    return result
+
+
+def reshape_in_two_steps(at: Site) -> ir.Value:
+    """First only the static dimensions after the last dynamic one are joined, and then the rest."""
+    dims = at.dims(0)
+    kept = max((axis + 1 for axis, size in enumerate(dims) if size is None), default=0)
+    tail = [size or 0 for size in dims[kept:]]
+    if not kept or len(tail) < 2 or not math.prod(tail):
+        raise Declined
+    target = at.known(1)
+    # A 0 copies the operand's dimension at its place, and the first step moves those that it joins.
+    if not at.attribute("allowzero", 0) and (target[kept:] == 0).any():
+        raise Declined
+    joined = at.op.Reshape(at.operand(0), [0] * kept + [math.prod(tail)])
+    joined.shape = ir.Shape([*(at.operand(0).shape or ())[:kept], math.prod(tail)])
+    result: ir.Value = at.op.Reshape(joined, at.operand(1), **at.attributes)
+    return result
