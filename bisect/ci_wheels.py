@@ -18,7 +18,7 @@ from triage.bisect.ranges import History
 from triage.bisect.repositories import subject_of
 from triage.case import Case
 from triage.system.errors import NoAnswer
-from triage.system.github_api import GitHub, Refused
+from triage.system.github_api import GitHub, GitHubRefused
 from triage.toolchains import Toolchain, cache
 from triage.toolchains.cache import python_of
 from triage.toolchains.toolchain import IREE_COMPANIONS
@@ -40,7 +40,7 @@ class NoWheel(Unbuildable):
 def _unless_gone() -> Iterator[None]:
     try:
         yield
-    except Refused as error:
+    except GitHubRefused as error:
         if error.status not in _GONE:
             advice = " Set GITHUB_TOKEN, or run `gh auth login`." if error.status in (401, 403) else ""
             raise NoAnswer(f"{error}{advice}") from None

@@ -32,7 +32,7 @@ class Source:
     others: Toolchain
     build: str | None = None
     """The user's build command."""
-    moved: Sequence[Path] = ()
+    changing_folders: Sequence[Path] = ()
     """The folders that change from one point to the next."""
 
 
@@ -88,9 +88,14 @@ class Prober:
     def identity_at(self, point: Point, last: str) -> object:
         source, build = point.source, [point.source.build] if point.source.build else ()
         case = identity.of_case(
-            self.case, source.others, last, varied=source.varied, moved=source.moved, more_words=build
+            self.case,
+            source.others,
+            last,
+            varied=source.varied,
+            changing_folders=source.changing_folders,
+            more_words=build,
         )
-        return case, source.moved, point.project, point.name, point.host
+        return case, source.changing_folders, point.project, point.name, point.host
 
     def why_not_bad(self, point: Point, outcome: Outcome) -> str:
         if outcome is Outcome.PASSES:

@@ -34,7 +34,7 @@ from triage.verdicts import Match, Outcome
 
 
 @dataclass(frozen=True)
-class Subject:
+class BisectedCase:
     """What is bisected, and what is known of it."""
 
     case: Case
@@ -61,7 +61,7 @@ def _names_a_release(end: str) -> bool:
 
 
 class _Bisector:
-    def __init__(self, question: Question, subject: Subject, folder: Path, stack: ExitStack) -> None:
+    def __init__(self, question: Question, subject: BisectedCase, folder: Path, stack: ExitStack) -> None:
         self.question, self.subject, self.stack = question, subject, stack
         journal = Journal(folder / "bisect.journal", question.fresh)
         # No shortcuts: a warm interpreter would keep the modules of an earlier build.
@@ -220,7 +220,7 @@ class _Bisector:
             )
 
 
-def bisect(question: Question, subject: Subject, folder: Path) -> Bisection:
+def bisect(question: Question, subject: BisectedCase, folder: Path) -> Bisection:
     """Where the failure came or went. Without an answer, `change` is None and the first note says why."""
     folder.mkdir(parents=True, exist_ok=True)
     try:

@@ -77,7 +77,9 @@ class Timer(Prober):
     @contextmanager
     def _ready(self, point: Point, aside: Path | None = None, profiles: bool = False) -> Iterator[Stopwatch]:
         """The first run makes the stage's input, and warms the caches. A build is profiled while it is there."""
-        profiles = (profiles or bool(point.source.moved)) and self.what == "run" and not self.case.has_own_command
+        profiles = (
+            (profiles or bool(point.source.changing_folders)) and self.what == "run" and not self.case.has_own_command
+        )
         examiner = replace(self.examiner, shortcuts=replace(self.examiner.shortcuts, dumps=profiles))
         with point.provide(self.case) as provided:
             case, toolchain = point.set_aside(*provided, aside) if aside else provided
@@ -114,7 +116,7 @@ class Timer(Prober):
         with self._ready(point) as watch:
             found = compared(good_watch, watch, judge_between(whole) if whole else judge_the_bad_end)
         timed = _Timed(*found, self._profiles.get(point.name))
-        journal.add(key, {"at": point.name, **as_json(timed)}, lasts=timed.outcome is not Outcome.DIFFERENT)
+        journal.add(key, {"at": point.name, **as_json(timed)}, is_cacheable=timed.outcome is not Outcome.DIFFERENT)
         return timed
 
     def probe(self, point: Point, *, is_bad_end: bool = False, is_likely_an_end: bool = False) -> Outcome:
@@ -155,7 +157,7 @@ class Timer(Prober):
         slowdown = math.exp(slow.mean - fast.mean)
         answer.slowdown, answer.seconds = round(slowdown, 2), (seconds := (slow.seconds / slowdown, slow.seconds))
         for point in (passing, failing) if self.what == "run" else ():
-            if point.name not in self._profiles and not point.source.moved:
+            if point.name not in self._profiles and not point.source.changing_folders:
                 with suppress(NotTimed, ToolMissing), activity(f"profiling {point}"), self._ready(point, profiles=True):
                     pass
         profiles = (self._profiles.get(point.name, ()) for point in (passing, failing))

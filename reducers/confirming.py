@@ -10,10 +10,10 @@ from triage.case import Case
 from triage.failures import Failure
 from triage.programs.mlir.files import head_of
 from triage.reducers.engine import Pass
-from triage.reducers.language import Size, Step
+from triage.reducers.language import DrawnOp, Size
 from triage.reducers.own_values import MakingUp
 from triage.reducers.reduction import Reduction
-from triage.reducers.repro import Held, Node, Repro
+from triage.reducers.repro import Node, OwnValueCount, Repro
 from triage.samples.compare import precision_of
 from triage.toolchains import Toolchain, targets
 from triage.trials import parameters
@@ -60,7 +60,7 @@ def _for_any_machine(case: Case, toolchain: Toolchain) -> Case:
 
 
 def _notes(
-    reduction: Reduction[Any], seen: Failure, size: Size, held: Held, finished: bool, limit: float
+    reduction: Reduction[Any], seen: Failure, size: Size, held: OwnValueCount, finished: bool, limit: float
 ) -> Iterable[str]:
     if reduction.examiner.repeats > 1:
         yield "The failure is flaky, so each candidate was tried several times."
@@ -82,13 +82,15 @@ def _notes(
         yield f"{what} wrong numbers, too far off to be rounding."
 
 
-def _graph(steps: Sequence[Step]) -> tuple[Node, ...]:
+def _graph(steps: Sequence[DrawnOp]) -> tuple[Node, ...]:
     made = {value: index for index, step in enumerate(steps) for value in step.makes}
     nodes = (Node(step.label, tuple(dict.fromkeys(made[v] for v in step.reads if v in made))) for step in steps)
     return tuple(nodes) if len(steps) <= _DRAW_UP_TO else ()
 
 
-def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held: Held, *, finished: bool) -> Repro:
+def _repro(
+    reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held: OwnValueCount, *, finished: bool
+) -> Repro:
     language, failure, best = reduction.language, reduction.failure, reduction.best
     size = language.size(best)
     original, names = language.original_size(), tuple(dict.fromkeys(language.ops(best)))
@@ -127,7 +129,7 @@ def _repro(reduction: Reduction[Any], case: Case, run: Run, seen: Failure, held:
     )
 
 
-def make_up(reduction: Reduction[T], program: T, thorough: bool) -> tuple[T, Held]:
+def make_up(reduction: Reduction[T], program: T, thorough: bool) -> tuple[T, OwnValueCount]:
     """Replace the user's own values in a program, as far as it still fails. It is done even if the time has run out."""
     step: Pass[T] = Pass("made-up values", lambda _: (), lambda program, _: program, changes_meaning=True)
 

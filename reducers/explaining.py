@@ -44,7 +44,7 @@ def _find_reason(reduction: Reduction[T]) -> None:
     reduction.on_try("looking for the reason")
     reduction.stop_the_compiler_early()
     search = ContrastSearch(
-        Variant(language.about(reduction.best, op), reduction.case),
+        Variant(language.with_culprit(reduction.best, op), reduction.case),
         [lambda _: flags.changes_of(reduction.case), *language.variations(reduction.best)],
         reduction.passes,
         most=_MOST_VARIANTS if reduction.guard or reduction.phase == "input" else _MOST_COSTLY_VARIANTS,
@@ -74,7 +74,7 @@ def _find_reason_in_the_data(reduction: Reduction[T]) -> Reason | None:
         return None
     if (
         reduction.language.size(reduction.best).ops > EXPLAIN_UP_TO
-        or not reduction.failure.traits.lasts
+        or not reduction.failure.traits.is_cacheable
         or _is_about_an_index(reduction)
     ):
         return None
@@ -109,7 +109,7 @@ def _control_for_the_reason(reduction: Reduction[T]) -> Callable[[T], bool] | No
     """
 
     def alters(program: T, change: Variation[T]) -> bool:
-        variant = Variant(reduction.language.about(program, reduction.culprit), reduction.case).with_(change)
+        variant = Variant(reduction.language.with_culprit(program, reduction.culprit), reduction.case).with_(change)
         return variant is not None and reduction.language.computes_otherwise(program, variant.program)
 
     def holds(program: T) -> bool:

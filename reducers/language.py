@@ -73,7 +73,7 @@ class Own(NamedTuple):
     is_constant: bool = False
 
 
-class Step(NamedTuple):
+class DrawnOp(NamedTuple):
     """An input or an op, for drawing."""
 
     label: str
@@ -150,7 +150,7 @@ class Language(ABC, Generic[T]):
         """Whether an independent implementation gives other results for the two."""
         return False
 
-    def about(self, program: T, op: str | None) -> T:
+    def with_culprit(self, program: T, op: str | None) -> T:
         """The same program, with this op as the one to vary."""
         return program
 
@@ -174,7 +174,7 @@ class Language(ABC, Generic[T]):
         """Write the confirmed program beside itself in whatever other forms are useful."""
         return []
 
-    def steps(self, program: T) -> list[Step]:
+    def steps(self, program: T) -> list[DrawnOp]:
         return []
 
     def details(self, program: T) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from triage.programs.tensor_files import Array, is_float
 from triage.reducers.engine import Engine, Pass
 from triage.reducers.language import Language
-from triage.reducers.repro import Held
+from triage.reducers.repro import OwnValueCount
 from triage.samples import values
 from triage.samples.signature import Input
 
@@ -107,7 +107,7 @@ class MakingUp(Generic[T]):
         if self.tests > _MOST_TESTS or (name != "all" and time.monotonic() - self.start > _MOST_SECONDS):
             raise _Spent
 
-    def run(self, thorough: bool) -> tuple[T, Held]:
+    def run(self, thorough: bool) -> tuple[T, OwnValueCount]:
         """The program with as few of the user's values as were found to do, and how many those are."""
         start = _State(self.arrays, {key: np.ones(array.shape, bool) for key, array in self.arrays.items()})
 
@@ -121,4 +121,6 @@ class MakingUp(Generic[T]):
         best, counts = search.best, {"weights": 0, "data": 0}
         for key, own in self.own.items():
             counts[own.origin] += int(best.real[key].sum()) if key in best.real else math.prod(own.shape)
-        return self.program if best is start else self.language.with_values(self.program, best.arrays), Held(**counts)
+        return self.program if best is start else self.language.with_values(self.program, best.arrays), OwnValueCount(
+            **counts
+        )

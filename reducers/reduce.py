@@ -130,7 +130,7 @@ def reduce_case(
     """
     failure, run = examiner.failure, trial.run
     assert failure
-    trial = Trial(trial.case.about(failure.kind), trial.toolchain, run)
+    trial = Trial(trial.case.for_failures_of(failure.kind), trial.toolchain, run)
     if is_about_the_graph(trial.case, failure) and failure.stage != "model-run":
         from triage.reducers.pytorch.with_mlir import GraphAndMlir
 
@@ -169,7 +169,10 @@ def explain_case(
     trial: Trial, failure: Failure, *, jobs: int, seconds: float, folder: Path, journal: Journal | None = None
 ) -> Explained:
     """Cut the failing ops out into `folder`, and find the reason. The journal keeps these tests for a reduction."""
-    trial, dispatch = Trial(trial.case.about(failure.kind), trial.toolchain, trial.run), FoundDispatch(trial.run)
+    trial, dispatch = (
+        Trial(trial.case.for_failures_of(failure.kind), trial.toolchain, trial.run),
+        FoundDispatch(trial.run),
+    )
     examiner = Examiner(failure, Match.REDUCED, journal=journal or Journal(trial.run.folder / "reduce.journal"))
     with activity("looking for the reason") as show, scratch_folder() as scratch, suppress(DoesNotFail):
         for language in _languages(trial, failure, dispatch, scratch):

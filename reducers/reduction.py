@@ -126,7 +126,7 @@ class Reduction(Generic[T]):
 
         question = (self.identity, self.language.content(program), flags.optional_flags(case), how)
         found = self.examiner.recall(question, answer)
-        if not found.same and found.seen and not found.lasts and not found.seen.is_about_time:
+        if not found.same and found.seen and not found.is_cacheable and not found.seen.is_about_time:
             self.disturbed = True
         return found
 
@@ -175,7 +175,7 @@ class Reduction(Generic[T]):
 
     def changed(self, program: T) -> Variant[T] | None:
         """A program with the change that makes the failure go away."""
-        return Variant(self.language.about(program, self.culprit), self.case).with_(*self.changes)
+        return Variant(self.language.with_culprit(program, self.culprit), self.case).with_(*self.changes)
 
     @property
     def culprit(self) -> str | None:

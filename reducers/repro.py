@@ -19,7 +19,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Held:
+class OwnValueCount:
     """How many values of a repro are the user's own, or were computed from those."""
 
     weights: int = 0
@@ -59,7 +59,7 @@ class Repro:
     flaky: bool = False
     variant: Path | None = None
     """The repro with the reason's change made, as text."""
-    held: Held | None = None
+    held: OwnValueCount | None = None
     """None in a stored repro whose values were not traced."""
 
     def trial(self, toolchain: Toolchain) -> Trial:

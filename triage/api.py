@@ -17,7 +17,7 @@ from triage.commands.suite import SuiteSettings, merge_folders, run_models
 from triage.failures import Failure
 from triage.failures.failure import Reason
 from triage.failures.sources import classify_sources
-from triage.opening.cases import Subject, open_case
+from triage.opening.cases import OpenedCase, open_case
 from triage.opening.catalogue import catalogue
 from triage.opening.selection import Selection
 from triage.opening.user_options import Given
@@ -42,7 +42,7 @@ __all__ = [
 Name = str | PathLike[str]
 
 
-def _opened(case: Name | None, given: Given | None, settings: Settings | None) -> tuple[Subject, Settings]:
+def _opened(case: Name | None, given: Given | None, settings: Settings | None) -> tuple[OpenedCase, Settings]:
     settings = settings or Settings()
     return open_case(None if case is None else fspath(case), settings.out, given or Given()), settings
 

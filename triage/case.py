@@ -183,7 +183,7 @@ class Case:
         """For a repro, which is not about what a search beside its data may find."""
         return self.without_search() if self.inputs or self.expected else self
 
-    def about(self, kind: str) -> "Case":
+    def for_failures_of(self, kind: str) -> "Case":
         """For questions on a failure of this kind. Only slowness needs a stopwatch."""
         return self if kind == "slow" else self.with_options(max_slowdown=None)
 

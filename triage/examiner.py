@@ -95,7 +95,7 @@ class Examiner:
         traces = None if case.test and case.test.match else self.shortcuts.traces
         with until(end):
             trial = run_stages(
-                case.about(self.failure.kind) if self.failure else case,
+                case.for_failures_of(self.failure.kind) if self.failure else case,
                 toolchain,
                 folder,
                 last=last or self.last_stage(toolchain),
@@ -183,7 +183,7 @@ class Examiner:
                 judge.failure = found.seen
             crashes = found.seen is not None and found.seen.is_crash
             steady = len(samples) >= _STEADY_RUNS and all(sample.same for sample in samples)
-            if (steady and not crashes) or (found.seen and not found.lasts):
+            if (steady and not crashes) or (found.seen and not found.is_cacheable):
                 break
         self.tests += len(samples)
         shown, sites = [sample for sample in samples if sample.same], list[str]()
@@ -218,7 +218,7 @@ class Examiner:
                     return found
         found = answer()
         entry = as_json(found)
-        self.journal.add(key, {"at": at, "failure": entry.pop("seen"), **entry}, lasts=found.lasts)
+        self.journal.add(key, {"at": at, "failure": entry.pop("seen"), **entry}, is_cacheable=found.is_cacheable)
         return found
 
 

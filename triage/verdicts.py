@@ -45,9 +45,9 @@ class Verdict:
         return self.outcome is Outcome.PASSES
 
     @property
-    def lasts(self) -> bool:
+    def is_cacheable(self) -> bool:
         """False if the machine may have caused it, or if there was no way to tell."""
-        return self.seen.traits.lasts if self.seen else self.passes and not self.is_timed
+        return self.seen.traits.is_cacheable if self.seen else self.passes and not self.is_timed
 
 
 class Match(enum.Enum):

@@ -131,12 +131,12 @@ class Builder:
         yield case, self.toolchain.using(self.project, str(main[0])) if main else self.toolchain
 
     @property
-    def _moved(self) -> list[Path]:
+    def _changing_folders(self) -> list[Path]:
         return [self.tree.path, *([self.question.build_dir.absolute()] if self.question.build_dir else [])]
 
     def _set_aside(self, case: Case, toolchain: Toolchain, folder: Path) -> tuple[Case, Toolchain]:
         test, has_tools = case.test, toolchain is not self.toolchain
-        if test and test.command and any(map(Path(test.command[0]).is_relative_to, self._moved)):
+        if test and test.command and any(map(Path(test.command[0]).is_relative_to, self._changing_folders)):
             copy = _copy_tool(Path(test.command[0]), folder)
             case = replace(case, test=replace(test, command=(str(copy), *test.command[1:])))
         elif not has_tools:
@@ -149,7 +149,9 @@ class Builder:
 
     def point(self, commit: str, inner: str | None = None) -> Point:
         """With `inner`, an IREE commit whose torch-mlir is at that commit."""
-        source = Source(self.project, self.toolchain, build=self.question.build, moved=self._moved)
+        source = Source(
+            self.project, self.toolchain, build=self.question.build, changing_folders=self._changing_folders
+        )
         provide = partial(self._provide, commit, inner)
         if inner:
             return Point("torch-mlir", inner, provide, source, host=commit, set_aside=self._set_aside)

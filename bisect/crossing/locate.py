@@ -45,7 +45,7 @@ def _sides(prober: Prober, passing: Point, failing: Point) -> Iterator[tuple[Sid
             raise NoAnswer("the two releases did not do the same again")
         if run.compile_input.stat().st_size > _PROGRAM_UP_TO:
             raise NoAnswer("the program is too large for it. Run `triage reduce` first")
-        case = replace(case, inputs=run.inputs, expected=run.expected).without_search().about("")
+        case = replace(case, inputs=run.inputs, expected=run.expected).without_search().for_failures_of("")
         examiner = replace(examiner, failure=seen.seen)
         yield (
             Side(passing.name, passed, Outcome.PASSES, case, examiner, scratch),
@@ -87,5 +87,5 @@ def locate(prober: Prober, passing: Point, failing: Point, change: str) -> Place
         with suppress(Malformed):
             return from_json(entry, Place)
     place, is_finished = _crossed(prober, passing, failing, change)
-    journal.add(key, as_json(place), lasts=is_finished)
+    journal.add(key, as_json(place), is_cacheable=is_finished)
     return place

@@ -82,12 +82,12 @@ def cut_ops(program: MlirProgram, ids: Collection[int]) -> MlirProgram:
 
 
 def _outer_ops(program: MlirProgram) -> list[int]:
-    return [op.id for f in program.entry_points for block in f.blocks for op in block.ops if op.counts]
+    return [op.id for f in program.entry_points for block in f.blocks for op in block.ops if op.is_computation]
 
 
 def _inner_ops(program: MlirProgram) -> list[int]:
     outer = set(_outer_ops(program))
-    return [op.id for f in program.entry_points for op in f.walk() if op.counts and op.id not in outer]
+    return [op.id for f in program.entry_points for op in f.walk() if op.is_computation and op.id not in outer]
 
 
 def _guesses(program: MlirProgram) -> list[tuple[int, int]]:
@@ -124,7 +124,9 @@ def _the_dispatch(program: MlirProgram, depths: Sequence[int]) -> MlirProgram | 
 def at_lines(program: MlirProgram, lines: Collection[int]) -> MlirProgram:
     """The program with the ops at these lines as its failing dispatch."""
     # An op without operands, such as a tensor.empty, has been merged with its like from anywhere in the program.
-    outer = (op for function in program.entry_points for op in function.blocks[0].ops if op.counts and op.operands)
+    outer = (
+        op for function in program.entry_points for op in function.blocks[0].ops if op.is_computation and op.operands
+    )
     ids = frozenset(op.id for op in outer if any(inner.line in lines for inner in op.walk()))
     return replace(program, hints=replace(program.hints, dispatch=ids))
 

@@ -12,7 +12,7 @@ from triage.programs.mlir import cuts as mlir_cuts
 from triage.programs.mlir import files as mlir_files
 from triage.programs.mlir.ir import Blob, Module, Op, Shaped, Value
 from triage.reducers.engine import all_at_once, followed_by
-from triage.reducers.language import Language, Own, Size, Step, content_of, own_data
+from triage.reducers.language import DrawnOp, Language, Own, Size, content_of, own_data
 from triage.reducers.mlir import constants, cut, shapes, simplify, tidy
 from triage.reducers.mlir.program import MlirProgram
 from triage.reducers.reasons import of_mlir as vary
@@ -147,7 +147,7 @@ class MlirLanguage(Language[MlirProgram]):
         return model is not None and can_run(model, inputs, self.case.options)
 
     def ops(self, program: MlirProgram) -> list[str]:
-        return [op.label for op in program.module.root.walk() if op.counts]
+        return [op.label for op in program.module.root.walk() if op.is_computation]
 
     def views(self, program: MlirProgram) -> set[tuple[Hashable, Hashable]]:
         found: set[tuple[Hashable, Hashable]] = set()
@@ -158,16 +158,16 @@ class MlirLanguage(Language[MlirProgram]):
                 return value.id in known, re.sub(r"(?<![A-Za-z\d])\d+|(?<=x)\d+", "N", value.type)
 
             # Only torch-mlir's patterns turn an op down for an operand that is not a constant.
-            for op in (op for op in function.walk() if op.counts and op.name.startswith("torch.")):
+            for op in (op for op in function.walk() if op.is_computation and op.name.startswith("torch.")):
                 settings = tuple(pair for pair in op.attributes if not pair[1].startswith("dense"))
                 found.add(((op.label, *map(operand, op.operands), *(operand(v)[1] for v in op.results)), settings))
         return found
 
-    def steps(self, program: MlirProgram) -> list[Step]:
+    def steps(self, program: MlirProgram) -> list[DrawnOp]:
         blocks = [function.blocks[0] for function in program.functions]
-        inputs = [Step(arg.type, [arg.id]) for block in blocks for arg in block.args]
-        ops = (op for block in blocks for op in block.ops if op.counts)
-        return inputs + [Step(op.label, [v.id for v in op.results], [v.id for v in op.reads()]) for op in ops]
+        inputs = [DrawnOp(arg.type, [arg.id]) for block in blocks for arg in block.args]
+        ops = (op for block in blocks for op in block.ops if op.is_computation)
+        return inputs + [DrawnOp(op.label, [v.id for v in op.results], [v.id for v in op.reads()]) for op in ops]
 
     def variations(self, program: MlirProgram) -> Sequence[Variations[MlirProgram]]:
         if self.expected:
@@ -189,7 +189,7 @@ class MlirLanguage(Language[MlirProgram]):
     def input_numbers(self, program: MlirProgram) -> list[int | None]:
         return [program.feeds.numbers.get(key) for key in program.inputs] if program.feeds else []
 
-    def about(self, program: MlirProgram, op: str | None) -> MlirProgram:
+    def with_culprit(self, program: MlirProgram, op: str | None) -> MlirProgram:
         return replace(program, hints=replace(program.hints, op=op))
 
     def is_lowered_by_torch_mlir(self, program: MlirProgram, op: str) -> bool:

@@ -123,7 +123,7 @@ def _by_structure(trial: Trial, failure: Failure, dispatch: FoundDispatch, scrat
     if found is None:
         return
     module, verifies = found
-    at_line = [op for op in module.root.walk() if op.line == failure.line and op.counts and failure.line]
+    at_line = [op for op in module.root.walk() if op.line == failure.line and op.is_computation and failure.line]
     program = MlirProgram(module, Hints(failure.op, at_line[0].id if at_line else None, failure.hides_its_cause))
     function, is_wrong = entry_function(module, case.options.function), failure.is_wrong_numbers
     runs = failure.stage == "inference" and not case.has_own_command

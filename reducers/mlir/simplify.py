@@ -44,7 +44,7 @@ def _replaceable(program: MlirProgram) -> list[int]:
     """Where the signature is fixed, as in a dispatch, a constant does the job of a new argument."""
     entries = {function.id for function in program.entry_points}
     ops = (op for function in program.functions if function.id not in entries for op in function.walk())
-    return [op.id for op in ops if op.counts and len(op.results) == 1 and _one(op.results[0].type)]
+    return [op.id for op in ops if op.is_computation and len(op.results) == 1 and _one(op.results[0].type)]
 
 
 def _to_constants(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:

@@ -75,7 +75,7 @@ def _likelihoods(program: OnnxProgram, ends: Sequence[int]) -> list[float]:
 
 
 @dataclass
-class Prefixes:
+class PrefixSearch:
     program: OnnxProgram
     """With the reference's value for each result."""
     case: Case

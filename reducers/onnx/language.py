@@ -21,10 +21,10 @@ from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import op_name, place_of
 from triage.reducers.engine import Pass, all_at_once, followed_by
-from triage.reducers.language import AskAbout, Feeds, Hints, Language, Own, Size, Step, content_of
+from triage.reducers.language import AskAbout, DrawnOp, Feeds, Hints, Language, Own, Size, content_of
 from triage.reducers.mlir.tidy import write_tidied
 from triage.reducers.onnx import cut, shapes, subgraphs, tidy, weights
-from triage.reducers.onnx.divergence import UP_TO_THE_WRONG_OP, Prefixes
+from triage.reducers.onnx.divergence import UP_TO_THE_WRONG_OP, PrefixSearch
 from triage.reducers.onnx.program import OnnxProgram
 from triage.reducers.reasons import onnx_op as vary_op
 from triage.reducers.reasons import onnx_shapes as vary_shapes
@@ -238,7 +238,7 @@ class OnnxLanguage(Language[OnnxProgram]):
 
     def with_the_first_wrong_op(self, program: OnnxProgram, ask: AskAbout) -> OnnxProgram | None:
         has_data = program.feeds and len(self.case.inputs) == len(onnx_graphs.real_inputs(program.graph))
-        place = Prefixes(program, self.case, self.scratch, ask).first_wrong_value() if has_data else None
+        place = PrefixSearch(program, self.case, self.scratch, ask).first_wrong_value() if has_data else None
         return replace(program, hints=replace(program.hints, place=place)) if place else None
 
     def op_at_its_place(self, program: OnnxProgram) -> str | None:
@@ -254,7 +254,7 @@ class OnnxLanguage(Language[OnnxProgram]):
         )
         return one is not None and other is not None and worst_mismatch(one, other, Tolerance()) is not None
 
-    def about(self, program: OnnxProgram, op: str | None) -> OnnxProgram:
+    def with_culprit(self, program: OnnxProgram, op: str | None) -> OnnxProgram:
         return replace(program, hints=replace(program.hints, op=op, constant_operands=self._constant_operands))
 
     def is_lowered_by_torch_mlir(self, program: OnnxProgram, op: str) -> bool:
@@ -272,13 +272,13 @@ class OnnxLanguage(Language[OnnxProgram]):
         write_text(stem.with_suffix(".onnxtxt"), text + "\n")
         return stem.with_suffix(".onnxtxt")
 
-    def steps(self, program: OnnxProgram) -> list[Step]:
+    def steps(self, program: OnnxProgram) -> list[DrawnOp]:
         graph = program.graph
         inputs = [
-            Step(f"input {list(onnx_graphs.dims_of(v) or ())}".replace("None", "?"), [v.name]) for v in graph.input
+            DrawnOp(f"input {list(onnx_graphs.dims_of(v) or ())}".replace("None", "?"), [v.name]) for v in graph.input
         ]
         nodes = (node for node in graph.node if node.op_type != "Constant")
-        return inputs + [Step(op_name(node), list(node.output), onnx_graphs.reads(node)) for node in nodes]
+        return inputs + [DrawnOp(op_name(node), list(node.output), onnx_graphs.reads(node)) for node in nodes]
 
     def details(self, program: OnnxProgram) -> dict[str, Any]:
         """Where the failing node is in the user's model, as long as the program has one such node, with its names."""

@@ -15,7 +15,7 @@ from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.programs.tensor_files import Array
 from triage.programs.torch_calls import Call, Calls, short_source
-from triage.reducers.language import Language, Own, Size, Step
+from triage.reducers.language import DrawnOp, Language, Own, Size
 from triage.reducers.pytorch import passes
 from triage.system.files import scratch_folder
 from triage.system.progress import activity
@@ -66,9 +66,9 @@ class TorchLanguage(Language[Calls]):
     def ops(self, program: Calls) -> list[str]:
         return [call.name for call in program.calls]
 
-    def steps(self, program: Calls) -> list[Step]:
-        inputs = [Step(f"{(t := program.tensors[n]).dtype} {list(t.shape)}", [n]) for n in program.inputs]
-        return inputs + [Step(call.name, call.makes, call.reads) for call in program.calls]
+    def steps(self, program: Calls) -> list[DrawnOp]:
+        inputs = [DrawnOp(f"{(t := program.tensors[n]).dtype} {list(t.shape)}", [n]) for n in program.inputs]
+        return inputs + [DrawnOp(call.name, call.makes, call.reads) for call in program.calls]
 
     def details(self, program: Calls) -> dict[str, Any]:
         last = program.calls[-1]

@@ -16,7 +16,7 @@ from triage.programs.torch_calls import Calls
 from triage.reducers.confirming import make_up
 from triage.reducers.pytorch.language import open_graph
 from triage.reducers.reduction import Reduction
-from triage.reducers.repro import Held, Repro
+from triage.reducers.repro import OwnValueCount, Repro
 from triage.scripts import Script
 from triage.speed import comparing_script
 from triage.system import processes
@@ -64,7 +64,7 @@ class GraphAndMlir:
     budget: Budget
     reduce: Callable[..., Repro]
     """For a case that is MLIR."""
-    held: Held = field(default_factory=Held)
+    held: OwnValueCount = field(default_factory=OwnValueCount)
     """What the reduced graph has of the user's values."""
 
     @property

@@ -30,7 +30,7 @@ _SCALARS: dict[str, tuple[str, tuple[str, ...]]] = {
 
 
 def _suspect(program: MlirProgram) -> Op | None:
-    ops = [op for op in program.module.root.walk() if op.counts]
+    ops = [op for op in program.module.root.walk() if op.is_computation]
     return next((op for op in ops if op.label == program.hints.op), ops[-1] if ops else None)
 
 

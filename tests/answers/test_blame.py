@@ -148,7 +148,7 @@ def test_what_is_undefined_inside_a_loop_is_known():
     from triage.samples.onnx.references import References
 
     references = References(builders.write_onnx("loop.onnx", IN_A_LOOP), "onnxruntime")
-    whys = [references.witness([np.full(64, value, np.float32)], True, True).undefined() for value in (100, 200)]
+    whys = [references.second_opinion([np.full(64, value, np.float32)], True, True).undefined() for value in (100, 200)]
     assert whys == ["", "Cast gets a value that its type cannot hold"]
 
 

@@ -10,7 +10,7 @@ import pytest
 from tests.support import builders
 from tests.support.known_cases import CASES, OLD_IREE, iree
 from triage import api
-from triage.bisect.run import Subject, bisect
+from triage.bisect.run import BisectedCase, bisect
 from triage.case import Case
 from triage.opening.models import open_model
 from triage.toolchains import Toolchain
@@ -52,7 +52,7 @@ def test_a_repro_that_changes_elsewhere_gives_way_to_the_original():
         Case(open_model(str(builders.write_onnx(f"rank{parts[2]}.onnx", graph.format(*parts), 17))))
         for parts in (("1", "", 1), ("1,1", ",1", 2))
     )
-    subject = Subject(repro, Toolchain(iree(OLD_IREE)), original=original, last="iree-compile")
+    subject = BisectedCase(repro, Toolchain(iree(OLD_IREE)), original=original, last="iree-compile")
     answer = bisect(api.Question("iree", good="20241104.1068", clone=False), subject, Path("out"))
     assert (answer.before, answer.after) == ("20240828.999", "20241104.1068")
     assert "by 20240724.964" in answer.notes[0]

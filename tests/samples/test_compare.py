@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from triage.programs.data import Data
 from triage.samples.compare import HIGH_FLOOR, LOW_FLOOR, NO_FLOOR, Tolerance, compare, worst_mismatch
-from triage.samples.review import Doubt, Witness, doubt_about, review
+from triage.samples.review import Comparison, SecondOpinion, comparison_of, review
 from triage.samples.sample import GIVEN, Sample
 from triage.system.errors import BadInput
 
@@ -113,7 +113,7 @@ def test_a_threshold_that_is_no_number():
 )
 def test_typed_numbers_count_to_their_last_digit(actual, typed, agree):
     sample = Sample.given((), [Data(f"2xf32={typed}")], GIVEN)
-    assert (doubt_about(sample, [Data(f"2xf32={actual}")], Tolerance(NO_FLOOR), ()).mismatch() is None) == agree
+    assert (comparison_of(sample, [Data(f"2xf32={actual}")], Tolerance(NO_FLOOR), ()).mismatch() is None) == agree
 
 
 EXPECTED = np.linspace(1, 2, 100, dtype=np.float32)
@@ -124,10 +124,10 @@ def off_by(error, place=slice(None)):
     return actual
 
 
-def ruling(actual, tolerance=None, noise=None, is_an_edge=False, **witness):
-    doubt = Doubt([actual], [EXPECTED], tolerance or Tolerance(LOW_FLOOR), is_an_edge=is_an_edge)
+def ruling(actual, tolerance=None, noise=None, is_an_edge=False, **second_opinion):
+    doubt = Comparison([actual], [EXPECTED], tolerance or Tolerance(LOW_FLOOR), is_an_edge=is_an_edge)
     moves = [] if noise is None else [[np.broadcast_to(noise, EXPECTED.shape)]]
-    return review(doubt, Witness(lambda: moves, **witness))
+    return review(doubt, SecondOpinion(lambda: moves, **second_opinion))
 
 
 def test_noise_excuses_only_as_much_as_it_is():
@@ -158,8 +158,10 @@ def test_the_users_tolerance_replaces_the_noise_but_was_not_chosen_for_an_edge()
 
 def test_a_result_that_is_not_defined_does_not_count():
     assert ruling(off_by(1), undefined=lambda: "Div divides by zero").outcome == "unknown"
-    assert review(Doubt(None, [EXPECTED], Tolerance()), Witness(undefined=lambda: "why")).outcome == "unknown"
-    assert review(Doubt(None, [EXPECTED], Tolerance()), Witness()).outcome == "wrong"
+    assert (
+        review(Comparison(None, [EXPECTED], Tolerance()), SecondOpinion(undefined=lambda: "why")).outcome == "unknown"
+    )
+    assert review(Comparison(None, [EXPECTED], Tolerance()), SecondOpinion()).outcome == "wrong"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tests.support import builders
 from triage.samples import search
 from triage.samples.compare import LOW_FLOOR, Tolerance
 from triage.samples.onnx.references import References
-from triage.samples.review import Doubt, review
+from triage.samples.review import Comparison, review
 from triage.samples.search import Search, TooLarge
 
 
@@ -105,7 +105,7 @@ def outcome(graph, inputs, change, opset=20):
     found = references(graph, opset)
     expected = found.outputs(inputs)
     actual = [np.asarray(change(expected[0].copy()), expected[0].dtype)]
-    return review(Doubt(actual, expected, Tolerance(LOW_FLOOR)), found.witness(inputs, True, True)).outcome
+    return review(Comparison(actual, expected, Tolerance(LOW_FLOOR)), found.second_opinion(inputs, True, True)).outcome
 
 
 def test_a_floor_may_fall_the_other_way_only_on_an_edge_and_only_after_rounding():

@@ -128,7 +128,7 @@ class _Analysis:
         # Even with no time at all, that experiment can say that a limit is short.
         for experiment in (each for each in experiments if self.settings.diagnosis_time > 0 or each is THE_TIME_LIMIT):
             inquiry = Inquiry(
-                case=result.case.about(self.failure.kind),
+                case=result.case.for_failures_of(self.failure.kind),
                 run=result.run,
                 toolchain=self.toolchain,
                 last=self.settings.last,
@@ -185,7 +185,7 @@ class _Analysis:
             self.find_the_reason()
         self.diagnose(*experiments)
 
-    def has_slid(self) -> bool:
+    def repro_shows_another_bug(self) -> bool:
         """Whether the repro fails on a release that the original passes on, and so is about another bug."""
         repro, later = self.result.repro, _later_release(self.result, self.toolchain)
         return bool(repro and later and not Examiner(repro.failure).ask(repro.case, later.toolchain).passes)
@@ -259,7 +259,7 @@ def analyse(
         _learn_from_the_repro(result)
     experiments = [each for each in AFTER_THE_REDUCTION if not (known and each.may_be_long)]
     steps.explain(experiments, control)
-    if steps.may_reduce and steps.has_slid():
+    if steps.may_reduce and steps.repro_shows_another_bug():
         ways = [way for way in result.diagnosis.workarounds if way.on_whole_model]
         result.failure, result.repro = result.run.failure, None
         result.diagnosis = Diagnosis(workarounds=ways, passes_on=result.diagnosis.passes_on)

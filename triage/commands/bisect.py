@@ -3,14 +3,14 @@
 from triage.bisect.answer import Bisection, Question
 from triage.commands.on_a_failure import last_stage, require_at_hand
 from triage.commands.settings import Settings
-from triage.opening.cases import Subject, is_at_hand
+from triage.opening.cases import OpenedCase, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.results.folders import folder_for_bisection
 from triage.system.errors import BadInput
 from triage.toolchains import Toolchain
 
 
-def _bisect_a_slowdown(opened: Subject, settings: Settings, question: Question) -> Bisection:
+def _bisect_a_slowdown(opened: OpenedCase, settings: Settings, question: Question) -> Bisection:
     """The whole case is timed, and the answer is no part of its stored failure."""
     from triage.bisect import run as bisection
 
@@ -21,12 +21,12 @@ def _bisect_a_slowdown(opened: Subject, settings: Settings, question: Question) 
     case = require_at_hand(opened.case if question.repo == "torch" else opened.whole)
     case = case.with_options(finds_reference=False, max_slowdown=None).without_search()
     warn_of_idle_options(opened.given, [opened.case], settings.last)
-    subject = bisection.Subject(case, Toolchain(opened.toolchain), last="iree-compile")
+    subject = bisection.BisectedCase(case, Toolchain(opened.toolchain), last="iree-compile")
     with folder_for_bisection(opened.result, case.name, settings.out) as folder:
         return bisection.bisect(question, subject, folder)
 
 
-def bisect_failure(opened: Subject, settings: Settings, question: Question) -> Bisection:
+def bisect_failure(opened: OpenedCase, settings: Settings, question: Question) -> Bisection:
     from triage.bisect import run as bisection
     from triage.reports.write import write_report
 
@@ -55,7 +55,7 @@ def bisect_failure(opened: Subject, settings: Settings, question: Question) -> B
     versions = {name: version for name, version in opened.versions.items() if name in stored}
     if opened.reported and not failure and "iree" in stored and not question.bad:
         versions = opened.reported.where_it_fails(case, toolchain)
-    subject = bisection.Subject(
+    subject = bisection.BisectedCase(
         case=require_at_hand(case),
         toolchain=toolchain,
         failure=None if given.command else failure,

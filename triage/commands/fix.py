@@ -16,14 +16,14 @@ from triage.diagnosis.diagnose import THE_DIALECTS, THE_INDICES, THE_VALIDITY, d
 from triage.diagnosis.inquiry import Diagnosis, Inquiry
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure
-from triage.opening.cases import Subject, is_at_hand
+from triage.opening.cases import OpenedCase, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.pipeline import identity
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.reducers.reduce import explain_case
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.remedy import Remedy
-from triage.remedies.search import MOST_CHANGES, RemedySearch, Route
+from triage.remedies.search import MOST_CHANGES, RemedySearch, SearchOutcome
 from triage.remedies.tuning import Tuning, speed_of
 from triage.reports.fix_files import files_of, write_build_files
 from triage.results.fix import Fix, FixStep, forget_fix, load_fix
@@ -103,7 +103,7 @@ class _Fixing:
             seconds = min(seconds, 2 * run.seconds + spare)
         # The FX importer's traceback has named the op, and a cut would cost another export.
         is_known = failure.stage == "model-run" and failure.kind == "import-error"
-        if seconds > 0 and failure.traits.has_culprit and failure.traits.lasts and not is_known:
+        if seconds > 0 and failure.traits.has_culprit and failure.traits.is_cacheable and not is_known:
             with suppress(NoAnswer, BadInput):
                 folder = new_folder(self.scratch)
                 found = explain_case(
@@ -155,7 +155,7 @@ class _Fixing:
             fix.notes.append(f"The module could not be timed: {why}.")
         return attempt
 
-    def search(self) -> Route:
+    def search(self) -> SearchOutcome:
         case, fix = self.result.case, self.fix
         bench = Bench(self.result.trial(self.toolchain), self.settings.last, self.scratch)
         start = bench.attempt(())
@@ -169,13 +169,13 @@ class _Fixing:
             _identity(self.result),
         )
         with until((budget := Budget(self.settings.max_time or math.inf)).end):
-            route = search.run(start)
-        attempt = self._made_fast(bench, route.attempt, budget) if route.attempt.compared else route.attempt
+            outcome = search.run(start)
+        attempt = self._made_fast(bench, outcome.attempt, budget) if outcome.attempt.compared else outcome.attempt
 
         fix.steps = [
-            FixStep(met.failure, met.change.text, is_needed=met.change in attempt.changes) for met in route.met
+            FixStep(met.failure, met.change.text, is_needed=met.change in attempt.changes) for met in outcome.met
         ]
-        fix.remaining, fix.runs, fix.versions = route.remaining, bool(attempt.compared), attempt.run.versions
+        fix.remaining, fix.runs, fix.versions = outcome.remaining, bool(attempt.compared), attempt.run.versions
         fix.stages = attempt.run.statuses
         fix.cannot_tell = None if fix.runs else attempt.run.cannot_tell
         fix.ran_out_of_time = search.ran_out_of_time
@@ -190,7 +190,7 @@ class _Fixing:
         fix.notes += _on_the_speed(fix, case)
         if search.ran_out_of_time:
             fix.notes.append("The time ran out before all remedies were tried. See --max-time.")
-        if route.remaining:
+        if outcome.remaining:
             fix.notes += [*search.offers, *(f"Not taken: {why}." for why in dict.fromkeys(search.rejected))]
         if not fix.runs and (kept := keep_the_working_fix(fix.dir, self.earlier)):
             fix.notes.append(f"The fix that ran before is now in {shown(kept)}.")
@@ -200,7 +200,7 @@ class _Fixing:
         fix.mark_done("search", _task(self.result, fix))
         fix.save()
         announce(fix)
-        return route
+        return outcome
 
 
 def finished_fix(result: Result, settings: Settings) -> Fix | None:
@@ -226,13 +226,13 @@ def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted:
         prepare_to_rewrite()
     with scratch_folder() as scratch:
         fixing = _Fixing(result, toolchain, settings, scratch, earlier)
-        route = fixing.search()
+        outcome = fixing.search()
         if settings.reduce:
-            Drafts(fixing.fix, result, settings, drafted).write(route)
+            Drafts(fixing.fix, result, settings, drafted).write(outcome)
     return fixing.fix
 
 
-def fix_model(opened: Subject, settings: Settings) -> Fix:
+def fix_model(opened: OpenedCase, settings: Settings) -> Fix:
     case, toolchain = opened.case, Toolchain(opened.toolchain)
     if not is_at_hand(case):
         raise BadInput(f"{shown(case.path)} is gone.")

@@ -15,7 +15,7 @@ from triage.failures.cause import cause_of
 from triage.programs import tensors
 from triage.reducers.reduction import Control
 from triage.remedies.bench import Attempt, with_changes
-from triage.remedies.search import Obstacle, Route
+from triage.remedies.search import Obstacle, SearchOutcome
 from triage.reports.fix_files import copy_program
 from triage.results.fix import FOLDER, Fix
 from triage.results.folders import folder_for
@@ -31,11 +31,11 @@ Drafted = dict[object, Path | None]
 """By cause: its issue, or None if it is no bug to file."""
 
 
-def _as_workaround(met: Obstacle, route: Route) -> Workaround | None:
+def _as_workaround(met: Obstacle, outcome: SearchOutcome) -> Workaround | None:
     """The change that got past a failure, with what was seen of it."""
-    changes = route.attempt.changes
-    if route.remaining is None and changes:
-        found = workaround_of(met.change, route.attempt, met.attempt.toolchain)
+    changes = outcome.attempt.changes
+    if outcome.remaining is None and changes:
+        found = workaround_of(met.change, outcome.attempt, met.attempt.toolchain)
         others = [change.text for change in changes if change != met.change and change not in met.attempt.changes]
         texts = [met.change.text, *others] if met.change in changes else others
         found = found if met.change in changes else replace(found, release=None, regressed_from=None)
@@ -45,10 +45,10 @@ def _as_workaround(met: Obstacle, route: Route) -> Workaround | None:
     return None
 
 
-def _as_control(met: Obstacle, route: Route) -> Control | None:
+def _as_control(met: Obstacle, outcome: SearchOutcome) -> Control | None:
     """A flag or a release that the whole model needs and that was seen to cure its failing ops."""
     change, attempt = met.change, met.attempt
-    is_enough = route.remaining is None and route.attempt.changes == (*attempt.changes, change)
+    is_enough = outcome.remaining is None and outcome.attempt.changes == (*attempt.changes, change)
     if not (is_enough and met.cures_the_repro) or change.rewrites or attempt.case.is_pytorch:
         return None
     return Control(change.text, with_changes(attempt.case, attempt.toolchain, [change])[1], change.edit)
@@ -84,7 +84,7 @@ class Drafts:
             analyse(self.result, attempt.toolchain, settings, known, control)
             return self.result
         name = safe_name(f"{len(attempt.changes) + 1}-{failure.op or failure.kind}").replace(".", "-")
-        case = self._kept(attempt, name).about(failure.kind)
+        case = self._kept(attempt, name).for_failures_of(failure.kind)
         with folder_for(case, self.result.dir / FOLDER / "bugs") as (folder, earlier):
             result = run_in(folder, earlier, case, attempt.toolchain, settings, Shortcuts(warm=True))
             analyse(result, attempt.toolchain, settings, known, control)
@@ -104,17 +104,17 @@ class Drafts:
                 self.fix.notes.append(f"No issue for {named}. {result.advice.text}")
         return self.drafted[cause]
 
-    def write(self, route: Route) -> None:
+    def write(self, outcome: SearchOutcome) -> None:
         fix = self.fix
-        for step, met in zip(fix.steps, route.met, strict=True):
-            step.issue = self._issue(met.attempt, met.failure, _as_workaround(met, route), _as_control(met, route))
+        for step, met in zip(fix.steps, outcome.met, strict=True):
+            step.issue = self._issue(met.attempt, met.failure, _as_workaround(met, outcome), _as_control(met, outcome))
             fix.save()
             announce(fix)
-        if route.remaining:
-            fix.remaining_issue = self._issue(route.attempt, route.remaining)
+        if outcome.remaining:
+            fix.remaining_issue = self._issue(outcome.attempt, outcome.remaining)
         before, limit = fix.speed_before, self.result.case.options.max_slowdown
         if before and limit and is_slow(before, limit) is Outcome.SAME:
-            fix.speed_issue = self._issue(route.attempt, slowness(before))
+            fix.speed_issue = self._issue(outcome.attempt, slowness(before))
         fix.mark_done("issues")
         fix.save()
         announce(fix)

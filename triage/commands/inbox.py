@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from triage.case import Case
 from triage.examiner import Examiner
-from triage.opening.cases import Subject
+from triage.opening.cases import OpenedCase
 from triage.opening.reported import Reported
 from triage.reports.markdown import code, prose
 from triage.reports.privacy import Scrubber
@@ -49,7 +49,7 @@ def _missing(result: Result, reported: Reported) -> list[str]:
 
 def _beside_an_older_release(case: Case, here: Toolchain, older: str) -> tuple[Outcome, str]:
     """Whether the module is slower than it was there."""
-    case, examiner, there = case.about("").without_search(), Examiner(), here.variant("iree", older)
+    case, examiner, there = case.for_failures_of("").without_search(), Examiner(), here.variant("iree", older)
     with examiner.trial(case, there) as before, examiner.trial(case, here) as now:
         outcome, ratio = compared(stopwatch("run", before), stopwatch("run", now), judge_the_bad_end)
     # A report is rarely about a tenth, so that little is not taken for what it describes.
@@ -142,7 +142,7 @@ def _reply(answer: Answer, result: Result) -> str:
     return "\n\n".join(lines) + "\n"
 
 
-def answer_all(suite: Suite, attachments: Mapping[str, Subject]) -> None:
+def answer_all(suite: Suite, attachments: Mapping[str, OpenedCase]) -> None:
     """Each row gets its answer, and its folder a draft of the reply. Nothing is posted."""
     others = {
         row.name: [each.name for each in group.members if each is not row]

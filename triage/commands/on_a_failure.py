@@ -8,7 +8,7 @@ from triage.case import Case
 from triage.commands.run import run_in
 from triage.commands.settings import Settings
 from triage.examiner import FLAKY_REPEATS, STUDY_SECONDS, Examiner
-from triage.opening.cases import Subject, is_at_hand
+from triage.opening.cases import OpenedCase, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.opening.user_options import Given
 from triage.pipeline.stages.onnx_import import shortcuts_for
@@ -56,7 +56,7 @@ def _run_until_it_fails(result: Result, toolchain: Toolchain, settings: Settings
 
 
 @contextmanager
-def seen_failing(opened: Subject, settings: Settings) -> Iterator[tuple[Result, Toolchain, int]]:
+def seen_failing(opened: OpenedCase, settings: Settings) -> Iterator[tuple[Result, Toolchain, int]]:
     """The case's result in its locked folder, after seeing it fail, and how often it must be run to fail."""
     stored, case = opened.result, opened.case if is_at_hand(opened.stored) else opened.repro
     if case is None:
@@ -80,7 +80,7 @@ def seen_failing(opened: Subject, settings: Settings) -> Iterator[tuple[Result, 
         yield result, toolchain, repeats
 
 
-def reduce_failure(opened: Subject, settings: Settings) -> Result:
+def reduce_failure(opened: OpenedCase, settings: Settings) -> Result:
     """`triage reduce`: the smallest input with the same failure."""
     with seen_failing(opened, settings) as (result, toolchain, repeats):
         from triage.commands.analysis import reduce_and_place
@@ -93,7 +93,7 @@ def reduce_failure(opened: Subject, settings: Settings) -> Result:
         return result
 
 
-def check_failure(opened: Subject, settings: Settings) -> Verdict:
+def check_failure(opened: OpenedCase, settings: Settings) -> Verdict:
     """With the tools that the user names or has, never the stored ones: `git bisect run` relies on that."""
     case, failure = require_at_hand(opened.smallest), opened.failure
     spec = opened.given.toolchain if failure else opened.toolchain
@@ -111,7 +111,7 @@ def check_failure(opened: Subject, settings: Settings) -> Verdict:
     return found
 
 
-def report_failure(opened: Subject, settings: Settings, repository: str | None = None) -> Result:
+def report_failure(opened: OpenedCase, settings: Settings, repository: str | None = None) -> Result:
     """The result with its issue and zip. Those that exist stay as they are, with any edits of the user's."""
     from triage.commands.analysis import analyse
     from triage.reports.write import addressed_to, write_report

@@ -11,7 +11,7 @@ from triage.commands.driver import Driver
 from triage.commands.inbox import answer_all
 from triage.commands.run import triage_model
 from triage.commands.settings import Settings
-from triage.opening.cases import Subject, open_case
+from triage.opening.cases import OpenedCase, open_case
 from triage.opening.many import open_models
 from triage.opening.selection import Selection, as_expected, read_expectations
 from triage.opening.user_options import Given
@@ -99,7 +99,7 @@ def _reduce_examples(driver: Driver, baseline: Sequence[Row] | None) -> None:
         driver.perform("reducing one model of each cause", tasks)
 
 
-def _bisected(opened: Subject, settings: Settings, question: Question) -> Bisection | None:
+def _bisected(opened: OpenedCase, settings: Settings, question: Question) -> Bisection | None:
     """A package index that cannot be reached must not cost a suite its reports."""
     try:
         return bisect_failure(opened, settings, question)
@@ -124,7 +124,7 @@ def _bisect_causes(suite: Suite, baseline: Sequence[Row] | None, settings: Setti
             suite.rows[suite.rows.index(example)] = replace(Row.of(result), answer=example.answer)
 
 
-def _beside_its_report(row: Row, opened: Subject, settings: Settings, extra: SuiteSettings) -> Row:
+def _beside_its_report(row: Row, opened: OpenedCase, settings: Settings, extra: SuiteSettings) -> Row:
     """Say whether this is the failure that was reported. If that is gone, a bisection looks for its fix."""
     if opened.reported is None or (result := load_result(row.folder)) is None:
         return row

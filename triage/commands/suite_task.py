@@ -63,7 +63,7 @@ def reusable(earlier: Result | None, task: Task) -> Result | None:
         finished = finished_fix(earlier, task.settings) is not None
     else:
         finished = earlier.failure is None or earlier.is_done("cause")
-    return earlier if finished and earlier.run.lasts and was_made_here(earlier) else None
+    return earlier if finished and earlier.run.is_cacheable and was_made_here(earlier) else None
 
 
 def is_unchanged(earlier: Result, task: Task, toolchain: Toolchain) -> bool:

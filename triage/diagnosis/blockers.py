@@ -105,7 +105,7 @@ def _forms(function: Op) -> Iterator[tuple[Hashable, Op, Op]]:
 
     seen = set()
     for op in function.walk():
-        if op.counts and not op.regions and any(map(mlir_cuts.is_tensor, op.results)):
+        if op.is_computation and not op.regions and any(map(mlir_cuts.is_tensor, op.results)):
             values = (*op.operands, *op.results)
             types = tuple((re.sub(r"(?<![A-Za-z\d])(?:[2-9]|\d\d+)", "N", v.type), v.id in known) for v in values)
             if (key := (op.name, op.properties, op.attributes, types)) not in seen:
@@ -167,7 +167,11 @@ def _blockers_among(
         for form, failure in blamed:
             forms = [other for other in forms if other is not form]
             # What fails while it is being read, or for its flags, says nothing about the op.
-            if failure.traits.has_culprit and failure.traits.lasts and (form.is_valid or failure.hides_its_cause):
+            if (
+                failure.traits.has_culprit
+                and failure.traits.is_cacheable
+                and (form.is_valid or failure.hides_its_cause)
+            ):
                 op = failure.op if failure.op in form.ops else form.op
                 # Another form of the op may still be the one that shows the model's own failure.
                 if inquiry.failure.op or inquiry.failure.is_repeated_by(failure):
@@ -183,7 +187,9 @@ def in_mlir(inquiry: Inquiry) -> Iterator[Inquiry]:
         module = found[0]
         if module.count_ops() == 1:
             yield from (
-                _with_blocker(inquiry, Blocker(op.label, inquiry.failure)) for op in module.root.walk() if op.counts
+                _with_blocker(inquiry, Blocker(op.label, inquiry.failure))
+                for op in module.root.walk()
+                if op.is_computation
             )
             return
         functions = [op for op in module.top if op.is_function and len(op.blocks) == 1]

@@ -170,7 +170,7 @@ class Failure:
     @property
     def may_be_in_a_dispatch(self) -> bool:
         traits = self.traits
-        is_compiler_bug = traits.has_culprit and traits.lasts and self.kind != "unsupported-op"
+        is_compiler_bug = traits.has_culprit and traits.is_cacheable and self.kind != "unsupported-op"
         return self.stage == "iree-compile" and is_compiler_bug
 
     @property

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Kind:
     owner: str | None = None
     """Whose fault it usually is, where the rule does not say."""
-    lasts: bool = True
+    is_cacheable: bool = True
     """False if the machine can cause it. Such a result is never reused."""
     reducible: bool = True
     has_culprit: bool = True
@@ -20,12 +20,14 @@ class Kind:
     """What the user should do, where the kind alone decides that."""
 
 
-def _the_users(action: str, *, lasts: bool = True, reducible: bool = True, title: str | None = None) -> Kind:
-    return Kind(owner="user", lasts=lasts, reducible=reducible, has_culprit=False, title=title, action=action)
+def _the_users(action: str, *, is_cacheable: bool = True, reducible: bool = True, title: str | None = None) -> Kind:
+    return Kind(
+        owner="user", is_cacheable=is_cacheable, reducible=reducible, has_culprit=False, title=title, action=action
+    )
 
 
 KINDS = {
-    "environment": _the_users("fix-environment", lasts=False, reducible=False),
+    "environment": _the_users("fix-environment", is_cacheable=False, reducible=False),
     "model-error": _the_users("fix-model"),
     "unsupported-export-op": Kind(title="Exporting {op} is not supported"),
     "export-error": Kind(title="Exporting {op} fails"),
@@ -41,13 +43,13 @@ KINDS = {
     "resource-limit": Kind(owner="iree", title="The code for {op} exceeds a limit of the target"),
     "link-error": Kind(owner="iree", title="The code for {op} does not link"),
     "crash": Kind(),
-    "timeout": Kind(lasts=False, title="{tool} does not finish"),
-    "out-of-memory": Kind(lasts=False, reducible=False, has_culprit=False, action="fix-environment"),
+    "timeout": Kind(is_cacheable=False, title="{tool} does not finish"),
+    "out-of-memory": Kind(is_cacheable=False, reducible=False, has_culprit=False, action="fix-environment"),
     "version-mismatch": _the_users("fix-environment", reducible=False),
     "bad-input": _the_users("change-settings"),
     "runtime-error": Kind(owner="iree", title="The module for {op} fails at run time"),
     "numerics": Kind(title="Wrong results from {op}"),
-    "slow": Kind(owner="iree", lasts=False),
+    "slow": Kind(owner="iree", is_cacheable=False),
     "unknown": Kind(),
 }
 LOST_STATE = _the_users("fix-model", reducible=False, title="A later call gives wrong results")

@@ -28,7 +28,7 @@ from triage.toolchains.tools import MAIN_TOOL
 
 
 @dataclass(frozen=True)
-class Subject:
+class OpenedCase:
     """Each case and toolchain that it hands out has the user's choices on top, and may be run."""
 
     stored: Case
@@ -100,11 +100,11 @@ def _as_typed(given: Given) -> ToolchainSpec:
     return spec
 
 
-def _open_bundle(folder: Path, origin: Path, given: Given) -> Subject:
+def _open_bundle(folder: Path, origin: Path, given: Given) -> OpenedCase:
     manifest, case = read_manifest(folder.absolute(), origin)
     if given.trust and case.test and case.test.script:
         case.test.script.chmod(0o755)
-    return Subject(
+    return OpenedCase(
         case,
         manifest.toolchain,
         given,
@@ -115,7 +115,7 @@ def _open_bundle(folder: Path, origin: Path, given: Given) -> Subject:
     )
 
 
-def _open_attachment(text: str, out: Path, given: Given) -> Subject:
+def _open_attachment(text: str, out: Path, given: Given) -> OpenedCase:
     from triage.opening.attachments.opener import Opener
     from triage.opening.attachments.report_commands import quoted_result
 
@@ -148,10 +148,10 @@ def _open_attachment(text: str, out: Path, given: Given) -> Subject:
     if case.path != path.absolute() and not case.path.is_symlink():
         origin = os.path.abspath(path) + (f"#{choice}" if choice else "")
         case = replace(case, model=replace(case.model, attachment=origin, attachment_was=fingerprint(path)))
-    return Subject(case, _as_typed(given), given, stranger=None if given.trust else path, reported=reported)
+    return OpenedCase(case, _as_typed(given), given, stranger=None if given.trust else path, reported=reported)
 
 
-def _with_its_edits(opened: Subject, out: Path) -> Subject:
+def _with_its_edits(opened: OpenedCase, out: Path) -> OpenedCase:
     """A model that was made from ONNX text, an archive or a report is made again once that has changed."""
     model = opened.stored.model
     if opened.stranger or not (model.attachment and is_attachment(model.attachment)):
@@ -165,10 +165,10 @@ def _with_its_edits(opened: Subject, out: Path) -> Subject:
     )
 
 
-def _open_result(result: Result, path: Path, given: Given) -> Subject:
+def _open_result(result: Result, path: Path, given: Given) -> OpenedCase:
     if result.failure is None:
         raise NoAnswer(f"{shown(path)} holds no failure.")
-    opened = Subject(
+    opened = OpenedCase(
         result.case, result.toolchain, given, stranger=None if given.trust or was_made_here(result) else path
     )
     opened = _with_its_edits(opened, result.dir.parent)
@@ -177,7 +177,7 @@ def _open_result(result: Result, path: Path, given: Given) -> Subject:
     return replace(opened, failure=result.failure, result=result, versions=result.run.versions)
 
 
-def open_case(text: str | None, out: Path, given: Given) -> Subject:
+def open_case(text: str | None, out: Path, given: Given) -> OpenedCase:
     if text is None:
         files = (word for word in given.command[1:] if os.path.isfile(word))
         named = (word for word in files if inner_name(Path(word)).suffix.lower() in SUFFIXES)
@@ -192,7 +192,7 @@ def open_case(text: str | None, out: Path, given: Given) -> Subject:
         raise BadInput(f"{folder / RESULT_FILE} is damaged, or is not triage's. Run the model again.")
     if is_attachment(text):
         return _open_attachment(text, out, given)
-    return Subject(case_of(open_model(text)), _as_typed(given), given)
+    return OpenedCase(case_of(open_model(text)), _as_typed(given), given)
 
 
 def names_one_case(text: str) -> bool:

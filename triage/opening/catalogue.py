@@ -13,7 +13,7 @@ from triage.system.files import read_toml
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _CatalogueEntry:
     hub: str = ""
     script: str = ""
     loader: str = ""
@@ -27,7 +27,7 @@ class _Entry:
 def _entry(file: Path, name: str, table: Any) -> Model:
     if not isinstance(table, dict) or ("hub" in table) == ("script" in table):
         raise BadInput(f"{file}: [{name}] needs either hub or script. A name with a dot must be in quotes.")
-    entry = from_toml(table, _Entry, f"{file}: [{name}]")
+    entry = from_toml(table, _CatalogueEntry, f"{file}: [{name}]")
     rest = {key: value for key, value in table.items() if key not in ("hub", "script", "untried")}
     if entry.hub:
         folder = file.parent / entry.hub

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from triage.case import Case
 from triage.opening.attachments.files import is_attachment
-from triage.opening.cases import Subject, open_case
+from triage.opening.cases import OpenedCase, open_case
 from triage.opening.flag_file import case_of
 from triage.opening.models import open_model
 from triage.opening.option_warnings import warn_of_idle_options
@@ -77,12 +77,12 @@ class ModelList(NamedTuple):
     unreadable: dict[str, str]
     """Files, with their problems."""
     skipped: list[str]
-    attachments: dict[str, Subject]
+    attachments: dict[str, OpenedCase]
     """By the names of their cases."""
 
 
 def open_models(texts: Sequence[str], given: Given, selection: Selection, out: Path, last: str) -> ModelList:
-    opened: dict[Path | None, Subject] = {}
+    opened: dict[Path | None, OpenedCase] = {}
 
     def model_of(text: str) -> Model:
         if not is_attachment(text):

@@ -12,7 +12,7 @@ from triage.oracles.oracle import LaterCalls, Oracle, Reference, tolerance_of
 from triage.programs import tensors
 from triage.pytorch.progress import ExportProgress
 from triage.samples.mlir.signature import floor_of
-from triage.samples.review import Witness
+from triage.samples.review import SecondOpinion
 from triage.samples.sample import GIVEN, OTHER_COMPILATION, PYTORCH, Sample, read_all
 from triage.system.files import new_folder
 from triage.system.processes import CallFailed
@@ -27,10 +27,10 @@ class PyTorchReference(Reference):
     trial: Trial
     scratch: Path
 
-    def witness(self, sample: Sample) -> Witness:
+    def second_opinion(self, sample: Sample) -> SecondOpinion:
         file = sample.expected[0].file if sample.source == PYTORCH else None
         place = file.parent if file else self.trial.run.folder / "data"
-        return Witness(lambda: filter(None, [list(map(tensors.load, tensors.stored(place, "moves")))]))
+        return SecondOpinion(lambda: filter(None, [list(map(tensors.load, tensors.stored(place, "moves")))]))
 
     def expect(self, samples: Sequence[Sample]) -> list[Sample | None]:
         trial, folder = self.trial, new_folder(self.scratch)

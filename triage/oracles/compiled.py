@@ -25,7 +25,7 @@ from triage.system.errors import BadInput, TriageError
 from triage.system.files import new_folder
 from triage.toolchains import Toolchain, flags, targets
 from triage.toolchains.index import is_version, release_order, versions_of
-from triage.trials.modules import call, compile_module, function_of, in_a_folder_of_its_own
+from triage.trials.modules import call, compile_module, function_of, in_scratch_folder
 from triage.trials.records import Run
 from triage.trials.trial import Trial, most_input_bytes
 
@@ -110,16 +110,18 @@ def compiled_as_the_reference(trial: Trial, case: Case, folder: Path | None = No
     run.stages["iree-compile"] = compile_module(other)
     if run.failure:
         why = f"the reference compilation fails too ({run.failure.message[:200]})"
-        raise CannotRun(why, by_machine=not run.failure.traits.lasts)
+        raise CannotRun(why, by_machine=not run.failure.traits.is_cacheable)
     return other
 
 
 def outputs_of(module: Trial, inputs: Sequence[Data], scratch: Path, like: Sequence[Data] = ()) -> tuple[Data, ...]:
     """Raises CannotRun."""
-    called = call(in_a_folder_of_its_own(module, scratch), inputs, like)
+    called = call(in_scratch_folder(module, scratch), inputs, like)
     if called.record.failures:
         failure = called.record.failures[0]
-        raise CannotRun(f"the reference compilation fails too ({failure.message[:200]})", not failure.traits.lasts)
+        raise CannotRun(
+            f"the reference compilation fails too ({failure.message[:200]})", not failure.traits.is_cacheable
+        )
     if called.outputs is None:
         raise CannotRun("a result is neither a tensor nor a number")
     return called.outputs
@@ -189,7 +191,7 @@ def _moves(module: Trial, sample: Sample, scratch: Path, is_the_suspect: bool) -
                 with np.errstate(all="ignore"):
                     nudged = np.asarray(widened(array) * (1 + sign * by)).astype(array.dtype)
                 (inputs[index],) = tensors.store(new_folder(scratch), "input", [nudged])
-            moves = review.moved(before, list(map(tensors.load, outputs_of(module, inputs, scratch, exact))))
+            moves = review.noise_per_output(before, list(map(tensors.load, outputs_of(module, inputs, scratch, exact))))
             caps = (_MOST_OWN_NOISE * _typical_or_own(array) if is_the_suspect else np.inf for array in before)
             yield [None if move is None else np.minimum(move, cap) for move, cap in zip(moves, caps, strict=True)]
 
@@ -211,9 +213,9 @@ class CompiledReference(Reference):
     wide_sums: Callable[[Sample], list[Array] | None] = lambda sample: None
     """Gives the outputs with each sum taken in a wide type, where that makes a difference."""
 
-    def witness(self, sample: Sample) -> review.Witness:
+    def second_opinion(self, sample: Sample) -> review.SecondOpinion:
         moves = partial(_moves, self.module, sample, self.scratch, self.is_the_suspect)
-        return review.Witness(moves, summed_widely=partial(self.wide_sums, sample))
+        return review.SecondOpinion(moves, summed_widely=partial(self.wide_sums, sample))
 
     def expect(self, samples: Sequence[Sample]) -> list[Sample | None]:
         return list(map(self._with_outputs, samples))

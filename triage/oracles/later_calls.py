@@ -12,7 +12,7 @@ from triage.samples.sample import Compared, Sample
 from triage.system.files import new_folder
 from triage.system.processes import CallFailed
 from triage.trials.module_runner import Runner
-from triage.trials.modules import call, in_a_folder_of_its_own, module_call
+from triage.trials.modules import call, in_scratch_folder, module_call
 from triage.trials.records import StageRecord
 from triage.trials.trial import Trial
 
@@ -58,7 +58,7 @@ def held_over_calls(trial: Trial, oracle: Oracle, record: StageRecord, scratch: 
         outputs = _in_one_process(trial, [oracle.samples[0], *later.samples], scratch)[1:]
     else:
         outputs = [
-            call(in_a_folder_of_its_own(trial, scratch), each.inputs, each.expected).outputs for each in later.samples
+            call(in_scratch_folder(trial, scratch), each.inputs, each.expected).outputs for each in later.samples
         ]
     compared, doubt = [], ""
     results = list(zip(later.samples, outputs, strict=False))

@@ -22,27 +22,27 @@ from triage.samples.mlir import signature as mlir_signature
 from triage.samples.mlir.arithmetic import Undefined, Unsupported
 from triage.samples.mlir.evaluation import evaluate
 from triage.samples.mlir.signature import outside
-from triage.samples.review import doubt_about
+from triage.samples.review import comparison_of
 from triage.samples.sample import OTHER_COMPILATION, Sample
 from triage.samples.search import Refused, TooLarge
 from triage.samples.signature import Signature
 from triage.system.errors import BadInput
 from triage.system.files import new_folder, scratch_folder
-from triage.trials.mlir_tool import Entry, read_entry
+from triage.trials.mlir_tool import EntryFunction, read_entry
 from triage.trials.trial import Trial
 
-_UNASKED_SECONDS = 20.0
+_EXTRA_WORK_SECONDS = 20.0
 """What nobody asked for gets this long for each command, and five times what the compilation took."""
 _AS_ONNX_UP_TO = 64 << 20
 _EVALUATE_UP_TO = 4 << 20
 _NARROW = re.compile(rb"f16|f8E")
 
 
-def unasked_seconds(trial: Trial) -> float:
-    return min(trial.case.options.timeout, _UNASKED_SECONDS + 5 * trial.run.seconds)
+def seconds_for_extra_work(trial: Trial) -> float:
+    return min(trial.case.options.timeout, _EXTRA_WORK_SECONDS + 5 * trial.run.seconds)
 
 
-def _as_onnx(trial: Trial, entry: Entry, scratch: Path) -> Oracle | None:
+def _as_onnx(trial: Trial, entry: EntryFunction, scratch: Path) -> Oracle | None:
     from triage.programs.mlir.to_onnx import to_onnx
     from triage.programs.onnx import files as onnx_files
     from triage.programs.onnx import graphs as onnx_graphs
@@ -57,7 +57,7 @@ def _as_onnx(trial: Trial, entry: Entry, scratch: Path) -> Oracle | None:
     return None
 
 
-def _signature(case: Case, entry: Entry | None) -> tuple[Signature | None, list[bool]]:
+def _signature(case: Case, entry: EntryFunction | None) -> tuple[Signature | None, list[bool]]:
     """With which arguments are plain numbers. None if no inputs can be made up, or none like the user's."""
     if entry is None:
         return None, []
@@ -89,7 +89,7 @@ class OwnEvaluation(Reference):
         self.trial, self.scratch, self.promoted = trial, scratch, Promoted(trial, scratch)
 
     @cached_property
-    def entry(self) -> Entry | None:
+    def entry(self) -> EntryFunction | None:
         trial = self.trial
         assert trial.run.mlir
         is_small = trial.run.mlir.stat().st_size < _EVALUATE_UP_TO
@@ -150,7 +150,7 @@ class OwnEvaluation(Reference):
             except Undefined as error:
                 why = why or str(error)
                 continue
-            mismatch = own and doubt_about(own, sample.expected, tolerance, ()).mismatch()
+            mismatch = own and comparison_of(own, sample.expected, tolerance, ()).mismatch()
             is_confirmed = is_confirmed and own is not None and mismatch is None
             found.append(own if own and mismatch and mismatch.in_values and mismatch.is_gross else sample)
         if not found or (not samples[0].is_made_up and found[0].is_made_up):
@@ -163,7 +163,7 @@ def evaluation_gives(trial: Trial, outputs: Sequence[Data]) -> bool:
     with scratch_folder() as scratch, suppress(BadInput):
         sample = Sample.given(trial.run.inputs, outputs, None)
         (own,) = OwnEvaluation(trial, scratch).expect([sample])
-        return bool(own and not doubt_about(sample, own.expected, _tolerance(trial, [sample]), ()).mismatch())
+        return bool(own and not comparison_of(sample, own.expected, _tolerance(trial, [sample]), ()).mismatch())
     return False
 
 
@@ -180,7 +180,7 @@ def _by_evaluation(trial: Trial, scratch: Path) -> Oracle:
     return Oracle(samples, _tolerance(trial, samples), judge, recomputes=evaluation)
 
 
-def _out_of_range(entry: Entry | None, given: Sequence[Sample]) -> list[indices.Outside]:
+def _out_of_range(entry: EntryFunction | None, given: Sequence[Sample]) -> list[indices.Outside]:
     with suppress(BadInput):
         return outside(entry.function, list(map(tensors.load, given[0].inputs))) if entry and given else []
     return []
@@ -207,10 +207,10 @@ def of_mlir(trial: Trial, scratch: Path) -> Oracle:
     has_own_inputs = any(flag.startswith(("--input", "--flagfile")) for flag in options.run_flags)
     given = given_samples(case) or ([Sample.given((), (), None)] if has_own_inputs else [])
     compares = options.finds_reference or options.compares_compilations
-    is_unasked = options.finds_reference and not (
+    chooses_the_reference = options.finds_reference and not (
         options.compares_compilations or has_own_inputs or trial.run.parameters
     )
-    may_be_onnx = is_unasked and is_imported_onnx(mlir) and mlir.stat().st_size < _AS_ONNX_UP_TO
+    may_be_onnx = chooses_the_reference and is_imported_onnx(mlir) and mlir.stat().st_size < _AS_ONNX_UP_TO
     searches = options.search.is_on and compares and not case.expected and not has_own_inputs
     may_index = compares and not case.expected and any(tensors.dtype_in(data).kind in "iu" for data in case.inputs)
     is_read = may_be_onnx or searches or may_index or not given
@@ -245,7 +245,7 @@ def of_mlir(trial: Trial, scratch: Path) -> Oracle:
     if options.compares_compilations:
         module = compiled_oracle.compiled_as_the_reference(trial, case)
         return _by_a_compilation(evaluation, module, samples(module, OTHER_COMPILATION))
-    hurried = case.with_options(timeout=unasked_seconds(trial))
+    hurried = case.with_options(timeout=seconds_for_extra_work(trial))
     for reference in of_this_release(trial.toolchain, trial.run.compile_flags) if compares else ():
         try:
             module = compiled_oracle.compiled_as_the_reference(trial, reference.named_in(hurried))
@@ -254,5 +254,7 @@ def of_mlir(trial: Trial, scratch: Path) -> Oracle:
             if isinstance(why.__cause__, TooLarge):
                 raise
             continue
-        return replace(evaluation.checked(oracle) if is_unasked else oracle, unasked=reference.flags)
+        return replace(
+            evaluation.checked(oracle) if chooses_the_reference else oracle, automatic_reference_flags=reference.flags
+        )
     return Oracle(samples(None, None), Tolerance())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from triage.case import Case
 from triage.programs.data import Data
 from triage.samples.compare import Floor, Tolerance
-from triage.samples.review import Ruling, Witness, doubt_about, review
+from triage.samples.review import Ruling, SecondOpinion, comparison_of, review
 from triage.samples.sample import GIVEN, Sample
 from triage.system.errors import BadInput
 from triage.trials.records import StageRecord
@@ -36,15 +36,15 @@ Results = Sequence[tuple[Sample, Sequence[Data] | None]]
 class Reference:
     """What rules on a module's results. This one knows nothing beyond the expected outputs themselves."""
 
-    def witness(self, sample: Sample) -> Witness:
+    def second_opinion(self, sample: Sample) -> SecondOpinion:
         """Return what else the reference can say about a sample, such as how far rounding moves its outputs."""
-        return Witness()
+        return SecondOpinion()
 
     def rulings(self, results: Results, tolerance: Tolerance, random: Collection[int]) -> list[Ruling]:
         """Review each result, up to the first that is wrong. Of the `random` outputs only the shapes count."""
         found: list[Ruling] = []
         for sample, actual in results:
-            found.append(review(doubt_about(sample, actual, tolerance, random), self.witness(sample)))
+            found.append(review(comparison_of(sample, actual, tolerance, random), self.second_opinion(sample)))
             if found[-1].outcome == "wrong":
                 break
         return found
@@ -80,7 +80,7 @@ class Oracle:
     random: Collection[int] = ()
     """The outputs that depend on a random op."""
     independent: bool = True
-    unasked: tuple[str, ...] | None = None
+    automatic_reference_flags: tuple[str, ...] | None = None
     """The flags of the other compilation, if that is a reference which the user did not name."""
     rounding: float = math.inf
     """Beside such a reference, a relative difference of up to this may be rounding, unless it is gross."""

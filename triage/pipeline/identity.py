@@ -129,7 +129,9 @@ def _variables_in(words: Sequence[str], files: Iterable[Path]) -> dict[str, str]
     return {name: os.environ[name] for name in names & os.environ.keys()}
 
 
-def _of_depends(needs: Depends, toolchain: Toolchain, varied: str | None = None, moved: Sequence[Path] = ()) -> str:
+def _of_depends(
+    needs: Depends, toolchain: Toolchain, varied: str | None = None, changing_folders: Sequence[Path] = ()
+) -> str:
     tools = [
         toolchain.tools(project) for project in needs.projects if project != varied and toolchain.spec.uses(project)
     ]
@@ -139,7 +141,7 @@ def _of_depends(needs: Depends, toolchain: Toolchain, varied: str | None = None,
         if needs.words
         else ()
     )
-    files = {file for file in named if not any(map(file.is_relative_to, moved))}
+    files = {file for file in named if not any(map(file.is_relative_to, changing_folders))}
     # A tool's wrapper may be installed again with the same text, so a command's time counts too.
     stamps = [(file, stamp(file) if os.access(file, os.X_OK) else of_file(file)) for file in sorted(files)]
     said = (needs.settings, needs.words, _variables_in(needs.words, files))
@@ -158,7 +160,7 @@ def of_case(
     last: str,
     *,
     varied: str | None = None,
-    moved: Sequence[Path] = (),
+    changing_folders: Sequence[Path] = (),
     more_words: Sequence[str] = (),
 ) -> str:
     """For all the stages up to `last`.
@@ -168,6 +170,6 @@ def of_case(
     """
     stages = [(name, stage.depends(case)) for name, stage in stages_of(case, toolchain.spec, last)]
     stages.append(("build", Depends(projects=(), words=more_words)))
-    needs = [(name, _of_depends(depends, toolchain, varied, moved)) for name, depends in stages]
+    needs = [(name, _of_depends(depends, toolchain, varied, changing_folders)) for name, depends in stages]
     limits = (float(case.options.timeout), case.options.memory)
     return digest(_of_reader(), list(map(of_file, _program(case))), needs, limits, case.test)

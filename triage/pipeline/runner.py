@@ -53,7 +53,7 @@ def _run_or_reuse(trial: Trial, name: str, stage: StageModule, kept: Reuse, upst
         return _reuse(trial, name, stage, kept.earlier)
     key = identity.of_stage(case, trial.toolchain, stage.depends(case), upstream)
     # A user's command can read anything, so the run that shows its failure is always a new one.
-    may_reuse = record.lasts and not kept.fresh and not case.has_own_command
+    may_reuse = record.is_cacheable and not kept.fresh and not case.has_own_command
     if may_reuse and record.key == key and identity.unchanged(record.files, folder):
         return _reuse(trial, name, stage, kept.earlier)
     with OwnFiles(folder).writing(f"{name}.log", *stage.writes(case)), activity(name):

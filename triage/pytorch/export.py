@@ -28,7 +28,7 @@ from .files import given_inputs, save
 from .graph_calls import op_of
 from .progress import ExportProgress, Interface
 from .reads import INSTALLED, Reads
-from .reference import FirstCall, Reference, first_call, has_attention, has_experts, written_by
+from .reference import EagerModel, FirstCall, first_call, has_attention, has_experts, written_by
 from .samples import Samples
 
 _NOT_THE_MODELS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<")
@@ -228,7 +228,7 @@ def _export_with_samples(job: Job, progress: _Progress) -> None:
         progress.notes.append(f"The export has fixed the size of {', '.join(fixed[:4])}, so the module takes no other.")
     progress.save()
 
-    reference = Reference(loaded, written)
+    reference = EagerModel(loaded, written)
     samples = Samples(reference, job, dims, reference.outputs(loaded.inputs))
     samples.write(Path("data"), loaded.inputs, samples.example)
     if first.state:

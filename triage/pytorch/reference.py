@@ -38,7 +38,7 @@ def written_by(program: Any) -> list[str | int]:
 
 
 @dataclass(frozen=True)
-class Reference:
+class EagerModel:
     loaded: Loaded
     written: Sequence[str | int] = ()
 
@@ -75,7 +75,7 @@ def first_call(loaded: Loaded) -> FirstCall:
         state = [slot.name for slot in snapshot.changes()]
     random: set[int] = set()
     for _ in range(0 if torch.equal(seed, torch.get_rng_state()) else 4):
-        again = enumerate(zip(outputs, Reference(loaded).outputs(loaded.inputs), strict=False))
+        again = enumerate(zip(outputs, EagerModel(loaded).outputs(loaded.inputs), strict=False))
         random |= {index for index, (one, other) in again if not torch.equal(one, other)}
     return FirstCall(names, state, sorted(random))
 

@@ -20,7 +20,7 @@ from .exporting.dynamic import Dims
 from .exporting.loading import load
 from .exporting.state import later_inputs, on_a_copy_of_the_state
 from .files import given_inputs, read_tensor, save
-from .reference import Reference
+from .reference import EagerModel
 from .watching import Nudging, Watching
 
 _PAIRS_OF_NUDGES = 2
@@ -69,7 +69,7 @@ def _looks_like_a_mask(example: Array) -> bool:
     )
 
 
-def _save_moves(reference: Reference, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path) -> None:
+def _save_moves(reference: EagerModel, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path) -> None:
     """How far each output moves when every op rounds another way."""
     exact = [as_array(tensor).astype(complex) for tensor in outputs]
     most = [np.zeros(array.shape, np.float32) for array in exact]
@@ -86,7 +86,7 @@ def _save_moves(reference: Reference, inputs: Sequence[Any], outputs: Sequence[A
 class Samples:
     """Writes those of one export."""
 
-    reference: Reference
+    reference: EagerModel
     job: dict[str, Any]
     dims: Mapping[int, Dims]
     """Of each input that the export has kept, in its order."""
@@ -166,7 +166,7 @@ class Samples:
 
 def write_expected(job: dict[str, Any], written: Sequence[str | int], sets: Sequence[Sequence[str]]) -> None:
     """Write N/expected.* and N/moves.* for each set of input files that the model accepts."""
-    reference = Reference(load(job, given_inputs(job)), written)
+    reference = EagerModel(load(job, given_inputs(job)), written)
     for number, files in enumerate(sets):
         with contextlib.suppress(Exception):
             outputs = reference.outputs(inputs := [read_tensor(Path(file)) for file in files])

@@ -10,7 +10,7 @@ from triage.oracles import reference
 from triage.oracles.of_onnx import by_onnx
 from triage.oracles.oracle import Oracle
 from triage.programs.data import Data
-from triage.samples.review import doubt_about
+from triage.samples.review import comparison_of
 from triage.samples.sample import Sample
 from triage.system.files import new_folder, scratch_folder
 
@@ -26,7 +26,7 @@ def _wrong(oracle: Oracle, outputs: Sequence[tuple[Data, ...] | None]) -> Sample
     results = [
         (sample, found) for sample, found in zip(oracle.samples, outputs, strict=True) if found and sample.expected
     ]
-    doubtful = [each for each in results if doubt_about(*each, oracle.tolerance, oracle.random).mismatch()]
+    doubtful = [each for each in results if comparison_of(*each, oracle.tolerance, oracle.random).mismatch()]
     rulings = oracle.rulings(doubtful) if doubtful else []
     return next((each[0] for each, ruling in zip(doubtful, rulings, strict=False) if ruling.outcome == "wrong"), None)
 

@@ -106,7 +106,7 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
-class Route:
+class SearchOutcome:
     met: tuple[Obstacle, ...]
     attempt: Attempt
     remaining: Failure | None
@@ -160,7 +160,7 @@ class RemedySearch:
 
     def __post_init__(self) -> None:
         self._dead_ends: set[object] = set()
-        self._best: Route | None = None
+        self._best: SearchOutcome | None = None
 
     @property
     def _is_deep(self) -> bool:
@@ -234,7 +234,7 @@ class RemedySearch:
         )
         if is_stuck or is_broken or (failure is None and done.compared and not further.compared):
             self.bench.discard(further)
-            self.journal.add(key, {"change": change.text}, lasts=further.run.lasts)
+            self.journal.add(key, {"change": change.text}, is_cacheable=further.run.is_cacheable)
             return None
         if doubt := why_no_cure(self.bench, done, further):
             self.rejected.append(f"{change.text}: {doubt}")
@@ -254,18 +254,18 @@ class RemedySearch:
                         (replace(change, is_lossy=True, limit=change.limit or str(loss) or None), cures_the_repro)
                     )
 
-    def _note(self, route: Route) -> None:
-        if self._best is None or route.distance > self._best.distance or route.met == self._best.met:
-            self._best = route
+    def _note(self, found: SearchOutcome) -> None:
+        if self._best is None or found.distance > self._best.distance or found.met == self._best.met:
+            self._best = found
 
     def _search_from(self, met: tuple[Obstacle, ...], attempt: Attempt) -> bool:
         """Returns whether the model has passed."""
         seen = attempt.failure
-        self._note(Route(met, attempt, seen))
+        self._note(SearchOutcome(met, attempt, seen))
         if seen is None:
             return True
         failure, repro = self.explain(attempt)
-        self._note(Route(met, attempt, failure))
+        self._note(SearchOutcome(met, attempt, failure))
         # One signature can stand for several ops and reasons, so only the explained failure tells a dead end.
         if (
             here := (failure.cause, failure.reason and (failure.reason.kind, failure.reason.subject))
@@ -291,16 +291,16 @@ class RemedySearch:
         self._dead_ends.add(here)
         return False
 
-    def _without_needless_changes(self, route: Route) -> Route:
-        for change in route.attempt.changes[:-1]:
-            rest = tuple(other for other in route.attempt.changes if other is not change)
+    def _without_needless_changes(self, found: SearchOutcome) -> SearchOutcome:
+        for change in found.attempt.changes[:-1]:
+            rest = tuple(other for other in found.attempt.changes if other is not change)
             with suppress(Rejected), activity(f"trying without: {change.text}"):
                 fewer = self.bench.attempt(rest)
-                if fewer.failure is None and _count(fewer) >= _count(route.attempt):
-                    self._best = route = Route(_without(change, route.met), fewer, None)
-        return route
+                if fewer.failure is None and _count(fewer) >= _count(found.attempt):
+                    self._best = found = SearchOutcome(_without(change, found.met), fewer, None)
+        return found
 
-    def run(self, start: Attempt) -> Route:
+    def run(self, start: Attempt) -> SearchOutcome:
         """The route on which the model passes, or else the one on which it gets furthest."""
         try:
             if self._search_from((), start):

@@ -12,7 +12,7 @@ from triage.results.result import Report, Result
 from triage.system import github_api
 from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import digest, read_text
-from triage.system.github_api import PER_PAGE, GitHub, Refused
+from triage.system.github_api import PER_PAGE, GitHub, GitHubRefused
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def check_repository(name: str) -> str:
     return name
 
 
-def _explained(error: Refused, repository: str) -> BadInput:
+def _explained(error: GitHubRefused, repository: str) -> BadInput:
     data = {}
     with suppress(ValueError, TypeError):
         data = dict(error.answer.json())
@@ -84,8 +84,8 @@ def search(result: Result) -> list[dict[str, object]]:
     )
     try:
         found = list(islice(GitHub(github_api.token()).pages("search/issues", "items", q=query), 10))
-    except (Refused, OSError) as error:
-        if isinstance(error, Refused) and error.status < 500:
+    except (GitHubRefused, OSError) as error:
+        if isinstance(error, GitHubRefused) and error.status < 500:
             raise _explained(error, repository) from None
         raise NoAnswer("GitHub cannot be reached, so nothing was searched.") from None
     return [
@@ -113,12 +113,12 @@ def post(draft: Draft) -> tuple[str, bool]:
         is_sent = True
         if (answer := github.request("POST", path, json=content)).status_code == 201:
             return str(answer.json()["html_url"]), True
-    except (Refused, OSError, KeyError) as error:
-        if isinstance(error, Refused) and error.status < 500:
+    except (GitHubRefused, OSError, KeyError) as error:
+        if isinstance(error, GitHubRefused) and error.status < 500:
             raise _explained(error, draft.repository) from None
         if not is_sent:
             raise NoAnswer("GitHub cannot be reached. Nothing was posted.") from None
-    with suppress(Refused, OSError):
+    with suppress(GitHubRefused, OSError):
         if url := existing():
             return url, True
     raise NoAnswer("GitHub did not confirm the post. Run the command again: it looks for the post before it sends one.")

@@ -34,7 +34,7 @@ def _is_measured(node: ir.Node, value: ir.Value) -> bool:
     return node.op_type in ("Shape", "Size") and (dims := dims_of(value)) is not None and None not in dims
 
 
-class Known:
+class KnownValues:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self._seen: dict[ir.Value, Array | None] = {}

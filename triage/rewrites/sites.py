@@ -13,7 +13,7 @@ from onnxscript.rewriter import pattern
 
 from triage.programs.tensor_files import Array
 from triage.rewrites import NodeChoice, spelt
-from triage.rewrites.evaluation import Dims, Known, dims_of
+from triage.rewrites.evaluation import Dims, KnownValues, dims_of
 from triage.rewrites.whole_model import convert_opset
 
 _LEAST_OPSET = 13
@@ -24,13 +24,13 @@ class Declined(Exception):
     """This node is not of a form that the rewrite can replace."""
 
 
-class Builder:
+class OpBuilder:
     """Makes nodes, as in `op.Add(x, 1)`. A number or an array becomes a constant, and so does a known result.
 
     A plain number takes the element type of the op's other operands, or else int64. An index is always int64.
     """
 
-    def __init__(self, tape: Any, known: Known) -> None:
+    def __init__(self, tape: Any, known: KnownValues) -> None:
         self.tape, self.known = tape, known
 
     def constant(self, array: Any, dtype: Any = None) -> ir.Value:
@@ -85,7 +85,7 @@ class Site:
     """One node that is to be replaced. Asking for what is not known of it declines the node."""
 
     node: ir.Node
-    op: Builder
+    op: OpBuilder
 
     @property
     def opset(self) -> int:
@@ -173,7 +173,7 @@ def replace_nodes(model: ir.Model, choice: NodeChoice, replacement: Replacement)
     if model.opset_imports.get("", 0) < _LEAST_OPSET:
         model.opset_imports.setdefault("", _LEAST_OPSET)
         convert_opset(model, _LEAST_OPSET)
-    nodes, known = set(chosen_nodes(model, choice)), Known(model.opset_imports[""])
+    nodes, known = set(chosen_nodes(model, choice)), KnownValues(model.opset_imports[""])
 
     def rule(domain: str, results: int) -> pattern.RewriteRule:
         def target(op: Any) -> Any:
@@ -187,7 +187,7 @@ def replace_nodes(model: ir.Model, choice: NodeChoice, replacement: Replacement)
             node = result0.producer()
             assert node
             try:
-                values = replacement(Site(node, Builder(tape, known)))
+                values = replacement(Site(node, OpBuilder(tape, known)))
             except Declined:
                 return None
             values = [values] if isinstance(values, ir.Value) else values[:results]

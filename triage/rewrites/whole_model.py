@@ -12,7 +12,7 @@ from onnx_ir.traversal import RecursiveGraphIterator
 from onnxscript import optimizer, version_converter
 
 from triage.programs import tensor_files
-from triage.rewrites.evaluation import Known, dims_of, make_constant
+from triage.rewrites.evaluation import KnownValues, dims_of, make_constant
 from triage.samples.onnx.session import session_for
 
 _MOST_ROUNDS = 8
@@ -44,7 +44,7 @@ def _by_default(node: ir.Node) -> bool | None:
 
 def _fold_splits(model: ir.Model, should_fold: Callable[[ir.Node], bool | None]) -> bool:
     """The optimizer passes over each op that has several results, and a shape is often taken apart by a Split."""
-    known, changed = Known(model.opset_imports.get("", 1)), False
+    known, changed = KnownValues(model.opset_imports.get("", 1)), False
     for node in ir.traversal.RecursiveGraphIterator(model.graph):
         if node.op_type == "Split" and should_fold(node) is not False:
             for value in node.outputs:

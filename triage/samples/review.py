@@ -52,7 +52,7 @@ class Ruling:
 
 
 @dataclass(frozen=True)
-class Witness:
+class SecondOpinion:
     """What a reference can say about one set of inputs. Each answer costs time, and is asked for only if needed."""
 
     moves: Callable[[], Iterable[Sequence[Array | None]]] = lambda: ()
@@ -66,7 +66,7 @@ class Witness:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Comparison:
     actual: Outputs | None
     """None if the module failed to run."""
     expected: Sequence[Array | None]
@@ -83,7 +83,7 @@ class Doubt:
         return worst_mismatch(self.actual, expected or self.expected, self.tolerance, noise or self.slack, self.random)
 
 
-def moved(before: Outputs, after: Outputs) -> list[Array | None]:
+def noise_per_output(before: Outputs, after: Outputs) -> list[Array | None]:
     return [distance(a, b) if a.shape == b.shape else None for a, b in zip(before, after, strict=True)]
 
 
@@ -92,18 +92,18 @@ def _larger(noise: Sequence[Array | None], more: Sequence[Array | None]) -> list
     return [b if a is None else a if b is None else np.maximum(a, b) for a, b in pairs]
 
 
-def _within_the_noise(doubt: Doubt, noise: Sequence[Array | None]) -> Ruling:
-    assert doubt.actual is not None
+def _within_the_noise(comparison: Comparison, noise: Sequence[Array | None]) -> Ruling:
+    assert comparison.actual is not None
     note = ""
-    for index, (ours, theirs, moves) in enumerate(zip(doubt.actual, doubt.expected, noise, strict=True)):
-        if theirs is None or moves is None or index in doubt.random:
+    for index, (ours, theirs, moves) in enumerate(zip(comparison.actual, comparison.expected, noise, strict=True)):
+        if theirs is None or moves is None or index in comparison.random:
             continue
         apart, ordinary = distance(as_typed(ours, theirs), theirs), unmasked(widened(theirs))
-        differs, size = apart > allowance(theirs, doubt.tolerance), np.linalg.norm(widened(theirs)[ordinary])
+        differs, size = apart > allowance(theirs, comparison.tolerance), np.linalg.norm(widened(theirs)[ordinary])
         off = np.linalg.norm(apart[ordinary]) / size if size else np.inf
         if min(off, differs.mean() if differs.size else 0) > _MOST_NOISE:
             return Ruling("unknown", note=f"output {index} of the reference is mostly rounding noise")
-        if _WORTH_A_NOTE < off < _MOST_NOISE and is_float(theirs.dtype) and not doubt.is_an_edge:
+        if _WORTH_A_NOTE < off < _MOST_NOISE and is_float(theirs.dtype) and not comparison.is_an_edge:
             own = np.linalg.norm(moves[ordinary & np.isfinite(moves)]) / size
             note = (
                 f"Output {index} is up to {100 * off:.2g}% off by norm. On those inputs, the reference's own result"
@@ -112,9 +112,11 @@ def _within_the_noise(doubt: Doubt, noise: Sequence[Array | None]) -> Ruling:
     return Ruling("rounding", note=note)
 
 
-def _where_both_agree(doubt: Doubt, noise: Sequence[Array | None], name: str, second: Outputs) -> Ruling | None:
+def _where_both_agree(
+    comparison: Comparison, noise: Sequence[Array | None], name: str, second: Outputs
+) -> Ruling | None:
     """None if the second reference has nothing to add."""
-    expected = [each for each in doubt.expected if each is not None]
+    expected = [each for each in comparison.expected if each is not None]
     if len(second) != len(expected):
         return None
     disputed: list[Array | None] = []
@@ -124,22 +126,22 @@ def _where_both_agree(doubt: Doubt, noise: Sequence[Array | None], name: str, se
             np.where(np.isfinite(widened(b)), b, a).astype(a.dtype) for a, b in zip(expected, second, strict=True)
         ]
         for index, (first, other) in enumerate(zip(expected, second, strict=True)):
-            limit = allowance(first, replace(doubt.tolerance, fixed={}))
+            limit = allowance(first, replace(comparison.tolerance, fixed={}))
             limit = limit + (0 if not noise or (moves := noise[index]) is None else moves)
-            assert doubt.actual is not None
+            assert comparison.actual is not None
             # They need only be far nearer to each other than to the module.
-            ours = doubt.actual[index] if len(doubt.actual) == len(expected) else first
+            ours = comparison.actual[index] if len(comparison.actual) == len(expected) else first
             off = distance(as_typed(ours, first), first) if ours.shape == first.shape else np.inf
             apart = distance(first, other)
             disputed.append(np.where((apart > limit) & (apart > np.minimum(off / 4, 1e300)), np.inf, 0.0))
-    if not doubt.mismatch(noise if disputed else [None] * len(second), second):
+    if not comparison.mismatch(noise if disputed else [None] * len(second), second):
         return Ruling("equal", note=f"The two references differ, and the module agrees with {name}.", source=name)
-    if disputed and (mismatch := doubt.mismatch(_larger(noise, disputed))):
+    if disputed and (mismatch := comparison.mismatch(_larger(noise, disputed))):
         return Ruling("wrong", mismatch)
     return Ruling("unknown", note="the two references differ from each other")
 
 
-def _in_the_nearest_order(doubt: Doubt, wide: Outputs) -> Doubt:
+def _in_the_nearest_order(comparison: Comparison, wide: Outputs) -> Comparison:
     """A compiler may reorder a sum or widen it, so anything from the written order to the exact sum is right."""
 
     def nearest(ours: Array, theirs: Array | None, exact: Array) -> Array | None:
@@ -152,55 +154,59 @@ def _in_the_nearest_order(doubt: Doubt, wide: Outputs) -> Doubt:
             between = np.clip(widened(ours), np.fmin(*ends), np.fmax(*ends))
             return np.where(np.isnan(between), ends[0], between).astype(theirs.dtype)
 
-    if doubt.actual is None or not len(doubt.actual) == len(doubt.expected) == len(wide):
-        return doubt
-    return replace(doubt, expected=list(map(nearest, doubt.actual, doubt.expected, wide)))
+    if comparison.actual is None or not len(comparison.actual) == len(comparison.expected) == len(wide):
+        return comparison
+    return replace(comparison, expected=list(map(nearest, comparison.actual, comparison.expected, wide)))
 
 
-def review(doubt: Doubt, witness: Witness) -> Ruling:
-    if doubt.actual is None:
-        return Ruling("unknown", note=why) if (why := doubt.undefined or witness.undefined()) else Ruling("wrong")
-    if (mismatch := doubt.mismatch()) is None:
+def review(comparison: Comparison, second_opinion: SecondOpinion) -> Ruling:
+    if comparison.actual is None:
+        return (
+            Ruling("unknown", note=why)
+            if (why := comparison.undefined or second_opinion.undefined())
+            else Ruling("wrong")
+        )
+    if (mismatch := comparison.mismatch()) is None:
         return Ruling("equal")
-    if wide := witness.summed_widely():
-        doubt = _in_the_nearest_order(doubt, wide)
-        if (mismatch := doubt.mismatch()) is None:
+    if wide := second_opinion.summed_widely():
+        comparison = _in_the_nearest_order(comparison, wide)
+        if (mismatch := comparison.mismatch()) is None:
             return Ruling("rounding", note="Its sums are nearer to the exact ones than in the order that is written.")
-    noise, is_measured = list(doubt.slack), False
-    fixed = [each is not None and doubt.tolerance.fixed_for(each.real.dtype.name) for each in doubt.expected]
-    has_noise = doubt.tolerance.floor != NO_FLOOR and (doubt.is_an_edge or not all(fixed))
-    for moves in witness.moves() if has_noise else ():
-        if len(moves) != len(doubt.expected):
+    noise, is_measured = list(comparison.slack), False
+    fixed = [each is not None and comparison.tolerance.fixed_for(each.real.dtype.name) for each in comparison.expected]
+    has_noise = comparison.tolerance.floor != NO_FLOOR and (comparison.is_an_edge or not all(fixed))
+    for moves in second_opinion.moves() if has_noise else ():
+        if len(moves) != len(comparison.expected):
             break
         if not mismatch.in_values and mismatch.result is not None and moves[mismatch.result] is None:
             return Ruling("unknown", note=f"the shape of output {mismatch.result} depends on rounding")
         usable = [
             None
-            if move is None or theirs is None or move.shape != theirs.shape or (own and not doubt.is_an_edge)
+            if move is None or theirs is None or move.shape != theirs.shape or (own and not comparison.is_an_edge)
             else move
-            for move, theirs, own in zip(moves, doubt.expected, fixed, strict=True)
+            for move, theirs, own in zip(moves, comparison.expected, fixed, strict=True)
         ]
         is_measured = True
-        if (mismatch := doubt.mismatch(noise := _larger(noise, usable))) is None:
-            return _within_the_noise(doubt, noise)
-        if doubt.tolerance.is_hasty and mismatch.is_gross and mismatch.share > _MOST_NOISE:
+        if (mismatch := comparison.mismatch(noise := _larger(noise, usable))) is None:
+            return _within_the_noise(comparison, noise)
+        if comparison.tolerance.is_hasty and mismatch.is_gross and mismatch.share > _MOST_NOISE:
             break
-    if not is_measured and doubt.tolerance.floor == LOW_FLOOR:
-        doubt = replace(doubt, tolerance=replace(doubt.tolerance, floor=FLOOR_NEAR_ONE))
-        if (mismatch := doubt.mismatch()) is None:
+    if not is_measured and comparison.tolerance.floor == LOW_FLOOR:
+        comparison = replace(comparison, tolerance=replace(comparison.tolerance, floor=FLOOR_NEAR_ONE))
+        if (mismatch := comparison.mismatch()) is None:
             return Ruling("rounding")
-    if why := doubt.undefined or witness.undefined():
+    if why := comparison.undefined or second_opinion.undefined():
         return Ruling("unknown", note=why)
-    second = witness.second()
-    return (second and _where_both_agree(doubt, noise, *second)) or Ruling("wrong", mismatch)
+    second = second_opinion.second()
+    return (second and _where_both_agree(comparison, noise, *second)) or Ruling("wrong", mismatch)
 
 
-def at_first_sight(doubt: Doubt) -> Ruling | None:
+def at_first_sight(comparison: Comparison) -> Ruling | None:
     """Rule on a result that needs no second look, because it is within the tolerance. None for any other."""
-    return Ruling("equal") if doubt.actual is not None and doubt.mismatch() is None else None
+    return Ruling("equal") if comparison.actual is not None and comparison.mismatch() is None else None
 
 
-def beside_an_unasked_reference(ruling: Ruling, tolerance: Tolerance, rounding: float) -> Ruling:
+def beside_an_automatic_reference(ruling: Ruling, tolerance: Tolerance, rounding: float) -> Ruling:
     """Excuse a relative difference of up to `rounding` from a compilation that triage chose as the reference."""
     mismatch = ruling.mismatch
     if mismatch and not mismatch.is_gross and not tolerance.fixed and mismatch.relative <= rounding:
@@ -231,7 +237,9 @@ def _slack(sample: Sample, index: int, array: Array | None, tolerance: Tolerance
     return np.where(unsure, np.inf, least) if least or unsure.any() else None
 
 
-def doubt_about(sample: Sample, actual: Sequence[Data] | None, tolerance: Tolerance, random: Collection[int]) -> Doubt:
+def comparison_of(
+    sample: Sample, actual: Sequence[Data] | None, tolerance: Tolerance, random: Collection[int]
+) -> Comparison:
     """Raises UnreadableTensor."""
     expected = [None if data.text == IGNORED else tensors.load(data) for data in sample.expected]
     ours = None
@@ -242,4 +250,4 @@ def doubt_about(sample: Sample, actual: Sequence[Data] | None, tolerance: Tolera
             if theirs is not None and not tolerance.fixed_for(theirs.dtype.name):
                 expected[index] = _as_far_as_typed(data, theirs, array)
     slack = [_slack(sample, index, array, tolerance) for index, array in enumerate(expected)]
-    return Doubt(ours, expected, tolerance, random, slack, sample.is_an_edge, sample.label.undefined)
+    return Comparison(ours, expected, tolerance, random, slack, sample.is_an_edge, sample.label.undefined)

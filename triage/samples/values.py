@@ -32,7 +32,7 @@ class Span(NamedTuple):
         return _WORDS.get(self.style) or " to ".join(ends)
 
 
-class Kind(NamedTuple):
+class ValueKind(NamedTuple):
     floats: Span | None
     integers: Span | None
     near: Callable[[float, float], Span | None]
@@ -49,21 +49,21 @@ def _wider(low: float, high: float) -> Span:
 
 _ALL = Span(-math.inf, math.inf)
 KINDS = {
-    TYPICAL: Kind(Span(-1.0, 1.0, "typical"), Span(1, 99), Span),
-    "wide": Kind(Span(-8.0, 8.0), Span(-99, 99), _wider),
-    "negative": Kind(
+    TYPICAL: ValueKind(Span(-1.0, 1.0, "typical"), Span(1, 99), Span),
+    "wide": ValueKind(Span(-8.0, 8.0), Span(-99, 99), _wider),
+    "negative": ValueKind(
         Span(-8.0, -0.1), Span(-99, -1), lambda low, high: Span(low, low / 16) if low < 0 < high else None
     ),
-    "ties": Kind(Span(-3.0, 3.0, "ties"), Span(-2, 2, "ties"), lambda low, high: Span(low, high, "ties")),
-    "large": Kind(Span(0.0, 255.0), _ALL, lambda low, high: None),
-    "large and negative": Kind(Span(-255.0, -100.0), None, lambda low, high: None),
-    "offset": Kind(Span(999.0, 1001.0), None, lambda low, high: None),
-    "zeros": Kind(
+    "ties": ValueKind(Span(-3.0, 3.0, "ties"), Span(-2, 2, "ties"), lambda low, high: Span(low, high, "ties")),
+    "large": ValueKind(Span(0.0, 255.0), _ALL, lambda low, high: None),
+    "large and negative": ValueKind(Span(-255.0, -100.0), None, lambda low, high: None),
+    "offset": ValueKind(Span(999.0, 1001.0), None, lambda low, high: None),
+    "zeros": ValueKind(
         Span(0.0, 0.0, "zeros"),
         Span(0, 0, "zeros"),
         lambda *ends: Span(0, 0, "zeros") if ends[0] <= 0 <= ends[1] else None,
     ),
-    PADDED: Kind(None, None, lambda low, high: None),
+    PADDED: ValueKind(None, None, lambda low, high: None),
 }
 """In the order in which they are tried. Where a kind has nothing for an input, that one gets typical values."""
 

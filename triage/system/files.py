@@ -96,10 +96,10 @@ class Journal:
     def mentions(self, place: str) -> bool:
         return any(entry.get("at") == place for entry in list(self._entries.values()))
 
-    def add(self, key: str, entry: dict[str, Any], lasts: bool = True) -> None:
+    def add(self, key: str, entry: dict[str, Any], is_cacheable: bool = True) -> None:
         """An entry that does not last is kept in memory only."""
         self._entries[key] = entry
-        if lasts and self.path:
+        if is_cacheable and self.path:
             with self._lock, self.path.open("a", encoding="utf-8") as stream:
                 stream.write("\n" + json.dumps({"format": FORMAT, "key": key} | entry))
 

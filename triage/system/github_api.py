@@ -26,7 +26,7 @@ def token() -> str | None:
     return text.split()[-1] if ended and ended.ok and text.strip() else None
 
 
-class Refused(Exception):
+class GitHubRefused(Exception):
     def __init__(self, answer: "Response") -> None:
         super().__init__(f"GitHub answered {answer.status_code} {answer.reason}.")
         self.answer, self.status = answer, answer.status_code
@@ -66,7 +66,7 @@ class GitHub:
             if (answer := requests.request(method, url, auth=self._signed, timeout=SECONDS, **settings)).ok:
                 break
             if (wait := _seconds_left(answer)) is None:
-                raise Refused(answer)
+                raise GitHubRefused(answer)
             if wait > _LONGEST_WAIT or tries >= _TRIES:
                 raise NoAnswer(f"GitHub's rate limit was reached. Try again in {wait:.0f} s.")
             log.warning(f"GitHub's rate limit was reached. Waiting {wait:.0f} s.")

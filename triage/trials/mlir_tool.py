@@ -105,18 +105,18 @@ def entry_function(module: Module, name: str | None) -> Op | None:
     return next(iter(named or [op for op in uncalled if op in public] or public or uncalled), None)
 
 
-class Entry(NamedTuple):
+class EntryFunction(NamedTuple):
     module: Module
     function: Op
 
 
 def read_entry(
     path: Path, case: Case, toolchain: Toolchain, scratch: Path | None = None, generalized: bool = False
-) -> Entry | None:
+) -> EntryFunction | None:
     """None if the program cannot be read, or lacks the function. Its weights stay readable only with `scratch`."""
     with scratch_folder() as folder, suppress(ToolMissing):
         found = MlirTool.of(case, toolchain).read(Path(os.path.abspath(path)), scratch or folder, generalized)
         function = entry_function(found[0], case.options.function) if found else None
         if found and function and (not case.options.function or function.is_named(case.options.function)):
-            return Entry(found[0], function)
+            return EntryFunction(found[0], function)
     return None

@@ -58,7 +58,7 @@ def compile_module(trial: Trial) -> StageRecord:
 
     dumps = options.max_slowdown or trial.shortcuts.dumps
     record = compiled(*dump_flags(Path(DUMPED))) if dumps else compiled()
-    if dumps and record.failures and record.failures[0].traits.lasts:
+    if dumps and record.failures and record.failures[0].traits.is_cacheable:
         record = compiled()  # a diagnostic would point into the dump, and so name no op
     module = run.folder / "model.vmfb"
     run.module_bytes = module.stat().st_size if module.is_file() and not record.failures else None
@@ -152,7 +152,7 @@ def call(trial: Trial, inputs: Sequence[Data], expected: Sequence[Data] = ()) ->
     return Called(record, None if record.failures else tensors.stored(folder, "actual"), [kind for kind, _ in results])
 
 
-def in_a_folder_of_its_own(trial: Trial, scratch: Path) -> Trial:
+def in_scratch_folder(trial: Trial, scratch: Path) -> Trial:
     """The same module in a folder of its own, so that a call leaves the run's files alone."""
     function_of(trial)
     folder = new_folder(scratch)

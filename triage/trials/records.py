@@ -67,11 +67,11 @@ class StageRecord:
         return "notrun" if self.cannot_tell else self.status
 
     @property
-    def lasts(self) -> bool:
+    def is_cacheable(self) -> bool:
         """Whether it may be reused. A failure that no rule knows may be the machine's too."""
         if self.undecided or self.speed:
             return False
-        return all(each.traits.lasts and each.kind != "unknown" for each in self.failures)
+        return all(each.traits.is_cacheable and each.kind != "unknown" for each in self.failures)
 
     def reused_in(self, folder: Path, versions: dict[str, str]) -> "StageRecord":
         """The folder may have been moved since the commands were written down."""
@@ -153,8 +153,8 @@ class Run:
         return sum(record.seconds for record in self.stages.values())
 
     @property
-    def lasts(self) -> bool:
-        return all(record.lasts for record in self.stages.values())
+    def is_cacheable(self) -> bool:
+        return all(record.is_cacheable for record in self.stages.values())
 
     @property
     def read(self) -> dict[str, str]:

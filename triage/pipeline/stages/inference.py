@@ -14,7 +14,7 @@ from triage.failures import Failure, classify_file
 from triage.failures.failure import Details, Reason
 from triage.oracles.choice import oracle_for
 from triage.oracles.later_calls import held_over_calls
-from triage.oracles.of_mlir import unasked_seconds
+from triage.oracles.of_mlir import seconds_for_extra_work
 from triage.oracles.oracle import CannotRun, Oracle
 from triage.oracles.refused_inputs import whose_refusal
 from triage.pipeline.stages.onnx_import import require_a_faithful_conversion
@@ -22,14 +22,14 @@ from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
 from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
-from triage.samples.review import Ruling, at_first_sight, beside_an_unasked_reference, doubt_about
+from triage.samples.review import Ruling, at_first_sight, beside_an_automatic_reference, comparison_of
 from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt, why_nothing_was_compared
 from triage.speed.timing import timed
 from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
 from triage.toolchains import ToolchainSpec, targets
 from triage.trials.mlir_as_given import EXECUTABLE_MODE
-from triage.trials.modules import Called, as_iree_compares, call, function_of, in_a_folder_of_its_own, public_functions
+from triage.trials.modules import Called, as_iree_compares, call, function_of, in_scratch_folder, public_functions
 from triage.trials.parameters import settle_parameters
 from triage.trials.records import StageRecord
 from triage.trials.trial import Depends, Trial
@@ -132,7 +132,7 @@ def _later_calls(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Iter
     is_serial = any(flag.startswith("--device") for flag in trial.case.options.run_flags)
     with thread_pool(1 if is_serial or targets.devices_for(trial.run.compile_flags) != ["local-sync"] else 2) as pool:
         yield from pool.map(
-            lambda sample: call(in_a_folder_of_its_own(trial, scratch), sample.inputs, sample.expected), samples
+            lambda sample: call(in_scratch_folder(trial, scratch), sample.inputs, sample.expected), samples
         )
 
 
@@ -143,8 +143,8 @@ def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Gener
     def ruled() -> Iterator[_Checked]:
         rulings = oracle.rulings([(sample, called.outputs) for sample, called in waiting])
         for (sample, called), ruling in zip(waiting, rulings, strict=False):
-            if oracle.unasked:
-                ruling = beside_an_unasked_reference(ruling, oracle.tolerance, oracle.rounding)
+            if oracle.automatic_reference_flags:
+                ruling = beside_an_automatic_reference(ruling, oracle.tolerance, oracle.rounding)
             yield _Checked(sample, called, ruling)
         del waiting[: len(rulings)]
 
@@ -154,11 +154,11 @@ def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Gener
         if called.outputs is None and not (sample.is_made_up and called.record.failures):
             yield _Checked(sample, called, Ruling("wrong" if called.record.failures else "unknown"))
             continue
-        doubt = doubt_about(sample, called.outputs, oracle.tolerance, oracle.random)
-        if ruling := at_first_sight(doubt):
+        comparison = comparison_of(sample, called.outputs, oracle.tolerance, oracle.random)
+        if ruling := at_first_sight(comparison):
             yield _Checked(sample, called, ruling)
             continue
-        mismatch = doubt.mismatch() if doubt.actual is not None else None
+        mismatch = comparison.mismatch() if comparison.actual is not None else None
         waiting.append((sample, called))
         while waiting and (mismatch is None or mismatch.is_gross):
             yield from ruled()
@@ -174,8 +174,8 @@ def _wrong_numbers(trial: Trial, oracle: Oracle, sample: Sample, mismatch: Misma
     details |= Details(error=mismatch.error if mismatch.error < float("inf") else None, reference=sample.source or "")
     details |= Details() if mismatch.is_gross else Details(relative=mismatch.relative)
     details |= (
-        Details(reference_flags=list(oracle.unasked))
-        if oracle.unasked and sample.source != OWN_EVALUATION
+        Details(reference_flags=list(oracle.automatic_reference_flags))
+        if oracle.automatic_reference_flags and sample.source != OWN_EVALUATION
         else Details()
     )
     if sample.source == GIVEN and "list elements" in mismatch.text:
@@ -240,7 +240,7 @@ def _held_to(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Stag
     if ruling.mismatch:
         require_a_faithful_conversion(trial, oracle, sample, scratch)
         record = replace(record, status="mismatch", failures=(_wrong_numbers(trial, oracle, sample, ruling.mismatch),))
-        notes += [_GUESSES[sample.source == OWN_EVALUATION]] if oracle.unasked else []
+        notes += [_GUESSES[sample.source == OWN_EVALUATION]] if oracle.automatic_reference_flags else []
     elif not is_wrong and trial.case.options.search.is_on:
         notes += remarks_on([check.sample for check in right])
     usual = [check.sample for check in right if not check.sample.is_an_edge]
@@ -258,7 +258,7 @@ def _held_to(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Stag
     return replace(record, compared_with=counted[0].sample.source, agreement=agreement)
 
 
-def _is_unasked(case: Case) -> bool:
+def _only_meant_to_compile(case: Case) -> bool:
     """MLIR is run even where the user only meant to compile it."""
     options = case.options
     asked = (case.inputs, case.expected, options.function, options.input_shapes, options.compares_compilations)
@@ -274,15 +274,15 @@ def _may_be_no_bug(trial: Trial, oracle: Oracle, failure: Failure) -> bool:
 
 
 def _infer(trial: Trial, oracle: Oracle | None, scratch: Path) -> StageRecord:
-    if _is_unasked(trial.case):
+    if _only_meant_to_compile(trial.case):
         if flag := next(filter(_GIVES_NO_MODULE.match, trial.run.compile_flags), None):
             return StageRecord(notes=(f"The module was compiled but not run: {flag} gives no module.",))
-        trial = replace(trial, case=trial.case.with_options(timeout=unasked_seconds(trial)))
+        trial = replace(trial, case=trial.case.with_options(timeout=seconds_for_extra_work(trial)))
     oracle = oracle or oracle_for(trial, scratch)
     sample = oracle.samples[0]
     first = _call_here(trial, sample)
     record = first.record
-    if record.failures and _is_unasked(trial.case) and _may_be_no_bug(trial, oracle, record.failures[0]):
+    if record.failures and _only_meant_to_compile(trial.case) and _may_be_no_bug(trial, oracle, record.failures[0]):
         raise CannotRun(f"on made-up inputs it says {record.failures[0].message[:200]!r}. Give --input to be sure")
     if record.failures and not (sample.is_made_up and sample.source and sample.expected):
         return record

@@ -72,7 +72,7 @@ def by_progress(failure: Failure, reached: ExportProgress, log: str) -> Failure:
         failure = failure.with_details(exporter=reached.exporter)
     if reached.opset:
         failure = failure.with_details(opset=reached.opset)
-    may_import = reached.phase in (None, "import") and failure.traits.lasts and not failure.is_crash
+    may_import = reached.phase in (None, "import") and failure.traits.is_cacheable and not failure.is_crash
     if may_import and _IMPORTERS.search(log):
         return _of_the_importer(failure, reached, log)
     if branch := reached.branch:

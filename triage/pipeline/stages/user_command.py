@@ -51,7 +51,7 @@ def _run_script(trial: Trial, stage: str, command: Command) -> StageRecord:
         silent = failure_of(stage, "unknown", "the test script", f"{Path(command.argv[0]).name} exits with 0")
         return StageRecord.of(command, ended.seconds, (shown[0] if shown else silent,))
     stopped = ended.limit or ended.signal == "SIGKILL" or full_disk(trial.run.folder)
-    if ended.code == SKIP_STATUS or stopped or not all(failure.traits.lasts for failure in shown):
+    if ended.code == SKIP_STATUS or stopped or not all(failure.traits.is_cacheable for failure in shown):
         return StageRecord.of(command, ended.seconds, (), undecided=True, notes=("The test script cannot tell.",))
     return StageRecord.of(command, ended.seconds, ())
 

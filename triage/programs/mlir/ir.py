@@ -95,7 +95,7 @@ class Op:
         return self.get("function_type") is not None and bool(self.regions and self.regions[0])
 
     @property
-    def counts(self) -> bool:
+    def is_computation(self) -> bool:
         return not (self.is_constant or self.is_terminator or _CONTAINER.match(self.name))
 
     @property
@@ -136,7 +136,7 @@ class Module:
         return self.root.blocks[0].ops if self.root.blocks else ()
 
     def count_ops(self) -> int:
-        return sum(op.counts for op in self.root.walk())
+        return sum(op.is_computation for op in self.root.walk())
 
     def unused_id(self) -> int:
         ops = list(self.root.walk())

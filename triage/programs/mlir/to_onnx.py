@@ -46,10 +46,10 @@ def _tensor(text: str, resources: Mapping[str, str | Blob], with_weights: bool) 
     if found := mlir_files.RESOURCE.fullmatch(literal):
         blob = resources.get(found[1])
         if blob is None or (isinstance(blob, Blob) and not with_weights):
-            elsewhere = TensorProto(dims=dims, data_type=helper.np_dtype_to_tensor_dtype(dtype))
-            elsewhere.data_location = TensorProto.EXTERNAL
-            elsewhere.external_data.add(key="location", value="#")
-            return elsewhere
+            external = TensorProto(dims=dims, data_type=helper.np_dtype_to_tensor_dtype(dtype))
+            external.data_location = TensorProto.EXTERNAL
+            external.external_data.add(key="location", value="#")
+            return external
     return numpy_helper.from_array(values_of(literal, dims, dtype, resources))
 
 

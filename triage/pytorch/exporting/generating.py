@@ -13,7 +13,7 @@ from .loaded import Axes, Loaded
 _DECODE_STEPS = 2
 
 
-class Step(torch.nn.Module):  # type: ignore[misc]
+class DecodeStep(torch.nn.Module):  # type: ignore[misc]
     """Prefill is a step with an empty cache. An encoder runs in each step."""
 
     def __init__(self, model: Any) -> None:
@@ -36,7 +36,7 @@ class Step(torch.nn.Module):  # type: ignore[misc]
 class _Conversation:
     """The arguments of each step, as a caller makes them."""
 
-    def __init__(self, step: Step, context: Inputs, ids: Any, mask: Any, empty: Inputs) -> None:
+    def __init__(self, step: DecodeStep, context: Inputs, ids: Any, mask: Any, empty: Inputs) -> None:
         self.step, self.context, self.ids, self.mask = step, context, ids, mask
         self.past = {name: each.new_zeros(len(ids), each.shape[1], 0, each.shape[3]) for name, each in empty.items()}
 
@@ -55,7 +55,7 @@ class _Conversation:
         return result["logits"]
 
 
-def _empty_cache(step: Step, context: Inputs, ids: Any) -> Inputs | None:
+def _empty_cache(step: DecodeStep, context: Inputs, ids: Any) -> Inputs | None:
     """None unless the model keeps only keys and values, and computes with them what it does without."""
     with contextlib.suppress(Exception):
         whole = _Conversation(step, context, ids, torch.ones_like(ids), {})
@@ -87,7 +87,7 @@ def _padded_after_one_token(ids: Any, mask: Any) -> tuple[Any, Any]:
 
 def as_steps(model: Any, inputs: Inputs) -> Loaded | None:
     """None if it has no cache that can be passed as tensors."""
-    step, settings = Step(model), model.generation_config
+    step, settings = DecodeStep(model), model.generation_config
     context = {name: each for name, each in inputs.items() if name != "decoder_input_ids" and step.has_encoder}
     if step.has_encoder:
         ids, mask = inputs["decoder_input_ids"], torch.ones_like(inputs["decoder_input_ids"])

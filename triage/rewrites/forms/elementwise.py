@@ -5,14 +5,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from triage.rewrites.sites import Builder, Declined, Site
+from triage.rewrites.sites import Declined, OpBuilder, Site
 
 _T = ir.DataType
 _FLOAT8 = (_T.FLOAT8E4M3FN, _T.FLOAT8E4M3FNUZ, _T.FLOAT8E5M2, _T.FLOAT8E5M2FNUZ)
 _UNSIGNED = (_T.UINT8, _T.UINT16, _T.UINT32)
 
 
-def to_float8(op: Builder, x: Any, dtype: ir.DataType, saturate: bool) -> ir.Value:
+def to_float8(op: OpBuilder, x: Any, dtype: ir.DataType, saturate: bool) -> ir.Value:
     """`x` is in float32. The compiler lowers CastLike where it lacks Cast, and never saturates."""
     if dtype not in _FLOAT8:
         raise Declined

@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from triage.rewrites.sites import Builder, Declined, Site
+from triage.rewrites.sites import Declined, OpBuilder, Site
 
 
-def _folded_back(op: Builder, mode: str, positions: Any, length: Any) -> Any:
+def _folded_back(op: OpBuilder, mode: str, positions: Any, length: Any) -> Any:
     """The element that each position stands for, inside the tensor or outside it."""
     if mode == "edge":
         return op.Max(op.Min(positions, op.Sub(length, 1)), 0)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from triage.rewrites.forms import elementwise
-from triage.rewrites.sites import Builder, Site
+from triage.rewrites.sites import OpBuilder, Site
 
 _FLOAT = ir.DataType.FLOAT
 
@@ -23,7 +23,7 @@ def _spread(at: Site, index: int) -> Any:
     return op.Reshape(value, [-1, *[1] * (rank - 1 - axis)])
 
 
-def _rounded_into(op: Builder, x: Any, zero: Any, dtype: ir.DataType) -> ir.Value:
+def _rounded_into(op: OpBuilder, x: Any, zero: Any, dtype: ir.DataType) -> ir.Value:
     x = op.Round(x) if zero is None else op.Add(op.Round(x), zero)
     # The compiler converts a float as if the integer had a sign.
     whole = op.Cast(op.Min(op.Max(x, float(dtype.min)), float(dtype.max)), to=ir.DataType.INT32)

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from triage.programs.tensor_files import Array
-from triage.rewrites.sites import Builder, Declined, Site
+from triage.rewrites.sites import Declined, OpBuilder, Site
 
 _FOR_ALL_AXES = ("axes", "keep_aspect_ratio_policy", "extrapolation_value")
 _SMALL = 2048
@@ -104,14 +104,14 @@ class _Tap(NamedTuple):
     is_inside: Any
 
 
-def _reflected(op: Builder, x: Any, low: Any, high: Any) -> Any:
+def _reflected(op: OpBuilder, x: Any, low: Any, high: Any) -> Any:
     period = op.Max(op.Mul(op.Sub(high, low), 2), 1e-12)
     distance = op.Abs(op.Sub(x, low))
     within = op.Sub(distance, op.Mul(op.Floor(op.Div(distance, period)), period))
     return op.Add(op.Min(within, op.Sub(period, within)), low)
 
 
-def _cubic_weight(op: Builder, distance: Any, is_near: bool) -> Any:
+def _cubic_weight(op: OpBuilder, distance: Any, is_near: bool) -> Any:
     a = _CUBIC
     first, *rest = (a + 2, -(a + 3), 0.0, 1.0) if is_near else (a, -5 * a, 8 * a, -4 * a)
     value = op.Mul(distance, first)
@@ -120,7 +120,7 @@ def _cubic_weight(op: Builder, distance: Any, is_near: bool) -> Any:
     return op.Add(value, rest[-1])
 
 
-def _places(op: Builder, mode: str, x: Any) -> Iterator[tuple[Any, Any]]:
+def _places(op: OpBuilder, mode: str, x: Any) -> Iterator[tuple[Any, Any]]:
     """The whole coordinates that a point is made from, with their weights."""
     if mode == "nearest":
         yield op.Round(x), None

@@ -243,7 +243,7 @@ class References:
                 outputs = self._run(
                     self.name, inputs, seed, partial(onnx_noise.nudged, self.model, self._skimmed, data, seed)
                 )
-                yield review.moved(exact, list(map(np.asarray, outputs)))
+                yield review.noise_per_output(exact, list(map(np.asarray, outputs)))
 
     def _undefined(self, inputs: Sequence[Array], is_made_up: bool) -> str:
         graph, why = self._skimmed.graph, ""
@@ -279,10 +279,10 @@ class References:
             return None if misfits(self.model, inputs, outputs) - self._misnamed else (name, outputs)
         return None
 
-    def witness(self, inputs: Sequence[Array], is_made_up: bool, is_the_source: bool) -> review.Witness:
+    def second_opinion(self, inputs: Sequence[Array], is_made_up: bool, is_the_source: bool) -> review.SecondOpinion:
         """Expected outputs that came from elsewhere stand, whatever ONNX's implementations make of the inputs."""
         moves = partial(self._moves, inputs)
         if not (is_made_up or is_the_source):
-            return review.Witness(moves)
+            return review.SecondOpinion(moves)
         undefined = partial(self._undefined, inputs, is_made_up)
-        return review.Witness(moves, undefined, partial(self._second, inputs) if is_the_source else lambda: None)
+        return review.SecondOpinion(moves, undefined, partial(self._second, inputs) if is_the_source else lambda: None)

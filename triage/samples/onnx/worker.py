@@ -14,7 +14,7 @@ from triage.programs.tensor_files import Array
 from triage.samples import search
 from triage.samples.compare import FLOOR_NEAR_ONE, Tolerance
 from triage.samples.onnx.references import EVALUATORS, References
-from triage.samples.review import Ruling, doubt_about, review
+from triage.samples.review import Ruling, comparison_of, review
 from triage.samples.sample import Sample, read_all, spelt
 from triage.samples.search import Refused, Search
 
@@ -107,8 +107,8 @@ def rulings(
             inputs = _loaded(references, sample.inputs)
         except Refused:
             inputs = []
-        witness = references.witness(inputs, sample.is_made_up, sample.source in EVALUATORS)
-        found.append(review(doubt_about(sample, actual, tolerance, random), witness))
+        second_opinion = references.second_opinion(inputs, sample.is_made_up, sample.source in EVALUATORS)
+        found.append(review(comparison_of(sample, actual, tolerance, random), second_opinion))
         if found[-1].outcome == "wrong":
             break
     return found
