@@ -2,21 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from triage.case import Case, limits_of
+from triage.programs.data import Data
 from triage.programs.mlir.ir_dumps import DUMPED, dumped_in
 from triage.speed.ratios import NotTimed
 from triage.speed.stopwatch import SECONDS_IN, TURN, Benchmark
-from triage.speed.timing import node_seconds
 from triage.system import processes
 from triage.system.files import scratch_folder
+from triage.system.processes import CallFailed
 from triage.trials.speeds import DispatchTime, Speed
-from triage.trials.trial import Trial
+from triage.trials.trial import REFERENCE_PYTHON, Trial
 
 if TYPE_CHECKING:
     from onnx import NodeProto
@@ -144,3 +146,11 @@ def profile_of(trial: Trial, speed: Speed, with_the_reference: bool = True) -> t
             each = replace(each, line=own[0], source=_source(trial, own[0], node), variety="depthwise" * is_grouped)
         found.append(each)
     return tuple(found)
+
+
+def node_seconds(model: Path, case: Case, inputs: Sequence[Data], threads: int) -> dict[str, float]:
+    """Time each node in onnxruntime, by the name of its first result. Empty if that cannot run the model."""
+    function, limits = "speed.in_onnxruntime.time_each_node", limits_of(case.options)
+    with suppress(CallFailed):
+        return dict(processes.call(REFERENCE_PYTHON, function, (model, inputs, threads), limits))
+    return {}

@@ -102,14 +102,6 @@ def timed_reference(
         yield TimedReference(PYTORCH if case.is_pytorch else "onnxruntime", watch)
 
 
-def node_seconds(model: Path, case: Case, inputs: Sequence[Data], threads: int) -> dict[str, float]:
-    """Time each node in onnxruntime, by the name of its first result. Empty if that cannot run the model."""
-    function, limits = "speed.in_onnxruntime.time_each_node", limits_of(case.options)
-    with suppress(CallFailed):
-        return dict(processes.call(REFERENCE_PYTHON, function, (model, inputs, threads), limits))
-    return {}
-
-
 def measured(module: Trial, original: Case, limit: float | None) -> tuple[Speed, str | None]:
     """With why the reference could not be timed. Without a limit to decide on, one short turn is taken of each.
 
