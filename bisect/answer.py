@@ -88,21 +88,21 @@ class Place:
     """The releases were crossed just before the pass and just after it. Otherwise only their dumps differ there."""
     diff: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()
-    """Those that the pass replaces."""
+    """The ops that the pass replaces."""
     differing_ops: tuple[str, ...] = ()
-    """Those that it makes in only one of the releases."""
+    """The ops that it makes in only one of the releases."""
     candidates: tuple[str, ...] = ()
     """Without a name: the first passes whose output differs."""
     remarks: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, str]:
-        """In the older release and in the newer."""
+        """The pass's name in the older release and in the newer."""
         return self.old_name or self.name or "", self.name or ""
 
     @property
     def is_past_the_input(self) -> bool:
-        """torch-mlir has no part in a later phase."""
+        """Whether the change is after the input phase, where torch-mlir has no part."""
         return bool(self.phases) and "input" not in self.phases
 
     @property
@@ -157,7 +157,7 @@ class Bisection:
     slowdown: float | None = None
     """How many times as long the slower side of the change takes."""
     seconds: tuple[float, float] | None = None
-    """Of the faster side and of the slower one."""
+    """The time of the faster side and of the slower one."""
     dispatch: SlowerDispatch | None = None
     place: Place | None = None
     of_the_repro: bool = False
@@ -234,7 +234,7 @@ def compare_link(project: str, before: str, after: str) -> str:
 
 
 def repo_for(stage: str | None, owner: str) -> str:
-    """Whose history is the likeliest to explain a failure."""
+    """Choose the project whose history is the likeliest to explain a failure."""
     if stage == "model-run" and owner not in ("torch-mlir", "iree"):
         return "torch"
     return "torch-mlir" if owner == "torch-mlir" else "iree"

@@ -58,7 +58,7 @@ class Artifacts:
             yield from self.github.pages(f"{_REPOSITORY}/{path}", key, **query)
 
     def commits_between(self, before: str, after: str) -> dict[str, str]:
-        """Along the first parents, oldest first, with their subjects. For when there is no clone."""
+        """List the commits along the first parents, oldest first and with their subjects, without needing a clone."""
         listed = {entry["sha"]: entry for entry in self._pages(f"compare/{before}...{after}", "commits")}
         line = {}
         while entry := listed.pop(after, None):
@@ -121,7 +121,10 @@ class CiWheels:
         self._misses = 0
 
     def _commits(self, history: History | None, answer: Bisection) -> tuple[list[str], Callable[[str], str]]:
-        """From the older end to the newer, and how to get a subject. Without a clone, GitHub lists them."""
+        """List the commits from the older end to the newer, with a way to get a subject.
+
+        Without a clone, GitHub lists them.
+        """
         if history:
             return history.commits, partial(subject_of, history.repo)
         try:

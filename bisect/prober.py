@@ -68,7 +68,7 @@ class Prober:
 
     @property
     def knows_the_failure(self) -> bool:
-        """Otherwise the bad end has to show what is sought."""
+        """Whether the failure is known. If not, the bad end has to show what is sought."""
         return self.examiner.failure is not None
 
     @property
@@ -77,13 +77,13 @@ class Prober:
         return self.knows_the_failure
 
     def begin(self, good: Point) -> None:
-        """Called with the good end before a history is searched."""
+        """Take note of the good end, before a history is searched."""
 
     def require_a_step(self, passing: Point, failing: Point) -> None:
-        """Raises NoAnswer if the verdicts on two neighbours do not set them apart."""
+        """Raise NoAnswer if the verdicts on two neighbours do not set them apart."""
 
     def describe(self, answer: Bisection, passing: Point, failing: Point) -> None:
-        """Adds what it knows of the change between two neighbours."""
+        """Add to an answer what is known of the change between two neighbours."""
 
     def identity_at(self, point: Point, last: str) -> object:
         source, build = point.source, [point.source.build] if point.source.build else ()

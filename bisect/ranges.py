@@ -1,4 +1,4 @@
-"""The commits between two ends, and what each changed in the sources, function by function."""
+"""The commits between two ends, and what each changed in the sources, function by function, without tests and docs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -55,7 +55,10 @@ class Range:
     notes: tuple[str, ...] = ()
 
     def commits(self, repo: Repo) -> list[str]:
-        """From the first change to the last. If the pin went backwards, those are the commits undone."""
+        """List the commits from the first change to the last.
+
+        If the pin went backwards, those are the commits undone.
+        """
         return first_parents(repo, self.before, self.after) or first_parents(repo, self.after, self.before)[::-1]
 
 
@@ -166,7 +169,7 @@ def _log(repo: Repo, commits: Sequence[str], *args: str, settings: Sequence[str]
 
 
 def _download(repo: Repo, blobs: Sequence[str]) -> bool:
-    """A blobless clone would otherwise ask for each commit's files separately."""
+    """Fetch these blobs at once, since a blobless clone would ask for each commit's files separately."""
     fetch = (
         "-c",
         "fetch.negotiationAlgorithm=noop",

@@ -20,7 +20,7 @@ class Remaining:
     _origins: Sequence[Origin] = ()
 
     def _wants_torch_mlir(self) -> bool:
-        """It is cloned only if it is asked for, or if one IREE commit moves it."""
+        """Tell whether torch-mlir is worth a clone: it is asked for, or one IREE commit moves it."""
         own = self.guesser.repositories.own("torch-mlir")
         return self.question.repo == "torch-mlir" or bool(own or self.answer.commit)
 
@@ -77,7 +77,7 @@ class Remaining:
         return True
 
     def _follow_into_llvm(self) -> bool:
-        """Returns whether the suspects are named."""
+        """Follow the change into LLVM. Returns whether the suspects are named."""
         answer, history, place = self.answer, self.histories.get("iree"), self.answer.place
         ends = answer.commits.get("iree", ())
         if not (place and (found := whose(place, history.repo if history else None, ends))):
@@ -97,7 +97,7 @@ class Remaining:
         return True
 
     def name_suspects(self) -> None:
-        """From the project that was asked about, or else from the other one."""
+        """Name the suspects of the project that was asked about, or else of the other one."""
         answer, asked, clues = self.answer, self.question.repo, self.guesser.clues()
         left = {
             name: history for name, history in self.histories.items() if not (answer.commit and name == answer.project)

@@ -43,7 +43,9 @@ def open_repository(path: Path) -> Repo:
 def downloading(folder: str | PathLike[str], *args: str) -> str | None:
     """Run a git command that may use the network, within a time limit. Returns what went wrong, if anything."""
     ended, text = capture(Command(("git", *args), Path(folder), _UNATTENDED), _LONGEST_DOWNLOAD)
-    return None if ended.ok else "it timed out" if ended.limit else " ".join(text.split())
+    if ended.ok:
+        return None
+    return "it timed out" if ended.limit else " ".join(text.split())
 
 
 def is_blobless(repo: Repo) -> bool:
@@ -79,7 +81,7 @@ def subject_of(repo: Repo, commit: str) -> str:
 
 
 def pins(repo: Repo, commit: str, *paths: str) -> dict[str, str]:
-    """The submodules' commits, read from the tree, since commit subjects cannot be trusted with them."""
+    """Read the submodules' commits from a commit's tree, since subjects cannot be trusted with them."""
     entries = (line.split(None, 3) for line in repo.git.ls_tree("-r", "-z", commit, "--", *paths).split("\0") if line)
     return {path: sha for _, kind, sha, path in entries if kind == "commit"}
 
@@ -147,7 +149,7 @@ class Repositories:
         return cached if cached and all(commit_of(cached, commit) for commit in commits) else None
 
     def since(self, project: str, day: date) -> Repo | None:
-        """For LLVM, whose whole history is gigabytes even without its files."""
+        """Get a project's history since a day only. All of LLVM's is gigabytes, even without its files."""
         return self._cloned(project, "--single-branch", f"--shallow-since={day}") if self.clone else None
 
     def _cloned(self, project: str, *limits: str) -> Repo | None:

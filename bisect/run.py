@@ -56,7 +56,7 @@ class BisectedCase:
 
 
 def _names_a_release(end: str) -> bool:
-    """A commit's hash may be all digits, too."""
+    """Tell whether an end is a release. A commit's hash may be all digits, too."""
     return is_version(end) and not end.startswith("v") and (len(end) < 7 or "." in end or len(end) == 8)
 
 
@@ -91,7 +91,7 @@ class _Bisector:
         return clues_of(failure, subject.ops or ops_of(subject.case), subject.failing_pass, self.answer.place, back_end)
 
     def _prober(self) -> Prober:
-        """Each rung has its own."""
+        """Make a new prober. Each rung has its own."""
         subject, examiner = self.subject, self.examiner
         if self.question.slower:
             return Timer(subject.case, examiner, subject.last, what=self.question.slower, stack=self.stack)

@@ -6,8 +6,8 @@ from triage.narrowing import Ahead, Boundary, Probe, look_nowhere_ahead
 from triage.verdicts import Outcome
 
 _CHANCES = (0.62, 0.11, 0.05)
-"""Of the first three suspects. The first is over a half, so that it and its parent are probed first. What is left
-over is spread on all commits, and is large enough that wrong guesses cost few probes."""
+"""The chances of the first three suspects. The first is over a half, so that it and its parent are probed first. What
+is left over is spread on all commits, and is large enough that wrong guesses cost few probes."""
 
 
 def weights_for(length: int, suspects: Sequence[int]) -> list[float]:
@@ -18,7 +18,7 @@ def weights_for(length: int, suspects: Sequence[int]) -> list[float]:
 
 
 def _strides(start: int, end: int) -> Iterator[int]:
-    """From next to `start`, in steps that double, up to and including `end`."""
+    """Yield the indices from next to `start`, in steps that double, up to and including `end`."""
     step, direction = 1, 1 if end > start else -1
     while step < abs(end - start):
         yield start + direction * step

@@ -36,7 +36,7 @@ class _Timed:
 
 
 def most_changed(fast: Profile, slow: Profile, seconds: tuple[float, float]) -> SlowerDispatch | None:
-    """Two compilers number and fuse their dispatches differently, so these are matched by the user's op."""
+    """Find the dispatch whose time has grown the most. Two compilers fuse differently, so they are matched by op."""
 
     def by_op(profile: Profile, total: float) -> dict[object, tuple[DispatchTime, float]]:
         found: dict[object, tuple[DispatchTime, float]] = {}
@@ -76,7 +76,10 @@ class Timer(Prober):
 
     @contextmanager
     def _ready(self, point: Point, aside: Path | None = None, profiles: bool = False) -> Iterator[Stopwatch]:
-        """The first run makes the stage's input, and warms the caches. A build is profiled while it is there."""
+        """Run the case once at a point, which warms the caches, and yield its stopwatch.
+
+        A build is profiled while it is there.
+        """
         profiles = (
             (profiles or bool(point.source.changing_folders)) and self.what == "run" and not self.case.has_own_command
         )

@@ -33,7 +33,10 @@ class Origin:
 
 
 def whose_releases(question: Question, toolchain: Toolchain) -> str:
-    """torch-mlir keeps few wheels, but every IREE release has one of its commits built in."""
+    """Choose the project whose releases are searched.
+
+    torch-mlir keeps few wheels, but every IREE release has one of its commits built in.
+    """
     if question.repo != "torch-mlir":
         return question.repo
     ends = [end for end in (question.good, question.bad) if end]
@@ -100,7 +103,10 @@ class Releases:
         return self._origins.setdefault(version, Origin())
 
     def in_order(self, versions: Collection[str]) -> list[str]:
-        """Oldest first. An IREE release is one of the nightlies of its number, and more of those may follow it."""
+        """Sort versions, oldest first.
+
+        An IREE release is one of the nightlies of its number, and more of those may follow it.
+        """
         of_nightlies = {Version(version).base_version for version in versions if Version(version).is_prerelease}
 
         def order(version: str) -> tuple[object, ...]:
@@ -171,7 +177,7 @@ class Releases:
         return (page,) if page and question.nightlies and self.project == "iree" else ()
 
     def _listed(self, links: tuple[str, ...]) -> list[str]:
-        """With the nightlies. A page that cannot be reached lists none."""
+        """List the releases, with the nightlies. A page that cannot be reached lists none."""
         with suppress(ToolMissing):
             return releases(self.project, (*self.toolchain.spec.find_links, *links), nightlies=True)
         return []

@@ -50,7 +50,7 @@ def _ask_about_a_part(reduction: Reduction[T], name: Hashable, written: Callable
 
 
 def _cut_at_the_first_wrong_op(reduction: Reduction[T]) -> bool:
-    """For a module that goes wrong when it runs. Returns whether a cut around that op goes wrong too."""
+    """Cut around the first op that goes wrong when the module runs. Returns whether that cut goes wrong too."""
     if reduction.failure.stage != "inference" or reduction.failure.is_about_time or reduction.case.test:
         return False
     match, reduction.examiner.match = reduction.examiner.match, Match.DIVERGED

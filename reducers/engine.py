@@ -35,7 +35,7 @@ class Pass(Generic[T]):
 
 
 def all_at_once(step: Pass[T]) -> Pass[T]:
-    """Only the pass's first try. For an edit that makes every later test cheap, and is costly to search."""
+    """Keep only a pass's first try, for an edit that makes every later test cheap and is costly to search."""
 
     def sites(program: T) -> list[Sequence[Any]]:
         return [found] if (found := step.sites(program)) else []
@@ -113,7 +113,10 @@ class Engine(Generic[T]):
         return next((item for item, test in started if test.result()), None)
 
     def _run_pass(self, step: Pass[T], pool: Executor, is_again: bool) -> bool:
-        """Few sites that have been through the pass before seldom go in groups, so they are tried one by one."""
+        """Run one pass to its end, and return whether it made progress.
+
+        Few sites that have been through the pass before seldom go in groups, so they are tried one by one.
+        """
         sites = step.sites(self.best)
         width, start, progress = len(sites) if step.together else 1, 0, False
         while sites:

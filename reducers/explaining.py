@@ -25,7 +25,7 @@ _MOST_VARIANTS, _MOST_COSTLY_VARIANTS = 80, 12
 
 
 def _is_about_an_index(reduction: Reduction[T]) -> bool:
-    """That reason is found on the user's own data, before the reduction."""
+    """Tell whether the reason is an index, which is found on the user's own data before the reduction."""
     return reduction.reason is not None and reduction.reason.kind == "index"
 
 
@@ -54,7 +54,12 @@ def _find_reason(reduction: Reduction[T]) -> None:
     reduction.reason, reduction.passing = None, []
     if reduction.changes:
         works = reduction.passes(reduction.changed(reduction.best), whole=True)
-        outcome = "gets further" if not works else "passes" if failure.stage == "inference" else "compiles"
+        if not works:
+            outcome = "gets further"
+        elif failure.stage == "inference":
+            outcome = "passes"
+        else:
+            outcome = "compiles"
         reduction.reason = reason_from(reduction.changes, op, outcome)
         on_op = f" on {op}" if op and reduction.reason.kind == "attribute" else ""
         reduction.passing = [reduction.reason.change + on_op] if works else []
@@ -89,7 +94,10 @@ def _find_reason_in_the_data(reduction: Reduction[T]) -> Reason | None:
 
 
 def _prefer(reduction: Reduction[T], in_the_data: Reason | None) -> None:
-    """A flag or an attribute says more than the values do, unless only a search came upon those."""
+    """Take the reason in the data, where it says more than the one that is known.
+
+    A flag or an attribute says more than the values do, unless only a search came upon those.
+    """
     kind = reduction.reason.kind if reduction.reason else None
     is_plain = kind == "attribute" and "edge" not in reduction.failure.details
     if in_the_data and kind not in ("flag", "target", "precision") and not (is_plain and in_the_data.kind == "values"):
@@ -103,7 +111,9 @@ def _cut_as_it_is(reduction: Reduction[T]) -> None:
 
 
 def _control_for_the_reason(reduction: Reduction[T]) -> Callable[[T], bool] | None:
-    """A candidate must pass with the reason's change. If that alters the results, it must go on doing so.
+    """Make the test that a candidate still has the reason.
+
+    A candidate must pass with the reason's change. If that alters the results, it must go on doing so.
 
     Otherwise a lowering that ignores the attribute would pass the repro.
     """

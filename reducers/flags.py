@@ -50,7 +50,7 @@ def _with_flag(case: Case, flag: str) -> Case:
 
 
 def changes_of(case: Case) -> Iterator[Variation[Any]]:
-    """Without each of the user's flags, and with a GPU named where the compiler's default target was taken."""
+    """Yield the case without each of the user's flags, and with a GPU named in place of the default target."""
     # The flags of an `opt` are its passes. Without one of them it does another job, as it does without these.
     for flag in () if case.has_own_command else optional_flags(case):
         if flag.startswith(("--compile-to", parameters.FLAG)) or describes_the_target(flag):

@@ -87,14 +87,14 @@ class Language(ABC, Generic[T]):
     start: T
     passes: Sequence[Pass[T]]
     first_cuts: Sequence[Pass[T]] = ()
-    """Those that go straight to where the hints point, so that the whole program need never be tested."""
+    """The passes that go straight to where the hints point, so that the whole program need never be tested."""
 
     @abstractmethod
     def size(self, program: T) -> Size: ...
 
     @abstractmethod
     def content(self, program: T) -> str:
-        """Equal for programs that must get the same verdict."""
+        """Return a key that is equal for programs which must get the same verdict."""
 
     @abstractmethod
     def write(self, program: T, folder: Path, readable: bool = False) -> Case:
@@ -104,15 +104,15 @@ class Language(ABC, Generic[T]):
     def own_values(self, program: T) -> Mapping[Hashable, Own]: ...
 
     def with_values(self, program: T, arrays: Mapping[Hashable, Array]) -> T:
-        """With these in place of some of its `own_values`."""
+        """Put these arrays in the place of some of a program's `own_values`."""
         return program
 
     def is_valid(self, program: T) -> bool:
-        """False only if the start was valid and this is not."""
+        """Tell whether a program is valid. It counts as invalid only if the start was valid."""
         return True
 
     def verifies(self, program: T) -> bool:
-        """Like `is_valid`, but it costs a process."""
+        """Tell whether the toolchain's own verifier accepts a program. That costs a process."""
         return True
 
     def runs(self, program: T) -> bool:
@@ -123,7 +123,7 @@ class Language(ABC, Generic[T]):
         return []
 
     def views(self, program: T) -> set[tuple[Hashable, Hashable]]:
-        """For each op, what it sees of its operands and results, and its attributes."""
+        """List, for each op, what it sees of its operands and results, and its attributes."""
         return set()
 
     def variations(self, program: T) -> Sequence[Variations[T]]:
@@ -143,7 +143,7 @@ class Language(ABC, Generic[T]):
         return None
 
     def input_numbers(self, program: T) -> list[int | None]:
-        """For each of its inputs, which of the original's it is. None for one that a cut has made."""
+        """Say which of the original's inputs each of a program's is. None for one that a cut has made."""
         return []
 
     def computes_otherwise(self, program: T, variant: T) -> bool:
@@ -163,11 +163,11 @@ class Language(ABC, Generic[T]):
         return None
 
     def write_as_text(self, program: T, stem: Path) -> Path | None:
-        """For a person to compare with the repro."""
+        """Write a program for a person to compare with the repro."""
         return None
 
     def original_size(self) -> Size:
-        """Of the input as the user has it."""
+        """Measure the input as the user has it."""
         return self.size(self.start)
 
     def other_forms(self, program: T, case: Case, run: Run) -> list[Path]:
@@ -184,7 +184,7 @@ class Language(ABC, Generic[T]):
 def ancestors(
     start: Collection[Hashable], parents: Callable[[Hashable], Sequence[Hashable]], depth: int
 ) -> set[Hashable]:
-    """`start`, and whatever feeds it within so many steps."""
+    """Collect `start`, and whatever feeds it within so many steps."""
     found, layer = set(start), set(start)
     while depth and (layer := {parent for child in layer for parent in parents(child)} - found):
         found |= layer
@@ -193,10 +193,12 @@ def ancestors(
 
 
 def smaller_sizes(sizes: set[int]) -> list[dict[int, int]]:
-    """Ways to shrink dimensions. Equal sizes stay equal, so that shapes keep fitting each other.
+    """List the ways to shrink dimensions.
 
-    No size becomes 1, and different ones stay different where they can. A repro of single elements or of squares
-    would pass with a lowering that mixes up its elements or its axes.
+    Equal sizes stay equal, so that shapes keep fitting each other.
+
+    No size becomes 1, and different ones stay different where they can. A repro of single elements or of squares would
+    pass with a lowering that mixes up its elements or its axes.
     """
     large = sorted((size for size in sizes if size > 2), reverse=True)
     kept = {size for size in sizes if size == 2}
@@ -215,9 +217,9 @@ class Feeds:
     values: Mapping[Hashable, Data | Array] = field(default_factory=dict)
     """What the inputs, and where known the inner values, really were."""
     origins: Mapping[Hashable, Origin] = field(default_factory=dict)
-    """Of the values that are the user's own, or were computed from such."""
+    """The origin of each value that is the user's own, or was computed from such."""
     numbers: Mapping[Hashable, int] = field(default_factory=dict)
-    """Of the original's inputs, their positions there."""
+    """The position of each input that the original has."""
 
     @classmethod
     def given(cls, inputs: Mapping[Hashable, Data]) -> "Feeds":
@@ -232,7 +234,7 @@ class Feeds:
         return Feeds({**self.values, **values}, {**self.origins, **origins}, self.numbers)
 
     def only(self, arrays: Mapping[Hashable, Array]) -> "Feeds":
-        """After a change of shapes, when the inner values no longer fit."""
+        """Keep only these arrays, after a change of shapes that the inner values no longer fit."""
         return Feeds(dict(arrays), {key: origin for key, origin in self.origins.items() if key in arrays}, self.numbers)
 
     def renamed(self, names: Mapping[str, str]) -> "Feeds":
@@ -244,13 +246,13 @@ class Feeds:
         )
 
     def own(self, inputs: Mapping[Hashable, Array | None]) -> dict[Hashable, Own]:
-        """Those of a program's inputs that are the user's."""
+        """Pick those of a program's inputs that are the user's."""
         found = ((key, array) for key, array in inputs.items() if key in self.origins)
         return {key: Own(self.origins[key], array.shape, array) for key, array in found if array is not None}
 
 
 def own_data(inputs: Sequence[Data]) -> dict[Hashable, Own]:
-    """For inputs that a program is given as they are."""
+    """Mark the user's data among inputs that a program is given as they are."""
     return {("input", i): Own("data", tensors.shape_of(data)) for i, data in enumerate(inputs) if not data.made_up}
 
 

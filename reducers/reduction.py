@@ -111,7 +111,10 @@ class Reduction(Generic[T]):
         return replace(written.with_options(**left), test=case.test)
 
     def limit_for(self, program: T) -> float:
-        """Every success of a hang costs the whole limit, and a small program needs little time to pass."""
+        """Choose a candidate's time limit.
+
+        Every success of a hang costs the whole limit, and a small program needs little time to pass.
+        """
         if not self.failure.is_timeout:
             return self.seconds
         return round(_HANG_SECONDS + _HANG_SECONDS_PER_OP * self.language.size(program).ops, 2)
@@ -145,7 +148,7 @@ class Reduction(Generic[T]):
         return _INVALID if found.same and not case.has_own_command and not language.verifies(program) else found
 
     def study(self, program: T) -> Verdict:
-        """Several runs of a program that is known to fail."""
+        """Run a program that is known to fail several times, to learn whether it is flaky."""
         return self._recall(
             program, self.case, "study", lambda each: self.examiner.study(each, self.trial.toolchain, fails=True)
         )

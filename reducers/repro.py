@@ -68,6 +68,6 @@ class Repro:
 
     @property
     def other_neighbours(self) -> list[str]:
-        """Those that the reason does not state already."""
+        """The passing neighbours that the reason does not state already."""
         change = self.failure.reason.change if self.failure.reason else ""
         return [text for text in self.neighbours if not (change and text.startswith(change))]

@@ -75,7 +75,7 @@ def fix_all(
     selection: Selection | None = None,
     scheduler: str | None = None,
 ) -> list[Fix]:
-    """`fix` for each model that `run` would take. A cause that several have gets one issue."""
+    """Run `fix` on each model that `run` would take. A cause that several have gets one issue."""
     texts = [fspath(model) for model in models]
     return fix_models(texts, given or Given(), settings or Settings(), selection or Selection(), scheduler)
 

@@ -39,7 +39,7 @@ class Export:
     forms: tuple[str, ...] = ()
     """The aten ops that triage's equivalent forms replace."""
     changes: tuple[str, ...] = ()
-    """Those of a fix that are not about one op, by their names in `pytorch.exporting`."""
+    """The changes of a fix that are not about one op, by their names in `pytorch.exporting`."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Archive:
     file: Path
 
     def flag(self, name: str) -> str:
-        """For iree-run-module, with the file under this name."""
+        """Spell the runtime's flag for this archive, with its file under this name."""
         return f"--parameters={self.scope}={name}" if self.scope else f"--parameters={name}"
 
 
@@ -154,7 +154,7 @@ class Case:
 
     @property
     def has_private_data(self) -> bool:
-        """A script's example inputs may be real ones too."""
+        """Whether its inputs may be the user's real data, as a script's example inputs may be too."""
         is_a_script = self.model.torch is not None and self.model.torch.form != "hub"
         return is_a_script or bool(self.model.test_data) or not all(data.made_up for data in self.inputs)
 
@@ -180,11 +180,11 @@ class Case:
         ).on_its_own_data()
 
     def on_its_own_data(self) -> "Case":
-        """For a repro, which is not about what a search beside its data may find."""
+        """Turn the search off if the case has data. A repro is not about what else a search may find."""
         return self.without_search() if self.inputs or self.expected else self
 
     def for_failures_of(self, kind: str) -> "Case":
-        """For questions on a failure of this kind. Only slowness needs a stopwatch."""
+        """Prepare the case for questions on a failure of this kind. Only slowness needs a stopwatch."""
         return self if kind == "slow" else self.with_options(max_slowdown=None)
 
     def without_search(self) -> "Case":

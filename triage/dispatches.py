@@ -132,7 +132,7 @@ class _Traced(NamedTuple):
 
 
 def _trace(case: Case, toolchain: Toolchain, folder: Path, *more_flags: str) -> Path:
-    """Empty if the program does not compile with tracing."""
+    """Run a case with its dispatches traced, and return the trace. It is empty if that does not compile."""
     case = case.with_options(compile_flags=(*case.options.compile_flags, _TRACE, *more_flags))
     trial = Examiner().trial_in(folder, case, toolchain, "iree-compile")
     with (path := folder / "trace.txt").open("wb") as stream:
@@ -186,7 +186,9 @@ def _untiled(case: Case) -> Case:
 
 
 def first_wrong_dispatch(trial: Trial, scratch: Path) -> WrongDispatch | None:
-    """None if the two compilations form other dispatches, or if tracing hides the difference.
+    """Find the first dispatch that gives other outputs than the reference compilation's, for the same inputs.
+
+    None if the two compilations form other dispatches, or if tracing hides the difference.
 
     Data tiling adds dispatches that depend on the target, so both are traced without it.
     """

@@ -66,7 +66,7 @@ class Examiner:
     """How many runs it has made."""
 
     def knows(self, run: Run) -> None:
-        """Of a run with the tools that will be asked about. Its crash need not be symbolized again."""
+        """Take note of a run with the tools that will be asked about. Its crash need not be symbolized again."""
         if self.shortcuts.traces is not None:
             self.shortcuts.traces.update(traces_of(run.failures))
 
@@ -141,7 +141,10 @@ class Examiner:
         return Verdict(Outcome.SAME if same else Outcome.DIFFERENT, first, first.message)
 
     def _without_failure(self, case: Case, run: Run) -> Verdict:
-        """A run has passed only if it got as far as the failure, and for wrong numbers, compared them."""
+        """Judge a run that has no failure.
+
+        A run has passed only if it got as far as the failure, and for wrong numbers, compared them.
+        """
         sought, inference = self.failure, run.stages["inference"]
         if undecided := [record for record in run.stages.values() if record.undecided]:
             return Verdict(Outcome.DIFFERENT, why=" ".join(undecided[0].notes))
@@ -167,7 +170,7 @@ class Examiner:
         return found
 
     def ask(self, case: Case, toolchain: Toolchain, last: str | None = None, phase: str | None = None) -> Verdict:
-        """`last` is the failure's stage unless it is given. With `phase`, the compiler stops after that one."""
+        """Get the verdict on a case, up to `last` or else the failure's stage. The compiler stops after `phase`."""
         return self.insist(lambda: self._once(case, toolchain, last, phase))
 
     def study(self, case: Case, toolchain: Toolchain, last: str | None = None, *, fails: bool = False) -> Verdict:

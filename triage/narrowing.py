@@ -74,7 +74,7 @@ def _free(index: int) -> float:
 
 
 def probes_needed(known: Boundary, weights: Sequence[float]) -> dict[int, int]:
-    """For each index that may be the first after the change, how many probes find it if none is skipped."""
+    """Count the probes that find each index which may be the first after the change, if none is skipped."""
     needed, waiting = {}, [(known.before, known.after, 0)]
     while waiting:
         before, after, count = waiting.pop()

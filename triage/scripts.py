@@ -75,7 +75,7 @@ def import_flags(run: Run) -> tuple[str, ...]:
 
 
 def building(run: Run, source: str, module: str, is_imported: bool = False) -> Iterator[list[str]]:
-    """From the file `source` to the file `module`, as far as the run got."""
+    """Yield the commands from the file `source` to the file `module`, as far as the run got."""
     if run.stages["onnx-import"].argv and not is_imported:
         importer, flags = _importer_as_typed(run.stages["onnx-import"])
         yield [importer, source, *flags, "-o", source := "imported.mlir"]

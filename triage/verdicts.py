@@ -46,7 +46,10 @@ class Verdict:
 
     @property
     def is_cacheable(self) -> bool:
-        """False if the machine may have caused it, or if there was no way to tell."""
+        """Whether it may be journalled.
+
+        It may not if the machine may have caused it, or if there was no way to tell.
+        """
         return self.seen.traits.is_cacheable if self.seen else self.passes and not self.is_timed
 
 
@@ -68,7 +71,7 @@ class Match(enum.Enum):
         return is_alike and not (self in (Match.REDUCED, Match.DIVERGED) and _is_forged(sought, seen))
 
     def may_hold(self, sought: Failure, seen: Failure) -> bool:
-        """For crashes whose signatures differ, but would also differ if they were one bug."""
+        """Tell whether two crashes' signatures differ, but would also differ if they were one bug."""
         if self is not Match.OTHER_BUILD or not sought.kind == seen.kind == "crash":
             return False
         if sought.is_anonymous_crash or seen.is_anonymous_crash:
@@ -78,16 +81,22 @@ class Match(enum.Enum):
 
 
 def _may_have_one_cause(sought: Failure, seen: Failure) -> bool:
-    """A wrong shape may show as wrong values or as a failure to run. Wrong values alone stop no module."""
+    """Tell whether two failures at run time may come from one wrong op.
+
+    A wrong shape may show as wrong values or as a failure to run. Wrong values alone stop no module.
+    """
     kinds = ("numerics", "runtime-error", "crash")
     is_only_in_values = seen.is_wrong_numbers and "numerics: shape" not in seen.signature
     return sought.kind in kinds and seen.kind in kinds and (sought.is_wrong_numbers or not is_only_in_values)
 
 
 def _is_forged(sought: Failure, seen: Failure) -> bool:
-    """A large numerical error may not shrink into a rounding difference. A parse error must point at the same
-    text, since dropping any definition makes a new undefined value. A slow program may not shrink into the cost
-    of a call, nor lose most of its slowdown."""
+    """Tell whether an edit may have made a failure that only looks like the sought one.
+
+    A large numerical error may not shrink into a rounding difference. A parse error must point at the same text, since
+    dropping any definition makes a new undefined value. A slow program may not shrink into the cost of a call, nor lose
+    most of its slowdown.
+    """
 
     def spot(failure: Failure) -> tuple[list[str], list[str]]:
         return _COLUMN.findall(failure.excerpt)[:1], failure.excerpt.splitlines()[1:2]

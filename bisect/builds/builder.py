@@ -29,7 +29,7 @@ _TIMED_TOOLS = (*MAIN_TOOL.values(), "iree-lld", "iree-run-module", "iree-benchm
 
 
 def _copy_tool(tool: Path, folder: Path) -> Path:
-    """With the libraries that it may load, at the same places relative to it."""
+    """Copy a tool into a folder with the libraries that it may load, at the same places relative to it."""
     for file in (tool, *libraries_near(tool.parent)):
         target = Path(os.path.normpath(folder / "bin" / os.path.relpath(file, tool.parent)))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -148,7 +148,7 @@ class Builder:
         return case, toolchain.using(self.project, str(folder))
 
     def point(self, commit: str, inner: str | None = None) -> Point:
-        """With `inner`, an IREE commit whose torch-mlir is at that commit."""
+        """Describe a commit as a point that is built when it is probed. `inner` is the commit of its torch-mlir."""
         source = Source(
             self.project, self.toolchain, build=self.question.build, changing_folders=self._changing_folders
         )

@@ -56,7 +56,7 @@ class Sources:
 
     @contextmanager
     def tree_to_build(self, folder: Path, case: Case) -> Iterator[tuple[str, Tree]]:
-        """With the project that it holds."""
+        """Yield the project that is built, and the tree that holds it."""
         asked = self.question.repo
         if asked == "torch" and not case.has_own_command:
             raise BadInput(
@@ -100,7 +100,12 @@ def _duration(seconds: float) -> str:
 def forecast(rung: Rung, seconds: float | None, llvms: int) -> str:
     """How many builds a search will take, and how long."""
     ends, weights = Boundary(0, len(rung.points) - 1), rung.weights
-    first = 2 if rung.prober.compares_with_the_good_end else 0 if rung.prober.knows_the_failure else 1
+    if rung.prober.compares_with_the_good_end:
+        first = 2
+    elif rung.prober.knows_the_failure:
+        first = 0
+    else:
+        first = 1
     builds, most = round(expected_probes(ends, weights)) + first, max(probes_needed(ends, weights).values()) + first
     text = f"{len(rung.points) - 1} commits of {NAMES[rung.points[0].project]}: about {builds} builds"
     text += f" ({first + 2} if the first suspect is right, up to {most} if not)." if rung.likeliest else "."
@@ -156,7 +161,7 @@ class CommitSearch:
         return points[found.passing], points[found.failing]
 
     def inside_the_bump(self) -> tuple[Point, Point] | None:
-        """If the answer is an IREE commit that moves torch-mlir, hold IREE still and bisect that."""
+        """Bisect torch-mlir with IREE held still, if the answer is an IREE commit that moves it."""
         builder, answer, change = self.builder, self.answer, self.answer.change
         iree, (before, after) = builder.tree.repo, answer.commits["iree"]
         old, new = torch_mlir_pin(iree, before), torch_mlir_pin(iree, after)

@@ -84,13 +84,13 @@ class Tree:
         return self.path / submodule in self._stores
 
     def _moving(self, repo: Repo, commit: str) -> None:
-        """Called before each checkout."""
+        """Prepare for a checkout. It is called before each one."""
 
     def _lending(self, repo: Repo, folder: Path, name: str) -> None:
-        """Called before a submodule is made."""
+        """Prepare for a submodule. It is called before one is made."""
 
     def _drop(self, folder: Path) -> None:
-        """Called for a submodule that the next commit does not have."""
+        """Deal with a submodule that the next commit does not have."""
 
     def _fetch(self, repo: Repo, commit: str) -> bool:
         depth = ["--depth=1"] if is_shallow(repo) or not commit_of(repo, "HEAD") else []

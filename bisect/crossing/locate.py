@@ -32,7 +32,7 @@ def applies(prober: Prober) -> bool:
 
 @contextmanager
 def _sides(prober: Prober, passing: Point, failing: Point) -> Iterator[tuple[Side, Side]]:
-    """Raises NoAnswer."""
+    """Run the case with both releases, and yield the side that passes and the one that fails. Raises NoAnswer."""
     examiner = replace(prober.examiner, journal=None, shortcuts=Shortcuts(warm=True, traces={}))
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
@@ -62,7 +62,7 @@ def _is_in_the_importer(passes: Side, fails: Side) -> bool:
 
 
 def _crossed(prober: Prober, passing: Point, failing: Point, change: str) -> tuple[Place, bool]:
-    """With whether the search came to its end."""
+    """Cross two releases to find the place of a change. Also returns whether the search came to its end."""
     place = Place()
     try:
         with until(Budget(_SECONDS).end), _sides(prober, passing, failing) as sides:

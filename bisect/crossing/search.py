@@ -39,7 +39,7 @@ def _from(phase: str | None) -> list[str]:
 class Side:
     name: str
     trial: Trial
-    """Of the whole case, which has the outcome `own`."""
+    """The trial of the whole case, which has the outcome `own`."""
     own: Outcome
     case: Case
     """With the data that shows the failure."""
@@ -77,7 +77,10 @@ class Side:
         return steps_in(dumps) if size < _DUMPS_UP_TO else []
 
     def goes_on(self, program: Path | str, after: str | None) -> Outcome:
-        """From IR, or its text, that has come at least as far as that phase. DIFFERENT if it cannot read it."""
+        """Compile and judge IR, or its text, that has come at least as far as a phase.
+
+        DIFFERENT if it cannot read it.
+        """
         folder, failure = new_folder(self.scratch), self.examiner.failure
         assert failure
         if isinstance(program, str):
@@ -96,7 +99,7 @@ class Side:
 
 
 def _between(first: Side, last: int, probe: Callable[[int], Outcome]) -> Boundary:
-    """Index 0 is all by the other release, and `last` all by the first."""
+    """Narrow down where the outcome changes. Index 0 is all by the other release, and `last` all by the first."""
     return narrow(Boundary(0, last) if first.own is Outcome.SAME else Boundary(last, 0), probe)
 
 
@@ -114,7 +117,7 @@ def _by_phase(first: Side, second: Side, phases: Sequence[str | None]) -> Bounda
 
 
 def find_phases(old: Side, new: Side) -> tuple[Place, str | None]:
-    """With the last phase that is cleared."""
+    """Find the phases that carry the change, and the last phase that is cleared."""
     theirs = flags.phases(old.trial.toolchain.iree)
     phases = [None, *(phase for phase in flags.phases(new.trial.toolchain.iree) if phase in theirs)]
     with activity("crossing the two releases, phase by phase"), thread_pool(2) as pool:

@@ -21,7 +21,7 @@ _MOST_LINES, _WIDTH = 12, 160
 
 
 def _lines_of(text: str) -> list[str]:
-    """Without the names of values, blocks and aliases, and without the lines that hold no op."""
+    """List the lines of IR that hold an op, without the names of values, blocks and aliases."""
     found = []
     for line in map(str.strip, text.splitlines()):
         for pattern, instead in _MEANS_NOTHING:
@@ -67,19 +67,19 @@ class PassRun:
 
     @property
     def is_tidying(self) -> bool:
-        """Such a pass follows whatever the others did."""
+        """Whether the pass only tidies up, and so follows whatever the others did."""
         return self.flag in OF_EVERY_DIALECT
 
     @property
     def types(self) -> Counter[str]:
-        """Of what it makes. Tile and vector sizes show in these."""
+        """The types of what the pass makes. Tile and vector sizes show in these."""
         return Counter(
             found for line in self.made.elements() if "constant" not in line for found in _TYPE.findall(line)
         )
 
     @property
     def effect(self) -> tuple[Counter[str], Counter[str], bool]:
-        """By ops alone, since two releases spell one op differently now and then."""
+        """The ops that it takes and makes, and whether it fails. Two releases may spell one op's line differently."""
         taken, made = (
             Counter(op for op in map(op_of, lines.elements()) if "constant" not in op) for lines in self._lines
         )
@@ -110,7 +110,10 @@ def _step(dump: Dump, before: str, after: str | None) -> PassRun:
 
 
 def aligned(old: Sequence[PassRun], new: Sequence[PassRun]) -> list[tuple[PassRun | None, PassRun | None]]:
-    """In the pipeline's order. A pass that stands where another stood is taken for that one, renamed."""
+    """Pair the passes of two releases, in the pipeline's order.
+
+    A pass that stands where another stood is taken for that one, renamed.
+    """
     pairs: list[tuple[PassRun | None, PassRun | None]] = []
     matcher = SequenceMatcher(None, [step.flag for step in old], [step.flag for step in new], autojunk=False)
     for _, a, a_end, b, b_end in matcher.get_opcodes():

@@ -42,7 +42,7 @@ _EVERYDAY |= {"constant", "cast"}
 
 @lru_cache(maxsize=1 << 16)
 def _words(identifier: str) -> tuple[str, ...]:
-    """ConvertAtenOneHotOp, one_hot and OneHot all give one and hot."""
+    """Split an identifier into words: ConvertAtenOneHotOp, one_hot and OneHot all give one and hot."""
     words = [word.lower() for word in _WORD.findall(identifier)]
     while len(words) > 1 and words[0] in _AFFIXES:
         words.pop(0)
@@ -64,7 +64,7 @@ class Clue:
         return "".join(_words(self.name))
 
     def in_code(self, text: str) -> float:
-        """1 if an identifier is this name, and less if the name is only a part of one."""
+        """Score code: 1 if an identifier is this name, and less if the name is only a part of one."""
         key = self.key
         if not key or key not in text.lower().replace("_", ""):
             return 0
@@ -98,7 +98,7 @@ class Clues:
     """The command and the error, which say what back end is in use."""
     knows_the_back_end: bool = False
     ops: tuple[str, ...] = ()
-    """Those that the failure names."""
+    """The ops that the failure names."""
     place: Place | None = None
 
 
@@ -117,13 +117,13 @@ def ops_of(case: Case) -> list[str]:
 
 
 def _name_of(op: str) -> str:
-    """OneHot for onnx.OneHot, and squeeze_dim for torch.aten.squeeze.dim."""
+    """Shorten an op's name: OneHot for onnx.OneHot, and squeeze_dim for torch.aten.squeeze.dim."""
     parts = re.split(r"\.|::", op)
     return "_".join(parts[2:] if parts[0] == "torch" and len(parts) > 2 else parts[1:] or parts)
 
 
 def _of_op(op: str, weight: float, what: str) -> list[Clue]:
-    """The last is for the op itself. An overload has a clue for its family too."""
+    """List an op's clues, with that for the op itself last. An overload has one for its family too."""
     weight = weight / 6 if op in _IN_EVERY_PROGRAM else weight
     family = [Clue(op.split(".")[2], weight / 3, what)] if op.startswith("torch.") and op.count(".") > 2 else []
     return [*family, Clue(_name_of(op), weight, what)]
@@ -148,7 +148,7 @@ def clues_of(
     place: Place | None = None,
     back_end: str | None = None,
 ) -> Clues:
-    """`ops` are those of the repro."""
+    """Gather what a commit that caused the failure may mention. `ops` are those of the repro."""
     said = "" if failure.kind in ("numerics", "timeout", "slow") else failure.message  # those are triage's own words
     words = [word for word in re.findall(r"[A-Za-z_]{5,}", said) if not _COMMON.fullmatch(word)][:12]
     names = [Clue(word, 0.2, f"'{word}' from the message") for word in words]

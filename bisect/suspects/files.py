@@ -66,7 +66,10 @@ def _grep(repo: Repo, commit: str, *args: str) -> list[tuple[str, str]]:
 
 
 def _files_of(repo: Repo, commit: str, stem: str) -> list[str]:
-    """In a blobless clone a search would download everything, so only the files' names count there."""
+    """Find a pass's files at a commit.
+
+    In a blobless clone a search would download everything, so only the files' names count there.
+    """
     if not is_blobless(repo):
         return [path for path, _ in _grep(repo, commit, "-l", "-w", "-e", f"{stem}(Pass)?Base")]
     names = {f"{each}{ending}.cpp" for each in (stem, stem.removeprefix("Convert")) for ending in ("", "Pass")}
@@ -91,7 +94,7 @@ def sources_of(repo: Repo, commit: str, name: str) -> PassSources:
 
 
 def at_both_ends(repo: Repo, ends: Sequence[str], names: Sequence[str]) -> list[PassSources]:
-    """`names` are the pass's in the older release and in the newer."""
+    """Find a pass's sources at both ends. `names` are its names in the older release and in the newer."""
     return [sources_of(repo, commit, name) for commit, name in zip(ends, names, strict=True)]
 
 

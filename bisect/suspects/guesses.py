@@ -84,7 +84,7 @@ class Guesser:
     def _in_llvm(
         self, history: History, integrates: Sequence[Integrate], found: Whose
     ) -> list[tuple[float, Suspect]] | None:
-        """LLVM is cloned only if the change is likely to be there."""
+        """Rank LLVM's commits. It is cloned only if the change is likely to be there."""
         clues, iree = self.clues(), history.repo
         assert clues
         day = iree.commit(integrates[0].sha).committed_datetime.date() - _PIN_LAG
@@ -106,7 +106,7 @@ class Guesser:
         ]
 
     def with_llvm(self, history: History, integrates: Sequence[Integrate], found: Whose) -> tuple[list[Suspect], bool]:
-        """IREE's suspects and LLVM's together, and whether LLVM's history was at hand."""
+        """Rank IREE's suspects and LLVM's together. Also returns whether LLVM's history was at hand."""
         clues, theirs = self.clues(), self._in_llvm(history, integrates, found)
         assert clues
         # Where both releases call the same patterns of upstream's, IREE's own commits have no part in it.
@@ -116,7 +116,7 @@ class Guesser:
         return _best([*ours, *((score * weight, suspect) for score, suspect in scored)]), theirs is not None
 
     def by_date(self, torch_mlir: Repo, before: date, after: date, change: str) -> list[Suspect]:
-        """Without IREE's history the pins are not known, but the days of its two releases are."""
+        """Rank torch-mlir's commits between the days of two IREE releases, whose pins are not known."""
         if (clues := self.clues()) is None:
             return []
 

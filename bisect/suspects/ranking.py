@@ -18,9 +18,9 @@ from triage.bisect.suspects.files import at_both_ends, may_matter, stem_of
 _LEAST_SCORE = 0.5
 _NO_CHANGE_MEANT = re.compile(r"(?i)\bNFC\b")
 _NO_CHANGE_SHARES = {"fixed": 0.2, "broke": 0.5}
-"""Of its score, for a commit that calls itself "no functional change". Such a one breaks more often than it mends."""
+"""The share of its score that a "no functional change" keeps. Such a commit breaks more often than it mends."""
 _ELSEWHERE = 0.25
-"""Of its score, for a commit that has nothing to do with a pass that was verified."""
+"""The share of its score that a commit keeps if it has nothing to do with a pass that was verified."""
 _MANY_FILES, _OF_A_WHOLE_DIALECT = 3, 0.3
 """A pass with so many files of patterns lowers a whole dialect. Most commits touch it, and many are named after it."""
 _REVERTS = re.compile(r"This reverts commit ([0-9a-f]{7,40})|Reverts [\w/-]*#(\d+)")
@@ -69,12 +69,15 @@ def _signs_of_a_name(clue: Clue) -> Iterator[Sign]:
 
 
 def _joined(code: str) -> str:
-    """With each string that the formatter split over lines in one piece."""
+    """Join each string that the formatter split over lines."""
     return re.sub(r'"\s*"', "", code)
 
 
 def _registers(edit: Edit) -> bool:
-    """Other patterns, such as folders, name an op in their first line too."""
+    """Tell whether an edit registers an op's lowering.
+
+    Other patterns, such as folders, name an op in their first line too.
+    """
     return edit.start_changed and bool(_A_LOWERING.search(edit.start))
 
 
@@ -119,7 +122,10 @@ def _signs(clues: Clues, change: str) -> Iterator[Sign]:
 
 
 def _sign_of_files(repo: Repo, commit: str, worth: float, why: str, pattern: str) -> Sign:
-    """That a commit changes a source file with this pattern. In a blobless clone, a search would download all."""
+    """Make the sign that a commit changes a source file with this pattern.
+
+    In a blobless clone, a search would download all.
+    """
     search = ("-l", "-w", "-E", "-e", pattern, commit, "--", "*.cpp")
     found = "" if is_blobless(repo) else repo.git.grep(*search, with_exceptions=False)
     files = {line.partition(":")[2] for line in found.splitlines()}
@@ -138,7 +144,7 @@ def _signs_of_files(repo: Repo, commit: str, clues: Clues) -> Iterator[Sign]:
 
 
 def _signs_of_a_pass(repo: Repo, ends: Sequence[str], names: Sequence[str], worth: float) -> Iterator[Sign]:
-    """`names` are the pass's at the two ends."""
+    """Yield the signs that a commit changed a pass. `names` are its names at the two ends."""
 
     def touches(files: frozenset[str]) -> Callable[[CommitDiff], float]:
         return lambda it: (not files.isdisjoint(it.paths)) / math.sqrt(1 + len(it.paths) / 5)
@@ -166,7 +172,7 @@ def _signs_of_the_place(repo: Repo, ends: Sequence[str], place: Place) -> Iterat
 
 
 def _on_the_way(change: CommitDiff, clues: Clues) -> CommitDiff:
-    """Without what cannot matter. If that is its topic, its words do not count either."""
+    """Take what cannot matter out of a commit's changes. If that is its topic, its words do not count either."""
     paths = [path for path in change.paths if may_matter(path, clues)]
     if paths == change.paths:
         return change

@@ -34,7 +34,7 @@ def _upstream_ops(ops: Sequence[str]) -> list[str]:
 
 
 def whose(place: Place, iree: Repo | None, ends: Sequence[str]) -> Whose | None:
-    """None if nothing points at LLVM. `ends` are IREE's two commits."""
+    """Tell whether the change may be LLVM's, or return None if nothing points there. `ends` are IREE's two commits."""
     if not (place.flag and place.name):
         return None
     ops = _upstream_ops(place.ops)
@@ -77,13 +77,16 @@ def _moves(iree: Repo, *span: str) -> list[str]:
 
 
 def integrates_between(iree: Repo, before: str, after: str) -> list[Integrate]:
-    """Oldest first. The first is the one that `before` has."""
+    """List IREE's updates of LLVM between two commits, oldest first. The first is the one that `before` has."""
     commits = [*_moves(iree, "-1", before), *_moves(iree, "--reverse", f"{before}..{after}")]
     return [_integrate_at(iree, commit) for commit in commits]
 
 
 def _base_of(llvm: Repo, integrate: Integrate) -> str | None:
-    """The pin is often on IREE's fork, which a clone of upstream lacks. The subject then names what it is based on."""
+    """Find the upstream commit that an update of LLVM is based on.
+
+    The pin is often on IREE's fork, which a clone of upstream lacks. The subject then names what it is based on.
+    """
     if base := on_upstream(llvm, integrate.pin):
         return base
     named = _NAMED_COMMIT.search(integrate.subject)
@@ -126,7 +129,7 @@ def llvm_suspects(
 
 
 def telling_integrates(integrates: Sequence[Integrate], clues: Clues) -> list[Scored]:
-    """Without LLVM's history, those whose own message names the op or the pass."""
+    """Score the updates of LLVM whose own message names the op or the pass, without LLVM's history."""
     assert clues.place
     names = [each for each in clues_of_a_place(clues.place) if each.weight >= 1]
     found = (

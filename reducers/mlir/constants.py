@@ -19,7 +19,7 @@ _ELEMENTS = re.compile(r'(dense_resource<[^>]*>|dense<(?:"0x|\[)[^>]*>) : (tenso
 
 
 def constants_in(text: str, resources: Mapping[str, str | Blob], replaceable: bool) -> dict[Hashable, Own]:
-    """By their text."""
+    """Find the constants that may be the user's weights, by their text."""
     blobs = mlir_files.used_resources(text, resources).values()
     is_light = replaceable and sum(blob.length for blob in blobs if isinstance(blob, Blob)) <= 2 * OWN_UP_TO
     own: dict[Hashable, Own] = {}

@@ -38,7 +38,7 @@ def _unreferenced(program: MlirProgram) -> list[int]:
 
 
 def without_unused(program: MlirProgram) -> MlirProgram:
-    """Without private symbols that nothing refers to, and without empty functions."""
+    """Drop the private symbols that nothing refers to, and the empty functions."""
     while True:
         unreferenced = set(_unreferenced(program))
         ids = {
@@ -144,7 +144,7 @@ def _drop_results(program: MlirProgram, sites: Sequence[tuple[int, int]]) -> Mli
 
 
 def _unused(program: MlirProgram) -> list[int]:
-    """Arguments and ops, in any function, that nothing reads."""
+    """List the arguments and ops, in any function, that nothing reads."""
     used = mlir_cuts.used_ids(program.module.root)
     args = [arg.id for f in program.entry_points for arg in f.blocks[0].args if arg.id not in used]
     ops = (op for f in program.functions for op in f.walk() if op is not f and not op.is_terminator)
@@ -164,7 +164,7 @@ def _drop_unused(program: MlirProgram, sites: Sequence[int]) -> MlirProgram:
 
 
 def _last_users(program: MlirProgram) -> list[int]:
-    """In a function whose signature is fixed, as in a dispatch."""
+    """List the last ops of a function whose signature is fixed, as in a dispatch."""
     entries, unused = {function.id for function in program.entry_points}, set(_unused(program))
     ops = (op for function in program.functions if function.id not in entries for op in function.walk())
     return [op.id for op in ops if op.id in unused and op.operands]

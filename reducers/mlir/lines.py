@@ -22,7 +22,7 @@ def _depth(lines: Sequence[str]) -> int:
 
 
 def _drop(lines: Lines, sites: Sequence[int]) -> Lines | None:
-    """Braces go in pairs, so that the one error stays the only one in plain sight."""
+    """Drop lines, but braces only in pairs, so that the one error stays the only one in plain sight."""
     gone = set(sites)
     if _depth([lines[index] for index in gone]):
         return None

@@ -84,7 +84,7 @@ def _is_array(data: Data) -> bool:
 def _with_real_values(
     program: MlirProgram, function: Op, trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch: Path
 ) -> MlirProgram:
-    """For a case that has a reference for any program."""
+    """Give a program the values that it really computes, if the case has a reference for any program."""
     assert program.feeds
     case, given = trial.case, program.feeds
     if failure.is_wrong_numbers and case.options.compares_compilations:

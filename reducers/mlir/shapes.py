@@ -23,7 +23,10 @@ def _shapes(op: Op) -> list[Shaped]:
 
 
 def _unchecked(op: Op) -> bool:
-    """No verifier relates a torch op's result shape to its operands, so only obvious relations are touched."""
+    """Tell whether a torch op has a size that its operands lack, which nothing would check.
+
+    No verifier relates a torch op's result shape to its operands, so only obvious relations are touched.
+    """
     if not op.name.startswith("torch.") or op.is_constant or op.label.startswith("onnx."):
         return False
     given = {size for value in op.operands if (shape := Shaped.of(value.type)) for size in shape.dims}

@@ -15,9 +15,14 @@ def _sites(program: MlirProgram) -> list[tuple[int, Value]]:
     sources = {value.id: op for op in program.module.root.walk() for value in op.results}
 
     def depth(value: Value) -> int:
-        """The longest path is the likeliest to hold another op that matters. An empty tensor holds none."""
+        """Measure the longest path of ops that leads to a value.
+
+        The longest path is the likeliest to hold another op that matters. An empty tensor holds none.
+        """
         source = sources.get(value.id)
-        return 0 if source is None else source.id if source.operands else -1
+        if source is None:
+            return 0
+        return source.id if source.operands else -1
 
     found = []
     for op in program.module.root.walk():
@@ -36,7 +41,12 @@ def _one(type_: str) -> str | None:
     element = shape.element if shape else type_
     if shape and (shape.elements is None or shape.head not in ("tensor<", "vector<")):
         return None
-    number = "1.0" if re.fullmatch(r"b?f\d+\w*", element) else "1" if re.fullmatch(r"i\d+|index", element) else None
+    if re.fullmatch(r"b?f\d+\w*", element):
+        number = "1.0"
+    elif re.fullmatch(r"i\d+|index", element):
+        number = "1"
+    else:
+        number = None
     return number and (f"dense<{number}> : {type_}" if shape else f"{number} : {type_}")
 
 

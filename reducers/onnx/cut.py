@@ -1,4 +1,7 @@
-"""Drop and bypass nodes. What a dropped one fed becomes an input, and what fed only it an output."""
+"""Drop nodes: what one fed becomes an input, and what fed only it an output.
+
+Or bypass one, so that its users read one of its inputs. That helps when both ends of a chain matter.
+"""
 
 from collections.abc import Collection, Hashable, Sequence
 
@@ -82,7 +85,10 @@ def _of_the_dispatch(program: OnnxProgram) -> set[int]:
 
 
 def _the_dispatch(program: OnnxProgram, depths: Sequence[int]) -> OnnxProgram:
-    """Further out, their other users come too: those decide what is fused, and what is known of dynamic sizes."""
+    """Keep the ops of the failing dispatch, and what feeds them within some steps.
+
+    Further out, their other users come too: those decide what is fused, and what is known of dynamic sizes.
+    """
     kept, nodes = _ancestors(program, _of_the_dispatch(program), depths[0]), program.graph.node
     if depths[0] >= _WITH_USERS_FROM:
         made = {
@@ -93,7 +99,7 @@ def _the_dispatch(program: OnnxProgram, depths: Sequence[int]) -> OnnxProgram:
 
 
 def _with_users(program: OnnxProgram, sites: Sequence[tuple[int, int]]) -> OnnxProgram:
-    """For a failure that needs the op to be fused with what follows it."""
+    """Keep an op and its users, for a failure that needs it to be fused with what follows."""
     nodes = program.graph.node
     users: dict[str, list[int]] = {}
     for at, node in enumerate(nodes):

@@ -1,4 +1,8 @@
-"""ONNX for the engine where the failure is slowness, or where the user gave the imported MLIR."""
+"""ONNX for the engine, in two special cases.
+
+A slow op keeps its sizes, which are what makes it slow, and needs no data. Imported MLIR has a reference after all, so
+wrong numbers in it are reduced as the model that it stands for.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace

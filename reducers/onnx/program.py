@@ -26,7 +26,7 @@ def is_small(dims: Iterable[int | None], element: int) -> bool:
 
 
 def constants(graph: GraphProto) -> dict[str, TensorProto]:
-    """Initializers and the values of Constant nodes."""
+    """Collect a graph's initializers and the values of its Constant nodes."""
     nodes = (node for node in graph.node if node.op_type == "Constant")
     found = {node.output[0]: a.t for node in nodes for a in node.attribute if a.name == "value"}
     return {tensor.name: tensor for tensor in graph.initializer} | found

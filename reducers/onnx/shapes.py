@@ -128,7 +128,10 @@ def _rank(program: OnnxProgram) -> int:
 
 
 def _axes(program: OnnxProgram) -> range:
-    """A vector of sizes keeps two elements: compilers fold a single one by other patterns, with other bugs."""
+    """List the axes that may be dropped.
+
+    A vector of sizes keeps two elements: compilers fold a single one by other patterns, with other bugs.
+    """
     if any(node.op_type == "Reshape" and node.input[1] in program.known for node in program.graph.node):
         return range(0)  # its target would then join other dimensions, which is another program
     rank = _rank(program)

@@ -45,7 +45,7 @@ def _enter(program: OnnxProgram, sites: Sequence[tuple[int, int]]) -> OnnxProgra
 
 
 def _places_inside(program: OnnxProgram) -> list[tuple[tuple[int, int], int]]:
-    """Bodies that hold the failing op, with the depths of a cut. Only the failing node's, if that is known."""
+    """List the bodies that hold the failing op, with the depths of a cut. Only the failing node's, if that is known."""
     place = program.producers.get(str(program.hints.place))
     bodies = [site for site in _holding_the_op(program) if place in (None, site[0])]
     return [(site, depth) for depth in DEPTHS for site in bodies[:_MOST_BODIES]]
@@ -93,7 +93,10 @@ def _inner_nodes(program: OnnxProgram) -> list[tuple[int, int, str]]:
 
 
 def _bypass_inside(program: OnnxProgram, sites: Sequence[tuple[int, int, str]]) -> OnnxProgram:
-    """For a failure that needs the control flow itself. The checker rejects the edits that change a type."""
+    """Bypass a node inside a body, for a failure that needs the control flow itself.
+
+    The checker rejects the edits that change a type.
+    """
     model = program.copy()
     for index, k, name in sites:
         body = subgraphs(model.graph.node[index])[k]
@@ -118,7 +121,10 @@ def _inline_functions(program: OnnxProgram, sites: Sequence[object]) -> OnnxProg
 
 
 def _function_nodes(program: OnnxProgram) -> list[int]:
-    """Inlining alone may grow the model, so a part of the result is offered as well."""
+    """List the nodes to cut around once the functions are inlined.
+
+    Inlining alone may grow the model, so a part of the result is offered as well.
+    """
     flat = _inline_functions(program, ()) if program.model.functions else None
     return list(range(-1, len(flat.graph.node))) if flat else []
 

@@ -29,7 +29,7 @@ def _as_numbers(array: Array) -> frozenset[complex]:
 
 
 def plain_values(model: ModelProto) -> PlainValues:
-    """For each element type in which the model has weights, the values of its other constants."""
+    """Collect, for each element type in which the model has weights, the values of its other constants."""
     stored = [(tensor, may_be_trained(tensor, {})) for tensor in onnx_files.all_tensors(model)]
     found = {tensor.data_type: frozenset[complex]({1}) for tensor, is_trained in stored if is_trained}
     for tensor, is_trained in stored:
@@ -51,7 +51,7 @@ def may_be_trained(tensor: TensorProto, plain: PlainValues) -> bool:
 
 
 def origins_in(program: OnnxProgram, of_inputs: Mapping[Hashable, Origin]) -> dict[Hashable, Origin]:
-    """Follows the weights and the data to each value that is computed from them. A shape tells nothing of them."""
+    """Follow the weights and the data to each value that is computed from them. A shape tells nothing of them."""
     graph, origins = program.graph, dict(of_inputs)
     origins |= {tensor.name: "weights" for tensor in graph.initializer if may_be_trained(tensor, {})}
     for node in (node for node in graph.node if node.op_type not in ("Shape", "Size")):
@@ -67,7 +67,7 @@ def origins_in(program: OnnxProgram, of_inputs: Mapping[Hashable, Origin]) -> di
 
 
 def _lists(model: ModelProto) -> Iterator[AttributeProto]:
-    """The ops of classical machine learning have their weights as attributes."""
+    """Yield the attributes in which the ops of classical machine learning have their weights."""
     nodes = onnx_files.all_nodes([*model.graph.node, *(node for each in model.functions for node in each.node)])
     return (a for node in nodes for a in node.attribute if tensors.may_be_trained(np.array(a.floats, np.float32)))
 
@@ -144,7 +144,7 @@ def _fillable(program: OnnxProgram) -> list[int]:
 
 
 def _fill(program: OnnxProgram, sites: Sequence[int]) -> OnnxProgram:
-    """Ones in place of weights that must stay constants, in subgraphs too."""
+    """Put ones in the place of weights that must stay constants, in subgraphs too."""
     model, chosen = program.copy(), set(sites)
     for index, tensor in enumerate(onnx_files.all_tensors(model)):
         if index in chosen:

@@ -46,7 +46,7 @@ class TorchLanguage(Language[Calls]):
         return case_of(program, self.case, folder)
 
     def own_values(self, program: Calls) -> Mapping[Hashable, Own]:
-        """Floats are made up already. Of integers, the script has the values if they are few, or else their ends."""
+        """Find the user's integers. The script has their values if they are few, or else their ends."""
         own: dict[Hashable, Own] = {}
         for number in program.inputs:
             tensor = program.tensors[number]
@@ -115,7 +115,7 @@ def _first_wrong(program: Calls, case: Case, toolchain: Toolchain) -> list[Call]
 
 
 def open_graph(trial: Trial, failure: Failure, ops: Sequence[str] = ()) -> TorchLanguage:
-    """`ops` are known to take part in the failure."""
+    """Open an export's graph for a reduction. `ops` are known to take part in the failure."""
     program = recorded_calls(trial, of_the_graph=True)
     if failure.is_wrong_numbers:
         suspects = _first_wrong(program, trial.case, trial.toolchain)

@@ -80,7 +80,7 @@ class GraphAndMlir:
         return self.reduce(trial, self.examiner, max_time=time)
 
     def _of_the_graph(self, scratch: Path, ops: Sequence[str], seconds: float) -> tuple[Reduction[Calls], Run] | None:
-        """With a run of its best program, which fails."""
+        """Reduce the exported graph. Returns the reduction, with a run in which its best program fails."""
         if self.budget.left <= 0:
             return None
         journal = Journal(self.trial.run.folder / "reduce.journal")
@@ -102,7 +102,7 @@ class GraphAndMlir:
         return None
 
     def _fails_alike(self, script: str, run: Run, scratch: Path) -> bool:
-        """Under plain Python, with the public commands."""
+        """Tell whether a script shows the failure under plain Python, with the public commands."""
         (folder := scratch / "plain").mkdir()
         write_text(folder / "repro.py", script)
         tools = filter(None, [self.trial.toolchain.torch_mlir, self.trial.toolchain.iree])
@@ -126,7 +126,10 @@ class GraphAndMlir:
         return replace(repro, forms=(*repro.forms, path))
 
     def _slow_script(self, scratch: Path) -> Repro:
-        """Only PyTorch can be its reference, so the script is the repro, and the MLIR a second form."""
+        """Reduce a slow model to a script.
+
+        Only PyTorch can be its reference, so the script is the repro, and the MLIR a second form.
+        """
         found = self._of_the_graph(scratch, (), _SECONDS_FOR_A_SCRIPT)
         script = found and _to_the_end(found[0].best, found[1], self.failure, self.trial.case.options.max_slowdown)
         if not (found and script and self._fails_alike(script, found[1], scratch)):
@@ -145,7 +148,10 @@ class GraphAndMlir:
         )
 
     def repro(self) -> Repro:
-        """Wrong numbers start with the graph, for whose parts PyTorch is the reference. All else is faster as MLIR."""
+        """Reduce both the MLIR and the graph.
+
+        Wrong numbers start with the graph, for whose parts PyTorch is the reference. All else is faster as MLIR.
+        """
         with scratch_folder() as scratch:
             if self.failure.is_slow:
                 return self._slow_script(scratch)

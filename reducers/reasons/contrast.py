@@ -123,7 +123,7 @@ class ContrastSearch(Generic[T]):
         return steps[narrow(Boundary(passing=len(steps), failing=0), probe).passing - 1]
 
     def _least(self, changes: Sequence[Variation[T]]) -> tuple[Variation[T], ...]:
-        """Without the changes that are not needed, and with the smallest step of each that is."""
+        """Drop the changes that are not needed, and take the smallest step of each that is."""
         needed = list(changes)
         for change in reversed(changes):
             if len(needed) > 1 and self._holds(rest := [other for other in needed if other is not change]):
@@ -142,7 +142,7 @@ class ContrastSearch(Generic[T]):
 
 
 def reason_from(changes: Sequence[Variation[T]], op: str | None, outcome: str) -> Reason:
-    """`outcome` is what the variant does, such as "compiles"."""
+    """Word the changes that make a program pass. `outcome` is what it then does, such as "compiles"."""
     # No change can be left out, so each thing that they undo is a fault of its own. The reason is about the first.
     before, *others = (each.before for each in changes)
     after = " and ".join(each.after for each in changes)
@@ -153,7 +153,10 @@ def reason_from(changes: Sequence[Variation[T]], op: str | None, outcome: str) -
 
 
 def no_lowering_for(op: str, subject: str, condition: str) -> Reason:
-    """For an op that is no one thing, such as a custom call. `condition` completes "it fails ..."."""
+    """Word the lack of a lowering for an op that is no one thing, such as a custom call.
+
+    `condition` completes "it fails ...".
+    """
     text = f"{op} seems to have no lowering {condition}, and no variant of it that was tried compiles."
     return Reason(NO_LOWERING, subject, text, condition=condition)
 

@@ -32,8 +32,10 @@ _UP_TO_BYTES = 16 << 20
 
 
 def _place(number: int | None, is_alone: bool) -> str:
-    """Completes "a negative ..." for a value of the user's input of this number, or of one that a cut has made."""
-    return "value" if is_alone else "operand" if number is None else f"value in input {number}"
+    """Name a value of the user's input of this number, or of one that a cut has made, to follow "a negative"."""
+    if is_alone:
+        return "value"
+    return "operand" if number is None else f"value in input {number}"
 
 
 def _inputs(run: Run, arrays: Arrays, numbers: Sequence[int | None]) -> list[Input]:
@@ -66,14 +68,17 @@ class _Experiments:
         return self.oracle.recomputes.expect([Sample.given(inputs, (), None) for inputs in stored])
 
     def _run(self, samples: Sequence[Sample | None]) -> Run | None:
-        """None unless the reference takes the first."""
+        """Run the module on some samples. None unless the reference takes the first."""
         if samples[0] is None:
             return None
         oracle = replace(self.oracle, samples=list(filter(None, samples)))
         return Examiner.trial_of_the_module(self.trial, new_folder(self.scratch) / "run", oracle).run
 
     def holding(self, candidates: Sequence[Condition]) -> Iterator[bool]:
-        """For each, whether the module is right without it. The reference is asked about all at once."""
+        """Tell, for each condition, whether the module is right without it.
+
+        The reference is asked about all at once.
+        """
 
         def variants(each: Condition) -> list[Arrays]:
             others = (conditions.shuffled(self.inputs, each.without, seed) for seed in range(_SHUFFLES))
@@ -102,9 +107,8 @@ class _Experiments:
 
 
 def reason_in_the_data(compiled: Trial, op: str | None, numbers: Sequence[int | None] = ()) -> Reason | None:
-    """`compiled` has the module of a case that fails on its data. None if that is not about the data.
-
-    If the case is a cut, `numbers` says which of the original's inputs each of its own is.
+    """Find the values or sizes that a compiled module is wrong for. None if its failure is not about the data. For a
+    cut, `numbers` says which of the original's inputs each of its own is.
     """
     with scratch_folder() as scratch, suppress(CannotRun, BadInput):
         run = replace(compiled.run, stages=dict(compiled.run.stages))

@@ -29,7 +29,7 @@ def as_onnx(program: MlirProgram) -> OnnxProgram | None:
 
 
 def _with_true_ranks(program: OnnxProgram) -> OnnxProgram | None:
-    """The importer gives rank 0 to a result whose rank it does not know."""
+    """Infer the ranks again that the importer made 0, as it does where it does not know one."""
     model = program.copy()
     for value in (value for value in (*model.graph.value_info, *model.graph.output) if dims_of(value) == ()):
         value.type.tensor_type.ClearField("shape")

@@ -43,7 +43,7 @@ def _if_changed(program: MlirProgram, changed: MlirProgram) -> MlirProgram | Non
 
 
 def _retyped(program: MlirProgram, change: Callable[[str], str]) -> MlirProgram | None:
-    """With the text of each type changed, also where an attribute spells one."""
+    """Change the text of each type, also where an attribute spells one."""
 
     def values(old: tuple[Value, ...]) -> tuple[Value, ...]:
         return tuple(Value(value.id, change(value.type)) for value in old)
@@ -96,7 +96,7 @@ def static_shapes(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
 
 @cache
 def _operand_names(label: str) -> list[str]:
-    """From the table of signatures that torch ships, which can be read without importing torch."""
+    """Name an op's operands from the table that torch ships, which can be read without importing torch."""
     spec = find_spec("torchgen") if label.startswith("torch.aten.") else None
     table = Path(spec.origin).parent / "packaged/ATen/native/native_functions.yaml" if spec and spec.origin else None
     text = table.read_text("utf-8") if table and table.exists() else ""
@@ -123,7 +123,7 @@ def _with_operand(program: MlirProgram, label: str, index: int, name: str, value
 
 
 def torch_operands(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
-    """In the torch dialect an op's settings are operands: each is made a constant, or another constant."""
+    """Make each operand of a torch op a constant, or another constant. That dialect has its settings as operands."""
     op = _suspect(program)
     if op is None or not op.name.startswith("torch."):
         return
@@ -170,7 +170,10 @@ def element_types(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
 
 
 def ranks(program: MlirProgram) -> Iterator[Variation[MlirProgram]]:
-    """Only where all tensors have one rank and no list describes them, since no verifier checks a torch op's shapes."""
+    """Vary the rank of all tensors.
+
+    Only where all tensors have one rank and no list describes them, since no verifier checks a torch op's shapes.
+    """
     op = _suspect(program)
     found = {len(shape.dims) for shape in _shapes(op)}
     if op and len(found) == 1 and (rank := found.pop()) > 1 and not any("list" in value.type for value in op.operands):

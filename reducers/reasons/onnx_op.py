@@ -71,7 +71,7 @@ def opsets(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
 
 
 def _plausible(program: OnnxProgram, node: NodeProto, dims: tuple[int, ...]) -> Iterator[Array]:
-    """Values that an operand may have: axes, a shape, scales, padding, or just a number."""
+    """Yield values that an operand may have: axes, a shape, scales, padding, or just a number."""
     count, empty = math.prod(dims), ()
     source, result = ([size or 1 for size in program.dims(name) or empty] for name in (node.input[0], node.output[0]))
     # The compiler simplifies an op whose weights are all alike, which would pass for the effect of a constant.
@@ -92,7 +92,7 @@ def _plausible(program: OnnxProgram, node: NodeProto, dims: tuple[int, ...]) -> 
 
 
 def _made_constant(program: OnnxProgram, op_type: str, index: int) -> OnnxProgram | None:
-    """Preferably with values under which the result keeps its declared shape."""
+    """Make an operand constant, preferably with values under which the result keeps its declared shape."""
     node = next((node for node in program.graph.node if node.op_type == op_type and node.input[index:]), None)
     if node is None or (name := node.input[index]) in constants(program.graph) or not program.is_static(name):
         return None
@@ -163,7 +163,7 @@ def constant_operands(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
 
 
 def _with_attribute(program: OnnxProgram, op_type: str, name: str, value: Any) -> OnnxProgram | None:
-    """With None, without the attribute."""
+    """Set an attribute of each node of an op, or with None, drop it."""
     model = program.copy()
     for node in nodes_of(model, op_type):
         refill(node.attribute, [attribute for attribute in node.attribute if attribute.name != name])
@@ -208,11 +208,13 @@ def _other_values(formal: OpSchema.Attribute, now: Any) -> list[Any]:
 
 
 def _spelt(value: Any) -> str:
-    return f'"{value.decode()}"' if isinstance(value, bytes) else f'"{value}"' if isinstance(value, str) else str(value)
+    if isinstance(value, bytes):
+        return f'"{value.decode()}"'
+    return f'"{value}"' if isinstance(value, str) else str(value)
 
 
 def attributes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
-    """First each attribute at its default, then at other values."""
+    """Vary each attribute: first to its default, and then to other values."""
     others = []
     for node in suspects(program):
         schema = schema_of(program.model, node)
@@ -223,13 +225,10 @@ def attributes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
             default = helper.get_attribute_value(formal.default_value) if formal and formal.default_value.type else None
             now = given.get(name, default)
             is_short = isinstance(now, bytes | int | list) and len(_spelt(now)) < 40
-            before = (
-                f"with `{name}` = {_spelt(now)}"
-                if is_short
-                else f"with `{name}`"
-                if name in given
-                else f"without `{name}`"
-            )
+            if is_short:
+                before = f"with `{name}` = {_spelt(now)}"
+            else:
+                before = f"with `{name}`" if name in given else f"without `{name}`"
             edit = partial(_with_attribute, op_type=node.op_type, name=name)
             if name in given and not (formal and formal.required):
                 yield Variation("attribute", name, before, f"without `{name}`", partial(edit, value=None))

@@ -67,7 +67,7 @@ def with_result_types(program: OnnxProgram) -> OnnxProgram | None:
 
 
 def _with_a_rank(name: str, rank: int, program: OnnxProgram) -> OnnxProgram | None:
-    """The value is an input of that rank, for a cut that the reference cannot run."""
+    """Make a value an input of this rank, for a cut that the reference cannot run."""
     if name not in program.producers or name not in program.types:
         return None
     model, needed, nodes = program.copy(), set[str](), []
@@ -105,7 +105,7 @@ def unknown_shapes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
 
 
 def _undeclared(program: OnnxProgram) -> OnnxProgram | None:
-    """With only the sizes that follow from the inputs'."""
+    """Declare only those sizes that follow from the inputs'."""
     model = program.copy()
     for value in (*model.graph.value_info, *model.graph.output):
         for dim in value.type.tensor_type.shape.dim:
@@ -115,7 +115,10 @@ def _undeclared(program: OnnxProgram) -> OnnxProgram | None:
 
 
 def stale_shapes(evidence: Callable[[], str | None], program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
-    """`evidence` is from the whole model. In a cut, any size may seem to be declared for no reason."""
+    """Vary declared sizes that do not hold for all inputs.
+
+    `evidence` is from the whole model. In a cut, any size may seem to be declared for no reason.
+    """
     if shapes.dynamic_inputs(program) and _undeclared(program) and (seen := evidence()):
         before = f"when the model declares a fixed size for what follows a dynamic one ({seen})"
         yield Variation("declared-shape", None, before, "once that size is declared dynamic", _undeclared)
@@ -131,7 +134,7 @@ def static_shapes(program: OnnxProgram) -> Iterator[Variation[OnnxProgram]]:
 
 
 def _positions(length: int, axis: int, step: int) -> list[int]:
-    """Of `length` things, those that stay if the one at `axis` is dropped (step -1) or repeated (step 1)."""
+    """List which of `length` things stay if the one at `axis` is dropped (step -1) or repeated (step 1)."""
     return [*range(axis), *([axis, axis] if step > 0 else []), *range(axis + 1, length)]
 
 

@@ -26,7 +26,7 @@ def _name(element: int) -> str:
 
 
 def _nearest(element: int) -> list[int]:
-    """Other types, the most alike first. The checker turns down those that the op does not take."""
+    """List other element types, the most alike first. The checker turns down those that the op does not take."""
     name = _name(element)
     if name.startswith("uint"):
         others = [_T.UINT8, _T.INT32, _T.INT64, _T.FLOAT]

@@ -3,7 +3,10 @@ from click.shell_completion import CompletionItem, get_completion_class
 
 
 def case_names(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
-    """Files, and the catalogue's names where no file starts that way. A shell takes one of the two at a time."""
+    """Complete files, and the catalogue's names where no file starts that way.
+
+    A shell takes one of the two at a time.
+    """
     from glob import escape, iglob
 
     from triage.opening.catalogue import catalogue

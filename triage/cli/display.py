@@ -33,11 +33,11 @@ class Teller(ABC):
 
     @abstractmethod
     def update(self, found: Any, /) -> None:
-        """With whatever the command announces."""
+        """Show what is new in something that the command announces."""
 
     @abstractmethod
     def break_off(self) -> None:
-        """After an interrupt: where to find what there is."""
+        """Say where to find what there is, after an interrupt."""
 
 
 class _Plain:
@@ -119,7 +119,7 @@ class _Remarks(logging.Handler):
 
 @contextmanager
 def progress_shown(story: Teller | None = None) -> Iterator[None]:
-    """With a story, each finding is printed as soon as it is known."""
+    """Show progress during the block. With a story, each finding is printed as soon as it is known."""
     try:
         with ExitStack() as stack:
             display: Display

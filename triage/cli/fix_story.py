@@ -23,7 +23,12 @@ def _reason(failure: Failure) -> str:
 
 
 def _row(fix: Fix) -> list[str]:
-    now = "runs" if fix.runs else "fails" if fix.remaining else "not compared"
+    if fix.runs:
+        now = "runs"
+    elif fix.remaining:
+        now = "fails"
+    else:
+        now = "not compared"
     return [fix.name, now, "; ".join(fix.changes)[:90] or "-", _named(fix.remaining) if fix.remaining else "-"]
 
 
@@ -49,7 +54,12 @@ class FixStory(Teller):
 
     def _show_outcome(self, fix: Fix) -> None:
         say(err=self.err)
-        colour = "green" if fix.runs else "red" if fix.remaining else "yellow"
+        if fix.runs:
+            colour = "green"
+        elif fix.remaining:
+            colour = "red"
+        else:
+            colour = "yellow"
         say(f"{fix.name} {fix.outcome}", fg=colour, bold=True, err=self.err)
         rows = [
             [_named(step.failure), _reason(step.failure), f"{step.change}{'' if step.is_needed else ' (taken back)'}"]

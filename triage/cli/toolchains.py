@@ -8,7 +8,7 @@ _PROJECTS = ("iree", "torch-mlir", "torch")
 
 
 def _named(words: tuple[str, ...], values: dict[str, Any]) -> list[tuple[str, str | None]]:
-    """Projects with versions, from `iree 3.1.0`, `iree==3.1.0`, a bare IREE version, or `--iree 3.1.0`."""
+    """Read projects with versions from `iree 3.1.0`, `iree==3.1.0`, a bare IREE version, or `--iree 3.1.0`."""
     named: list[tuple[str, str | None]] = [
         (p, values[p.replace("-", "_")]) for p in _PROJECTS if values[p.replace("-", "_")]
     ]

@@ -151,7 +151,7 @@ class _Analysis:
             self.diagnose(ALL_BLOCKERS)
 
     def find_the_reason(self) -> None:
-        """Without a reduction, for a failure whose signature does not tell its cause."""
+        """Find the reason without a reduction, for a failure whose signature does not tell its cause."""
         result, failure, budget = self.result, self.failure, Budget(self.seconds)
         if not failure.hides_its_cause or failure.reason or self.settings.diagnosis_time <= 0:
             return
@@ -200,7 +200,7 @@ def _has_a_finished_repro(result: Result) -> bool:
 
 
 def name_the_cause(result: Result, toolchain: Toolchain, settings: Settings) -> None:
-    """Enough of the analysis to group the failure with others."""
+    """Do enough of the analysis to group the failure with others."""
     steps, result.diagnosis.unfinished = _Analysis(result, toolchain, settings), []
     steps.find_the_op()
     steps.find_the_reason()
@@ -243,7 +243,7 @@ def analyse(
     known: Workaround | None = None,
     control: Control | None = None,
 ) -> None:
-    """Everything that follows a failing run, unless it is done already.
+    """Do everything that follows a failing run, unless it is done already.
 
     `known` is what `fix` has seen to work, and `control` the same if it can be tried on a candidate.
     """

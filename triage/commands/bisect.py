@@ -11,7 +11,7 @@ from triage.toolchains import Toolchain
 
 
 def _bisect_a_slowdown(opened: OpenedCase, settings: Settings, question: Question) -> Bisection:
-    """The whole case is timed, and the answer is no part of its stored failure."""
+    """Bisect by timing the whole case. The answer is no part of its stored failure."""
     from triage.bisect import run as bisection
 
     if question.slower not in ("compile", "run"):

@@ -113,7 +113,10 @@ class Driver:
             return not_run(case, self.toolchain.spec, folder, "invalid-model", why.replace(path, file.name))
 
     def perform_all(self, title: str, task_for: Callable[[Task], Task] = lambda task: task) -> None:
-        """Afterwards the rows are in the order of the models, and the files that could not be read come last."""
+        """Take every model through its task.
+
+        Afterwards the rows are in the order of the models, and the files that could not be read come last.
+        """
         self.perform(title, list(map(task_for, self.tasks.values())))
         self.rows = {name: self.rows[name] for name in self.tasks}
         for path, why in self.models.unreadable.items():

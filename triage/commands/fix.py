@@ -43,7 +43,7 @@ from triage.trials.speeds import MAX_SLOWDOWN, Tried
 _SECONDS_TO_CUT = 8.0
 """Beside two failing runs, for a failure whose every test is a whole compilation."""
 _SECONDS_FOR_VALUES = 30.0
-"""Likewise for wrong numbers, where the values and sizes that matter are searched too."""
+"""Beside two failing runs, for wrong numbers, where the values and sizes that matter are searched too."""
 
 
 def _identity(result: Result) -> str:
@@ -71,7 +71,7 @@ def _on_the_speed(fix: Fix, case: Case) -> Iterator[str]:
 @dataclass
 class _Fixing:
     result: Result
-    """Of the unchanged model."""
+    """The result of the unchanged model."""
     toolchain: Toolchain
     settings: Settings
     scratch: Path
@@ -133,7 +133,7 @@ class _Fixing:
         announce(self.fix)
 
     def _made_fast(self, bench: Bench, attempt: Attempt, budget: Budget) -> Attempt:
-        """Without `--speed`, the module is only timed."""
+        """Time a module that runs, and with `--speed`, return the fastest attempt that agrees."""
         fix, limit = self.fix, bench.case.options.max_slowdown
         try:
             with activity("timing"):
@@ -214,7 +214,7 @@ def finished_fix(result: Result, settings: Settings) -> Fix | None:
 
 
 def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted: Drafted) -> Fix:
-    """`result` is a run of the unchanged model, whose folder is held."""
+    """Fix a model, given a run of it unchanged whose folder is held."""
     if found := finished_fix(result, settings):
         announce(found)
         return found

@@ -58,7 +58,7 @@ def _as_control(met: Obstacle, outcome: SearchOutcome) -> Control | None:
 class Drafts:
     fix: Fix
     result: Result
-    """Of the unchanged model."""
+    """The result of the unchanged model."""
     settings: Settings
     drafted: Drafted = field(default_factory=dict)
 

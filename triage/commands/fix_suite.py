@@ -30,7 +30,7 @@ def _bugs(fix: Fix) -> Iterator[tuple[Failure, Path | None]]:
 
 
 def _drafting_tasks(driver: Driver) -> Iterator[Task]:
-    """For the first model of each cause."""
+    """Yield a task that drafts the issue for the first model of each cause."""
     seen = frozenset[object]()
     for fix in _fixes(driver):
         causes = {cause_of(failure, fix.name).key for failure, _ in _bugs(fix)}

@@ -85,7 +85,7 @@ def _on_their_release(result: Result, reported: Reported) -> Verdict | None:
 
 
 def _not_here(result: Result, reported: Reported, here: str | None) -> Answer:
-    """The tools at hand do not show the reported failure, so the reporter's release is tried."""
+    """Answer a report whose failure the tools at hand do not show, by trying the reporter's release."""
     ask, there = tuple(_missing(result, reported)), _on_their_release(result, reported)
     is_checked = result.failure is None and reported.was_tried_in(result) and not reported.missing
     is_checked = is_checked and not result.run.cannot_tell

@@ -22,7 +22,7 @@ from triage.verdicts import Match, Verdict
 
 
 def last_stage(case: Case, given: Given, settings: Settings) -> str:
-    """`-- iree-compile ...` asks about that command alone."""
+    """Choose the stage to stop after. `-- iree-compile ...` asks about that command alone."""
     return "iree-compile" if list(given.command[:1]) == ["iree-compile"] and not case.inputs else settings.last
 
 
@@ -81,7 +81,7 @@ def seen_failing(opened: OpenedCase, settings: Settings) -> Iterator[tuple[Resul
 
 
 def reduce_failure(opened: OpenedCase, settings: Settings) -> Result:
-    """`triage reduce`: the smallest input with the same failure."""
+    """Reduce a failing case to the smallest input with the same failure."""
     with seen_failing(opened, settings) as (result, toolchain, repeats):
         from triage.commands.analysis import reduce_and_place
 
@@ -94,7 +94,10 @@ def reduce_failure(opened: OpenedCase, settings: Settings) -> Result:
 
 
 def check_failure(opened: OpenedCase, settings: Settings) -> Verdict:
-    """With the tools that the user names or has, never the stored ones: `git bisect run` relies on that."""
+    """Judge a case with the tools that the user names or has.
+
+    `git bisect run` needs it never to take the stored ones.
+    """
     case, failure = require_at_hand(opened.smallest), opened.failure
     spec = opened.given.toolchain if failure else opened.toolchain
     if failure and failure.stage == "torch-mlir" and not (spec.torch_mlir or spec.iree):

@@ -36,7 +36,7 @@ def _write_commands(run: Run) -> None:
 
 
 def _note_other_crash_sites(case: Case, toolchain: Toolchain, run: Run) -> None:
-    """So that a crash that moves from run to run is one failure, to a suite and to every later question."""
+    """Collect the sites of a crash that moves from run to run, so that it is one failure from then on."""
     failure = run.failure
     if not (failure and failure.is_crash and failure.stage and run.mlir and run.compile_input):
         return

@@ -183,7 +183,7 @@ def _copied(row: Row, out: Path) -> Row:
 
 
 def _missing_shards(suites: Mapping[Path, Mapping[str, Any]]) -> list[str]:
-    """From each folder's suite.json. Raises BadInput if the shards do not belong together."""
+    """Name the shards that no folder's suite.json has. Raises BadInput if the shards do not belong together."""
     shards: dict[tuple[int, int], Path] = {}
     for folder, about in {folder.resolve(): about for folder, about in suites.items()}.items():
         match about.get("shard"):

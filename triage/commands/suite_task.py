@@ -97,7 +97,7 @@ def _work(task: Task, toolchain: Toolchain, shortcuts: Shortcuts, folder: Path, 
 
 
 def perform(task: Task, toolchain: Toolchain, shortcuts: Shortcuts) -> Result:
-    """If the work cannot be done, the result says why."""
+    """Do a task in its model's folder. If the work cannot be done, the result says why."""
     case = task.case
     with shown_on(None), folder_for(case, task.settings.out) as (folder, earlier):
         try:

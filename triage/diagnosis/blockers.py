@@ -50,7 +50,7 @@ class OpUse:
 
 
 def sole_op(inquiry: Inquiry) -> Iterator[Inquiry]:
-    """A model with one kind of op needs no search."""
+    """Name the op of a model that has only one kind, which needs no search."""
     if inquiry.run.onnx and inquiry.failure.stage != "model-run":
         ops = {op_name(node) for node in onnx_files.load(inquiry.run.onnx).graph.node} - {"onnx.Constant"}
         if len(ops) == 1:

@@ -42,7 +42,7 @@ def _in_the_export(inquiry: Inquiry) -> bool:
 
 
 def _is_open(inquiry: Inquiry) -> bool:
-    """False once the model or its export is shown to be at fault."""
+    """Tell whether an op may be to blame, and neither the model nor its export is shown to be at fault."""
     return _has_culprit(inquiry) and "agrees_with" not in inquiry.failure.details
 
 
@@ -57,7 +57,10 @@ def _has_a_lowering(inquiry: Inquiry) -> bool:
 
 
 def _may_have_a_dispatch(inquiry: Inquiry) -> bool:
-    """The repro's dispatch is smaller than the model's, and so takes its place."""
+    """Tell whether to look for the failing dispatch.
+
+    The repro's dispatch is smaller than the model's, and so takes its place.
+    """
     is_known = inquiry.found.dispatch is not None and inquiry.repro is None
     return (
         inquiry.failure.may_be_in_a_dispatch and inquiry.found.phase in (None, *passes.CODEGEN_PHASES) and not is_known
@@ -76,7 +79,7 @@ def _differs_from_given_outputs(inquiry: Inquiry) -> bool:
 
 
 def _is_wrong_at_run_time(inquiry: Inquiry) -> bool:
-    """And nothing has shown whose fault that is."""
+    """Tell whether a module goes wrong when it runs, and nothing has shown whose fault that is."""
     failure = inquiry.failure
     is_wrong = failure.stage == "inference" and failure.kind in ("numerics", "runtime-error", "crash")
     return is_wrong and _is_open(inquiry) and not failure.owner_verified

@@ -29,7 +29,7 @@ _TEXT_UP_TO = 100_000
 
 
 def _with_the_form(inquiry: Inquiry, model: Path) -> Inquiry:
-    """Only where the repro has none of the user's values."""
+    """Write the faster form beside the repro, but only where it has none of the user's values."""
     if inquiry.repro is None or model.stat().st_size > _TEXT_UP_TO or onnx_files.external_files(model):
         return inquiry
     form = onnx.load(model)
@@ -42,7 +42,7 @@ def _with_the_form(inquiry: Inquiry, model: Path) -> Inquiry:
 
 
 def _found(inquiry: Inquiry, tuning: Tuning, limit: float) -> tuple[Inquiry, bool]:
-    """With what the changes so far give, and whether that is fast enough."""
+    """Record what the changes so far give. Also returns whether that is fast enough."""
     best, inquiry = tuning.best, inquiry.finding(tried=list(tuning.tried))
     if not best.changes:
         return inquiry, False

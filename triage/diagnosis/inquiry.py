@@ -66,7 +66,7 @@ class Diagnosis:
     source: str | None = None
     workarounds: list[Workaround] = field(default_factory=list)
     faster_form: Path | None = None
-    """Of a slow repro: the same computation as ONNX text, as the first workaround has it."""
+    """A slow repro's computation as ONNX text, as the first workaround has it."""
     tried: list[Tried] = field(default_factory=list)
     """For a slow repro, the flags and forms that were timed."""
     passes_on: str | None = None

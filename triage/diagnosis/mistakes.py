@@ -1,4 +1,7 @@
-"""Failures that may be no bug: indices out of range, MLIR for another release, and a time limit that is too short."""
+"""Failures that may be no bug: indices out of range, a time limit that is too short, and MLIR for another release.
+
+MLIR that this release refuses, but another accepts, was written for that one's dialects. It is not invalid.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -92,7 +95,7 @@ def may_be_for_another_release(inquiry: Inquiry) -> bool:
 
 
 def _reading(inquiry: Inquiry, toolchain: Toolchain) -> Outcome:
-    """PASSES if these tools parse and verify the program."""
+    """Have some tools parse and verify the program. PASSES if they do."""
     assert inquiry.run.mlir
     with suppress(TriageError):
         is_read = MlirTool(iree_opt(toolchain.iree)).convert(inquiry.run.mlir, Path("/dev/null"))
@@ -110,7 +113,7 @@ def _with_the_release(inquiry: Inquiry, release: str) -> Inquiry:
 
 
 def find_its_release(inquiry: Inquiry) -> Iterator[Inquiry]:
-    """Tries the latest release and some older ones. Then it closes in on the last that reads it."""
+    """Find the last release that reads the program, starting from the latest and some older ones."""
     if _reading(inquiry, inquiry.toolchain) is not Outcome.SAME:
         return
     with suppress(TriageError):
@@ -150,7 +153,10 @@ def as_too_short(inquiry: Inquiry, why: str, verified: bool) -> Inquiry:
 
 
 def with_more_time(inquiry: Inquiry) -> Iterator[Inquiry]:
-    """Until the longer run has shown a hang too, the limit is the likelier cause."""
+    """Run the case again with a longer limit.
+
+    Until the longer run has shown a hang too, the limit is the likelier cause.
+    """
     seconds = usual_seconds(inquiry)
     yield as_too_short(inquiry, "--timeout is short for a program of this size", verified=False)
     found = inquiry.examining().ask(inquiry.case.with_options(timeout=seconds), inquiry.toolchain)

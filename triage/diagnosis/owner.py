@@ -95,7 +95,7 @@ def from_the_declaration(inquiry: Inquiry) -> Iterator[Inquiry]:
 
 
 def from_the_evaluation(inquiry: Inquiry) -> Iterator[Inquiry]:
-    """For MLIR whose expected outputs were given: whose side triage's own evaluation is on."""
+    """Decide the owner by whose side triage's own evaluation is on, for MLIR whose expected outputs were given."""
     if evaluation_gives(inquiry, inquiry.run.expected):
         yield inquiry.blaming("iree", f"{OWN_EVALUATION} of the ops gives the expected outputs too", verified=True)
     elif evaluation_gives(inquiry, tensors.stored(inquiry.run.folder / "data", "actual")):
@@ -110,7 +110,7 @@ def _has_an_op_of_irees(inquiry: Inquiry) -> bool:
 
 
 def from_another_backend(inquiry: Inquiry) -> Iterator[Inquiry]:
-    """Wrong numbers that another back end gets right come from code generation."""
+    """Decide the owner by another back end. Wrong numbers that it gets right come from code generation."""
     case, backend = inquiry.smallest.case, inquiry.case.options.backend
     if backend in (None, "vmvx") or any("hal-target" in flag for flag in case.options.compile_flags):
         return
@@ -196,7 +196,7 @@ def _is_nearer(own: Sequence[Array], to: Sequence[Data], than: Sequence[Data]) -
 
 
 def from_the_lowered_ir(inquiry: Inquiry) -> Iterator[Inquiry]:
-    """Who makes a module wrong: torch-mlir, if the IR at `--compile-to=input` is wrong already, or else IREE."""
+    """Decide who makes a module wrong: torch-mlir, if the IR at `--compile-to=input` is wrong already, or IREE."""
     run = inquiry.smallest.run
     actual = tensors.stored(run.folder / "data", "actual")
     try:

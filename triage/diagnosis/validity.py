@@ -35,7 +35,7 @@ def applies(inquiry: Inquiry) -> bool:
 
 
 def _author(inquiry: Inquiry) -> str:
-    """Who wrote the program that the compiler was given."""
+    """Name who wrote the program that the compiler was given."""
     if not inquiry.case.is_pytorch:
         return "user"
     return "pytorch" if inquiry.run.onnx else "torch-mlir"

@@ -17,7 +17,7 @@ from triage.toolchains import Toolchain
 
 
 def with_its_release(way: Workaround, change: Remedy, toolchain: Toolchain) -> Workaround:
-    """`toolchain` is the one that the change replaces."""
+    """Note in a workaround the release that its change upgrades to. `toolchain` is the one that it replaces."""
     if not (change.release and change.release.is_newer):
         return way
     if change.release.project == "iree":
@@ -26,7 +26,7 @@ def with_its_release(way: Workaround, change: Remedy, toolchain: Toolchain) -> W
 
 
 def workaround_of(change: Remedy, attempt: Attempt, toolchain: Toolchain) -> Workaround:
-    """For an attempt that has passed. A module that merely runs has not passed inference."""
+    """Word an attempt that has passed as a workaround. A module that merely runs has not passed inference."""
     passed = [stage for stage, record in attempt.run.stages.items() if record.status == "passed"]
     passed = [stage for stage in passed if attempt.compared or stage != "inference"]
     way = Workaround(change.text, on_whole_model=True, through=passed[-1], compared=bool(attempt.compared))
@@ -53,7 +53,7 @@ def _seen_to_pass(change: Remedy, inquiry: Inquiry, through: str, is_whole: bool
 
 
 def _listing(inquiry: Inquiry, change: Remedy, found: Workaround | None) -> Inquiry:
-    """With the latest that is known of one change. Those that hold on the whole model come first."""
+    """List the latest that is known of one change. Those that hold on the whole model come first."""
     ways = [*(other for other in inquiry.found.workarounds if other.text != change.text), *filter(None, [found])]
     return inquiry.finding(workarounds=sorted(ways, key=lambda each: not each.on_whole_model))
 
@@ -131,7 +131,7 @@ def _with_the_latest(inquiry: Inquiry, case: Case, is_whole: bool) -> Iterator[I
 
 
 def repro_on_the_latest_release(inquiry: Inquiry) -> Iterator[Inquiry]:
-    """For a command that stops at the repro."""
+    """Try the repro on the latest release, for a command that stops at the repro."""
     if inquiry.repro and not any(way.release or way.regressed_from for way in inquiry.found.workarounds):
         yield from _with_the_latest(inquiry, inquiry.repro.case, is_whole=False)
 

@@ -54,7 +54,7 @@ class Cause(NamedTuple):
 
     @property
     def key(self) -> object:
-        """Equal for the failures of one cause. One reason across a family of ops is one cause."""
+        """A key that is equal for the failures of one cause. One reason across a family of ops is one cause."""
         if self.reason and self.reason[0] not in (NO_LOWERING, "opset") and (family := family_of(self.op)):
             return family, self.reason
         return self.text, self.reason
@@ -62,7 +62,7 @@ class Cause(NamedTuple):
 
 @cache
 def family_of(op: str | None) -> object:
-    """Equal for ONNX ops that start with one word and take the same operands and attributes, as the Reduce ops do."""
+    """Return one key for ONNX ops that share their first word, operands and attributes, as the Reduce ops do."""
     from onnx import defs
 
     name = (op or "").removeprefix("onnx.")
@@ -83,6 +83,6 @@ def cause_of(failure: Failure, model: str) -> Cause:
 
 
 def may_be_one(before: str, now: str, model: str) -> bool:
-    """Of one model's causes in two runs, of which only one may have found the op."""
+    """Tell whether one model's causes in two runs may be one, though only one run may have found the op."""
     one, other = sorted((text.replace(f" (in {model})", "") for text in (before, now)), key=len)
     return one == other or (" @ " not in one and re.sub(r" @ \S+", "", other) == one)

@@ -81,7 +81,7 @@ class Event:
 
 
 def _is_from_mlir(place: str, message: str) -> bool:
-    """For a diagnostic at a line of source code: whether it is MLIR's, or a type checker's or a C++ compiler's."""
+    """Tell whether a diagnostic at a line of source code is MLIR's, and no type checker's or C++ compiler's."""
     in_python = re.search(r"\.py:\d+:\d+$", place) and not _TYPE_CHECKER.search(message)
     return bool(in_python or _SOUNDS_LIKE_MLIR.match(message))
 
@@ -209,7 +209,10 @@ class _Reader:
         return True
 
     def _sanitizer(self, line: str) -> bool:
-        """Only a report's first stack is the crash's. The others say who allocated or freed, or started a thread."""
+        """Read a line of a sanitizer's report.
+
+        Only a report's first stack is the crash's. The others say who allocated or freed, or started a thread.
+        """
         event = self.open if self.open and self.open.is_from_a_sanitizer else None
         is_summary = line.startswith("SUMMARY: ")
         may_start = "Sanitizer" in line or "runtime error" in line  # spares most lines the pattern

@@ -104,7 +104,7 @@ class Failure:
         return replace(self, details=self.details | details)
 
     def blamed_on(self, owner: str, why: str, *, verified: bool) -> "Failure":
-        """`verified` says that an experiment has shown it."""
+        """Return the failure with an owner. `verified` says that an experiment has shown it."""
         return replace(self, owner=owner, evidence=(why,), owner_verified=verified)
 
     @property
@@ -115,7 +115,7 @@ class Failure:
 
     @property
     def signatures(self) -> tuple[str, ...]:
-        """More than one for a crash whose site varies, or for a wrong op that shows otherwise once it is alone."""
+        """All its signatures. A crash whose site varies has several, and so may a wrong op once it is alone."""
         return tuple(sorted({self.signature, *self.details.get("other_signatures", ())}))
 
     def also_seen_as(self, signatures: Iterable[str]) -> "Failure":

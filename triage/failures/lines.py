@@ -63,7 +63,7 @@ def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def text_blocks(stream: IO[bytes]) -> Iterator[str]:
-    """Blocks of whole lines that end in a line feed. Of a line longer than a block, only the start is kept."""
+    """Yield blocks of whole lines that end in a line feed. Of a line longer than a block, only the start is kept."""
     blocks = _blocks(stream)
     first = next(blocks, b"")
     decoder = codecs.getincrementaldecoder(encoding_of(first))("replace")
@@ -78,7 +78,7 @@ def text_blocks(stream: IO[bytes]) -> Iterator[str]:
 
 
 def clean_line(line: str) -> str:
-    """Without colours, prefixes or indentation."""
+    """Strip a line of its colours, prefixes and indentation."""
     line = line[:MAX_LINE]
     if "[" in line:
         line = _ESCAPES.sub("", line)

@@ -28,7 +28,10 @@ def stored_in(folder: Path) -> list[Failure] | None:
 
 
 def _differs(comparison: Path) -> bool:
-    """alt_e2eshark writes this log for every test that ran, and counts the matching values in its first line."""
+    """Tell whether a log of alt_e2eshark's comparison shows a difference.
+
+    alt_e2eshark writes this log for every test that ran, and counts the matching values in its first line.
+    """
     with comparison.open(encoding="utf-8", errors="replace") as stream:
         counts = re.search(r"(\d+) of (\d+) = ", stream.readline(1000))
     return counts is not None and counts[1] != counts[2]
@@ -66,7 +69,10 @@ def classify_folder(root: Path, rules: Sequence[Rule]) -> Iterator[tuple[Path, F
 
 
 def _in_other_logs(root: Path, suffixes: Sequence[str], rules: Sequence[Rule]) -> list[tuple[Path, Failure]]:
-    """A GitHub Actions run has each step's log twice: in the job's folder, and in the whole job's log."""
+    """Classify the logs of a folder that no known tool wrote.
+
+    A GitHub Actions run has each step's log twice: in the job's folder, and in the whole job's log.
+    """
     files = files_in(root)
     results = {folder for folder in {file.parent for file in files} if stored_in(folder) is not None}
     logs = [file for file in files if file.suffix.lower() in suffixes and not results & set(file.parents)]
@@ -82,7 +88,7 @@ def _known(found: list[tuple[Path, Failure]]) -> list[tuple[Path, Failure]]:
 
 
 def _in_folder(root: Path, rules: Sequence[Rule]) -> list[tuple[Path, Failure]]:
-    """Some browsers unpack the logs of an Actions run as they download them."""
+    """Classify the logs in a folder. Some browsers unpack the logs of an Actions run as they download them."""
     return list(classify_folder(root, rules)) or _known(_in_other_logs(root, (".txt",), rules))
 
 

@@ -96,7 +96,7 @@ def _parse(line: str) -> tuple[str, str]:
 
 
 def raw_key(frames: Sequence[str]) -> str:
-    """Tells crash sites of one build apart without symbols: the page offsets of the top frames."""
+    """Tell crash sites of one build apart without symbols, by the page offsets of the top frames."""
     places = [_parse(line)[1] for line in frames]
     if "system" in places[:6]:
         places = places[places.index("system") :]
@@ -109,11 +109,13 @@ def _finding(report: re.Match[str], site: str) -> str:
 
 
 def stage_of(lines: Sequence[str], frame_lines: Sequence[str]) -> str | None:
-    """Whose stack this is. The compiler has a runtime inside it, so its own frames decide first."""
+    """Name the stage whose stack this is. The compiler has a runtime inside it, so its own frames decide first."""
     text = "\n".join([*lines, *frame_lines])
     if _RUNTIME.search(text) and not _COMPILER.search(text):
         return "inference"
-    return "iree-compile" if "iree" in text.lower() else "torch-mlir" if "torch-mlir" in text else None
+    if "iree" in text.lower():
+        return "iree-compile"
+    return "torch-mlir" if "torch-mlir" in text else None
 
 
 def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:

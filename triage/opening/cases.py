@@ -196,7 +196,7 @@ def open_case(text: str | None, out: Path, given: Given) -> OpenedCase:
 
 
 def names_one_case(text: str) -> bool:
-    """False for a glob and for a folder of models."""
+    """Tell whether an argument is one case, and no glob or folder of models."""
     is_stored = any(Path(text, name).exists() for name in (RESULT_FILE, MANIFEST))
     return is_stored or expand(text) == [text]
 

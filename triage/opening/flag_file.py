@@ -18,7 +18,7 @@ _FILE = re.compile(r"(--(?:input|expected_output)=(?:[^@]*@|[*+](?=.*\.npy$))|--
 
 
 def _flags(file: Path) -> list[str]:
-    """With their files named from any folder."""
+    """Read a file's flags, with the files in them named from any folder."""
     flags = []
     for line in map(str.strip, read_text(file).splitlines()):
         if not line or line.startswith(("#", "//")):

@@ -52,7 +52,7 @@ def _entry(table: object, where: str) -> ModelOptions:
 
 
 def read_model_options(path: Path | None) -> dict[str, ModelOptions]:
-    """By a name or a glob."""
+    """Read a suite's options for single models, by a name or a glob."""
     try:
         tables = tomllib.loads(read_text(path)) if path else {}
     except tomllib.TOMLDecodeError as error:

@@ -121,7 +121,7 @@ def open_model(text: str) -> Model:
 
 
 def is_model_script(text: str) -> bool:
-    """Other scripts must not be run just for being in a folder or an archive."""
+    """Tell whether a script builds a model. Others must not be run just for being in a folder or an archive."""
     defines = all(re.search(rf"^{name}\b.*=", text, re.MULTILINE) for name in ("model", "inputs"))
     return (
         defines
@@ -147,7 +147,7 @@ def _may_be_attached(path: Path) -> bool:
 
 
 def is_a_report(path: Path) -> bool:
-    """Markdown that names one of the tools, or has MLIR in it."""
+    """Tell whether a file is Markdown that names one of the tools, or has MLIR in it."""
     is_markdown = path.suffix.lower() in (".md", ".markdown") and _may_be_attached(path) and path.is_file()
     return is_markdown and bool(_IN_A_REPORT.search(path.read_bytes()))
 

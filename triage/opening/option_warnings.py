@@ -98,7 +98,7 @@ def _chosen(given: Given) -> Iterator[str]:
 
 
 def warn_of_idle_options(given: Given, cases: Sequence[Case], last: str) -> None:
-    """In a suite, an option is idle only if it is so for every model."""
+    """Warn of each given option that has no effect on any of the cases."""
     for option, rules in (_TABLE[name] for name in _chosen(given) if name in _TABLE):
         reasons = [next(filter(None, (rule(case, last) for rule in rules)), None) for case in cases]
         if reasons and all(reasons):

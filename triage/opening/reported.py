@@ -17,7 +17,7 @@ from triage.verdicts import Match
 
 
 def _releases() -> list[str]:
-    """Oldest first. None if the package index cannot be reached."""
+    """List IREE's releases, oldest first. None if the package index cannot be reached."""
     with suppress(TriageError):
         return releases("iree")
     return []
@@ -40,7 +40,10 @@ class Reported:
 
     @property
     def release(self) -> str | None:
-        """Reporters often use a nightly, and a release calls itself by its last nightly's name."""
+        """The release to try in the reporter's place.
+
+        Reporters often use a nightly, and a release calls itself by its last nightly's name.
+        """
         if self.version is None or not is_version(self.version):
             return None
         limit = release_order("iree", Version(self.version).base_version)
@@ -62,7 +65,10 @@ class Reported:
         return self.failure.is_repeated_by(seen) or Match.OTHER_BUILD.may_hold(self.failure, seen)
 
     def _lacks_its_inputs(self, result: Result) -> bool:
-        """Made-up inputs say nothing about a failure that the reporter's own brought about."""
+        """Tell whether a case was run without the report's own inputs.
+
+        Made-up inputs say nothing about a failure that the reporter's own brought about.
+        """
         is_made_up = bool(result.run.inputs) and result.case.is_mlir and not result.case.inputs
         return is_made_up and self.failure is not None and self.failure.stage == "inference"
 

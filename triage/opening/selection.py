@@ -48,7 +48,7 @@ def matches(pattern: str, name: str, origin: str = "") -> bool:
 
 
 def warn_of_strays(patterns: Iterable[str], where: object, models: Sequence[tuple[str, str]]) -> None:
-    """`models` has a name and an origin for each."""
+    """Warn of patterns that match no model. `models` has a name and an origin for each."""
     for pattern in dict.fromkeys(patterns):
         if not any(matches(pattern, *model) for model in models):
             hint = did_you_mean(pattern, (name for name, _ in models))
@@ -89,7 +89,7 @@ def select(
 
 
 def read_expectations(path: Path | None) -> list[tuple[str, str | None]]:
-    """Pairs of a name or glob, and the stage or kind that it must fail with."""
+    """Read pairs of a name or glob, and the stage or kind that it must fail with."""
     found: list[tuple[str, str | None]] = []
     for line in entries(path) if path else ():
         name, how = line, None
@@ -105,7 +105,7 @@ def read_expectations(path: Path | None) -> list[tuple[str, str | None]]:
 
 
 def as_expected(rows: Sequence[Row], expectations: Sequence[tuple[str, str | None]]) -> dict[str, bool]:
-    """For each model on the list, whether it failed as the list says."""
+    """Tell, for each model on the list, whether it failed as the list says."""
     exact: dict[str, list[str | None]] = {}
     for name, how in expectations:
         exact.setdefault(name.lower(), []).append(how)

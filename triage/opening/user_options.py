@@ -21,7 +21,7 @@ from triage.trials.parameters import archive_from, out_of_the_run_flags
 
 
 def _require_numbers(options: Options) -> None:
-    """NaN is neither above a limit nor below it, so it would let everything pass."""
+    """Refuse a limit that is NaN. Nothing is above or below it, so it would let everything pass."""
     if not all(0 <= each < math.inf for each in options.tolerance or ()):
         raise BadInput("--tolerance takes two finite numbers that are not negative.")
     if not options.timeout > 0:
@@ -32,7 +32,10 @@ def _require_numbers(options: Options) -> None:
 
 
 def require_usable(case: Case) -> None:
-    """Raises BadInput. A stored case may name files that are gone, which matters only once it is run."""
+    """Raise BadInput if a case's options or data could not be compared.
+
+    A stored case may name files that are gone, which matters only once it is run.
+    """
     _require_numbers(case.options)
     for items, is_compared in ((case.inputs, False), (case.expected, True)):
         for data in items:
@@ -41,7 +44,7 @@ def require_usable(case: Case) -> None:
 
 
 def _for_this_machine(case: Case) -> Case:
-    """So that what is timed is not triage's own choice of a generic CPU."""
+    """Compile a timed case for this machine, so that what is timed is not triage's own choice of a generic CPU."""
     options = case.options
     is_a_cpu = (backend_in(options.compile_flags) or options.backend) == "llvm-cpu"
     is_open = not (options.target or names_a_target(options.compile_flags))
@@ -54,7 +57,7 @@ class Given:
 
     toolchain: ToolchainSpec = field(default_factory=ToolchainSpec)
     options: Options = field(default_factory=Options)
-    """Those that are not at their defaults replace a stored case's own."""
+    """The options that are not at their defaults replace a stored case's own."""
     inputs: Sequence[str] = ()
     expected: Sequence[str] = ()
     command: Sequence[str] = ()
@@ -91,7 +94,10 @@ class Given:
         return self._as_the_file_says(_for_this_machine(case) if self.options.max_slowdown else case)
 
     def _as_the_file_says(self, case: Case) -> Case:
-        """A reproducer or a dump may be a stranger's, and so may the passes that it names."""
+        """Run a reproducer or a dump as it says itself, if that is safe.
+
+        A reproducer or a dump may be a stranger's, and so may the passes that it names.
+        """
         said = as_the_file_says(case)
         is_its_own = said.test != case.test and not case.has_own_command
         if is_its_own and not self.trust and (risk := risk_of_case(replace(said, options=Options()))):

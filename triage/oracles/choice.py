@@ -46,7 +46,7 @@ class PyTorchReference(Reference):
 
 
 def _of_pytorch(trial: Trial, scratch: Path) -> Oracle:
-    """The export has left the example and the made-up samples, each with PyTorch's outputs."""
+    """Build the oracle from the samples that the export has left, each with PyTorch's outputs."""
     case, run, folder = trial.case, trial.run, trial.run.folder / "data"
     inputs, is_matched = tensors.stored(folder, "input"), (folder / "from-pytorch").exists()
     if run.onnx and not (case.expected or is_matched):
@@ -70,7 +70,7 @@ def _of_pytorch(trial: Trial, scratch: Path) -> Oracle:
 
 
 def oracle_for(trial: Trial, scratch: Path) -> Oracle:
-    """Its files are in `scratch`. Raises CannotRun."""
+    """Choose what a trial's module is held to. Its files are in `scratch`. Raises CannotRun."""
     oracle = _of_its_format(trial, scratch)
     if trial.case.has_private_data:
         return oracle  # the search keeps near that data, and copies its settings

@@ -76,7 +76,7 @@ def reference_setup(case: Case, toolchain: Toolchain) -> tuple[Case, Toolchain]:
 
 
 def of_this_release(toolchain: Toolchain, compile_flags: Sequence[str]) -> Iterator[OtherCompilation]:
-    """Those that share the least with the given compilation come first."""
+    """Yield other compilations by this release. Those that share the least with the given one come first."""
     kept = [flag for flag in compile_flags if flag.startswith(_SAY_WHAT_IT_MEANS)]
     plain = [flag for flag in _WITHOUT_OPTIMIZATION if flags.understands(toolchain.iree, flag)]
     if targets.backend_in(compile_flags) != "vmvx":
@@ -115,7 +115,7 @@ def compiled_as_the_reference(trial: Trial, case: Case, folder: Path | None = No
 
 
 def outputs_of(module: Trial, inputs: Sequence[Data], scratch: Path, like: Sequence[Data] = ()) -> tuple[Data, ...]:
-    """Raises CannotRun."""
+    """Run a reference module on some inputs, and return its outputs. Raises CannotRun."""
     called = call(in_scratch_folder(module, scratch), inputs, like)
     if called.record.failures:
         failure = called.record.failures[0]
@@ -128,7 +128,7 @@ def outputs_of(module: Trial, inputs: Sequence[Data], scratch: Path, like: Seque
 
 
 def recomputed(module: Trial, samples: Sequence[Sample], source: str, scratch: Path) -> list[Sample]:
-    """With the outputs of another compilation. It must run the first, and may refuse the others."""
+    """Give samples the outputs of another compilation. It must run the first, and may refuse the others."""
     found: list[Sample] = []
     for sample in samples:
         try:
@@ -141,7 +141,7 @@ def recomputed(module: Trial, samples: Sequence[Sample], source: str, scratch: P
 
 
 def as_arguments(arrays: Sequence[Array], numbers: Sequence[bool], scratch: Path) -> tuple[Data, ...]:
-    """`numbers` says which are passed as plain numbers."""
+    """Store arrays as a call's inputs. `numbers` says which are passed as plain numbers."""
     stored = tensors.store(new_folder(scratch), "input", arrays)
     plain = (
         f"{np.real(array).item():.6g}" if is_plain else "" for array, is_plain in zip(arrays, numbers, strict=True)
@@ -173,7 +173,7 @@ def searched(
 
 
 def _moves(module: Trial, sample: Sample, scratch: Path, is_the_suspect: bool) -> Iterator[list[Array | None]]:
-    """Only the inputs can be nudged, since a module does not show what is inside it."""
+    """Yield how far a module's outputs move when its inputs are nudged. It does not show what is inside it."""
     with suppress(BadInput, CannotRun):
         floats = {index: tensors.load(data) for index, data in enumerate(sample.inputs) if tensors.holds_floats(data)}
         if not floats:
@@ -227,7 +227,10 @@ class CompiledReference(Reference):
 
 
 class Promoted:
-    """The program as IREE compiles it with float32 in place of its 16-bit floats. That serves any dialect."""
+    """The program as IREE compiles it with float32 in place of its 16-bit floats. That serves any dialect.
+
+    A reference that sums in a narrow type stalls where IREE may not.
+    """
 
     def __init__(self, trial: Trial, scratch: Path) -> None:
         self.trial, self.scratch = trial, scratch
@@ -248,7 +251,10 @@ class Promoted:
         return None
 
     def outputs(self, sample: Sample) -> list[Array] | None:
-        """None if the program sums no narrow floats, or does not run that way. Raises CannotRun."""
+        """Run the program with wide sums. None if it sums no narrow floats, or does not run that way.
+
+        Raises CannotRun.
+        """
         if self._module is None:
             return None
         with suppress(BadInput):

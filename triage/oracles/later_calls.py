@@ -51,7 +51,7 @@ def _lost_state(trial: Trial, later: LaterCalls, sample: Sample, difference: str
 
 
 def held_over_calls(trial: Trial, oracle: Oracle, record: StageRecord, scratch: Path) -> StageRecord:
-    """`record` is of first calls, which were right. Raises CannotRun."""
+    """Compare a module's later calls too, once `record` has shown its first calls right. Raises CannotRun."""
     later = oracle.later
     assert later
     if later.may_be_kept:

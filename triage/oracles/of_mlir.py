@@ -58,7 +58,10 @@ def _as_onnx(trial: Trial, entry: EntryFunction, scratch: Path) -> Oracle | None
 
 
 def _signature(case: Case, entry: EntryFunction | None) -> tuple[Signature | None, list[bool]]:
-    """With which arguments are plain numbers. None if no inputs can be made up, or none like the user's."""
+    """Read the function's signature, and which of its arguments are plain numbers.
+
+    None if no inputs can be made up, or none like the user's.
+    """
     if entry is None:
         return None, []
     args, shapes = entry.function.blocks[0].args, case.options.input_shapes
@@ -100,7 +103,7 @@ class OwnEvaluation(Reference):
         )
 
     def summed_widely(self, sample: Sample) -> list[Array] | None:
-        """By another compilation if it cannot be worked out."""
+        """Work out the outputs with wide sums, or else have another compilation give them."""
         with suppress(BadInput, Unsupported, Undefined):
             if self.entry:
                 return evaluate(*self.entry, list(map(tensors.load, sample.inputs)), sums_widely=True)
@@ -121,7 +124,7 @@ class OwnEvaluation(Reference):
         return wide
 
     def of(self, sample: Sample) -> Sample | None:
-        """With these expected outputs, if it can be worked out. Raises Undefined."""
+        """Give a sample the outputs that triage works out, if it can. Raises Undefined."""
         with suppress(BadInput, Unsupported):
             if self.entry:
                 outputs = evaluate(*self.entry, list(map(tensors.load, sample.inputs)))
@@ -138,7 +141,9 @@ class OwnEvaluation(Reference):
         return list(map(defined, samples))
 
     def checked(self, oracle: Oracle) -> Oracle:
-        """Another compilation's oracle, less the undefined samples. Where it is plainly wrong, it is overruled.
+        """Drop the undefined samples from another compilation's oracle.
+
+        Where it is plainly wrong, it is overruled.
 
         Where the two agree on a program of float32, far less than a gross difference counts.
         """
@@ -187,7 +192,10 @@ def _out_of_range(entry: EntryFunction | None, given: Sequence[Sample]) -> list[
 
 
 def _clamped(module: Trial, sample: Sample, found: Sequence[indices.Outside], source: str, scratch: Path) -> Sample:
-    """IREE does not clamp, so the reference gets the indices as the op is meant to take them."""
+    """Give a sample whose indices are out of range its expected outputs.
+
+    IREE does not clamp, so the reference gets the indices as the op is meant to take them.
+    """
     arrays = indices.inside(found, list(map(tensors.load, sample.inputs)))
     inputs = tensors.store(new_folder(scratch), "input", arrays)
     return replace(sample, expected=compiled_oracle.outputs_of(module, inputs, scratch), source=source)

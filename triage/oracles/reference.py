@@ -72,14 +72,14 @@ def example_inputs(model: Path, shapes: Sequence[Sequence[int]], any_outputs: bo
 
 
 def _as_declared(array: Array, value: onnx.ValueInfoProto) -> Array:
-    """Older test data holds the bits of the types that NumPy lacks as unsigned integers."""
+    """View an array in its declared type. Older test data holds those that NumPy lacks as unsigned integers."""
     dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
     only_bits = dtype.name in RAW_TYPES and array.dtype == np.dtype(f"u{dtype.itemsize}")
     return array.view(dtype) if only_bits else array
 
 
 def test_data(model: Path, sets: Sequence[Path], into: Path) -> Iterator[Sample]:
-    """Those of an ONNX test folder's test_data_set folders."""
+    """Read the samples of an ONNX test folder's test_data_set folders."""
     graph = onnx_files.load(model).graph
     _require_tensors([*onnx_graphs.real_inputs(graph), *graph.output])
 
@@ -160,7 +160,7 @@ def rulings_on(
     random: Collection[int],
     options: Options,
 ) -> list[Ruling]:
-    """On a module's outputs for each sample, up to the first that is wrong."""
+    """Have the references rule on a module's outputs for each sample, up to the first that is wrong."""
     found: list[Ruling] = _ask(model, options, "rulings", results, tolerance, set(random))
     return found
 
@@ -168,7 +168,7 @@ def rulings_on(
 def all_outputs(
     model: Path, samples: Sequence[Sample], folder: Path, options: Options
 ) -> list[tuple[Data, ...] | None]:
-    """For each sample's inputs. None where the references refuse them."""
+    """Compute the outputs for each sample's inputs. None where the references refuse them."""
     found: list[tuple[Data, ...] | None] = _ask(model, options, "all_outputs", samples, folder)
     return found
 

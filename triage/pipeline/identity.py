@@ -35,7 +35,10 @@ _STEERS_A_TOOL = re.compile(
 
 
 def of_file(path: Path) -> str:
-    """A large file is not read, so the time of its last change of any kind stands in for its content."""
+    """Identify a file's content.
+
+    A large file is not read, so the time of its last change of any kind stands in for its content.
+    """
     known = fingerprint(path)
     return f"{known}@{path.stat().st_ctime_ns}" if "@" in known else known
 
@@ -51,7 +54,7 @@ def _revision(repository: str, file: str, minute: int) -> str:
 
 
 def of_read(name: str, folder: Path = Path()) -> str:
-    """For a file, `$VARIABLE`, or `hub:REPOSITORY:FILE`. `$*` stands for whatever another program may read."""
+    """Identify a file, a `$VARIABLE`, or `hub:REPOSITORY:FILE`. `$*` stands for whatever another program may read."""
     if name.startswith("hub:"):
         return _revision(*name.split(":", 2)[1:], int(time.monotonic() / 60))
     if name.startswith("$"):
@@ -68,7 +71,12 @@ def _named(words: Iterable[str], path: str, seen: set[Path], in_script: bool = F
     for word in words:
         whole = (word, word.rpartition("=")[2], word.rpartition("@")[2], word.rpartition("=")[2].partition("@")[0])
         for text in {*whole, *WORD.findall(word), *re.findall(r"""(?<=['"])/[^'"\n]+""", word)}:
-            found = text if os.path.isabs(text) else shutil.which(text, path=path) if "/" not in text else None
+            if os.path.isabs(text):
+                found = text
+            elif "/" not in text:
+                found = shutil.which(text, path=path)
+            else:
+                found = None
             if not found or (file := Path(found)) in seen or found.startswith(("/dev/", "/proc/")):
                 continue
             seen.add(file)
@@ -123,7 +131,7 @@ def _of_reader() -> str:
 
 
 def _variables_in(words: Sequence[str], files: Iterable[Path]) -> dict[str, str]:
-    """Those that a command or its scripts name."""
+    """Look up the variables that a command or its scripts name."""
     texts = (*words, *(_script(file) for file in files))
     names = {name for text in texts for name in re.findall(r"""(?:\$\{?|["'])(\w+)""", text)} - {"PWD", "_"}
     return {name: os.environ[name] for name in names & os.environ.keys()}
@@ -149,7 +157,7 @@ def _of_depends(
 
 
 def of_stage(case: Case, toolchain: Toolchain, needs: Depends, upstream: Iterable[Path]) -> str:
-    """`upstream` is what the earlier stages wrote."""
+    """Identify all that decides one stage's outcome. `upstream` is what the earlier stages wrote."""
     files = [of_file(path) for path in (*_program(case), *upstream)]
     return digest(_of_reader(), files, _of_depends(needs, toolchain))
 
@@ -163,10 +171,10 @@ def of_case(
     changing_folders: Sequence[Path] = (),
     more_words: Sequence[str] = (),
 ) -> str:
-    """For all the stages up to `last`.
+    """Identify all that decides the outcome of the stages up to `last`.
 
-    A bisection names each of its toolchains itself. It leaves out the project that is `varied` and the folders that
-    its builds change, and adds its build command.
+    A bisection names each of its toolchains itself. It leaves out the project that is `varied` and the folders that its
+    builds change, and adds its build command.
     """
     stages = [(name, stage.depends(case)) for name, stage in stages_of(case, toolchain.spec, last)]
     stages.append(("build", Depends(projects=(), words=more_words)))

@@ -21,7 +21,7 @@ class Data:
 
     @classmethod
     def parse(cls, text: str) -> "Data":
-        """From `2x3xf32=1`, `@x.npy`, `x.npy` or `2x3xbf16=@x.bin`."""
+        """Read `2x3xf32=1`, `@x.npy`, `x.npy` or `2x3xbf16=@x.bin`."""
         kind, at, name = text.partition("@") if re.match(r"(?:[\w<>]+=)?@", text) else ("", "", text)
         if not at and not text.lower().endswith((".npy", ".npz")) and not ("." in text and os.path.isfile(text)):
             return cls(text.translate(_AS_TYPED))

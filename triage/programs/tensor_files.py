@@ -77,7 +77,7 @@ def mapped(path: Path) -> Array:
 
 
 def load(path: Path) -> Array:
-    """In C order and this machine's byte order, however it was saved."""
+    """Load an array in C order and this machine's byte order, however it was saved."""
     if path.suffix != ".bin":
         array = mapped(path)
         return np.array(array, np.dtype(array.dtype.name), order="C")

@@ -57,7 +57,7 @@ def dtype_of(element: str) -> np.dtype[Any] | None:
 
 
 def type_of(array: Array) -> str:
-    """As iree-run-module spells it."""
+    """Spell an array's type as iree-run-module does."""
     name = array.dtype.name
     element = tensor_files.RAW_TYPES.get(name) or next(spelt for spelt, each in _ELEMENTS.items() if each == name)
     return "x".join([*map(str, array.shape), element])
@@ -75,7 +75,7 @@ def _declared(kind: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
 
 
 def _header(data: Data) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """Without reading the values. What is no tensor counts as one integer."""
+    """Read a tensor's shape and type, without its values. What is no tensor counts as one integer."""
     try:
         if data.file is None or data.text:
             return _declared(data.text.partition("=")[0])
@@ -110,7 +110,7 @@ def is_plain(data: Data) -> bool:
 
 
 def may_be_trained(constant: Array) -> bool:
-    """False for what people write into a model: shapes, axes, a few round numbers, or one of them many times."""
+    """Tell weights from what people write into a model: shapes, axes, a few round numbers, or one many times."""
     distinct = np.unique(constant.astype(complex).real if is_float(constant.dtype) else constant.astype(float))
     if not is_float(constant.dtype):
         is_sizes = constant.dtype.itemsize == 8 and constant.size <= SMALL_INTEGERS
@@ -154,7 +154,10 @@ def _unreadable(data: Data, error: Exception) -> UnreadableTensor:
 
 
 def require_readable(data: Data, is_compared: bool) -> None:
-    """Raises UnreadableTensor. An input may also be what only the runtime reads, such as a plain number."""
+    """Raise UnreadableTensor if data cannot be read.
+
+    An input may also be what only the runtime reads, such as a plain number.
+    """
     kind, _, values = data.text.partition("=")
     try:
         if data.file and not kind:
@@ -181,7 +184,7 @@ def in_a_file(data: Data) -> Path:
 
 
 def _arrays_in(file: Path) -> list[Data]:
-    """np.save can write several to one file. Each then gets one of its own in the cache."""
+    """List the arrays of a file, to which np.save can write several. Each then gets one of its own in the cache."""
     arrays = []
     try:
         with file.open("rb") as stream:
@@ -196,7 +199,10 @@ def _arrays_in(file: Path) -> list[Data]:
 
 
 def parsed(texts: Iterable[str]) -> tuple[Data, ...]:
-    """As iree-run-module takes them. `+x.npy` is the next array of that file, and `*x.npy` all that are left."""
+    """Read data as iree-run-module takes it.
+
+    `+x.npy` is the next array of that file, and `*x.npy` all that are left.
+    """
     found, taken = list[Data](), dict[Path | None, int]()
     for text in texts:
         if not re.fullmatch(r"[*+].+\.npy", text, re.IGNORECASE) or os.path.isfile(text):

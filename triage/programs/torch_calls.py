@@ -85,11 +85,11 @@ class Calls:
         return list(dict.fromkeys(number for call in self.calls for number in call.reads if number not in made))
 
     def only(self, calls: Sequence[Call]) -> "Calls":
-        """These calls alone. A tensor that none of them makes becomes an input."""
+        """Keep only these calls. A tensor that none of them makes becomes an input."""
         return replace(self, calls=tuple(calls))
 
     def apart(self, calls: Sequence[Call]) -> "Calls":
-        """These calls, each on inputs alone, so that none is folded away for what another computes."""
+        """Keep these calls, each on inputs alone, so that none is folded away for what another computes."""
         unused = max(self.tensors) + 1
 
         def renumbered(call: Call) -> Call:
@@ -123,7 +123,7 @@ class Calls:
         return f", dynamic_shapes=[{', '.join(each)}]" if any(axes) else ""
 
     def script(self) -> str:
-        """Python that needs only torch, and what its ending imports."""
+        """Write Python that needs only torch, and what its ending imports."""
         inputs, held = self.arguments, [number for number in self.inputs if self.tensors[number].held]
         made = [number for call in self.calls for number in call.makes]
         groups = {"x": inputs, "self.w": held, "y": made}

@@ -29,7 +29,7 @@ class ScriptExport:
 
 
 def _names_in(tree: ast.AST) -> Iterator[str]:
-    """In full, what it imports and what it calls."""
+    """Yield the full names of what a script imports and what it calls."""
     known: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

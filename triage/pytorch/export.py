@@ -43,7 +43,7 @@ def _chain(error: BaseException) -> list[BaseException]:
 
 
 def _line_of_the_model(error: BaseException) -> tuple[str, int] | None:
-    """Dynamo keeps the model's frames apart from its own."""
+    """Find the model's own line in a traceback. Dynamo keeps those frames apart from its own."""
     frames = getattr(error, "real_stack", None) or traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_MODELS)]
     return (own[-1].filename, own[-1].lineno or 0) if own else None
@@ -97,7 +97,7 @@ class _Progress(ExportProgress):
 
 class _Exported(NamedTuple):
     dims: dict[int, Dims] | None
-    """Of each input that the export has kept, in its order. None if it cannot be matched with the model."""
+    """The dimensions of each input that the export has kept, in its order. None if they cannot be matched."""
     program: Any = None
     """What torch.export made, if it was used."""
 

@@ -37,7 +37,7 @@ def literal(value: Any) -> str:
 
 
 def op_of(node: Any) -> str:
-    """As the torch dialect names it."""
+    """Name a node's op as the torch dialect does."""
     name = str(node.target) if isinstance(node.target, torch._ops.OpOverload) else node.target.__name__
     return f"torch.{name.removesuffix('.default')}"
 
@@ -57,7 +57,7 @@ class _Graph:
         return len(self.tensors) - 1
 
     def _size(self, size: Any, near: Any) -> str:
-        """From the tensors that the call reads, if they have it, and else from the first that does."""
+        """Spell a size by the tensors that the call reads if they have it, and else by the first that does."""
         holders = [*near.all_input_nodes, *self.numbers]
         shapes = ((node, value.shape) for node in holders if isinstance(value := node.meta.get("val"), torch.Tensor))
         known: dict[str, str] = {}
@@ -123,7 +123,7 @@ class _Graph:
                 self._add_call(node)
 
     def note_values(self, inputs: list[Any]) -> None:
-        """The range of each tensor on these inputs, so that a cut can be given values like them."""
+        """Note the range of each tensor on these inputs, so that a cut can be given values like them."""
         graph, program = self, self.program
 
         class Noting(torch.fx.Interpreter):  # type: ignore[misc]

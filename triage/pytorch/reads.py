@@ -52,13 +52,13 @@ class Reads:
             self.variables.add("*")
 
     def revisions(self) -> dict[str, str]:
-        """Of each repository, by one of its files."""
+        """Return the revision of each repository of the hub that was read, by one of its files."""
         found = (_OF_THE_HUB.search(path) for path in sorted(self.opened, reverse=True) if os.path.exists(path))
         files = {each[1].replace("--", "/"): each for each in found if each and each[2]}
         return {f"hub:{repository}:{each[3]}": each[2] for repository, each in files.items()}
 
     def names(self, script: str, cwd: str) -> list[str]:
-        """Paths, and `$NAME` for a variable."""
+        """List what was read: paths, and `$NAME` for a variable."""
         modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
         paths = {file for file in modules if isinstance(file, str) and os.path.isabs(file) and os.path.exists(file)}
         # Native code, such as that of safetensors, opens files unheard. A script usually spells out their names.

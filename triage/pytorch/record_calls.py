@@ -117,7 +117,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def _as_if_exporting(exporter: str) -> Iterator[None]:
-    """Models take other paths when they find that they are being exported."""
+    """Pretend to export, since models take other paths when they find that they are being exported."""
     checks = ["torch.jit.is_tracing"] if exporter == "torchscript" else ["torch.compiler.is_compiling"]
     with contextlib.ExitStack() as stack:
         for check in [*checks, "torch.onnx.is_in_onnx_export"]:

@@ -16,7 +16,7 @@ from .exporting.state import on_a_copy_of_the_state
 
 
 def _one_branch(pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any] = ()) -> Any:
-    """torch's own goes through Dynamo, which cannot run while each op is watched."""
+    """Stand in for torch.cond, which goes through Dynamo and so cannot run while each op is watched."""
     return (true_fn if pred else false_fn)(*operands)
 
 
@@ -43,7 +43,7 @@ class EagerModel:
     written: Sequence[str | int] = ()
 
     def call(self, inputs: Sequence[Any], mode: Any = None) -> list[Any]:
-        """The model keeps the state that this leaves."""
+        """Call the model, which keeps the state that this leaves."""
         copies = [tensor.detach().clone() for tensor in inputs]
         with torch.no_grad():
             with mock.patch("torch.cond", _one_branch, create=True), mode or contextlib.nullcontext():
@@ -53,14 +53,14 @@ class EagerModel:
             return [tensor.clone() for tensor in (*written, *outputs)]
 
     def outputs(self, inputs: Sequence[Any], mode: Any = None) -> list[Any]:
-        """The model is as it was afterwards."""
+        """Call the model, and leave its state as it was."""
         with on_a_copy_of_the_state(self.loaded.model):
             return self.call(inputs, mode)
 
 
 class FirstCall(NamedTuple):
     names: list[str]
-    """Of the outputs."""
+    """The names of the outputs."""
     state: list[str]
     """What it changed in the model."""
     random: list[int]

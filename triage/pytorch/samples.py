@@ -34,7 +34,10 @@ def as_array(tensor: Any) -> Array:
 
 
 def _input(name: str, tensor: Any, dims: Dims | None, lengths: Sequence[int]) -> Input:
-    """Without `dims`, the export does not read it. `lengths` are those of the axes that it indexes."""
+    """Describe an input, with the role that its name and example suggest. Without `dims`, the export does not read it.
+
+    `lengths` are those of the axes that it indexes.
+    """
     example = as_array(tensor)
     role = role_by_name(name, example.dtype)
     counts = (
@@ -89,7 +92,7 @@ class Samples:
     reference: EagerModel
     job: dict[str, Any]
     dims: Mapping[int, Dims]
-    """Of each input that the export has kept, in its order."""
+    """The dimensions of each input that the export has kept, in its order."""
     example: Sequence[Any]
     """The outputs for the example inputs."""
     count: int = 0
@@ -108,7 +111,7 @@ class Samples:
         self.count += 1
 
     def write_later_calls(self) -> None:
-        """Of a model that has state, each after those before it."""
+        """Write the later calls of a model that has state, each after those before it."""
         loaded = self.reference.loaded
         later = later_inputs(loaded)
         with on_a_copy_of_the_state(loaded.model):

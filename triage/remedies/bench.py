@@ -39,7 +39,7 @@ class Attempt(Trial):
 
     @property
     def compared(self) -> Agreement | None:
-        """On what its module agreed with the original."""
+        """What its module agreed with the original on, if it did."""
         return None if self.failure else self.run.agreement
 
     @property
@@ -148,7 +148,7 @@ class Bench:
         return target
 
     def _require_a_faithful_export(self, exported: Run, changes: Changes) -> None:
-        """Another exporter may trace, and so keep only one side of a branch."""
+        """Reject another exporter's program if its trace has kept only one side of a branch."""
         traced = "; ".join(ExportProgress.read(exported.folder).traced_away)
         if exported.onnx is None or not traced or exported is self.first:
             return
@@ -175,7 +175,7 @@ class Bench:
         return program
 
     def _inferred(self, case: Case, toolchain: Toolchain, compiled: Run, changes: Changes) -> Run:
-        """MLIR is never rewritten, so it is its own original."""
+        """Run a compiled module against the original's oracle. MLIR is never rewritten, so it is its own original."""
         try:
             oracle = None if self.case.is_mlir else self._oracle(changes)
         except CannotRun as why:
@@ -296,7 +296,7 @@ def _passes_the_failing_sample(bench: Bench, before: Attempt, after: Attempt) ->
 
 
 def why_no_cure(bench: Bench, before: Attempt, after: Attempt) -> str | None:
-    """For an attempt that has passed with one change more than one that failed. Raises nothing."""
+    """Say why an attempt that passes, with one change more than one that went wrong when it ran, is no cure."""
     if before.failure is None or before.failure.stage != "inference" or after.failure:
         return None
     case, same_tools = after.case, after.toolchain.spec == before.toolchain.spec

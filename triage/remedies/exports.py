@@ -21,7 +21,10 @@ def _with_export(**changes: object) -> Callable[[Case], Case]:
 
 
 def with_one_more(field: str, op: str, **changes: object) -> Callable[[Case], Case]:
-    """It adds to what the case has then, so that an earlier change can be taken back without it."""
+    """Make an edit that adds an op to a setting of the export.
+
+    It adds to what the case has then, so that an earlier change can be taken back without it.
+    """
     return lambda case: case.with_export(**{field: (*getattr(case.options.export, field), op)}, **changes)
 
 
@@ -52,14 +55,17 @@ def the_other_exporter(situation: Situation) -> Iterator[Remedy]:
 
 
 def another_route(situation: Situation) -> Iterator[Remedy]:
-    """The two without ONNX share an importer, so ONNX has only one of them to go to."""
+    """Propose the routes of export that have not been tried.
+
+    The two without ONNX share an importer, so ONNX has only one of them to go to.
+    """
     others = {"direct": ("turbine", "onnx"), "turbine": ("direct", "onnx"), "onnx": ("direct",)}[situation.case.route]
     for route in (route for route in others if route not in situation.routes):
         yield Remedy(f"--mode {route}", edit=_with_export(mode=route), fits_the_repro=False)
 
 
 def a_translation(situation: Situation) -> Iterator[Remedy]:
-    """For the TorchScript exporter, which cannot take a decomposed program."""
+    """Propose a translation of the op for the TorchScript exporter, which cannot take a decomposed program."""
     export = situation.case.options.export
     if (
         (op := _aten_op(situation)) in SYMBOLICS
@@ -106,7 +112,7 @@ def without_dynamo(situation: Situation) -> Iterator[Remedy]:
 
 
 def another_form_of_the_op(situation: Situation) -> Iterator[Remedy]:
-    """triage's own form of an op, or torch's decomposition of it, or the op that it was decomposed from."""
+    """Propose triage's own form of an op, or torch's decomposition of it or of the op that it came from."""
     export, is_onnx = situation.case.options.export, situation.case.route == "onnx"
     exporter, facts = {"exporter": "dynamo"} if is_onnx else {}, situation.exported
     for op in _suspects(situation):
@@ -129,7 +135,7 @@ def both_branches(situation: Situation) -> Iterator[Remedy]:
 
 
 def _is_about_one_op(situation: Situation) -> bool:
-    """Then other shapes would not help, and each try costs an export."""
+    """Tell whether the failure lies in one op, so that other shapes would not help. Each try costs an export."""
     return situation.reason == NO_LOWERING or situation.failure.kind in ("import-error", "unsupported-export-op")
 
 
@@ -142,7 +148,10 @@ def another_implementation(situation: Situation) -> Iterator[Remedy]:
 
 
 def fewer_inputs(situation: Situation) -> Iterator[Remedy]:
-    """On the route that the user chose. The others have been tried without such a loss."""
+    """Propose to give up the cache or the dynamic sizes, on the route that the user chose.
+
+    The others have been tried without such a loss.
+    """
     if _is_about_one_op(situation) or situation.routes - {situation.case.route}:
         return
     if situation.exported.generates:

@@ -32,7 +32,10 @@ def _wrong(oracle: Oracle, outputs: Sequence[tuple[Data, ...] | None]) -> Sample
 
 
 def how_it_differs(changed: Path, source: Path | None, oracle: Oracle, options: Options) -> str | None:
-    """`source` is what it was made from. If the reference cannot run that either, only the module can tell."""
+    """Say how a changed model differs from the original.
+
+    If the reference cannot run `source` either, it cannot tell.
+    """
     with scratch_folder() as folder:
         outputs = _outputs(changed, oracle.samples, folder, options)
         refused = [sample for sample, found in zip(oracle.samples, outputs, strict=True) if found is None]

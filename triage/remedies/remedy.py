@@ -73,7 +73,7 @@ class Remedy:
 
     @property
     def name(self) -> str:
-        """Tells it from the other changes that one failure is offered, in any run."""
+        """A key that tells it from the other changes that one failure is offered, in any run."""
         return digest(
             self.text, self.limit, self.is_lossy, [rewrite.arguments.get("nodes") for rewrite in self.rewrites]
         )

@@ -110,7 +110,7 @@ def suspects(situation: Situation) -> list[NodeProto]:
 
 
 def element_types(node: NodeProto, situation: Situation) -> list[str]:
-    """Of its first operand and its first result, by their NumPy names."""
+    """List the NumPy names of the types of a node's first operand and its first result."""
     graph = onnx_graphs.inferred(_shown_by(situation)).graph
     types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
     elements = filter(None, (types.get(name) for name in (*node.input[:1], *node.output[:1])))
@@ -155,7 +155,7 @@ def _casts(element: str) -> Iterator[tuple[int, int, str | None]]:
 
 
 def _cast_around(situation: Situation) -> Iterator[Remedy]:
-    """For a type that does not compile, or for any type of an op whose numbers are wrong."""
+    """Propose casts around an op, for a type that does not compile, or for any type if its numbers are wrong."""
     reason = situation.failure.reason
     for node in suspects(situation)[:1]:
         elements = [reason.subject or ""] if reason and reason.kind == "element-type" else []
@@ -184,14 +184,14 @@ def equivalent_form(situation: Situation, also_for_speed: bool = False) -> Itera
 
 
 def explicit_broadcasts(situation: Situation) -> Iterator[Remedy]:
-    """For a model that is wrong at some sizes, whichever op is to blame."""
+    """Propose explicit broadcasts for a model that is wrong at some sizes, whichever op is to blame."""
     if situation.reason == "sizes":
         ops = sorted({node.op_type for node in onnx_files.all_nodes(situation.model.graph.node)} & set(BROADCASTING))
         yield Remedy("every broadcast made explicit", [Rewrite("explicit_broadcasts", {"ops": ops})])
 
 
 def after(narrowing: Callable[[Situation], Iterator[Remedy]]) -> Callable[[Situation], Iterator[Remedy]]:
-    """For a replacement that needs the sizes or the values that `narrowing` fixes."""
+    """Follow each change of `narrowing` with a replacement that needs the sizes or the values that it fixes."""
 
     def propose(situation: Situation) -> Iterator[Remedy]:
         for then in (*equivalent_form(situation), *function_body(situation)):

@@ -69,7 +69,7 @@ def on_the_repro(change: Remedy, situation: Situation) -> Outcome | None:
 
 
 def _seconds(change: Remedy, situation: Situation) -> float:
-    """Infinite unless the repro then runs."""
+    """Time the repro with a change. The time is infinite unless it then runs."""
     with suppress(CannotRewrite, TriageError, NotTimed), _changed(change, situation) as (case, toolchain):
         case = case.without_search().with_options(max_slowdown=None)
         with Examiner().trial(case, toolchain, "inference") as trial:
@@ -79,7 +79,7 @@ def _seconds(change: Remedy, situation: Situation) -> float:
 
 
 def _a_far_faster_one(change: Remedy, others: Sequence[Remedy], situation: Situation) -> Remedy | None:
-    """`change` cures the repro. Of the other replacements of the op, one that does so in a fraction of the time."""
+    """Find another replacement of the op that cures the repro in a fraction of the time that `change` takes."""
 
     def replaces(each: Remedy) -> bool:
         is_a_form = any(rewrite.name in ("equivalent", "function_body") for rewrite in each.rewrites)
@@ -122,7 +122,10 @@ def _count(attempt: Attempt) -> int:
 
 
 def _without(needless: Remedy, met: tuple[Obstacle, ...]) -> tuple[Obstacle, ...]:
-    """A failure stays on the list when its change is taken back, unless the next step lists it again."""
+    """Update the obstacles when a change is taken back.
+
+    A failure stays on the list when its change is taken back, unless the next step lists it again.
+    """
     repeated = [a for a, b in pairwise(met) if a.change is needless and a.failure.cause == b.failure.cause]
     return tuple(each for each in met if not any(each is other for other in repeated))
 
@@ -259,7 +262,7 @@ class RemedySearch:
             self._best = found
 
     def _search_from(self, met: tuple[Obstacle, ...], attempt: Attempt) -> bool:
-        """Returns whether the model has passed."""
+        """Search on from an attempt, depth first. Returns whether the model has passed."""
         seen = attempt.failure
         self._note(SearchOutcome(met, attempt, seen))
         if seen is None:

@@ -84,7 +84,7 @@ def a_named_target(situation: Situation) -> Iterator[Remedy]:
 
 
 def an_importer_flag(situation: Situation) -> Iterator[Remedy]:
-    """Data propagation is the part of ONNX's shape inference that most often stops on a valid model."""
+    """Propose to import without data propagation, the part of inference that most often stops on a valid model."""
 
     def edit(case: Case) -> Case:
         return case.with_options(import_flags=(*case.options.import_flags, _NO_DATA_PROPAGATION))
@@ -110,7 +110,7 @@ def a_compiler_flag(situation: Situation) -> Iterator[Remedy]:
 
 
 def _iree_releases(toolchain: Toolchain) -> list[str]:
-    """Oldest first. None if the package index cannot be reached."""
+    """List IREE's releases, oldest first. None if the package index cannot be reached."""
     with suppress(TriageError):
         return sorted(versions_of("iree-base-compiler", toolchain.spec.find_links), key=Version)
     return []
@@ -135,14 +135,14 @@ def the_latest_iree(situation: Situation) -> Iterator[Remedy]:
 
 
 def its_own_release(situation: Situation) -> Iterator[Remedy]:
-    """For MLIR that was written for another release's dialects."""
+    """Propose the release whose dialects the MLIR was written for."""
     if (reason := situation.failure.reason) and reason.kind == "version" and reason.subject:
         release, limit = Release("iree", reason.subject, is_newer=False), f"It needs IREE {reason.subject}."
         yield Remedy(f"{release}, which reads it", release=release, limit=limit)
 
 
 def an_older_iree(situation: Situation) -> Iterator[Remedy]:
-    """For a regression. An op that is not supported now was hardly ever supported before."""
+    """Propose older releases, for a regression. An op that is not supported now was hardly ever supported before."""
     using = situation.toolchain.iree.version
     if is_version(using) and situation.failure.traits.has_culprit and not situation.failure.hides_its_cause:
         older = [
@@ -154,7 +154,7 @@ def an_older_iree(situation: Situation) -> Iterator[Remedy]:
 
 
 def the_torch_at_hand(situation: Situation) -> Iterator[Remedy]:
-    """Not the latest on the index, which would be a download of gigabytes."""
+    """Propose this environment's torch if it is newer. The latest on the index would be a download of gigabytes."""
     try:
         here, using = Version(Toolchain().torch.version), Version(situation.toolchain.torch.version)
     except TriageError:

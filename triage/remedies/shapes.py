@@ -116,7 +116,10 @@ def _inputs_that_steer(situation: Situation) -> set[str]:
 
 
 def constant_inputs(situation: Situation) -> Iterator[Remedy]:
-    """Only at values that the user gave, and never so that no input is left to compute with."""
+    """Propose constants for inputs that steer, at values that the user gave.
+
+    One input is always left to compute with.
+    """
     if not (given := [sample for sample in situation.samples()[:1] if not sample.is_made_up]):
         return
     names = [value.name for value in onnx_graphs.real_inputs(situation.model.graph)]

@@ -32,7 +32,7 @@ def _about_shapes(situation: Situation) -> bool:
 
 
 def _will_be_static(situation: Situation) -> bool:
-    """`--speed` fixes the sizes that the user gave in any case, which spares the bugs of dynamic ones."""
+    """Tell whether `--speed` will fix the user's sizes in any case, which spares the bugs of dynamic ones."""
     case = situation.case
     return bool(case.options.max_slowdown and (case.options.input_shapes or case.inputs)) and _about_shapes(situation)
 
@@ -101,7 +101,7 @@ def changes_for(situation: Situation, *, to_fix: bool) -> Iterator[Remedy]:
 
 
 def replacements_for(situation: Situation) -> Iterator[Remedy]:
-    """Those that compute the failing op in another way, and so differ in speed."""
+    """Yield the remedies that compute the failing op in another way, and so differ in speed."""
     if _in_onnx(situation):
         yield from replacements.equivalent_form(situation, also_for_speed=True)
         yield from replacements.function_body(situation)

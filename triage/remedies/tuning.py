@@ -62,7 +62,7 @@ def _flag_sets(situation: Situation, *sets: Sequence[str]) -> Iterator[Alternati
 
 
 def _share_of(speed: Speed, *words: str) -> float:
-    """By the names that the compiler gives its dispatches. Without a profile, anything may help."""
+    """Sum the shares of the dispatches whose names have one of these words. Without a profile, anything may help."""
     named = (each for each in speed.dispatches if any(word in each.short_name for word in words))
     return sum(each.share for each in named) if speed.dispatches else 1.0
 
@@ -72,7 +72,10 @@ def _is_for_a_cpu(situation: Situation) -> bool:
 
 
 def given_sizes(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
-    """Static shapes may bring another bug to light, in an op that is about to be replaced anyway."""
+    """Propose the user's sizes as static ones, alone and with another form.
+
+    Static shapes may bring another bug to light, in an op that is about to be replaced anyway.
+    """
     case = situation.case
     if not (situation.run.onnx and (case.options.input_shapes or case.inputs)):
         return
@@ -82,7 +85,7 @@ def given_sizes(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
 
 
 def other_forms(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
-    """Of the ops that take the time, the slowest first."""
+    """Propose other forms of the ops that take the time, the slowest first."""
     if situation.run.onnx is None:
         for op in (op for op, share in speed.shares.items() if share >= _WORTH_A_TRY and "aten" in op):
             about = replace(situation, failure=replace(situation.failure, op=op))
@@ -102,7 +105,7 @@ def other_forms(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
 
 
 def usual_flags(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
-    """Those that IREE's own guide to performance names."""
+    """Propose the flags that IREE's own guide to performance names."""
     has_products = _is_for_a_cpu(situation) and _share_of(speed, "mat", "mmt4d", "attention") >= _WORTH_A_TRY
     yield from _flag_sets(situation, *([_TILING, (*_TILING, *_O3)] if has_products else []))
     yield from _flag_sets(situation, _O3)
@@ -120,7 +123,10 @@ PROPOSALS: tuple[Proposal, ...] = (given_sizes, other_forms, usual_flags, rarer_
 
 
 def speed_of(attempt: Attempt, bench: Bench, limit: float | None) -> Speed:
-    """Beside the unchanged model's reference. With a limit, also where its time goes. Raises NotTimed."""
+    """Time an attempt beside the unchanged model's reference.
+
+    With a limit, also where its time goes. Raises NotTimed.
+    """
     speed = measured(attempt, with_changes(bench.case, bench.toolchain, attempt.changes)[0], limit)[0]
     return replace(speed, dispatches=profile_of(attempt, speed)) if limit else speed
 
@@ -138,7 +144,10 @@ class Tuning:
     ran_out_of_time: bool = False
 
     def _compiled(self, change: Remedy) -> Attempt | str | None:
-        """Or why there is no module. None if there is nothing to change."""
+        """Compile the best attempt with one more change, or say why there is no module.
+
+        None if there is nothing to change.
+        """
         try:
             try:
                 found = self.bench.compiled((*self.best.changes, change))

@@ -55,7 +55,7 @@ class Bundle:
         return self.files.get(name, b"").decode(errors="replace")
 
     def zipped(self) -> bytes:
-        """Sorted names and a fixed date, so that equal files give equal bytes."""
+        """Zip the files with sorted names and a fixed date, so that equal files give equal bytes."""
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             for name, data in sorted(self.files.items()):
@@ -132,7 +132,9 @@ def _repro_files(repro: Repro) -> dict[str, Path]:
 
 
 def _add_compiler_ir(bundle: Bundle, result: Result, scrubber: Scrubber) -> None:
-    """It may be of the whole model. What is said to fail goes in as it is or not at all."""
+    """Add the IR before the failing pass, and the dispatch. They may be of the whole model, and go in unchanged or not
+    at all.
+    """
     found, is_wrong = result.diagnosis, result.failure is not None and result.failure.is_wrong_numbers
     for path in (found.ir_before if bundle.has_repro else None, found.dispatch):
         if path and path.exists() and path.stat().st_size <= _IR_UP_TO:
@@ -142,7 +144,7 @@ def _add_compiler_ir(bundle: Bundle, result: Result, scrubber: Scrubber) -> None
 
 
 def _add_repro(bundle: Bundle, result: Result, repro: Repro, scrubber: Scrubber) -> str | None:
-    """Returns why the repro was left out, if it was."""
+    """Add the repro and its scripts to a bundle. Returns why it was left out, if it was."""
     paths = _repro_files(repro)
     paths |= {form.name: form} if (form := result.diagnosis.faster_form) and form.exists() else {}
     if repro.held is None and (repro.has_weights or repro.run.inputs):

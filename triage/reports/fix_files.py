@@ -33,7 +33,7 @@ _REWRITTEN = "# The exported ONNX was rewritten. After a new export, run triage 
 
 
 def files_of(fix: Fix) -> list[Path]:
-    """Those that are there now."""
+    """List those of a fix's files that are there now."""
     return sorted({*(path for name in _FILES for path in (fix.dir / FOLDER).glob(name)), *filter(None, [fix.model])})
 
 
@@ -62,7 +62,7 @@ def _write_run_script(attempt: Attempt, folder: Path) -> None:
 
 
 def _why_the_caller_is_wrong(attempt: Attempt, interface: Interface, path: Path) -> str | None:
-    """On the first sample, it must give the results of the module that was compared, in the original's types."""
+    """Try the caller on the first sample, where it must give the compared module's results in the original's types."""
     run, tools = attempt.run, attempt.toolchain.iree
     task = caller.call_for(interface, list(map(tensors.in_a_file, run.inputs)))
     python = Python(tools.python, env=tools.env)
@@ -81,7 +81,7 @@ def _why_the_caller_is_wrong(attempt: Attempt, interface: Interface, path: Path)
 
 
 def _write_caller(fix: Fix, attempt: Attempt, exported: Path, folder: Path) -> Path | None:
-    """None where a rewrite has changed the inputs, NumPy lacks a type of theirs, or the caller was not seen to work."""
+    """Write caller.py. None if a rewrite has changed the inputs, NumPy lacks a type of theirs, or it does not work."""
     run, interface = attempt.run, ExportProgress.read(exported).interface
     if not interface or len(interface["inputs"]) != len(run.inputs) or any(d.text for d in run.inputs + run.expected):
         return None
@@ -99,7 +99,7 @@ def _write_caller(fix: Fix, attempt: Attempt, exported: Path, folder: Path) -> P
 
 
 def export_changes(original: Case, changed: Case, is_rewritten: bool) -> str:
-    """Python lines, for a user's own export script."""
+    """Write the lines of Python that a user's own export script needs for a fix."""
     before, after, parts = original.options.export, changed.options.export, []
     if changed.route != "onnx" or after.forms or after.changes:
         if is_rewritten:
@@ -125,7 +125,10 @@ def export_changes(original: Case, changed: Case, is_rewritten: bool) -> str:
 
 
 def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt, exported: Path) -> None:
-    """Fills in the fix's paths and flags. `changed` has the options after the changes, and `exported` its export."""
+    """Write a fix's files, and fill in its paths and flags.
+
+    `changed` has the options after the changes, and `exported` its export.
+    """
     folder, run = fix.dir / FOLDER, attempt.run
     folder.mkdir(exist_ok=True)
     with OwnFiles(fix.dir).writing(*(f"{FOLDER}/{name}" for name in _FILES)) as kept:

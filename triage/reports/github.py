@@ -34,7 +34,7 @@ class Draft:
 
     @classmethod
     def of(cls, report: Report, failure: Failure, comment_on: int | None = None) -> "Draft":
-        """From issue.md as it now is, so that the user's edits count."""
+        """Read a draft from issue.md as it now is, so that the user's edits count."""
         first, _, rest = read_text(report.issue).partition("\n")
         title, body = (
             (first[2:].strip(), rest.strip()) if first.startswith("# ") else (report.title, f"{first}\n{rest}".strip())
@@ -69,7 +69,7 @@ def _explained(error: GitHubRefused, repository: str) -> BadInput:
 
 
 def search(result: Result) -> list[dict[str, object]]:
-    """Issues that share the failure's words. They may be about another bug."""
+    """Find the issues that share the failure's words. They may be about another bug."""
     assert result.report and result.failure
     repository, failure = result.report.repository, each_text(result.failure, scrubber_for(result).text)
     site = failure.frames[0].rpartition("::")[2] if failure.is_crash and failure.frames else None

@@ -1,8 +1,9 @@
 """The issue's text, in the form of the project that owns the failure."""
 
 import platform
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from urllib.parse import quote, urlencode
@@ -27,13 +28,14 @@ from triage.trials.mlir_as_given import EXECUTABLE_MODE
 BODY_LIMIT = 65_536
 URL_LIMIT = 7_500
 TOO_LONG = "(Too long for a link. Paste this from issue.md.)"
+_FOLDED = re.compile(r"^<details>.*?^</details>", re.DOTALL | re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class IssueTemplate:
     repository: str
     headings: tuple[str | None, str | None, str, str | None]
-    """Of what happened, the steps, the versions and the rest. None continues the section before."""
+    """The headings of what happened, the steps, the versions and the rest. None continues the section before."""
     template: str | None = None
     field_ids: tuple[str, ...] = ()
 
@@ -70,13 +72,18 @@ class Issue:
             parts.append(f"### {heading}\n\n{text}" if heading else text)
         return "\n\n".join(parts) + "\n"
 
+    def _shorter_and_shorter(self) -> Iterator[tuple[str, ...]]:
+        """Yield the sections whole, then without their folded parts, and then with fewer of them."""
+        yield self.sections
+        yield (*self.sections[:3], self.sections[3] and TOO_LONG)
+        unfolded = [_FOLDED.sub(TOO_LONG, text) for text in self.sections]
+        for kept in ((0, 1, 2), (0, 2), ()):
+            yield tuple(text if index in kept or not text else TOO_LONG for index, text in enumerate(unfolded))
+
     def link(self) -> str:
-        """A new issue with as much filled in as a URL holds."""
+        """Return the address of a new issue, with as much filled in as a URL holds."""
         form = self.form
-        for kept in ((0, 1, 2, 3), (0, 1, 2), (0, 2), ()):
-            sections = tuple(
-                text if index in kept or not text else TOO_LONG for index, text in enumerate(self.sections)
-            )
+        for sections in self._shorter_and_shorter():
             if form.template:
                 fields = {"template": form.template, **dict(zip(form.field_ids, sections, strict=True))}
             else:
@@ -95,7 +102,7 @@ def form_for(failure: Failure) -> IssueTemplate:
 
 
 def _ops_of(result: Result) -> str:
-    """For a failure that no one op is to blame for."""
+    """Name the repro's ops, for a failure that no one op is to blame for."""
     names = result.repro.op_names if result.repro else ()
     return " and ".join(names) if 0 < len(names) <= 3 else "a program"
 
@@ -127,7 +134,7 @@ def _title(result: Result, failure: Failure) -> str:
 
 
 def _cut(text: str, lines: int, characters: int, where: str, width: int | None = None) -> str:
-    """A program's lines are kept whole, since it would not parse otherwise."""
+    """Shorten a listing. A program's lines are kept whole, since it would not parse otherwise."""
     shown = (
         line if len(line) <= (width or len(line)) else f"{line[:width]} [...]" for line in text.strip("\n").splitlines()
     )

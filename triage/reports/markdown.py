@@ -37,7 +37,7 @@ def block(text: str, language: str = "text") -> str:
 
 
 def cell(text: str) -> str:
-    """In a table. A plain name stays plain, for the scripts that read e2eshark's reports."""
+    """Quote text for a table. A plain name stays plain, for the scripts that read e2eshark's reports."""
     return text if re.fullmatch(r"[A-Za-z0-9][\w.+-]*(?<!_)", text) else code(text).replace("|", "\\|")
 
 
@@ -58,7 +58,7 @@ def title_of(text: str, most: int = 140) -> str:
 
 
 def side_by_side(failing: str, passing: str) -> str:
-    """Both texts whole, with a mark on each line that only one of them has."""
+    """Show both texts whole, with a mark on each line that only one of them has."""
     lines = difflib.unified_diff(failing.splitlines(), passing.splitlines(), n=1 << 20, lineterm="")
     return "\n".join(list(lines)[3:])
 

@@ -49,7 +49,10 @@ def _worst(actual: Array, expected: Array) -> list[str]:
 
 
 def small_data(repro: Repro) -> str:
-    """Empty unless the repro fails when it runs. Of a large result, only the worst elements are shown."""
+    """Show the inputs and the wrong result of a repro that fails when it runs.
+
+    Of a large result, only the worst elements are shown.
+    """
     run, index, lines = repro.run, repro.failure.details.get("result"), []
     with suppress(BadInput, IndexError):
         if repro.failure.stage == "inference":

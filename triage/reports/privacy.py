@@ -83,7 +83,7 @@ def _names() -> set[str]:
 
 
 def without_values(log: str) -> str:
-    """For a run on the user's own weights or data: without the results that it printed and compared."""
+    """Remove the results that a run on the user's own weights or data has printed and compared."""
     log = re.sub(r"(?m)^((?:result\[\d+\]: )?(?:\d+x)*[a-z]+\d+\w*=).*", rf"\1{HIDDEN}", log)
     log = re.sub(r"(out of range) \([-\d, .]*\)|, such as \S+ to [^\s,]*[^\s,.]|\bidx=-?\d+", r"\1", log)
     return re.sub(
@@ -113,7 +113,9 @@ def each_text(value: T, change: Callable[[str], str]) -> T:
 
 class Scrubber:
     def __init__(self, folders: Iterable[Path] = (), texts: Iterable[str] = (), settings: Iterable[str] = ()) -> None:
-        """`folders` are private places. A secret that one of `texts` gives away is removed wherever else it stands.
+        """Prepare to remove private places, which `folders` are.
+
+        A secret that one of `texts` gives away is removed wherever else it stands.
 
         `settings` are the values of environment variables that a run was seen to print.
         """
@@ -147,25 +149,28 @@ class Scrubber:
         return _EMAIL.sub(HIDDEN, text) if "@" in text else text
 
     def secrets(self, text: str) -> str:
-        """For a document whose paths must still open."""
+        """Remove only the secrets, for a document whose paths must still open."""
         return self._short.sub(HIDDEN, self._without_secrets(text))
 
     def text(self, text: str) -> str:
         return self._short.sub(HIDDEN, self.program(text))
 
     def program(self, text: str) -> str:
-        """It must still run, and a short value of a variable is in it only by chance."""
+        """Scrub a program so that it still runs. A short value of a variable is in it only by chance."""
         text = _PACKAGES.sub("site-packages/", self._without_secrets(text))
         for folder in (folder for folder in self._folders if folder in text):
             text = re.sub(rf"(?<![\w.-]){re.escape(folder)}(?![\w.-])", "/private", text)
         return self._names.sub(HIDDEN, _HOME.sub("/private", _ABSOLUTE.sub("", text)))
 
     def log(self, text: str) -> str:
-        """Also without what differs from run to run. An address keeps the digits that tell its page offset."""
+        """Scrub a log, also of what differs from run to run. An address keeps the digits that tell its page offset."""
         return _TEMPORARY.sub("", _ADDRESS.sub(r"0x0000000000000\1", self.text(text)))
 
     def is_clean(self, data: bytes) -> bool:
-        """For files that cannot be edited as text. Numbers spell short addresses by chance, so those do not count."""
+        """Tell whether a file that cannot be edited as text holds nothing private.
+
+        Numbers spell short addresses by chance, so those do not count.
+        """
         strings = "\n".join(run.decode() for run in re.findall(rb"[ -~]{8,}", data))
         private = (*self._values, *(f"{folder}/" for folder in self._folders))
         patterns = (_tokens(), _HOME, self._names, _QUOTED_SECRET, self._long)

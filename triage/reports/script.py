@@ -64,7 +64,10 @@ def _failing_call(repro: Repro) -> ModuleCall:
 
 
 def _thresholds(repro: Repro) -> list[str]:
-    """iree-run-module has one absolute tolerance for a type. It is widened to ours, so that a fixed compiler passes."""
+    """Spell the runtime's flags for the tolerance.
+
+    iree-run-module has one absolute tolerance for a type. It is widened to ours, so that a fixed compiler passes.
+    """
     from triage.programs import tensors
     from triage.samples.compare import Tolerance, allowance, widened
     from triage.samples.values import unmasked
@@ -119,7 +122,7 @@ def repro_sh(repro: Repro) -> str:
 
 
 def texts(repro: Repro) -> dict[str, str]:
-    """By their names."""
+    """Write the repro's scripts, by their names."""
     found, limit = {"repro.sh": repro_sh(repro)}, repro.case.options.max_slowdown
     is_timed = repro.failure.is_slow and repro.case.is_onnx
     return found | (

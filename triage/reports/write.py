@@ -37,7 +37,7 @@ def scrubber_for(result: Result) -> Scrubber:
 
 
 def _put_beside_the_repro(result: Result, files: Mapping[str, bytes]) -> list[str]:
-    """Returns a note on each file of the user's that had to make room."""
+    """Write files into the repro's folder. Returns a note on each file of the user's that had to make room."""
     folder = result.dir / "repro"
     with OwnFiles(result.dir).writing(*(f"repro/{glob.escape(name)}" for name in files)) as notes:
         for name, data in files.items():

@@ -151,6 +151,7 @@ _RULES: tuple[Callable[[Findings], Iterator[Advice]], ...] = (
 
 
 def advice_on(found: Findings) -> Advice:
+    """Say in one line what the user should do. The first rule that applies decides."""
     return next(advice for rule in _RULES for advice in rule(found))
 
 
@@ -174,7 +175,12 @@ class Answer:
     @property
     def cells(self) -> list[str]:
         verdict = {True: "yes", False: "no", None: "cannot tell"}[self.reproduces]
-        fixed = f"yes, in {self.fixed_in}" if self.fixed_in else "no" if self.reproduces else "-"
+        if self.fixed_in:
+            fixed = f"yes, in {self.fixed_in}"
+        elif self.reproduces:
+            fixed = "no"
+        else:
+            fixed = "-"
         return [verdict, self.release or "-", fixed, ", ".join(self.same_cause) or "-", "; ".join(self.ask) or "-"]
 
 

@@ -52,7 +52,7 @@ class Fix(Resumable):
     """With what, and on which inputs."""
     agreement: Agreement | None = None
     speed: Speed | None = None
-    """Of the module that is handed over."""
+    """The speed of the module that is handed over."""
     speed_before: Speed | None = None
     """With `--speed`: of the first module that ran."""
     tried: list[Tried] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Fix(Resumable):
 
     @property
     def outcome(self) -> str:
-        """Completes "The model ..."."""
+        """What became of the model, in words that follow "The model"."""
         count = len(self.changes)
         changes = f"after {count} change{'s' if count > 1 else ''}" if count else "as it is"
         if self.runs:
@@ -95,7 +95,7 @@ class Fix(Resumable):
 
 
 def load_fix(folder: Path) -> Fix | None:
-    """`folder` is a result folder."""
+    """Load the fix that is stored in a result folder, if it has one."""
     document = read_json(folder / FOLDER / "fix.json")
     require_known_format(document, folder / FOLDER / "fix.json")
     with suppress(Malformed):
@@ -104,5 +104,5 @@ def load_fix(folder: Path) -> Fix | None:
 
 
 def forget_fix(folder: Path) -> None:
-    """Its files stay, but nothing says any longer that they hold."""
+    """Remove fix.json. The other files stay, but nothing says any longer that they hold."""
     OwnFiles(folder).clear(f"{FOLDER}/fix.json")

@@ -27,7 +27,10 @@ def holding(folder: Path) -> Iterator[None]:
 
 
 def _has_links(folder: Path) -> bool:
-    """A link would lead what triage writes to a file outside the folder. Work trees of triage's own have links."""
+    """Tell whether a folder has a link, which would lead what triage writes to a file outside it.
+
+    Work trees of triage's own have links.
+    """
     inside = (
         path for top in folder.iterdir() if not top.name.startswith("worktree") for path in (top, *top.rglob("*"))
     )
@@ -35,7 +38,7 @@ def _has_links(folder: Path) -> bool:
 
 
 def _is_vacant(folder: Path, *signs: str) -> bool:
-    """For a folder without a result: whether it is empty, or has one of the files that only triage writes."""
+    """Tell whether a folder without a result is empty, or has one of the files that only triage writes."""
     if not folder.is_dir():
         return not folder.exists()
     is_ours = any((folder / sign).exists() for sign in (MARK, *signs))
@@ -98,7 +101,7 @@ def set_aside(result: Result) -> None:
 
 
 def _has_a_working_module(fix: Path) -> bool:
-    """run.sh is written only for a module that was compared."""
+    """Tell whether a fix's module was compared, which is the only case in which run.sh is written."""
     return (fix / "model.vmfb").exists() and (fix / "run.sh").exists()
 
 

@@ -126,7 +126,7 @@ def repro_json(repro: Repro) -> dict[str, Any]:
 
 
 def _stays_inside(result: Result, folder: Path) -> bool:
-    """Triage reads, publishes and replaces these files, so a stored result may not point them elsewhere."""
+    """Tell whether a result's files are all in its folder. triage reads, publishes and replaces them."""
     repro, report, found = result.repro, result.report, result.diagnosis
     paths = [found.ir_before, found.dispatch, found.faster_form]
     paths += [repro.path, repro.run.folder, *repro.forms, repro.variant] if repro else []
@@ -157,6 +157,6 @@ def load_result(folder: Path) -> Result | None:
 
 
 def was_made_here(result: Result) -> bool:
-    """True for a folder that triage wrote on this file system, also once it is renamed. False for any copy."""
+    """Tell whether triage wrote a result's folder on this file system. It may be renamed, but may not be a copy."""
     is_sealed = (result.dir / MARK).exists() and result.seal == seal_of(result.dir)
     return is_sealed and not (result.dir / MANIFEST).exists()

@@ -13,7 +13,7 @@ class NodeChoice(TypedDict):
     element: NotRequired[int]
     """The type of some operand or result."""
     dims: NotRequired[list[int | None]]
-    """Of the first result."""
+    """The dimensions of the first result."""
 
 
 def spelt(attribute_value: object) -> str:

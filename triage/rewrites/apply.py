@@ -23,7 +23,7 @@ class CannotRewrite(Exception):
 
 
 def prepare_to_rewrite() -> None:
-    """onnxscript takes seconds to load, which can pass while something else runs."""
+    """Start to load onnxscript, which takes seconds that can pass while something else runs."""
     processes.warm_up(_PYTHON.command())
 
 

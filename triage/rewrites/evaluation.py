@@ -12,7 +12,7 @@ _UP_TO = 1 << 20
 
 
 def dims_of(value: ir.Value) -> Dims | None:
-    """With None for each dynamic dimension. None if the rank is unknown."""
+    """Return a value's dimensions, with None for each dynamic one. None if the rank is unknown."""
     if value.shape is None:
         return None
     return tuple(size if isinstance(size, int) and size >= 0 else None for size in value.shape)

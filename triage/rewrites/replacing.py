@@ -16,7 +16,9 @@ _DOMAIN = "expanded"
 
 
 def _body(node: ir.Node, opset: int) -> onnx.FunctionProto | None:
-    """Sets the attributes that the node leaves at their defaults, since the body refers to them."""
+    """Return a node's function body. Attributes that it leaves at their defaults are set, since the body refers to
+    them.
+    """
     schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
     for name, formal in schema.attributes.items():
         if name not in node.attributes and formal.default_value.type:
@@ -79,7 +81,7 @@ def cast_around(model: ir.Model, nodes: NodeChoice, to: int) -> bool:
 
 
 def equivalent(model: ir.Model, nodes: NodeChoice, form: str) -> bool:
-    """`form` is MODULE.FUNCTION."""
+    """Replace nodes by other ops that compute the same. `form` is MODULE.FUNCTION in `forms`."""
     module, _, function = form.partition(".")
     return replace_nodes(model, nodes, getattr(import_module(f".forms.{module}", __package__), function))
 

@@ -162,7 +162,7 @@ def _is_chosen(node: ir.Node, choice: NodeChoice) -> bool:
 
 
 def chosen_nodes(model: ir.Model, choice: NodeChoice) -> list[ir.Node]:
-    """With the model's functions inlined and its types inferred, so that each node can be judged by itself."""
+    """Find the nodes of a choice. Functions are inlined and types inferred, so that each can be judged by itself."""
     if model.functions:
         common.InlinePass()(model)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)

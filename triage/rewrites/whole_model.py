@@ -19,7 +19,7 @@ _MOST_ROUNDS = 8
 
 
 def convert_opset(model: ir.Model, version: int) -> bool:
-    """Another opset, by ONNX's version converter."""
+    """Take a model to another opset, by ONNX's version converter."""
     if model.opset_imports.get("", version) == version:
         return False
     # Its conversion of GroupNormalization to opset 21 forgets this attribute.
@@ -68,6 +68,7 @@ def fold(model: ir.Model, should_fold: Callable[[ir.Node], bool | None] = _by_de
 
 
 def folding(model: ir.Model) -> bool:
+    """Fold constants with onnxscript's optimizer. An If whose condition becomes constant gives way to its branch."""
     inlined = bool(model.functions) and common.InlinePass()(model).modified
     # The importer takes an input that has a stored default for a constant too.
     common.RemoveInitializersFromInputsPass()(model)
@@ -97,7 +98,10 @@ def _lacks_a_shape(value: ir.Value) -> bool:
 
 
 def declared_shapes(model: ir.Model, samples: Sequence[Sequence[str]], with_sizes: bool) -> bool:
-    """Each sample is the files of one set of inputs. `with_sizes` declares the sizes that all of them agree on."""
+    """Declare the types and shapes that inference leaves out, as onnxruntime computes them.
+
+    Each sample is the files of one set of inputs. `with_sizes` declares the sizes that all of them agree on.
+    """
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     values = [value for node in model.graph for value in node.outputs if _lacks_a_shape(value)]
     if not values:
@@ -121,7 +125,7 @@ def declared_shapes(model: ir.Model, samples: Sequence[Sequence[str]], with_size
 
 
 def constant_inputs(model: ir.Model, values: Mapping[str, Any]) -> bool:
-    """Constants in place of some inputs. The inputs stay, unread, so that the model is called as before."""
+    """Put constants in the place of some inputs. The inputs stay, unread, so that the model is called as before."""
     chosen = [value for value in model.graph.inputs if value.name in values and value.uses()]
     for value in chosen:
         assert value.name and value.dtype

@@ -13,7 +13,7 @@ from triage.samples.values import unmasked
 from triage.system.errors import BadInput
 
 RELATIVE = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2, "bfloat16": 1e-1}
-"""Of each element itself. Compilers approximate functions such as exp and pow this well."""
+"""The share of itself that an element may be off by. Compilers approximate functions such as exp and pow this well."""
 NARROW = 0.25
 """For the 8-bit floats."""
 
@@ -43,11 +43,11 @@ class Floor(NamedTuple):
     quantile: float
     """Which of the ordinary magnitudes is typical."""
     share: float
-    """Of the relative tolerance."""
+    """A share of the relative tolerance."""
     of_the_largest: float = 0.0
-    """Of a nudge to the largest ordinary value."""
+    """A multiple of a nudge to the largest ordinary value."""
     of_one: float = 0.0
-    """Of a nudge to 1."""
+    """A multiple of a nudge to 1."""
 
 
 NO_FLOOR = Floor(0.0, 0.0)
@@ -57,7 +57,7 @@ LOW_FLOOR = Floor(0.1, 0.1)
 HIGH_FLOOR = Floor(0.5, 1.0, 0.5)
 """Where only the inputs can be nudged."""
 FLOOR_NEAR_ONE = HIGH_FLOOR._replace(of_one=2.0)
-"""Likewise, for a program with functions such as tanh and log, whose small results are differences from 1."""
+"""The floor for a program with functions such as tanh and log, whose small results are differences from 1."""
 
 
 def is_a_threshold(flag: str) -> bool:
@@ -82,7 +82,7 @@ class Tolerance:
 
     @classmethod
     def of(cls, both: tuple[float, float] | None, run_flags: Sequence[str], floor: Floor = HIGH_FLOOR) -> "Tolerance":
-        """From `--tolerance`, or else from iree-run-module's flags, which mean what they do there."""
+        """Read a tolerance from `--tolerance`, or else from iree-run-module's flags, which mean what they do there."""
         flags = [found for flag in run_flags if (found := _FLAG.fullmatch(flag))]
         modes = [flag["value"].strip('"') for flag in flags if not (flag["type"] or flag["rtol"])]
         if both or modes[-1:] == ["exact"]:
@@ -112,14 +112,14 @@ class Mismatch:
     in_values: bool = True
     """False if the shapes or types differ."""
     share: float = 1.0
-    """Of the elements, how many differ."""
+    """The share of the elements that differ."""
     within_a_step: bool = False
     """The expected values lie on a grid, as quantized ones do, and no result is further off than one step of it."""
     result: int | None = None
 
     @property
     def is_gross(self) -> bool:
-        """Too large to be put down to rounding."""
+        """Whether it is too large to be put down to rounding."""
         return not self.relative <= _GROSS
 
     def __str__(self) -> str:
@@ -132,7 +132,10 @@ def widened(array: Array) -> Array:
 
 
 def distance(one: Array, other: Array) -> Array:
-    """By element. It is 0 between equal infinities and between NaNs, and infinite if only one is finite."""
+    """Measure how far two arrays are apart, by element.
+
+    It is 0 between equal infinities and between NaNs, and infinite if only one is finite.
+    """
     one, other = widened(one), widened(other)
     with np.errstate(all="ignore"):
         apart = np.where((one == other) | (np.isnan(one) & np.isnan(other)), 0, np.abs(one - other))
@@ -179,7 +182,7 @@ def _describe(array: Array) -> str:
 
 
 def as_typed(actual: Array, expected: Array) -> Array:
-    """IREE's integers have no sign once torch-mlir has lowered them, and its booleans are bytes."""
+    """View a result in the expected type. IREE's integers have no sign after torch-mlir, and its booleans are bytes."""
     if is_float(actual.dtype) or is_float(expected.dtype) or actual.itemsize != expected.itemsize:
         return actual
     return actual.astype(bool) if expected.dtype.kind == "b" else actual.view(expected.dtype)
@@ -207,7 +210,10 @@ def _wrong_elements(apart: Array, expected: Array, allowed: Array, noise: Array 
 def compare(
     actual: Array, expected: Array, tolerance: Tolerance | None = None, noise: Array | None = None
 ) -> Mismatch | None:
-    """`noise` is how far each element of the reference is uncertain. Where it is infinite, anything will do."""
+    """Find how one result differs from the expected one, if it does.
+
+    `noise` is how far each element of the reference is uncertain. Where it is infinite, anything will do.
+    """
     actual = as_typed(actual, expected)
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
         return Mismatch(f"metadata is {_describe(actual)}; expected {_describe(expected)}", in_values=False)
@@ -244,7 +250,10 @@ def worst_mismatch(
     noise: Sequence[Array | None] = (),
     random: Collection[int] = (),
 ) -> Mismatch | None:
-    """Over all results but those that are None. Of the `random` ones, only the shape and type count."""
+    """Find the worst difference over all results but those that are None.
+
+    Of the `random` ones, only the shape and type count.
+    """
     if len(actual) != len(expected):
         return Mismatch(f"expected {len(expected)} list elements but {len(actual)} provided", in_values=False)
     found = []

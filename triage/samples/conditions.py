@@ -111,7 +111,7 @@ def _below(arrays: Arrays, data: dict[int, Array], edge: float, words: str) -> C
 
 
 def _magnitudes(arrays: Arrays, data: dict[int, Array]) -> Iterator[Condition]:
-    """The highest edge comes first."""
+    """Yield conditions on how large the values are, the highest edge first."""
     floats = {index: widened(array) for index, array in data.items() if is_float(array.dtype)}
     integers = {index: array for index, array in data.items() if index not in floats}
     largest = max((np.abs(widened(array)).max(initial=0) for array in integers.values()), default=0)
@@ -127,7 +127,7 @@ def _magnitudes(arrays: Arrays, data: dict[int, Array]) -> Iterator[Condition]:
 
 
 def of_values(inputs: Sequence[Input], arrays: Arrays) -> Iterator[Condition]:
-    """An input's name is what the text calls its values, such as "base"."""
+    """Yield the conditions on values that these inputs meet. An input's name is what the text calls its values."""
     yield from _masks(inputs, arrays)
     pairs = list(enumerate(zip(inputs, arrays, strict=True)))
     varied = {
@@ -176,7 +176,7 @@ def of_values(inputs: Sequence[Input], arrays: Arrays) -> Iterator[Condition]:
 
 
 def shuffled(inputs: Sequence[Input], arrays: Arrays, seed: int) -> Arrays:
-    """The same values in another order, so that a pass is no luck of one draw."""
+    """Put the same values in another order, so that a pass is no luck of one draw."""
     random = np.random.default_rng(seed)
     pairs = zip(inputs, arrays, strict=True)
     return [
@@ -186,5 +186,5 @@ def shuffled(inputs: Sequence[Input], arrays: Arrays, seed: int) -> Arrays:
 
 
 def is_plain(array: Array) -> bool:
-    """Not a mask, whose pattern matters."""
+    """Tell whether an array is no mask, whose pattern matters."""
     return array.dtype.kind != "b" and (not is_float(array.dtype) or bool(unmasked(widened(array)).all()))

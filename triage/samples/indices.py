@@ -15,7 +15,7 @@ _MOST_LISTED = 4
 @dataclass(frozen=True)
 class Outside:
     number: int
-    """Of the input."""
+    """The number of the input."""
     op: str | None
     given: Array
     inside: Array
@@ -31,7 +31,7 @@ class Outside:
 
 
 def outside_of(signature: Signature, arrays: Sequence[Array]) -> list[Outside]:
-    """For a signature that knows its indices. They may count from the end."""
+    """Find the indices that are out of range, for a signature that knows its indices. They may count from the end."""
     found, sizes = [], signature.with_shapes([array.shape for array in arrays]).known
     for number, (each, array) in enumerate(zip(signature.inputs, arrays, strict=False)):
         lengths = [sizes.get(axis, 0) if isinstance(axis, str) else axis for axis in each.axes]

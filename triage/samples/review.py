@@ -35,7 +35,7 @@ from triage.samples.values import unmasked
 Outputs = Sequence[Array]
 _WORTH_A_NOTE = 0.01
 _MOST_NOISE = 0.25
-"""Of an output's norm. With more noise than this, a wrong result could hide in it."""
+"""A share of an output's norm. With more noise than this, a wrong result could hide in it."""
 
 _PRINTED_DECIMALS = 4
 _DIED_AWAY = 1e-2
@@ -115,7 +115,7 @@ def _within_the_noise(comparison: Comparison, noise: Sequence[Array | None]) -> 
 def _where_both_agree(
     comparison: Comparison, noise: Sequence[Array | None], name: str, second: Outputs
 ) -> Ruling | None:
-    """None if the second reference has nothing to add."""
+    """Rule on a result by the elements on which two references agree. None if the second has nothing to add."""
     expected = [each for each in comparison.expected if each is not None]
     if len(second) != len(expected):
         return None
@@ -142,7 +142,10 @@ def _where_both_agree(
 
 
 def _in_the_nearest_order(comparison: Comparison, wide: Outputs) -> Comparison:
-    """A compiler may reorder a sum or widen it, so anything from the written order to the exact sum is right."""
+    """Expect the nearest result that some order of summation gives.
+
+    A compiler may reorder a sum or widen it, so anything from the written order to the exact sum is right.
+    """
 
     def nearest(ours: Array, theirs: Array | None, exact: Array) -> Array | None:
         if theirs is None or not is_float(theirs.dtype) or theirs.dtype.kind == "c":
@@ -215,7 +218,7 @@ def beside_an_automatic_reference(ruling: Ruling, tolerance: Tolerance, rounding
 
 
 def _as_far_as_typed(data: Data, expected: Array, actual: Array) -> Array:
-    """Numbers that were copied from a printed tensor say nothing past their last digit."""
+    """Take a result as equal to numbers from a printed tensor, which say nothing past their last digit."""
     printed = re.findall(r"(\d+)\.(\d+)(?![\deE])", data.text)
     decimals = max((len(after) for before, after in printed if len((before + after).lstrip("0")) > 2), default=0)
     decimals = decimals and max(len(after) for _, after in printed)
@@ -240,7 +243,7 @@ def _slack(sample: Sample, index: int, array: Array | None, tolerance: Tolerance
 def comparison_of(
     sample: Sample, actual: Sequence[Data] | None, tolerance: Tolerance, random: Collection[int]
 ) -> Comparison:
-    """Raises UnreadableTensor."""
+    """Load a sample's expected outputs and a module's, for the review. Raises UnreadableTensor."""
     expected = [None if data.text == IGNORED else tensors.load(data) for data in sample.expected]
     ours = None
     if actual is not None:

@@ -69,7 +69,7 @@ class Sample:
 
 
 def read_all(folder: Path, source: str | None) -> list[Sample]:
-    """Those in the numbered subfolders."""
+    """Read the samples in a folder's numbered subfolders."""
     places = sorted((label.parent for label in folder.glob("[0-9]*/label.json")), key=lambda place: int(place.name))
     return [Sample.read(place, source) for place in places]
 
@@ -103,7 +103,7 @@ class Agreement:
 
 
 def why_nothing_was_compared(samples: Sequence[Sample]) -> str | None:
-    """Names an output for which the reference never gave a finite value. Outputs that the user gave are meant so."""
+    """Name an output for which the reference never gave a finite value. Outputs that the user gave are meant so."""
     computed = [sample.expected for sample in samples if sample.source != GIVEN]
     for index, each in enumerate(zip(*computed, strict=False)) if len(computed) == len(samples) else ():
         arrays = (tensors.load(data).astype(np.complex128) for data in each)

@@ -20,7 +20,7 @@ from .signature import Input, Role, Signature, Sizes
 from .values import PADDED, TYPICAL, Range, Span
 
 MOST_BYTES = 1 << 30
-"""Of one set of made-up inputs."""
+"""The most bytes of one set of made-up inputs."""
 _EDGES_UP_TO = 64 << 20
 _FEW_ELEMENTS = 64
 """Inputs that have fewer are drawn twice, since so few values say little."""
@@ -71,7 +71,7 @@ def _finite(array: Array) -> Array:
 
 
 def _with_care(each: Input, care: int) -> Input:
-    """With more care, made-up values are less varied and more often valid."""
+    """Narrow an input's values. With more care, they are less varied and more often valid."""
     if not care or each.example is not None:
         return each
     return each.within(0.1, 1.0) if is_float(each.dtype) else each.within(care - 1, 1)
@@ -100,7 +100,7 @@ class _Maker:
         return [span or other for span, other in zip(own, usual, strict=True)], " and ".join(words[:2]) or "no inputs"
 
     def draw(self, kind: str, chosen: Sizes, label: str, again: bool = False) -> Draw | None:
-        """None if the model refuses it, or if it would be the same as an earlier one."""
+        """Draw one sample. None if the model refuses it, or if it would be the same as an earlier one."""
         signature = self.signature
         ranges = ((size, signature.ranges.get(name, (1, size))) for name, size in chosen.items())
         if not all(
@@ -132,7 +132,7 @@ class _Maker:
         return next(((found, chosen) for chosen in choices if (found := self.draw(kind, chosen, label))), None)
 
     def typical(self) -> tuple[Draw, Sizes] | None:
-        """At the first sizes that the model accepts, and with finite outputs if any values give those."""
+        """Draw typical values at the first sizes that the model accepts, with finite outputs if that can be done."""
         whole = self.signature
         for chosen in sizes.first_sizes(whole):
             found = []
@@ -172,7 +172,7 @@ class _Maker:
 
 
 def made_up(signature: Signature, evaluate: Evaluate, search: Search, most_bytes: int = MOST_BYTES) -> Iterator[Draw]:
-    """Raises Refused if the model accepts nothing."""
+    """Make up the samples that the model accepts. Raises Refused if it accepts nothing."""
     maker = _Maker(signature, evaluate, search.bounds, most_bytes)
     if (found := maker.typical()) is None:
         raise maker.problem or Refused("no sizes fit its inputs")
@@ -185,7 +185,7 @@ def made_up(signature: Signature, evaluate: Evaluate, search: Search, most_bytes
 
 
 def extremes(signature: Signature, evaluate: Evaluate) -> list[Draw]:
-    """Infinities and each type's limits, at the sizes that are known. A rewrite is held to these too."""
+    """Draw infinities and each type's limits, at the sizes that are known. A rewrite is held to these too."""
     maker = _Maker(signature, evaluate, None, _EDGES_UP_TO)
     draws = (maker.draw(kind, signature.known, "extremes") for kind in (values.INFINITIES, values.EXTREMES))
     return [each for each in draws if each and each.label.values != "no inputs"]
@@ -199,6 +199,6 @@ def save(folder: Path, draw: Draw) -> None:
 
 
 def save_label(folder: Path, label: Label) -> None:
-    """It comes last, so a folder that has one is whole."""
+    """Write a sample's label. It comes last, so a folder that has one is whole."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "label.json").write_text(json.dumps(asdict(label)))

@@ -88,7 +88,10 @@ class Signature:
         return sum(math.prod(each.shape(sizes)) * each.dtype.itemsize for each in self.inputs)
 
     def with_shapes(self, shapes: Sequence[Sequence[int]]) -> "Signature":
-        """For the first inputs. A size that contradicts its dimension is taken as it is, and never varied."""
+        """Set the shapes of the first inputs.
+
+        A size that contradicts its dimension is taken as it is, and never varied.
+        """
         inputs, known = list(self.inputs), dict(self.known)
         for index, (each, shape) in enumerate(zip(self.inputs, shapes, strict=False)):
             pairs = zip(each.dims if len(each.dims) == len(shape) else shape, shape, strict=True)
@@ -104,7 +107,7 @@ class Signature:
 
 
 def role_by_name(name: str, dtype: np.dtype[Any]) -> Role:
-    """Any type can hold a mask. Only integers count things."""
+    """Guess an input's role from its name. Any type can hold a mask. Only integers count things."""
     role = next((role for pattern, role in _ROLES_BY_NAME if pattern.search(name)), Role.DATA)
     return role if role is Role.MASK or dtype.kind in "iu" else Role.DATA
 
@@ -126,7 +129,7 @@ def _places(signature: Signature) -> dict[str, tuple[int, int]]:
 
 
 def _usual(main: Input) -> tuple[int, ...]:
-    """Sizes at which a model with this input does its real work, the likeliest first."""
+    """List the sizes at which a model with this input does its real work, the likeliest first."""
     if len(main.dims) > 3:
         return _PIXELS
     row = math.prod(size for size in main.dims if isinstance(size, int))
@@ -179,7 +182,9 @@ def larger_sizes(signature: Signature, first: Sizes) -> list[Sizes]:
 
 
 def _groups(signature: Signature, first: Sizes) -> list[list[str]]:
-    """Unnamed batches go together, and so do unnamed dimensions of one size and place.
+    """Group the dimensions that change together.
+
+    Unnamed batches go together, and so do unnamed dimensions of one size and place.
 
     A model often takes a batch of 1 beside a larger one by chance, and nobody means that.
     """
@@ -192,7 +197,7 @@ def _groups(signature: Signature, first: Sizes) -> list[list[str]]:
 
 
 def other_sizes(signature: Signature, first: Sizes, larger: Sizes) -> Iterator[list[Sizes]]:
-    """Of each list, the first that the model accepts is one sample."""
+    """Yield lists of other sizes to try. Of each list, the first that the model accepts is one sample."""
     names = list(larger)
     grown = [name for name in names if larger[name] != first[name]] or names
     few = [name for name in grown if first[name] < 4]

@@ -40,7 +40,7 @@ class ValueKind(NamedTuple):
 
 
 def _wider(low: float, high: float) -> Span:
-    """Twice as wide, but never with another sign."""
+    """Make a range twice as wide, but never with another sign."""
     half = (high - low) / 2
     return Span(
         max(low - half, low / 2) if low >= 0 else low - half, min(high + half, high / 2) if high <= 0 else high + half
@@ -122,13 +122,15 @@ def limits_of(dtype: np.dtype[Any]) -> Range:
 
 
 def range_of(example: Array) -> Range:
-    """Of its ordinary values. One value alone stands for those around it."""
+    """Find the range of an example's ordinary values. One value alone stands for those around it."""
     if not is_float(example.dtype):
         return (int(example.min()), int(example.max())) if example.size else (0, 1)
     values = np.real(example).astype(np.float64)
     values = values[unmasked(values)]
     low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
-    return (low, high) if low < high else (min(low / 2, low * 1.5), max(low / 2, low * 1.5)) if low else (-1.0, 1.0)
+    if low < high:
+        return (low, high)
+    return (min(low / 2, low * 1.5), max(low / 2, low * 1.5)) if low else (-1.0, 1.0)
 
 
 def _valid(each: Input, sizes: Mapping[str, int]) -> Range:
@@ -156,7 +158,10 @@ def _of_data(each: Input, kind: str, bounds: Range | None) -> Span | None:
 
 
 def span_of(each: Input, kind: str, sizes: Mapping[str, int], bounds: Range | None) -> Span | None:
-    """None if this kind has nothing for the input. Typical values always exist."""
+    """Choose an input's values for a kind of sample. None if this kind has nothing for it.
+
+    Typical values always exist.
+    """
     valid = _valid(each, sizes)
     if each.role in (Role.SETTING, Role.LENGTH):
         return Span(0, 0, "kept") if kind == TYPICAL else None
@@ -184,7 +189,7 @@ def span_of(each: Input, kind: str, sizes: Mapping[str, int], bounds: Range | No
 
 
 def _spread(span: Span, dtype: np.dtype[Any], count: int, random: np.random.Generator) -> Array:
-    """With both ends, which a few random values would miss."""
+    """Draw values over a span, with both its ends, which a few random ones would miss."""
     if is_float(dtype):
         values: Array = random.uniform(span.low, span.high, count)
     elif span.high - span.low < count:
@@ -211,7 +216,7 @@ def _ties(span: Span, dtype: np.dtype[Any], count: int, random: np.random.Genera
 
 
 def _resized(example: Array, shape: Shape) -> Array:
-    """Positions go on counting. In all else, the last element is repeated."""
+    """Give an example another shape. Positions go on counting. In all else, the last element is repeated."""
     if example.shape == shape:
         return example
     if not example.size:
@@ -224,7 +229,7 @@ def _resized(example: Array, shape: Shape) -> Array:
 
 
 def _mask(each: Input, shape: Shape, is_padded: bool, random: np.random.Generator) -> Array:
-    """Each row keeps its first element, since a row with none is rarely defined."""
+    """Draw a mask. Each row keeps its first element, since a row with none is rarely defined."""
     full = np.ones(shape, each.dtype) if each.example is None else _resized(each.example, shape)
     if not is_padded or not shape or shape[-1] < 2:
         return full
@@ -246,7 +251,7 @@ def _kept(each: Input, shape: Shape, longest: int, random: np.random.Generator) 
 
 
 def _with_outliers(span: Span, dtype: np.dtype[Any], count: int, random: np.random.Generator) -> Array:
-    """Ordinary values, of which a few are far out. Those show what a wrong form lets them spread to."""
+    """Draw ordinary values, of which a few are far out. Those show what a wrong form lets them spread to."""
     values = (random.uniform(-1, 1, count) if is_float(dtype) else random.integers(1, 8, count)).astype(object)
     outliers = [math.inf, -math.inf] if span.style == INFINITIES else [span.high, span.low]
     places = random.choice(count, min(max(count // 8, 1), 2, count), replace=False)
@@ -255,7 +260,7 @@ def _with_outliers(span: Span, dtype: np.dtype[Any], count: int, random: np.rand
 
 
 def draw(each: Input, span: Span, shape: Shape, random: np.random.Generator, longest: int = 1) -> Array:
-    """`longest` is the length of the main input."""
+    """Draw one input's values. `longest` is the length of the main input."""
     count, dtype = math.prod(shape), each.dtype
     if span.style == "kept":
         values = _kept(each, shape, longest, random)
@@ -281,8 +286,13 @@ def draw(each: Input, span: Span, shape: Shape, random: np.random.Generator, lon
 
 
 def example(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    """Values that depend on the name alone. Integers are 1, the likeliest valid index, size and divisor."""
-    span = Span(-1.0, 1.0, "typical") if is_float(dtype) else Span(0, 1, "bits") if dtype.kind == "b" else Span(1, 1)
+    """Make values that depend on the name alone. Integers are 1, the likeliest valid index, size and divisor."""
+    if is_float(dtype):
+        span = Span(-1.0, 1.0, "typical")
+    elif dtype.kind == "b":
+        span = Span(0, 1, "bits")
+    else:
+        span = Span(1, 1)
     return draw(Input(name, dtype, tuple(shape)), span, tuple(shape), np.random.default_rng(zlib.crc32(name.encode())))
 
 

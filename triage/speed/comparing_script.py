@@ -52,7 +52,7 @@ def _comparison(run: Run, module: str, reference_call: str, limit: float) -> str
 
 
 def beside_onnxruntime(run: Run, limit: float) -> str:
-    """For repro.onnx and repro.vmfb."""
+    """Write the script that times repro.vmfb beside repro.onnx."""
     assert run.speed
     arrays = ", ".join(f'np.ones({array.shape}, "{array.dtype}")' for array in map(tensors.load, run.inputs))
     comparison = _comparison(run, "repro.vmfb", "session.run(None, feeds)", limit)
@@ -60,7 +60,7 @@ def beside_onnxruntime(run: Run, limit: float) -> str:
 
 
 def beside_pytorch(run: Run, limit: float) -> str:
-    """For a script that has `model` and `inputs`, and has built exported.vmfb."""
+    """Write the lines that time exported.vmfb, for a script that has built it and has `model` and `inputs`."""
     assert run.speed
     comparison = _comparison(run, "exported.vmfb", "model(*inputs)", limit)
     return f"{_IMPORTS}torch.set_num_threads({run.speed.threads})\ntorch.set_grad_enabled(False)\n{comparison}"

@@ -37,7 +37,7 @@ _HEAVY = (
     r"gather|embedding|index|erf|gelu|tanh|exp$|pow|log|sigmoid",
     r"^(?!.*(reshape|view|squeeze|flatten|expand|identity|cast))",
 )
-"""Of the ops of one dispatch, the first to match is taken for the one that does its work."""
+"""Among the ops of one dispatch, the first to match is taken for the one that does its work."""
 _LEAST_SHARE = 0.001
 _WITHOUT_WEIGHTS = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
 
@@ -52,7 +52,10 @@ def _by_the_runtime(benchmark: Benchmark, speed: Speed) -> Times:
 
 
 def _one_by_one(trial: Trial, benchmark: Benchmark) -> Times:
-    """Older runtimes have no statistics. Their compiler writes a benchmark for each dispatch of static shapes."""
+    """Time each dispatch of static shapes by a benchmark that the compiler writes.
+
+    Older runtimes have no statistics.
+    """
     source, found = trial.run.compile_input, Times()
     assert source
     with scratch_folder() as folder:
@@ -109,7 +112,10 @@ def _source(trial: Trial, line: int, node: "NodeProto | None") -> str | None:
 
 
 def profile_of(trial: Trial, speed: Speed, with_the_reference: bool = True) -> tuple[DispatchTime, ...]:
-    """For a module whose compilation has dumped its dispatches. Empty if the release has no way to tell."""
+    """Find where a module's time goes, once its compilation has dumped its dispatches.
+
+    Empty if the release has no way to tell.
+    """
     run, benchmark = trial.run, Benchmark.of(trial)
     assert run.compile_input
     has_statistics = benchmark.runner.understands(_STATISTICS)

@@ -28,7 +28,7 @@ class NotTimed(Exception):
 
 @dataclass(frozen=True)
 class Ratio:
-    """Of a point's time to the good end's, as a logarithm."""
+    """The ratio of a point's time to the good end's, as a logarithm."""
 
     mean: float = 0.0
     low: float = 0.0
@@ -67,7 +67,7 @@ def compared(
 
 
 def judge_against(limit: float) -> Callable[[Ratio], Outcome]:
-    """SAME is above the limit."""
+    """Make a judge for which a ratio above the limit is SAME."""
 
     def judge(ratio: Ratio) -> Outcome:
         if ratio.low > math.log(limit):
@@ -78,7 +78,7 @@ def judge_against(limit: float) -> Callable[[Ratio], Outcome]:
 
 
 def judge_a_gain(ratio: Ratio) -> Outcome:
-    """PASSES if it is measurably faster: by a twentieth on average, and surely by something."""
+    """Judge a ratio as PASSES if it is measurably faster: by a twentieth on average, and surely by something."""
     if ratio.mean <= -_SURELY and ratio.high < 0:
         return Outcome.PASSES
     return Outcome.SAME if ratio.low > -_LEAST or ratio.mean > 0 else Outcome.DIFFERENT

@@ -93,7 +93,10 @@ def _serving(work: Callable[[Path, Sink], None], case: Case, requests: Path, tur
 def timed_reference(
     case: Case, toolchain: Toolchain, inputs: Sequence[Data], threads: int, turn: float
 ) -> Iterator[TimedReference | None]:
-    """None for MLIR. A PyTorch model is called on its example, which is also a module's first sample."""
+    """Yield a stopwatch of the case's reference, or None for MLIR.
+
+    A PyTorch model is called on its example, which is also a module's first sample.
+    """
     if case.is_mlir:
         yield None
         return
@@ -103,7 +106,9 @@ def timed_reference(
 
 
 def measured(module: Trial, original: Case, limit: float | None) -> tuple[Speed, str | None]:
-    """With why the reference could not be timed. Without a limit to decide on, one short turn is taken of each.
+    """Time a module beside its reference. Also returns why that could not be timed.
+
+    Without a limit to decide on, one short turn is taken of each.
 
     Raises NotTimed.
     """
@@ -135,7 +140,7 @@ def measured(module: Trial, original: Case, limit: float | None) -> tuple[Speed,
 
 
 def is_slow(speed: Speed, limit: float) -> Outcome:
-    """SAME if it is, and DIFFERENT if there is no telling."""
+    """Judge a module's speed: SAME if it is slow, and DIFFERENT if there is no telling."""
     if speed.ratio_range is None:
         return Outcome.DIFFERENT
     if speed.ratio_range[1] <= limit or speed.seconds < LEAST_SECONDS:
@@ -162,7 +167,7 @@ def _remark(speed: Speed, limit: float) -> str | None:
 
 
 def timed(trial: Trial, record: StageRecord, limit: float) -> StageRecord:
-    """`record` is of an inference that has passed."""
+    """Time a module whose inference has passed, and add that to its record."""
     try:
         with activity("timing"):
             speed, why = measured(trial, trial.case, limit)

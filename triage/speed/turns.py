@@ -9,7 +9,7 @@ WARMS_UP_BELOW = 0.5
 
 
 def serve(call: Callable[[], object], requests: str, threads: int) -> None:
-    """Each line of the pipe `requests` is the least length of a turn, in seconds."""
+    """Time a call at each request. A line of the pipe `requests` is the least length of a turn, in seconds."""
     clock = time.process_time if threads == 1 else time.perf_counter
     seconds = 0.0
     with open(requests) as lines:

@@ -79,7 +79,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Without what macOS adds to an archive, and other hidden files."""
+    """List a folder's files, without what macOS adds to an archive and other hidden ones."""
     found = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
     return sorted(
         p for p in found if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(folder).parts)

@@ -62,7 +62,10 @@ def _inside(folder: Path | None, root: Path | None = None) -> Iterator[None]:
 
 
 def as_json(value: object, folder: Path | None = None, root: Path | None = None) -> Any:
-    """Paths inside `folder`, or a `root` around it, become relative to it, so that it can move. Else as printed."""
+    """Turn a value into JSON.
+
+    Paths inside `folder`, or a `root` around it, become relative to it, so that it can move. Else as printed.
+    """
     with _inside(folder, root):
         return _converter().unstructure(value)
 

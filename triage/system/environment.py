@@ -22,7 +22,10 @@ _COMPILER_FLAG = re.compile(r"--(iree|mlir)-[a-z0-9-]+(=(?P<value>.*))?")
 
 
 def _is_harmless(value: str) -> bool:
-    """A path is removed as a path, which leaves the name of a file for the reader."""
+    """Tell whether a variable's value may be published.
+
+    A path is removed as a path, which leaves the name of a file for the reader.
+    """
     flags = [_COMPILER_FLAG.fullmatch(word) for word in value.split()]
     if all(flag and _is_harmless(flag["value"] or "") for flag in flags):
         return True
@@ -39,7 +42,10 @@ def private_values() -> set[str]:
 
 
 def pattern_for(values: Iterable[str]) -> re.Pattern[str]:
-    """A short value, or a plain word, counts only where it stands alone. So an op of the same name stays."""
+    """Make the pattern that finds these values.
+
+    A short value, or a plain word, counts only where it stands alone. So an op of the same name stays.
+    """
 
     def one(value: str) -> str:
         text = re.escape(value)

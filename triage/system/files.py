@@ -122,7 +122,7 @@ def stamp(path: Path) -> str:
 
 
 def fingerprint(path: Path) -> str:
-    """Changes when the file does: its content if it is small, else its size and time."""
+    """Return a text that changes when a file does: its content's hash if it is small, else its size and time."""
     try:
         if path.is_dir():
             return digest([(p.name, fingerprint(p)) for p in sorted(path.iterdir()) if p.is_file()])
@@ -179,7 +179,7 @@ def folder_size(folder: Path) -> int:
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Also once its links are followed."""
+    """Tell whether a path is inside a folder, also once its links are followed."""
     return path.resolve().is_relative_to(folder.resolve())
 
 

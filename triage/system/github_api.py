@@ -33,7 +33,7 @@ class GitHubRefused(Exception):
 
 
 def _seconds_left(answer: "Response") -> float | None:
-    """None if the answer is no rate limit."""
+    """Read how long a rate limit lasts. None if the answer is none."""
     headers = answer.headers
     if answer.status_code not in (403, 429):
         return None

@@ -89,7 +89,7 @@ class OwnFiles:
 
     @contextmanager
     def writing(self, *patterns: str) -> Iterator[list[str]]:
-        """Like `clear`. What has these names at the end of the block is ours."""
+        """Clear the files of these names, and claim whatever has them at the end of the block."""
         notes = self.clear(*patterns)
         write_json(note := self.folder / f"{_WRITING}{_PROCESS}.{uuid.uuid4().hex[:8]}", {"patterns": patterns})
         with stamping_at_a_kill(note):

@@ -138,7 +138,10 @@ def _with_wheels(request: Request) -> Iterator[Request]:
 
 
 def _require_as_pinned(request: Request, folder: Path) -> None:
-    """uv's settings can override a requirement, and the environment would then be kept under a wrong name."""
+    """Check that an environment has the versions that were asked for.
+
+    uv's settings can override a requirement, and the environment would then be kept under a wrong name.
+    """
     sites = [str(path) for path in (folder, *folder.glob("lib/*/site-packages"))]
     for wanted in (Requirement(text) for text in request.requirements if not text.endswith(".whl")):
         for found in distributions(name=wanted.name, path=sites) if not wanted.marker else ():
@@ -198,7 +201,7 @@ def _uv(request: Request, argv: Sequence[str], env: dict[str, str]) -> None:
 
 
 def installed() -> list[Installed]:
-    """Complete environments, the least recently used first."""
+    """List the complete environments, the least recently used first."""
     found = []
     for marker in _root().glob(f"*/{_MARKER}"):
         if details := read_json(marker):

@@ -49,7 +49,7 @@ def understands(tools: Tools, flag: str) -> bool:
 
 
 def respelt(iree: Tools, flag: str) -> str:
-    """As this compiler spells it, if it has the flag under another name only."""
+    """Spell a flag as this compiler does, if it has it under another name only."""
     name, equals, value = flag.partition("=")
     others = [other for names in _RENAMED if name in names for other in names]
     others += [
@@ -73,7 +73,7 @@ def phases(iree: Tools) -> list[str]:
 
 
 def torch_mlir_pipeline(torch_mlir: Tools | None, from_onnx: bool) -> str:
-    """For these tools, or without any for the newest."""
+    """Spell the pipeline down to linalg for these tools, or without any for the newest."""
     new, old = (_FROM_ONNX, _FROM_ONNX_BEFORE_2024_10) if from_onnx else (_FROM_FX, _FROM_FX_BEFORE_2024_09)
     front = new if torch_mlir is None or understands(torch_mlir, f"--{new}") else old
     return f"-pass-pipeline=builtin.module({front},{_TO_LINALG})"

@@ -33,7 +33,10 @@ def is_version(text: str) -> bool:
 
 
 def has_old_iree_name(version: str) -> bool:
-    """Until November 2024 the packages were iree-compiler and iree-runtime, numbered by date."""
+    """Tell whether a release has the old package names.
+
+    Until November 2024 the packages were iree-compiler and iree-runtime, numbered by date.
+    """
     return Version(version).major >= _OLD_IREE_NAME_FROM
 
 
@@ -46,7 +49,10 @@ def day_in(version: str) -> date | None:
 
 
 def release_order(project: str, version: str) -> tuple[bool, Version]:
-    """Oldest first. PEP 440 alone would sort IREE's dated releases above the later ones."""
+    """Return the key that sorts releases, oldest first.
+
+    PEP 440 alone would sort IREE's dated releases above the later ones.
+    """
     return project != "iree" or not has_old_iree_name(version), Version(version)
 
 
@@ -99,7 +105,7 @@ def _places() -> _Places:
 
 
 def uv_settings() -> dict[str, str]:
-    """pip's index settings as uv's variables, where uv has none of its own."""
+    """Spell pip's index settings as uv's variables, where uv has none of its own."""
     pip = _of_pip()
     wanted = {
         "UV_DEFAULT_INDEX": "" if _of_uv().index else pip["index_url"],
@@ -128,7 +134,7 @@ def versions_of(package: str, find_links: tuple[str, ...] = (), nightlies: bool 
 
 
 def _require_an_answer(package: str, index: str, cert: str) -> None:
-    """pip takes an index that refuses it for one that lacks the package."""
+    """Raise if the package index does not answer. pip takes an index that refuses it for one that lacks the package."""
     import requests
 
     what = f"Cannot list the releases of {package}: the package index"

@@ -72,7 +72,10 @@ def _is_number(value: str) -> bool:
 
 
 def _has_safe_options(passes: str) -> bool:
-    """For a pipeline, or the options of one pass. A reproducer spells out every option, also the empty ones."""
+    """Tell whether a pipeline, or one pass, has only safe options.
+
+    A reproducer spells out every option, also the empty ones.
+    """
     options = re.findall(r"""([\w-]+)\s*=(?=((?:"[^"]*"|'[^']*'|\{[^{}=]+\}|[^\s{}()=])*))""", passes)
     is_plain = _NAMES.fullmatch(passes) and not _LEAVES_FILES.match(passes)
     nested = re.findall(r"([\w-]+)\s*=[{(](?![})])", passes)

@@ -81,7 +81,7 @@ def backend_name(backend: str) -> str:
 
 
 def backend_of_target(target: str) -> str:
-    """For a user who named a target and no back end."""
+    """Choose the back end for a user who named only a target."""
     if re.fullmatch(_OF_SEVERAL_BACKENDS, target):
         raise BadInput(f"Two back ends can compile for {target}. Add --backend rocm or --backend vulkan.")
     owners = (name for name, each in BACKENDS.items() if each.own_targets and re.fullmatch(each.own_targets, target))
@@ -124,7 +124,7 @@ def compile_flags(iree: Tools, backend: str | None, given: Sequence[str], target
 
 
 def capable_targets(backend: str | None, given: Sequence[str], target: str | None) -> tuple[str, ...]:
-    """Flags that name a capable GPU, if the user has left that choice to the compiler."""
+    """List flags that name a capable GPU, if the user has left that choice to the compiler."""
     chosen = BACKENDS.get(backend_in(given) or _ALIASES.get(backend or "", backend or ""))
     if chosen is None or target or flag_values(given, *chosen.target_flags):
         return ()
@@ -145,7 +145,9 @@ def devices_for(flags: Sequence[str]) -> list[str]:
 
     def driver(name: str) -> str:
         backend = BACKENDS.get(_ALIASES.get(name, name))
-        return name if name == "amdgpu" else backend.device if backend else "local-sync"
+        if name == "amdgpu":
+            return name
+        return backend.device if backend else "local-sync"
 
     # The module asks for each driver's devices by their numbers.
     counts: dict[str, int] = {}
@@ -182,7 +184,13 @@ def describe(iree: Tools, flags: Sequence[str], is_default: bool) -> str | None:
         return name
     named = next(iter(flag_values(flags, *BACKENDS[name].target_flags)), None)
     exact = named if name == "llvm-cpu" and named != "host" else _as_the_compiler_takes_it(iree, flags) or named
-    remark = "the default" if is_default or named is None else named if named != exact else None
+    remark: str | None
+    if is_default or named is None:
+        remark = "the default"
+    elif named != exact:
+        remark = named
+    else:
+        remark = None
     return f"{name}, {exact or 'generic'}" + (f" ({remark})" if remark else "")
 
 

@@ -165,7 +165,7 @@ class Toolchain:
         return other
 
     def variant(self, project: str, source: str | None) -> "Toolchain":
-        """Like `using`, but kept for as long as this toolchain."""
+        """Return the toolchain with another source for one project. It is kept for as long as this one."""
         with self._lock:
             other = self.using(project, source)
             return self._variants.setdefault(other.spec, other)

@@ -79,7 +79,7 @@ class Tools:
 
     @cached_property
     def identity(self) -> str:
-        """Changes whenever the tools or their libraries do, as after a rebuild."""
+        """A text that changes whenever the tools or their libraries do, as after a rebuild."""
         if self.build_tree:
             files = [(file, stamp(file)) for file in sorted(_built_files(self.root, self.public_dirs))]
         else:
@@ -90,7 +90,7 @@ class Tools:
 
     @property
     def versions(self) -> dict[str, str]:
-        """The export environment has an onnx and a numpy of its own, which are listed as export-NAME."""
+        """The version of each package. The export environment's own onnx and numpy are listed as export-NAME."""
         shared = ("onnx", "numpy") if self.project == "torch" else ()
         found = {f"export-{name}" if name in shared else name: version for name, version in self.packages.items()}
         found[self.project] = self.version

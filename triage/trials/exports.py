@@ -70,7 +70,7 @@ def _script_of(case: Case) -> ScriptExport:
 
 
 def importing_tools(case: Case, toolchain: Toolchain) -> Tools:
-    """Those whose FX importer is used. A script that calls torch-mlir's gets torch-mlir's."""
+    """Choose the tools whose FX importer is used. A script that calls torch-mlir's gets torch-mlir's."""
     if case.route == "turbine":
         return toolchain.iree
     if toolchain.torch_mlir or not _script_of(case).uses("torch_mlir"):
@@ -81,7 +81,7 @@ def importing_tools(case: Case, toolchain: Toolchain) -> Tools:
 
 
 def importer_paths(case: Case, toolchain: Toolchain) -> dict[str, list[str]]:
-    """By the name of each package that the export takes from other tools than torch's."""
+    """Return the paths of each package that the export takes from other tools than torch's."""
     script, needed = _script_of(case), []
     if case.route != "onnx" or script.uses("torch_mlir"):
         needed.append(importing_tools(case, toolchain))
@@ -146,7 +146,7 @@ def call_on_the_model(
 
 
 def plain_environment(case: Case, toolchain: Toolchain) -> dict[str, str]:
-    """In which a repro runs as it would where its requirements are installed."""
+    """Return the environment in which a repro runs as it would where its requirements are installed."""
     env = dict(export_tools(case, toolchain).env)
     own = set(sys.path) if toolchain.torch.python == sys.executable else set()
     paths = [path for each in importer_paths(case, toolchain).values() for path in each if path not in own]
@@ -191,7 +191,7 @@ def recorded_calls(trial: Trial, of_the_graph: bool = False) -> Calls:
 
 
 def case_of(calls: Calls, original: Case, folder: Path) -> Case:
-    """`folder`/repro.py, as a case that runs in the original's environment."""
+    """Write calls to `folder`/repro.py, as a case that runs in the original's environment."""
     assert original.model.torch
     path = folder / "repro.py"
     write_text(path, calls.script())

@@ -78,7 +78,7 @@ def _cleaned(source: Path) -> Cleaned | None:
 
 
 def _text_of(source: Path, so_far: Cleaned | None) -> str:
-    """Empty for bytecode, and for a program that is too large to copy."""
+    """Return the program's text so far. It is empty for bytecode, and for a program that is too large to copy."""
     if so_far or not source.is_file() or source.stat().st_size > UP_TO:
         return so_far.text if so_far else ""
     return "" if (data := source.read_bytes()).startswith(BYTECODE) else data.decode(errors="replace")

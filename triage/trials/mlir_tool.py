@@ -113,7 +113,10 @@ class EntryFunction(NamedTuple):
 def read_entry(
     path: Path, case: Case, toolchain: Toolchain, scratch: Path | None = None, generalized: bool = False
 ) -> EntryFunction | None:
-    """None if the program cannot be read, or lacks the function. Its weights stay readable only with `scratch`."""
+    """Read a program's entry function. None if the program cannot be read, or lacks it.
+
+    Its weights stay readable only with `scratch`.
+    """
     with scratch_folder() as folder, suppress(ToolMissing):
         found = MlirTool.of(case, toolchain).read(Path(os.path.abspath(path)), scratch or folder, generalized)
         function = entry_function(found[0], case.options.function) if found else None

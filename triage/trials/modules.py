@@ -74,11 +74,11 @@ class Called(NamedTuple):
     outputs: tuple[Data, ...] | None = None
     """None if it failed, or if a result is neither a tensor nor a number."""
     types: Sequence[str] = ()
-    """Of the results, if a first run had to tell them."""
+    """The types of the results, if a first run had to tell them."""
 
 
 def public_functions(mlir: Path) -> list[str]:
-    """Those at the start of the text. Bytecode and the generic form show none."""
+    """Name the public functions at the start of a program's text. Bytecode and the generic form show none."""
     return [unquoted(name.decode(errors="replace")) for name in _PUBLIC_FUNCTION.findall(head_of(mlir))]
 
 
@@ -153,7 +153,7 @@ def call(trial: Trial, inputs: Sequence[Data], expected: Sequence[Data] = ()) ->
 
 
 def in_scratch_folder(trial: Trial, scratch: Path) -> Trial:
-    """The same module in a folder of its own, so that a call leaves the run's files alone."""
+    """Link a trial's module into a folder of its own, so that a call leaves the run's files alone."""
     function_of(trial)
     folder = new_folder(scratch)
     (folder / "model.vmfb").symlink_to((trial.run.folder / "model.vmfb").resolve())
@@ -161,7 +161,10 @@ def in_scratch_folder(trial: Trial, scratch: Path) -> Trial:
 
 
 def as_iree_compares(expected: Sequence[Data], types: Sequence[str], folder: Path) -> Iterator[Data]:
-    """iree-run-module never takes a .npy of signed integers to equal a signless result, so those become raw files."""
+    """Yield the expected outputs in a form that iree-run-module can compare.
+
+    iree-run-module never takes a .npy of signed integers to equal a signless result, so those become raw files.
+    """
     for index, (data, kind) in enumerate(zip(expected, types, strict=False)):
         element = kind.rpartition("x")[2]
         array = tensors.load(data) if data.file and not data.text else None

@@ -124,14 +124,22 @@ def resolve(tool: str, toolchain: Toolchain) -> str:
 
 
 def versions_of_command(case: Case, toolchain: Toolchain) -> dict[str, str]:
-    """Of the compiler tools that the user's command names. Other commands may not know `--version`."""
+    """Find the versions of the compiler tools that the user's command names.
+
+    Other commands may not know `--version`.
+    """
     versions: dict[str, str] = {}
     words = WORD.findall(" ".join(case.test.command)) if case.test else []
     for word in dict.fromkeys(
         word for word in words if Path(word).name in TOOL_STAGES or _LLVM_TOOL.fullmatch(Path(word).name)
     ):
         executable, name = resolve(word, toolchain), Path(word).name
-        project = "iree" if name.startswith("iree-") else "torch-mlir" if name.startswith("torch-mlir-") else None
+        if name.startswith("iree-"):
+            project = "iree"
+        elif name.startswith("torch-mlir-"):
+            project = "torch-mlir"
+        else:
+            project = None
         with suppress(ToolMissing):
             if project:
                 versions |= Toolchain(ToolchainSpec().using(project, str(home_of(executable)))).tools(project).versions

@@ -31,7 +31,7 @@ class Named(NamedTuple):
 
 
 def archive_from(text: str) -> Archive:
-    """From `[SCOPE=]FILE`."""
+    """Read an archive from `[SCOPE=]FILE`."""
     scope, equals, name = ("", "", text) if Path(text).is_file() else text.partition("=")
     file = Path(name if equals else text).expanduser()
     if not file.is_file():
@@ -82,13 +82,18 @@ def _splat(each: Named) -> str:
         half = _HALF_OF_A_SMALL_DOUBLE if shape.element == "f64" else 0
         return f"--splat={each.key}={2 * (shape.elements or 0)}xi32={half}"
     bits = int(re.findall(r"\d+", shape.element or "")[0])
-    bits = 8 if bits == 1 else 2 * bits if "complex" in shape.element else bits
+    if bits == 1:
+        bits = 8
+    elif "complex" in shape.element:
+        bits = 2 * bits
+    else:
+        bits = bits
     unit = bits if bits in (16, 32) else 8
     return f"--splat={each.key}={math.ceil((shape.elements or 0) * bits / unit)}xi{unit}=1"
 
 
 def splats(named: Sequence[Named], iree: Tools, folder: Path) -> Iterator[Archive]:
-    """For each scope, an archive that stores one value for each parameter."""
+    """Write, for each scope, an archive that stores one value for each parameter."""
     for index, scope in enumerate(sorted({each.scope for each in named})):
         file, flags = folder / f"splats.{index}.irpa", [_splat(each) for each in named if each.scope == scope]
         argv = (iree.require("iree-create-parameters", native=True), *flags, f"--output={file}")

@@ -74,7 +74,7 @@ class StageRecord:
         return all(each.traits.is_cacheable and each.kind != "unknown" for each in self.failures)
 
     def reused_in(self, folder: Path, versions: dict[str, str]) -> "StageRecord":
-        """The folder may have been moved since the commands were written down."""
+        """Mark a record as reused, with its commands for a folder that may have been moved."""
         commands = (Command(self.argv, folder, self.env).pasteable(),) if self.argv else ()
         return replace(self, reused=True, commands=commands, versions=versions)
 

@@ -23,7 +23,7 @@ def spelt_ratio(ratio: float) -> str:
 class DispatchTime:
     name: str
     share: float
-    """Of the time of all dispatches."""
+    """Its share of the time of all dispatches."""
     ops: tuple[str, ...] = ()
     """The user's, with the one that does the work first."""
     seconds: float = 0.0
@@ -33,9 +33,9 @@ class DispatchTime:
     """What onnxruntime takes for those ops, each as it is written."""
     source: str | None = None
     line: int | None = None
-    """Of the first op, in the compiler's input."""
+    """The line of the first op, in the compiler's input."""
     variety: str = ""
-    """Of the first op, where its varieties have other remedies: `depthwise`."""
+    """The variety of the first op, where those have other remedies: `depthwise`."""
 
     @property
     def short_name(self) -> str:
@@ -43,7 +43,7 @@ class DispatchTime:
 
     @property
     def cells(self) -> list[str]:
-        """For a table: its time, onnxruntime's, its ops, its name and its source."""
+        """Its row of a table: its time, onnxruntime's, its ops, its name and its source."""
         ops = " ".join(op.removeprefix("onnx.").removeprefix("torch.") for op in self.ops[:3])
         source = self.source or "-"
         return [
@@ -71,7 +71,7 @@ class Speed:
 
     @property
     def shares(self) -> dict[str, float]:
-        """By the op that does each dispatch's work, the largest first."""
+        """The share of each op that does a dispatch's work, the largest first."""
         found: dict[str, float] = defaultdict(float)
         for each in self.dispatches:
             found[each.ops[0] if each.ops else ""] += each.share
@@ -91,7 +91,10 @@ class Speed:
         return f"{spelt_time(self.seconds)} a call, {spelt_ratio(self.ratio)} times {theirs}"
 
     def slower_than(self, before: "Speed") -> str | None:
-        """In words. The two may be from different machines, so their ratios are compared, if they have any."""
+        """Say how this is slower than an earlier speed, if it is.
+
+        The two may be from different machines, so their ratios are compared, if they have any.
+        """
         if (self.shapes, self.threads, self.reference) != (before.shapes, before.threads, before.reference):
             return None
         if self.ratio and before.ratio and self.ratio_range and before.ratio_range:
@@ -109,7 +112,7 @@ class Speed:
 class Tried:
     change: str
     seconds: float | None = None
-    """Of one call, with this change and those that were kept before it."""
+    """The time of one call, with this change and those that were kept before it."""
     gain: float | None = None
     """How many times as fast that is."""
     is_kept: bool = False

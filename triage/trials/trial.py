@@ -85,7 +85,10 @@ class Trial:
 
 
 def most_input_bytes(options: Options) -> int:
-    """Of one set of made-up inputs. Making, running and comparing them takes many times as much."""
+    """Return the most bytes of one set of made-up inputs.
+
+    Making, running and comparing them takes many times as much.
+    """
     return min(MOST_BYTES, (limits_of(options).memory or MOST_BYTES) // 16)
 
 
@@ -119,7 +122,13 @@ def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -
         if place := full_disk(log.parent):
             stream.write(f"triage: No space left on device: {place}\n")
     failures = classify_file(log, stage)
-    decisive = ("timeout", "out-of-memory") if ended.limit else ("out-of-memory", "crash") if ended.signal else ()
+    decisive: tuple[str, ...]
+    if ended.limit:
+        decisive = ("timeout", "out-of-memory")
+    elif ended.signal:
+        decisive = ("out-of-memory", "crash")
+    else:
+        decisive = ()
     failures.sort(key=lambda failure: (failure.kind not in decisive, failure.kind == "unknown"))
     if ended.signal and (not failures or failures[0].kind not in decisive):
         failures.insert(0, failure_of(stage, "crash", NO_FRAMES, last_words))
@@ -131,7 +140,7 @@ def failures_of(stage: str, tool: str, ended: Exit, log: Path, limits: Limits) -
 
 
 def traces_of(failures: tuple[Failure, ...]) -> dict[str, tuple[Failure, ...]]:
-    """For `Shortcuts.traces`, from a run that was symbolized."""
+    """Take the crash of a run that was symbolized, for `Shortcuts.traces`."""
     return {place: failures[:1] for first in failures[:1] if (place := first.details.get("place"))}
 
 

@@ -85,7 +85,7 @@ def _mlir_in(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _in_block(code: str, first_line: int, lead: str) -> Iterator[QuotedProgram]:
-    """`lead` is the prose just before the block."""
+    """Find the programs in a block of code. `lead` is the prose just before it."""
     names = _FILE_NAME.findall(code.partition("\n")[0]) or _FILE_NAME.findall(lead)[-1:]
     name = names[0] if names else None
     if ONNX_TEXT_START.match(code):
@@ -97,7 +97,10 @@ def _in_block(code: str, first_line: int, lead: str) -> Iterator[QuotedProgram]:
 
 
 def programs_in(markdown: str) -> list[QuotedProgram]:
-    """Distinct ones. A script counts only if there is no MLIR or ONNX, which is what such a script would make."""
+    """Find the distinct programs in a report.
+
+    A script counts only if there is no MLIR or ONNX, which is what such a script would make.
+    """
     lines = markdown.split("\n")
     found: list[QuotedProgram] = []
     # Without HTML, a fence counts also where it follows <details> with no empty line.
@@ -129,7 +132,7 @@ class BugReport:
 
     @property
     def attachments_at_hand(self) -> list[Path]:
-        """Nothing is downloaded, but the user may have saved a linked file beside the report."""
+        """Find the linked files that the user has saved beside the report. Nothing is downloaded."""
         return [file for name in self.attached if (file := self.path.parent / name).is_file()]
 
     def why_no_program(self, label: str) -> BadInput:
@@ -142,7 +145,7 @@ class BugReport:
         return BadInput(f"{label} is not a kind of model that triage reads, and holds no MLIR or ONNX text.")
 
     def _likeliest(self) -> list[QuotedProgram]:
-        """Those that have the name of a command's input, and the line that the log quotes."""
+        """Pick the programs that have the name of a command's input, and the line that the log quotes."""
         inputs = tuple(command.file_name for command in self.commands[:1] if command.file_name)
         named = [program for program in self.programs if program.file_name in inputs] or self.programs
         quoted = (self.failure.excerpt.split("\n")[1:2] if self.failure else []) or [""]

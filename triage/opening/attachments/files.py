@@ -53,7 +53,7 @@ _MORE_THAN_A_PROGRAM = re.compile(r"^ *(?:```|(?:\$ )?(?:iree|torch-mlir)-[a-z-]
 
 
 def inner_name(path: Path) -> Path:
-    """`model.mlir` for `model.mlir.txt`."""
+    """Strip the suffix that was added for an upload: `model.mlir` for `model.mlir.txt`."""
     return Path(_WRAPPER.sub("", path.name) or path.name)
 
 
@@ -92,7 +92,7 @@ def content_of(path: Path) -> Content:
 
 
 def split_choice(text: str) -> tuple[Path, str | None]:
-    """`files.zip#a/b.mlir` and `issue.md#2` choose one of several candidates."""
+    """Split off the choice among several candidates, as in `files.zip#a/b.mlir` and `issue.md#2`."""
     for mark in re.finditer("#", "" if os.path.exists(text) else text):
         if os.path.isfile(file := os.path.expanduser(text[: mark.start()])):
             return Path(file), text[mark.end() :]

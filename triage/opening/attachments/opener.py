@@ -37,7 +37,7 @@ class Opener:
     """False if the user gave a command of their own, which replaces a report's."""
 
     def open(self, path: Path, choice: str | None, label: str, depth: int = 0) -> Attached | Path:
-        """`label` is what messages call the file."""
+        """Open an attachment. `label` is what messages call the file."""
         content = content_of(path)
         if depth > _DEEPEST:
             raise BadInput(f"{label} is inside more than {_DEEPEST} archives. If you trust it, unpack it yourself.")
@@ -107,7 +107,7 @@ class Opener:
 
 
 def _candidates(files: list[Path]) -> list[Path]:
-    """Bundles if there are any, else models and archives, else Markdown that has a program in it."""
+    """Pick the bundles if there are any, else models and archives, else Markdown that has a program in it."""
     if manifests := [file for file in files if is_manifest(file)]:
         return manifests
     contents = {file: content_of(file) for file in files if file.suffix.lower() not in _DATA}

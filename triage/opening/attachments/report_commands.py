@@ -39,11 +39,16 @@ _TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201
 
 
 def shape_saved_as(file: str, markdown: str) -> tuple[int, ...] | None:
-    """From a snippet such as `a = np.random.rand(3, 4); np.save("a.npy", a)`, which is read and never run."""
+    """Read a shape from a snippet such as `a = np.random.rand(3, 4); np.save("a.npy", a)`, which is never run."""
     stem = re.escape(file.removesuffix(".npy"))
     saved = re.search(rf"""\.save\(["'](?:[^"'\n]*/)?{stem}(?:\.npy)?["'], *(?:{_MAKER}|(\w+)\s*[.)])""", markdown)
     made = saved and saved[2] and re.search(rf"\b{saved[2]} *= *{_MAKER}", markdown)
-    sizes = made[1] if made else saved[1] if saved else None
+    if made:
+        sizes = made[1]
+    elif saved:
+        sizes = saved[1]
+    else:
+        sizes = None
     return tuple(map(int, sizes.split(","))) if sizes else None
 
 
@@ -78,14 +83,14 @@ class QuotedCommand:
     tool: str
     flags: tuple[str, ...]
     file_name: str | None
-    """Of its input."""
+    """The name of its input."""
 
     def __str__(self) -> str:
         return shlex.join([self.tool, *self.flags])
 
 
 def _words(text: str) -> Iterator[str]:
-    """Up to the end of the command, without its redirections."""
+    """Yield the words up to the end of a command, without its redirections."""
     text = re.sub(r"(?<!\S)(?:\d(?=>)|<[\w./-]+>|# .*)", "", text)  # the 2 of 2>, a <placeholder>, a comment
     lexer = shlex.shlex(text, posix=True, punctuation_chars="|&;<>")
     lexer.whitespace_split, lexer.commenters = True, ""
@@ -115,7 +120,7 @@ def _typed(tool: str, text: str) -> QuotedCommand:
 
 
 def commands_in(markdown: str) -> list[QuotedCommand]:
-    """In the report's order, but those that the reporter typed before those that a log repeats."""
+    """Find a report's commands, in its order, but those that the reporter typed before those that a log repeats."""
     typed: list[QuotedCommand] = []
     echoed: list[QuotedCommand] = []
     for line in _CONTINUED.sub(" ", markdown.translate(_TYPOGRAPHY)).split("\n"):
@@ -145,7 +150,7 @@ def to_run(commands: Sequence[QuotedCommand], case: Case) -> list[QuotedCommand]
 
 
 def _file_of(flag: str, folder: Path) -> Path | None:
-    """A data file is looked for beside the report, wherever the reporter had it."""
+    """Look for a flag's data file beside the report, wherever the reporter had it."""
     return folder / PureWindowsPath(named[2]).name if (named := _DATA_FILE.fullmatch(flag)) else None
 
 
@@ -155,7 +160,7 @@ def missing_data(commands: Sequence[QuotedCommand], folder: Path) -> list[str]:
 
 
 def _running(case: Case, command: QuotedCommand, folder: Path, markdown: str) -> Case:
-    """Without one of its inputs, all are made up, in the shapes that the report tells."""
+    """Give a case the data of a report's command. If one input is missing, all are made up in the report's shapes."""
     missing = missing_data([command], folder)
     inputs = [flag for flag in command.flags if flag.startswith("--input=")]
     lacking = [flag for flag in command.flags if (file := _file_of(flag, folder)) and file.name in missing]

@@ -20,7 +20,7 @@ class StageModule(Protocol):
     def depends(self, case: Case) -> Depends: ...
 
     def writes(self, case: Case) -> tuple[str, ...]:
-        """Patterns for its files in the run's folder, apart from its log."""
+        """List patterns for the stage's files in the run's folder, apart from its log."""
 
     def perform(self, trial: Trial) -> StageRecord: ...
 

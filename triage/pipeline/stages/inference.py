@@ -128,7 +128,7 @@ def _call_here(trial: Trial, sample: Sample) -> Called:
 
 
 def _later_calls(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Iterator[Called]:
-    """A module on the default device computes on one thread, so two calls run at a time."""
+    """Call the module on each sample. On the default device it computes on one thread, so two run at a time."""
     is_serial = any(flag.startswith("--device") for flag in trial.case.options.run_flags)
     with thread_pool(1 if is_serial or targets.devices_for(trial.run.compile_flags) != ["local-sync"] else 2) as pool:
         yield from pool.map(
@@ -137,7 +137,10 @@ def _later_calls(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Iter
 
 
 def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Generator[_Checked, None, None]:
-    """A ruling can cost a load of the whole model, so those on small differences are asked for together."""
+    """Run and check each sample.
+
+    A ruling can cost a load of the whole model, so those on small differences are asked for together.
+    """
     waiting: list[tuple[Sample, Called]] = []
 
     def ruled() -> Iterator[_Checked]:
@@ -187,7 +190,7 @@ def _wrong_numbers(trial: Trial, oracle: Oracle, sample: Sample, mismatch: Misma
 
 
 def _at_an_edge(failure: Failure, wrong: Sample, right: Sample) -> Failure:
-    """The first reason is where the search found it. A reduction makes that more exact."""
+    """Give a failure its first reason: the edge at which the search found it. A reduction makes that more exact."""
     condition = f"for {wrong.words}"
     change = f"for inputs of {spelt(right.shapes)}" if wrong.label.kind == "sizes" else f"for {right.words}"
     text = f"The model fails {condition}, and passes {change}."
@@ -259,14 +262,14 @@ def _held_to(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Stag
 
 
 def _only_meant_to_compile(case: Case) -> bool:
-    """MLIR is run even where the user only meant to compile it."""
+    """Tell whether the user gave nothing to run MLIR with. It is run all the same."""
     options = case.options
     asked = (case.inputs, case.expected, options.function, options.input_shapes, options.compares_compilations)
     return case.is_mlir and not any(asked) and not options.run_flags
 
 
 def _may_be_no_bug(trial: Trial, oracle: Oracle, failure: Failure) -> bool:
-    """For MLIR that fails to run on the first inputs that were made up for it."""
+    """Tell whether MLIR that fails to run on its first made-up inputs may be healthy."""
     flags = " ".join(trial.run.compile_flags)
     is_elsewhere = _FOR_ANOTHER_MACHINE.search(flags) or not re.search("llvm-cpu|vmvx", flags)
     has_run_elsewhere = oracle.samples[0].source is not None

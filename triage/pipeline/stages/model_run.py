@@ -56,7 +56,10 @@ def writes(case: Case) -> tuple[str, ...]:
 
 
 def _of_the_importer(failure: Failure, reached: ExportProgress, log: str) -> Failure:
-    """The op stays out of the signature, since the log of a plain script does not name it. So do the model's names."""
+    """Turn a failure of the export into one of the FX importer.
+
+    The op stays out of the signature, since the log of a plain script does not name it. So do the model's names.
+    """
     signature = "import-error" + re.sub(r" '.*'$", "", without_op(failure.signature).removeprefix(failure.kind))
     failure = replace(failure, kind="import-error", op=reached.op or failure.op, signature=signature, advice="")
     if _IMPORTERS.findall(log)[-1] == "turbine":

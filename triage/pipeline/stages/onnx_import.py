@@ -54,14 +54,17 @@ def importer_of(toolchain: Toolchain) -> Tools:
 
 
 def _warm(tools: Tools) -> Warm:
-    """With onnxruntime, so that in this environment the same interpreter serves the reference."""
+    """Describe the importer's warm interpreter. It has onnxruntime, so that it can serve the reference too."""
     module = IMPORTERS[tools.project][1]
     preload = (*REFERENCE_PYTHON.preload, module, module.replace("tools.import_onnx", "extras.onnx_importer"))
     return Warm(tools.python, preload, module, (), tools.identity)
 
 
 def shortcuts_for(case: Case, toolchain: Toolchain) -> Shortcuts:
-    """For a model's first run. The importer starts to load now, while the model is exported or read."""
+    """Choose the shortcuts for a model's first run.
+
+    The importer starts to load now, while the model is exported or read.
+    """
     spec = toolchain.spec
     # An export that fails should not have waited for another IREE to be installed.
     must_install = case.is_pytorch and (spec.iree or spec.torch_mlir or spec.as_of)
@@ -114,7 +117,7 @@ def _with_a_free_name(model: Path, target: Path) -> Path | None:
 
 
 def require_a_faithful_conversion(trial: Trial, oracle: Oracle, sample: Sample, scratch: Path) -> None:
-    """Before a module is blamed for its numbers: whether `--opset` has changed what the model computes."""
+    """Raise BadInput if `--opset` has changed what the model computes, before the module is blamed for that."""
     case, converted = trial.case, trial.run.onnx
     if not (case.options.onnx_opset and converted) or converted == case.path:
         return

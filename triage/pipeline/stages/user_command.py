@@ -43,7 +43,7 @@ def writes(case: Case) -> tuple[str, ...]:
 
 
 def _run_script(trial: Trial, stage: str, command: Command) -> StageRecord:
-    """Exit status 0 means that the failure is there."""
+    """Run the user's test script, whose exit status 0 means that the failure is there."""
     log = trial.run.log(stage)
     ended = processes.run(command, log, limits_of(trial.case.options))
     shown = classify_file(log, stage)

@@ -24,7 +24,7 @@ def number_of(text: str, dtype: np.dtype[Any]) -> Any:
 
 
 def values_of(literal: str, shape: Sequence[int], dtype: np.dtype[Any], resources: Mapping[str, str | Blob]) -> Array:
-    """Of a number, a `dense<...>` or a `dense_resource<...>`."""
+    """Read the values of a number, a `dense<...>` or a `dense_resource<...>`."""
     if found := mlir_files.RESOURCE.fullmatch(literal):
         blob = resources[found[1]]
         # A resource starts with four bytes that give its alignment.
@@ -39,7 +39,7 @@ def values_of(literal: str, shape: Sequence[int], dtype: np.dtype[Any], resource
 
 
 def array_of(found: re.Match[str], resources: Mapping[str, str | Blob]) -> Array | None:
-    """For a match of DENSE. None if its values cannot be read."""
+    """Read the values of a match of DENSE. None if that cannot be done."""
     shape = Shaped.of(found[2].replace("vector<", "tensor<"))
     dtype = tensors.dtype_of(shape.element.replace("index", "i64")) if shape else None
     with suppress(ValueError, KeyError, SyntaxError, OverflowError, TypeError):
@@ -49,7 +49,7 @@ def array_of(found: re.Match[str], resources: Mapping[str, str | Blob]) -> Array
 
 
 def may_be_trained(found: re.Match[str], resources: Mapping[str, str | Blob]) -> bool:
-    """For a match of DENSE."""
+    """Tell whether a match of DENSE may hold trained weights."""
     if name := mlir_files.RESOURCE.fullmatch(found[1]):
         if not isinstance(resources.get(name[1]), str):
             return name[1] in resources

@@ -80,7 +80,7 @@ def with_signature(function: Op, args: Sequence[Value], results: Sequence[Value]
 
 
 def swept(function: Op, were_used: Collection[int], arguments: bool = True) -> Op:
-    """Without the ops and arguments that an edit left unused. What never had a user stays."""
+    """Drop the ops and arguments that an edit left unused. What never had a user stays."""
     dead, used = set[int](), set[int]()
 
     def visit(op: Op) -> None:

@@ -96,7 +96,7 @@ def _op_name(opening: re.Match[str]) -> str:
 
 
 def is_dump(path: Path) -> bool:
-    """False for a program that someone has cut out of a dump, with its header."""
+    """Tell whether a file is a log of dumps, and no program that someone has cut out of one with its header."""
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as stream:
             lines = stream.read(1 << 20).splitlines()
@@ -212,7 +212,10 @@ def _pipeline(failing: Dump, whole: list[str]) -> str | None:
 
 
 def before_the_failure(path: Path) -> BeforeTheFailure:
-    """The file is read as a stream, and only the latest dump of each op is kept."""
+    """Put together the IR that the failing pass was given.
+
+    The file is read as a stream, and only the latest dump of each op is kept.
+    """
     latest: dict[tuple[str, str | None], Dump] = {}
     failing = None
     with path.open(encoding="utf-8-sig", errors="replace") as stream:
@@ -254,7 +257,7 @@ class Dispatch:
 
     @property
     def text(self) -> str:
-        """Without the locations, which name the user's files."""
+        """Its source without the locations, which name the user's files."""
         return _LOCATION.sub("", self.path.read_text("utf-8"))
 
     def root_in(self, source: Path) -> int | None:

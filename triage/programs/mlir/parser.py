@@ -78,7 +78,7 @@ class _Parser:
         return "".join(self.expanded(self.aliases[p]) if p in self.aliases else p for p in _PIECE.findall(text))
 
     def balanced(self, ends_at_space: bool = False) -> str:
-        """Text up to a comma or a closing bracket that is not inside brackets."""
+        """Read the text up to a comma or a closing bracket that is not inside brackets."""
         self.peek("")
         start = self.at
         open_: list[str] = []

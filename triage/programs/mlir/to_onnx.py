@@ -67,7 +67,10 @@ def _attribute(text: str, resources: Mapping[str, str | Blob], with_weights: boo
 
 
 def to_onnx(function: Op, resources: Mapping[str, str | Blob], with_weights: bool = False) -> ModelProto | None:
-    """None if the function has other ops, regions, or types that are not ranked tensors."""
+    """Turn a function of ONNX ops into a model.
+
+    None if it has other ops, regions, or types that are no ranked tensors.
+    """
     opset = function.get("torch.onnx_meta.opset_version")
     ops = [op for op in function.blocks[0].ops[:-1] if op.name != "torch.constant.none"]
     if (

@@ -99,7 +99,7 @@ def why_invalid(model: ModelProto) -> str | None:
 
 
 def complaint_about(model: ModelProto) -> str | None:
-    """Like `why_invalid`, but equal for two models that differ only in their names."""
+    """Return the checker's complaint, in words that are equal for two models which differ only in their names."""
     return (complaint := why_invalid(model)) and re.sub(r", node name: [^)]*", "", complaint)
 
 

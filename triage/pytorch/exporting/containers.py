@@ -26,7 +26,13 @@ def items_of(holder: Any) -> list[tuple[Any, Any]]:
 def holders_in(value: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
     """Each dict, list and tuple that can be reached from an object, its own attributes too, with a name."""
     seen = set() if seen is None else seen
-    holder = value if isinstance(value, dict | list | tuple) else vars(value) if _is_an_object(value) else None
+    holder: Any
+    if isinstance(value, dict | list | tuple):
+        holder = value
+    elif _is_an_object(value):
+        holder = vars(value)
+    else:
+        holder = None
     if holder is None or id(holder) in seen:
         return
     seen.add(id(holder))
@@ -37,7 +43,7 @@ def holders_in(value: Any, path: str = "", seen: set[int] | None = None) -> Iter
 
 
 def _inside(leaf: Any) -> list[tuple[str, Any]]:
-    """torch does not flatten a cache, or a dataclass that nobody has registered."""
+    """List the parts of what torch does not flatten: a cache, or a dataclass that nobody has registered."""
     if isinstance(leaf, torch.Tensor):
         return [("", leaf)]
     if leaf is None or isinstance(leaf, bool | int | float | str | torch.nn.Module):
@@ -47,7 +53,7 @@ def _inside(leaf: Any) -> list[tuple[str, Any]]:
 
 
 def tensors_in(value: Any) -> list[Any]:
-    """In the order in which torch flattens them."""
+    """List the tensors in a value, in the order in which torch flattens them."""
     return [tensor for leaf in pytree.tree_leaves(value) for _, tensor in _inside(leaf)]
 
 
@@ -78,7 +84,7 @@ def as_a_name(words: str) -> str:
 
 
 def names_in(value: Any, stem: str) -> list[str]:
-    """For each of its tensors. `stem` is for those that only have a number."""
+    """Name each tensor in a value. `stem` is for those that only have a number."""
     if not hasattr(pytree, "tree_flatten_with_path"):  # before torch 2.3
         return [f"{stem}_{index}" for index in range(len(tensors_in(value)))]
     leaves = pytree.tree_flatten_with_path(value)[0]

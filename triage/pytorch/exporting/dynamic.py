@@ -11,7 +11,7 @@ _WORDS = {"batch": [0], "length": [1], "all": [0, 1]}
 
 
 def _throughout(inputs: list[Any], axis: int) -> Axes:
-    """That axis of each input in which it is as large as in the first that has it."""
+    """Choose that axis of each input in which it is as large as in the first that has it."""
     have = [(index, tensor.shape[axis]) for index, tensor in enumerate(inputs) if tensor.dim() > axis]
     return {(index, axis): ("batch", "length")[axis] for index, size in have if size == have[0][1]}
 
@@ -39,7 +39,7 @@ def asked_for(loaded: Loaded, job: Job) -> Axes:
 
 
 def for_tracing(loaded: Loaded) -> list[Any]:
-    """torch.export takes a size of 1 for a constant."""
+    """Return the inputs with each dynamic size of 1 doubled, since torch.export would take it for a constant."""
     inputs = loaded.inputs
     for index, axis in loaded.axes:
         if inputs[index].shape[axis] == 1:
@@ -48,7 +48,7 @@ def for_tracing(loaded: Loaded) -> list[Any]:
 
 
 def dynamic_shapes(loaded: Loaded) -> tuple[Any, ...]:
-    """For a flat model."""
+    """Spell the dynamic axes of a flat model for torch.export."""
 
     def dim(index: int, axis: int) -> Any:
         if hasattr(torch.export.Dim, "AUTO"):
@@ -60,7 +60,7 @@ def dynamic_shapes(loaded: Loaded) -> tuple[Any, ...]:
 
 
 def dims_in(program: Any) -> list[Dims]:
-    """Of each input that is a tensor."""
+    """List the dimensions of each input that is a tensor."""
     given = program.graph_signature.user_inputs
     traced = (node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder" and node.name in given)
     shapes = (each.shape for each in traced if isinstance(each, torch.Tensor))
@@ -73,6 +73,6 @@ def axes_in(program: Any) -> Axes:
 
 
 def ranges_in(program: Any) -> dict[str, tuple[float, float]]:
-    """torch.export assumes a size of 2 while it traces, and then takes 1 too."""
+    """Read the range of each dynamic size. torch.export assumes a size of 2 while it traces, and then takes 1 too."""
     found = getattr(program, "range_constraints", {}).items()
     return {str(name): (1 if each.lower == 2 else float(each.lower), float(each.upper)) for name, each in found}

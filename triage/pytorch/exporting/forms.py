@@ -11,7 +11,7 @@ _FORMS: dict[str, Callable[..., Any]] = {}
 
 
 def _form(function: Callable[..., Any]) -> Callable[..., Any]:
-    """It stands for each overload of the op of its name. One that it does not fit gets NotImplemented."""
+    """Register a form for each overload of the op of its name. One that it does not fit gets NotImplemented."""
     _FORMS[function.__name__] = function
     return function
 
@@ -69,7 +69,7 @@ def searchsorted(ordered: Any, x: Any, *, out_int32: bool = False, right: bool =
 
 @_form
 def sort(x: Any, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
-    """An element's place is the number of those that come before it. NaN is the largest."""
+    """Sort by counting, for each element, those that come before it. NaN is the largest."""
     if not isinstance(x, torch.Tensor) or not x.dim():
         return NotImplemented
     rows = x.movedim(dim, -1)
@@ -123,7 +123,7 @@ def _embedding_bag(
     has_last_offset: bool = False,
     padding: int = -1,
 ) -> Any:
-    """The modes are sum, mean and max. Only gradients need the other three results."""
+    """Compute an embedding bag in the mode sum, mean or max. Only gradients need the other three results."""
     ends = offsets[1:] if has_last_offset else torch.cat([offsets[1:], offsets.new_full((1,), indices.shape[0])])
     places = torch.arange(indices.shape[0])
     inside = (places >= offsets[: ends.shape[0], None]) & (places < ends[:, None]) & (indices != padding)
@@ -175,7 +175,12 @@ def _transformed(x: Any, size: int | None, dim: int, norm: str | None, sign: int
     real, imaginary = (part.movedim(dim, -1)[..., :size] for part in _parts(x))
     turns = torch.arange(real.shape[-1])[:, None] * torch.arange(kept or size) % size
     angles = turns.to(real.dtype) * (sign * 2 * math.pi) / size
-    scale = size**0.5 if norm == "ortho" else size if (norm == "forward") == (sign < 0) else 1
+    if norm == "ortho":
+        scale = size**0.5
+    elif (norm == "forward") == (sign < 0):
+        scale = size
+    else:
+        scale = 1
     cos, sin = angles.cos() / scale, angles.sin() / scale
     parts = (real @ cos - imaginary @ sin, real @ sin + imaginary @ cos) if x.is_complex() else (real @ cos, real @ sin)
     return _complex(*(part.movedim(-1, dim) for part in parts))

@@ -48,7 +48,7 @@ class _Conversation:
         return {"input_ids": self.ids, "attention_mask": self.mask, **more, "past": self.past}
 
     def go_on(self, ids: Any = None) -> Any:
-        """With these tokens, or else the likeliest."""
+        """Take the next step, with these tokens or else the likeliest."""
         result = self.step(**self.arguments())
         self.past, self.ids = result["present"], result["logits"][:, -1:].argmax(-1) if ids is None else ids
         self.mask = torch.cat([self.mask, torch.ones_like(self.ids)], 1)
@@ -56,7 +56,7 @@ class _Conversation:
 
 
 def _empty_cache(step: DecodeStep, context: Inputs, ids: Any) -> Inputs | None:
-    """None unless the model keeps only keys and values, and computes with them what it does without."""
+    """Make an empty cache. None unless it holds only keys and values, and the model computes the same with it."""
     with contextlib.suppress(Exception):
         whole = _Conversation(step, context, ids, torch.ones_like(ids), {})
         expected = whole.go_on()[:, -1].float()
@@ -79,14 +79,17 @@ def _axes(loaded: Loaded, has_encoder: bool) -> Axes:
 
 
 def _padded_after_one_token(ids: Any, mask: Any) -> tuple[Any, Any]:
-    """Padding at the very left would attend to nothing. What it then gets is up to each implementation."""
+    """Pad a row on the left, but after its first token.
+
+    Padding at the very left would attend to nothing. What it then gets is up to each implementation.
+    """
     is_first = (mask.cumsum(1) == 1) & (mask != 0)
     order = (mask - 2 * is_first.long()).argsort(dim=1, stable=True)
     return ids.gather(1, order), mask.gather(1, order)
 
 
 def as_steps(model: Any, inputs: Inputs) -> Loaded | None:
-    """None if it has no cache that can be passed as tensors."""
+    """Wrap a generating model as one step with its cache. None if that cannot be passed as tensors."""
     step, settings = DecodeStep(model), model.generation_config
     context = {name: each for name, each in inputs.items() if name != "decoder_input_ids" and step.has_encoder}
     if step.has_encoder:

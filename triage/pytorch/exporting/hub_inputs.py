@@ -24,7 +24,7 @@ def takes(model: Any, name: str) -> bool:
 
 
 def _own(kind: Any, source: str) -> Any:
-    """None if the checkpoint comes without one."""
+    """Load a checkpoint's own tokenizer or processor. None if it comes without one."""
     with contextlib.suppress(Exception):
         return kind.from_pretrained(source) if source else None
     return None

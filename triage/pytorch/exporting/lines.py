@@ -63,7 +63,7 @@ def symbolic_lines(ops: Sequence[str]) -> str:
 
 
 def decomposition_lines(ops: Sequence[str]) -> str:
-    """They turn `program`, which torch.export.export gave, into one without these aten ops."""
+    """Write the lines that turn `program`, which torch.export.export gave, into one without these aten ops."""
     return (
         f"known = {KNOWN_DECOMPOSITIONS}\n"
         f"wanted = {[f'aten::{op}' for op in ops]!r}\n"

@@ -48,7 +48,7 @@ class Loaded:
     """What a caller must know of a model that generates tokens."""
     notes: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
-    """Of the input tensors."""
+    """The names of the input tensors."""
 
     def __post_init__(self) -> None:
         try:

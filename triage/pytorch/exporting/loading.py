@@ -27,7 +27,10 @@ _DIFFER_IN_TRAINING = (torch.nn.modules.dropout._DropoutNd, torch.nn.modules.bat
 
 
 def _find_the_importer(job: Job) -> None:
-    """Only the importer's own package is taken from its environment, whose other packages may not suit this torch."""
+    """Make the importer's package importable.
+
+    Only the importer's own package is taken from its environment, whose other packages may not suit this torch.
+    """
     for name, paths in job.get("importer_paths", {}).items():
         package = importlib.import_module(name) if importlib.util.find_spec(name) else types.ModuleType(name)
         package.__path__ = [*(os.path.join(at, name) for at in paths), *getattr(package, "__path__", ())]
@@ -78,7 +81,7 @@ def _set_the_mode(loaded: Loaded, job: Job) -> None:
 
 
 def _as_the_tracer_calls_it(loaded: Loaded) -> Loaded:
-    """It passes keywords and defaults by position, and numbers as tensors."""
+    """Pass keywords and defaults by position, and numbers as tensors, as the tracer does."""
     try:
         call = inspect.signature(loaded.model.forward).bind(*loaded.args, **loaded.kwargs)
     except (TypeError, ValueError):
@@ -90,7 +93,7 @@ def _as_the_tracer_calls_it(loaded: Loaded) -> Loaded:
 
 
 def _own_axes(loaded: Loaded) -> dict[tuple[int, int], str]:
-    """Those that the user's own export makes dynamic."""
+    """Find the axes that the user's own export makes dynamic."""
     assert loaded.own
     own = loaded.own
     if shapes := own.tracing.get("dynamic_shapes") or own.settings.get("dynamic_shapes"):

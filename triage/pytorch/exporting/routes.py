@@ -52,7 +52,7 @@ def _persistent_buffers(program: Any) -> None:
 
 
 def _copied_constants(program: Any) -> None:
-    """The importer cannot put a stored tensor in a list, but it can put a copy of one there."""
+    """Put copies of stored tensors in lists, where the importer cannot put the tensors themselves."""
     graph, given = program.graph, program.graph_signature.user_inputs
     for node in [node for node in graph.nodes if node.op == "call_function"]:
         listed = [each for arg in node.args if isinstance(arg, list | tuple) for each in arg]
@@ -108,7 +108,10 @@ def _table(loaded: Loaded, job: Job) -> Table:
 
 
 def is_strict(loaded: Loaded, job: Job) -> bool:
-    """Dynamo, which a strict export uses, cannot follow triage's own copy of an object."""
+    """Tell whether the export is strict.
+
+    Dynamo, which a strict export uses, cannot follow triage's own copy of an object.
+    """
     if {"non-strict", "both-branches"} & set(job["changes"]) or (
         isinstance(loaded.model, Flat) and loaded.model.has_objects
     ):
@@ -132,7 +135,7 @@ def traced(loaded: Loaded, job: Job) -> Any:
 
 
 def program_of(loaded: Loaded, job: Job) -> Any:
-    """As the route's importer gets it."""
+    """Export the program as the route's importer gets it."""
     program = traced(loaded, job)
     if table := _table(loaded, job):
         program = program.run_decompositions(table)
@@ -168,7 +171,7 @@ def write_mlir(program: Any, loaded: Loaded, job: Job) -> None:
 
 
 def write_onnx(loaded: Loaded, job: Job) -> tuple[list[str], Any]:
-    """Returns the name of each input, and what torch.export made if that was used."""
+    """Write model.onnx. Returns the name of each input, and what torch.export made if that was used."""
     exporter, settings = exporter_settings(loaded, job)
     names = list(settings.get("input_names") or ())
     settings["input_names"] = names = names + loaded.names[len(names) :]

@@ -72,7 +72,7 @@ def on_a_copy_of_the_state(model: Any) -> Iterator[Snapshot]:
 
 
 def _varied(tensor: Any, number: int, counts: bool) -> Any:
-    """As a later call would have it: other data, and the next position."""
+    """Vary an input as a later call would have it: with other data, or at the next position."""
     if tensor.is_floating_point():
         is_a_mask = tensor.numel() and tensor.min() <= -1e4
         return tensor if is_a_mask else tensor.flatten().roll(number).reshape(tensor.shape) * (1 - number / 8)
@@ -81,7 +81,7 @@ def _varied(tensor: Any, number: int, counts: bool) -> Any:
 
 
 def later_inputs(loaded: Loaded) -> list[list[Any]]:
-    """For the calls after the example's, as many as the model accepts."""
+    """Make the inputs of the calls after the example's, as many as the model accepts."""
     best: list[list[Any]] = []
     for counts in (True, False):
         found = []
@@ -103,7 +103,7 @@ class Stateless(Flat):
         self.state_names, self.has_objects = names, True
 
     def _slots(self) -> list[tuple[Any, Any]]:
-        """They are looked up at each call, since an export gives the modules other dicts."""
+        """Look up where the state is kept. That is done at each call, since an export gives the modules other dicts."""
         found = {
             _slot_name(path, key): (holder, key)
             for path, holder in holders_in(self.inner)

@@ -89,7 +89,10 @@ def _speed(row: Row, slower: str | None) -> dict[str, Any]:
 
 
 def page(suite: Suite, scrubber: Scrubber) -> str:
-    """The suite is scrubbed already. The scrubber is for what the page reads from its examples' folders."""
+    """Render a suite's HTML page.
+
+    The suite is scrubbed already. The scrubber is for what the page reads from its examples' folders.
+    """
     groups = suite.groups
     index = {row.name: number for number, group in enumerate(groups) for row in group.members}
     changes = {
@@ -127,7 +130,7 @@ def page(suite: Suite, scrubber: Scrubber) -> str:
 
 
 def status_report(suite: Suite) -> str:
-    """With e2eshark's columns."""
+    """Write the suite's table with e2eshark's columns."""
     rows = [[cell(row.name), *(row.json["stages"][stage] for stage in STAGES)] for row in suite.rows]
     lines = [["tests", *STAGES], [":---"] * (len(STAGES) + 1), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
@@ -227,7 +230,7 @@ def _as_published(suite: Suite, scrubber: Scrubber) -> dict[str, Any]:
 
 
 def write_suite_files(suite: Suite, out: Path) -> None:
-    """CI publishes these files, so they are scrubbed. suite.json keeps its paths, which programs open."""
+    """Write a suite's reports, scrubbed, since CI publishes them. suite.json keeps its paths, which programs open."""
     settings = {value for row in suite.rows for value in row.settings}
     scrubber = Scrubber([out.absolute()], (row.failure["message"] for row in suite.failing), settings)
     public, own = _for_publishing(suite, scrubber), OwnFiles(out)

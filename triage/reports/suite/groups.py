@@ -33,7 +33,7 @@ class Row:
     folder: Path
     cause: str | None
     size: int
-    """Of the program, in bytes."""
+    """The program's size in bytes."""
     json: dict[str, Any]
     origin: str = ""
     settings: Sequence[str] = ()
@@ -102,7 +102,7 @@ class Row:
 
     @property
     def owner(self) -> str:
-        """As people are shown it."""
+        """The owner as people are shown it."""
         certain = self.failure["owner_verified"] or self.failure["owner"] == "unknown"
         return f"{self.failure['owner']}{'' if certain else ' (a guess)'}"
 
@@ -191,7 +191,7 @@ class Suite:
     baseline_setting: str | None = None
     shard: tuple[int, int] | None = None
     missing_shards: Sequence[str] = ()
-    """Of a merge, each as I/N."""
+    """The shards that a merge lacks, each as I/N."""
 
     def __post_init__(self) -> None:
         self.rows = _with_crash_sites_joined(self.rows)
@@ -246,13 +246,16 @@ class Suite:
 
     @property
     def slower(self) -> dict[str, str]:
-        """By model: how it is slower than in the baseline."""
+        """For each model that is slower than in the baseline, how much."""
         pairs = ((row.name, row.speed, self.baseline_speeds.get(row.name)) for row in self.rows)
         return {name: text for name, now, was in pairs if now and was and (text := now.slower_than(was))}
 
     @property
     def changes(self) -> dict[str, list[str]]:
-        """Against the baseline. A failing model that the baseline did not have is newly failing."""
+        """The models that have changed against the baseline.
+
+        A failing model that the baseline did not have is newly failing.
+        """
         before = self.baseline or {}
 
         def is_new(row: Row) -> bool:
@@ -276,7 +279,7 @@ class Suite:
         return all(self.expected.get(name) for name in names)
 
     def best_fixes(self) -> list[dict[str, Any]]:
-        """Greedily, the fixes that take the most models past their failure for each fix made."""
+        """The fixes that take the most models past their failure for each fix made, chosen greedily."""
         waiting: dict[frozenset[str], int] = defaultdict(int)
         for row in self.failing:
             if row.failure["owner"] != "user":

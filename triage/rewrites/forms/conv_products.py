@@ -16,7 +16,7 @@ _TO_THE_END = 2**63 - 1
 _MOST_SLICES = 49
 """A kernel with more elements is gathered, since each slice is code to compile."""
 _MOST_ELEMENTS = 1 << 28
-"""Of all windows side by side."""
+"""The most elements of all windows side by side."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _Windows:
         return op.Pad(x, pads.flatten()) if pads.any() else x
 
     def shifted(self) -> list[Any]:
-        """For each element of the kernel, what it is multiplied with."""
+        """List, for each element of the kernel, what it is multiplied with."""
         x, strides, found = self.padded(), self._steps("strides"), []
         for tap in itertools.product(*map(range, self.kernel)):
             starts = [place * step for place, step in zip(tap, self._steps("dilations"), strict=True)]
@@ -95,7 +95,7 @@ class _Windows:
         return op.Transpose(x, perm=[0, *places, *taps, 2 * count + 1] if self.is_last else [0, *taps, 1, *places])
 
     def finished(self, y: Any) -> ir.Value:
-        """With the bias, and the channels first."""
+        """Add the bias to a result, and put its channels first."""
         op, count = self.at.op, len(self.kernel)
         if self.at.has(2):
             y = op.Add(y, self.at.operand(2) if self.is_last else op.Reshape(self.at.operand(2), [-1, *[1] * count]))

@@ -13,7 +13,7 @@ _UNSIGNED = (_T.UINT8, _T.UINT16, _T.UINT32)
 
 
 def to_float8(op: OpBuilder, x: Any, dtype: ir.DataType, saturate: bool) -> ir.Value:
-    """`x` is in float32. The compiler lowers CastLike where it lacks Cast, and never saturates."""
+    """Cast float32 to a float of 8 bits. The compiler lowers CastLike where it lacks Cast, and never saturates."""
     if dtype not in _FLOAT8:
         raise Declined
     if saturate:
@@ -37,7 +37,7 @@ def cast_through_float32(at: Site) -> ir.Value:
 
 
 def cast_through_int64(at: Site) -> ir.Value:
-    """Between floats and unsigned integers, which the compiler converts as if they had a sign."""
+    """Cast by way of int64 between floats and unsigned integers, which the compiler converts as if they had a sign."""
     types = (at.dtype(0), at.result_dtype)
     if not (any(each in _UNSIGNED for each in types) and any(each.is_floating_point() for each in types)):
         raise Declined

@@ -38,7 +38,7 @@ def pad_as_gather(at: Site) -> ir.Value:
 
 
 def compress_as_gather(at: Site) -> ir.Value:
-    """Compress as a Gather."""
+    """Write Compress as a Gather."""
     op, axis = at.op, at.attribute("axis")
     x = op.Reshape(at.operand(0), [-1]) if axis is None else at.operand(0)
     result: ir.Value = op.Gather(x, op.Squeeze(op.NonZero(at.operand(1)), [0]), axis=axis or 0)
@@ -46,7 +46,7 @@ def compress_as_gather(at: Site) -> ir.Value:
 
 
 def reshape_in_two_steps(at: Site) -> ir.Value:
-    """First only the static dimensions after the last dynamic one are joined, and then the rest."""
+    """Join only the static dimensions after the last dynamic one first, and then the rest."""
     dims = at.dims(0)
     kept = max((axis + 1 for axis, size in enumerate(dims) if size is None), default=0)
     tail = [size or 0 for size in dims[kept:]]

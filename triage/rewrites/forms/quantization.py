@@ -49,7 +49,7 @@ def quantize(at: Site) -> ir.Value:
 
 
 def matmul(at: Site) -> ir.Value:
-    """The sums are in int32, as the op defines them."""
+    """Write QLinearMatMul as arithmetic, with its sums in int32 as the op defines them."""
     op = at.op
 
     def parameter(index: int, dtype: ir.DataType) -> Any:

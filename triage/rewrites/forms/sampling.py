@@ -32,7 +32,7 @@ def _optional(at: Site, index: int) -> Array | None:
 def _resized_identity(
     at: Site, length: int, roi: Array | None, scale: float | None, size: int | None, outside: float
 ) -> Array:
-    """Row i tells how much element i adds to each result."""
+    """Resize an identity matrix, whose row i then tells how much element i adds to each result."""
     operands = {
         "roi": None if roi is None else np.array([0, roi[0], 1, roi[1]], np.float32),
         "scales": None if scale is None else np.array([1, scale], np.float32),
@@ -51,7 +51,7 @@ def _resized_identity(
 
 
 def _along(at: Site, x: Any, axis: int, weights: Array) -> Any:
-    """`weights` has a row for each element of the axis, and a column for each result."""
+    """Resize one axis. `weights` has a row for each of its elements, and a column for each result."""
     op, rank = at.op, len(at.dims(0))
     taps = max(int((weights != 0).sum(0).max(initial=1)), 1)
     indices = np.argsort(weights == 0, axis=0, kind="stable")[:taps]
@@ -147,7 +147,7 @@ def _taps(at: Site, coordinate: Any, size: Any) -> Iterator[_Tap]:
 
 
 def grid_sample_as_gathers(at: Site) -> ir.Value:
-    """GridSample as arithmetic on the grid, and gathers from the flattened image."""
+    """Write GridSample as arithmetic on the grid, and gathers from the flattened image."""
     op, count = at.op, len(at.dims(0)) - 2
 
     def shape(*sizes: Any) -> Any:

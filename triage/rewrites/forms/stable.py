@@ -18,13 +18,16 @@ def widened(at: Site, index: int = 0) -> Any:
 
 
 def narrowed(at: Site, x: Any) -> ir.Value:
-    """Back in the type of the first operand."""
+    """Cast a result back to the type of the first operand."""
     result: ir.Value = x if x.dtype == at.dtype(0) else at.op.Cast(x, to=at.dtype(0))
     return result
 
 
 def _standardized(at: Site, x: Any, axes: Sequence[int]) -> tuple[Any, Any, Any]:
-    """With the mean and the inverse deviation. The variance is taken after the mean is gone."""
+    """Standardize values, and also return their mean and inverse deviation.
+
+    The variance is taken after the mean is gone.
+    """
     op, mean = at.op, at.reduce("ReduceMean", x, axes, keep=True)
     centred = op.Sub(x, mean)
     variance = at.reduce("ReduceMean", op.Mul(centred, centred), axes, keep=True)
@@ -83,7 +86,10 @@ def mish(at: Site) -> ir.Value:
 
 
 def _by_squaring(op: Any, base: Any, exponent: Any) -> Any:
-    """For a whole exponent of up to `_BITS` bits. Unlike a logarithm, this is exact wherever the result can be."""
+    """Compute a power by squaring, for a whole exponent of up to `_BITS` bits.
+
+    Unlike a logarithm, this is exact wherever the result can be.
+    """
     result, rest = None, op.Abs(exponent)
     for _ in range(_BITS):
         half = op.Floor(op.Mul(rest, 0.5))
@@ -101,7 +107,7 @@ def _by_the_logarithm(op: Any, base: Any, exponent: Any) -> Any:
 
 
 def power(at: Site) -> ir.Value:
-    """Of the base's magnitude, with the sign put back."""
+    """Write Pow as the power of the base's magnitude, with the sign put back."""
     if not at.dtype(0).is_floating_point():
         raise Declined
     op, x = at.op, widened(at)

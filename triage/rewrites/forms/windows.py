@@ -19,7 +19,7 @@ def _along(at: Site, name: str, index: int, default: int) -> int:
 
 
 def _windows(at: Site, index: int, kernel: list[int], size: int) -> tuple[Array, Array]:
-    """Along one axis, a row of positions for each window, and whether each is within the padding's ends."""
+    """Return a row of positions for each window along one axis, and whether each is within the padding's ends."""
     stride, dilation = _along(at, "strides", index, 1), _along(at, "dilations", index, 1)
     reach, auto_pad = (kernel[index] - 1) * dilation + 1, at.attribute("auto_pad", "NOTSET")
     before, after = _along(at, "pads", index, 0), _along(at, "pads", len(kernel) + index, 0)

@@ -25,7 +25,7 @@ def _unsigned(array: Array) -> Array:
 
 
 def _signed(array: Array) -> Array:
-    """True is -1."""
+    """View integers as signed, so that True is -1."""
     return -array.astype(np.int8) if array.dtype.kind == "b" else array
 
 
@@ -67,14 +67,14 @@ _ORDERS = (np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 def _cmpi(op: Op, dtype: np.dtype[Any], a: Array, b: Array) -> Any:
-    """The predicates are eq, ne, the four signed orders, and the four unsigned ones."""
+    """Compare integers. The predicates are eq, ne, the four signed orders, and the four unsigned ones."""
     number = int((op.get("predicate") or "").split()[0])
     view = _unsigned if number > 5 else _signed
     return (np.equal, np.not_equal, *_ORDERS, *_ORDERS)[number](view(a), view(b))
 
 
 def _cmpf(op: Op, dtype: np.dtype[Any], a: Array, b: Array) -> Any:
-    """The predicates are false, seven that NaN makes false, seven that it makes true, and true."""
+    """Compare floats. The predicates are false, seven that NaN makes false, seven that it makes true, and true."""
     number, unordered = int((op.get("predicate") or "").split()[0]), np.isnan(a) | np.isnan(b)
     if number in (0, 7, 14, 15):
         return {0: unordered & False, 7: ~unordered, 14: unordered, 15: unordered | True}[number]
@@ -83,7 +83,7 @@ def _cmpf(op: Op, dtype: np.dtype[Any], a: Array, b: Array) -> Any:
 
 
 def _truncf(op: Op, dtype: np.dtype[Any], x: Array) -> Array:
-    """The rounding modes are to the nearest even, downward, upward, and toward zero."""
+    """Narrow floats. The rounding modes are to the nearest even, downward, upward, and toward zero."""
     mode, nearest = int((op.get("roundingmode") or "0").split()[0]), x.astype(dtype)
     if mode not in range(4):
         raise Unsupported("that rounding mode")

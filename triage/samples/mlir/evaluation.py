@@ -23,7 +23,7 @@ from triage.samples.mlir.arithmetic import ELEMENTWISE, Undefined, Unsupported
 
 _DYNAMIC = -(2**63)
 _MOST_POINTS, _MOST_STEPS = 1 << 24, 1 << 12
-"""Of one linalg op: in all its loops, and in those that reduce."""
+"""The most iterations of one linalg op: in all its loops, and in those that reduce."""
 _AFFINE: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -42,7 +42,10 @@ _MODELLED = {
 
 
 def _require_modelled(op: Op) -> None:
-    """An attribute with a dialect's prefix is a hint, which may not change what an op computes."""
+    """Decline an op with an attribute that is not modelled.
+
+    An attribute with a dialect's prefix is a hint, which may not change what an op computes.
+    """
     for key, text in op.properties + op.attributes:
         is_off = key in ("fastmath", "overflowFlags") and text.endswith("<none>")
         is_about_sizes = key == "overflowFlags" and op.results[0].type == "index"
@@ -283,7 +286,10 @@ def _argument(type_: str, array: Array) -> Array:
 
 
 def evaluate(module: Module, function: Op, inputs: Sequence[Array], sums_widely: bool = False) -> list[Array]:
-    """Raises Undefined if no result is right, and Unsupported if the function has other ops or is too large."""
+    """Work out a function's results.
+
+    Raises Undefined if no result is right, and Unsupported if the function has other ops or is too large.
+    """
     body = function.blocks[0]
     try:
         fences = [np.zeros(()) for arg in body.args if arg.type == "!hal.fence"]

@@ -44,12 +44,17 @@ _INDEXING = re.compile(r"gather|scatter|embedding|index_select|tensor\.extract$"
 
 
 def floor_of(mlir: Path, has_float_inputs: bool) -> Floor:
-    """Nudging the inputs shows the noise of a few sums, but not that of functions or of what constants give."""
+    """Choose the least allowance for a program's results.
+
+    Nudging the inputs shows the noise of a few sums, but not that of functions or of what constants give.
+    """
     text = head_of(mlir)
     others = {op for op in _OP.findall(text) if not _KEEPS_DIGITS.fullmatch(op)}
     if len(text) > _SMALL or b"func.func" not in text or not all(map(_SUMS.fullmatch, others)):
         return FLOOR_NEAR_ONE if _NEAR_ONE.search(b" ".join(others)) else HIGH_FLOOR
-    return NO_FLOOR if not others else LOW_FLOOR if has_float_inputs and b"constant dense" not in text else HIGH_FLOOR
+    if not others:
+        return NO_FLOOR
+    return LOW_FLOOR if has_float_inputs and b"constant dense" not in text else HIGH_FLOOR
 
 
 def is_a_number(type_: str) -> bool:
@@ -58,13 +63,21 @@ def is_a_number(type_: str) -> bool:
 
 
 def signature_of(root: Op, function: Op, shapes: Sequence[Shape] = ()) -> Signature | None:
-    """None if an argument is neither a tensor nor a number. `shapes` are those of the first inputs, if known."""
+    """Read a function's signature. None if an argument is neither a tensor nor a number.
+
+    `shapes` are those of the first inputs, if known.
+    """
     ops = " ".join({op.label for op in root.walk() if op.name != "func.call"})
     has_no_wrap = any("ns" in (flags := op.get("overflowFlags") or "") or "nuw" in flags for op in root.walk())
     inputs = []
     for index, arg in enumerate(function.blocks[0].args):
         shaped = Shaped.of(arg.type)
-        element = shaped.element if shaped else arg.type.replace("index", "i64") if is_a_number(arg.type) else ""
+        if shaped:
+            element = shaped.element
+        elif is_a_number(arg.type):
+            element = arg.type.replace("index", "i64")
+        else:
+            element = ""
         if (dtype := dtype_of(element)) is None:
             return None
         each = Input(str(index), dtype, tuple("n" if size is None else size for size in shaped.dims) if shaped else ())
@@ -101,7 +114,7 @@ def _dims(value: Value) -> tuple[int | None, ...]:
 
 
 def _of_stablehlo(op: Op) -> _Use | None:
-    """For a gather or a scatter of one operand, whose indexed axes are static."""
+    """Describe the indices of a gather or a scatter of one operand, whose indexed axes are static."""
     is_a_gather = op.name == "stablehlo.gather"
     if not is_a_gather and (op.name, len(op.operands)) != ("stablehlo.scatter", 3):
         return None

@@ -58,7 +58,10 @@ def _requantizes(op: str) -> bool:
 
 
 def is_measurable(model: ModelProto) -> bool:
-    """A value cannot be nudged unless its type is known, which it is not after an op of another domain."""
+    """Tell whether a model's noise can be measured.
+
+    A value cannot be nudged unless its type is known, which it is not after an op of another domain.
+    """
     graph = onnx_graphs.inferred(model).graph
     typed = {value.name for value in (*graph.value_info, *graph.output) if value.type.WhichOneof("value")}
     return all(name in typed for node in graph.node for name in node.output[:1])
@@ -132,7 +135,7 @@ class _Nudger:
         return self._node("Cast", count, to=_T.FLOAT)
 
     def _for_the_order(self, x: str, terms: str, element: int) -> str:
-        """`x`, moved by what the order of a sum of so many terms can cost."""
+        """Move `x` by what the order of a sum of so many terms can cost."""
         excess = self._node("Relu", self._node("Sub", terms, self._constant(SHORT_SUM, _T.FLOAT)))
         reach = self._node("Mul", excess, self._constant(FOR_EACH_TERM, _T.FLOAT))
         reach = self._node("Cast", self._node("Min", reach, self._constant(MOST_FOR_A_SUM, _T.FLOAT)), to=element)
@@ -212,7 +215,10 @@ def has_steps(skimmed: ModelProto, data: Collection[str]) -> bool:
 
 
 def nudged(model: ModelProto, skimmed: ModelProto, data: Collection[str], seed: int) -> ModelProto:
-    """`skimmed` is the model without its weights, and `data` names the inputs whose role that is."""
+    """Make a model that rounds another way.
+
+    `skimmed` is the model without its weights, and `data` names the inputs whose role that is.
+    """
     copy = onnx_files.copied(model)
     _Nudger(skimmed, data, seed).change(copy.graph)
     return copy

@@ -41,7 +41,7 @@ def _is_narrow(value: Any) -> bool:
 
 
 def _in_float32(run: Callable[..., Any]) -> Callable[..., Any]:
-    """NumPy adds bfloat16 up in bfloat16, where 256 + 1 is 256."""
+    """Have an op sum in float32. NumPy adds bfloat16 up in bfloat16, where 256 + 1 is 256."""
 
     def wide(*operands: Any, **more: Any) -> Any:
         if not _is_narrow(operands[0]):
@@ -146,7 +146,7 @@ class References:
         return onnx_noise.is_measurable(self._skimmed)
 
     def _run(self, name: str, inputs: Sequence[Array], variant: object = None, make: Any = None) -> list[Any]:
-        """`make` gives the `variant` of the model."""
+        """Run one reference on a `variant` of the model, which `make` gives."""
         if (name, variant) not in self._made:
             try:
                 self._made[name, variant] = EVALUATORS[name](
@@ -168,7 +168,7 @@ class References:
         return [np.asarray(array, dtype) for array, dtype in zip(outputs, types, strict=True)]
 
     def as_declared(self, inputs: Sequence[Array]) -> list[Array]:
-        """IREE spells integers without their sign."""
+        """View inputs in their declared types. IREE spells integers without their sign."""
         if len(inputs) != len(self.inputs):
             raise InvalidInputs(f"the model takes {len(self.inputs)} inputs, and was given {len(inputs)}")
         types = [onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or 1) for value in self.inputs]
@@ -180,7 +180,10 @@ class References:
         ]
 
     def outputs(self, inputs: Sequence[Array], is_given: bool = False) -> list[Array]:
-        """Raises Refused. onnx.reference checks little, so it gets no made-up inputs that the other refuses."""
+        """Compute the model's outputs. Raises Refused.
+
+        onnx.reference checks little, so it gets no made-up inputs that the other refuses.
+        """
         problems, error_type, seconds = [], Refused, 0
         for name in [self.name] if self.name else self.order:
             try:
@@ -203,7 +206,7 @@ class References:
         raise error_type("; ".join(problems))
 
     def whatever_is_declared(self, inputs: Sequence[Array]) -> list[Array]:
-        """Raises Refused."""
+        """Compute the outputs without holding them to their declared shapes. Raises Refused."""
         try:
             return self._tensors("onnxruntime", inputs)
         except Exception as error:
@@ -255,7 +258,10 @@ class References:
         return why or (self._undefined_inside(feeds, is_made_up) if has_inner_graphs else "")
 
     def _undefined_inside(self, feeds: dict[str, Array], is_made_up: bool) -> str:
-        """Only onnx.reference shows the values in a branch, a turn of a loop, or a function."""
+        """Say why a value in a branch, a turn of a loop or a function is undefined, if one is.
+
+        Only onnx.reference shows the values in a branch, a turn of a loop, or a function.
+        """
         found: list[str] = []
 
         def watch(nodes: Sequence[onnx.NodeProto], values: Mapping[str, Any], outputs: Sequence[str]) -> None:
@@ -280,7 +286,10 @@ class References:
         return None
 
     def second_opinion(self, inputs: Sequence[Array], is_made_up: bool, is_the_source: bool) -> review.SecondOpinion:
-        """Expected outputs that came from elsewhere stand, whatever ONNX's implementations make of the inputs."""
+        """Return what the references can say about one set of inputs.
+
+        Expected outputs that came from elsewhere stand, whatever ONNX's implementations make of the inputs.
+        """
         moves = partial(self._moves, inputs)
         if not (is_made_up or is_the_source):
             return review.SecondOpinion(moves)

@@ -53,7 +53,7 @@ Rule = Callable[[Input], Input]
 
 
 def _dims(value: ValueInfoProto) -> Dims:
-    """PaddlePaddle writes an unknown size as -1 or as "?"."""
+    """Read a value's dimensions. PaddlePaddle writes an unknown size as -1 or as "?"."""
     return tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0
         else dim.dim_param.strip("?") or f"{value.name}[{axis}]"
@@ -72,7 +72,9 @@ def _as_a_setting(each: Input) -> Input:
     if each.role in (Role.MASK, Role.LENGTH):
         return each
     if is_dynamic or count > (SMALL_FLOATS if is_float(each.dtype) else SMALL_INTEGERS):
-        return each.within(-8, 8) if is_float(each.dtype) else each if each.role is Role.INDEX else each.within(0, 99)
+        if is_float(each.dtype):
+            return each.within(-8, 8)
+        return each if each.role is Role.INDEX else each.within(0, 99)
     return replace(each, role=Role.SETTING)
 
 
@@ -165,7 +167,7 @@ class _Uses:
 
 
 def signature_of(model: ModelProto) -> Signature:
-    """For a model whose inputs are all tensors."""
+    """Work out the signature of a model whose inputs are all tensors."""
     inputs, uses = {}, _Uses(model)
     for value in onnx_graphs.real_inputs(model.graph):
         dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
@@ -184,7 +186,7 @@ def signature_of(model: ModelProto) -> Signature:
 
 
 def require_fitting_shapes(model: ModelProto, shapes: Sequence[Sequence[int]]) -> None:
-    """Raises BadInput if the shapes of --input-shape contradict the ranks or fixed sizes of the model's inputs."""
+    """Raise BadInput if the shapes of --input-shape contradict the ranks or fixed sizes of the model's inputs."""
     declared = onnx_graphs.real_inputs(model.graph)
     if len(shapes) > len(declared):
         raise BadInput(f"--input-shape was given {len(shapes)} times, but the model has {len(declared)} inputs.")

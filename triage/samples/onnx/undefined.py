@@ -34,7 +34,7 @@ def _division(node: NodeProto, operands: list[Array], result: Array) -> bool:
 
 
 def _power(node: NodeProto, operands: list[Array], result: Array) -> bool:
-    """References compute a power of integers in floats."""
+    """Tell whether a power is undefined. References compute a power of integers in floats."""
     exact = np.power(*map(widened, operands))
     return _is_integer(result) and (
         _does_not_fit(exact, result) or bool((np.abs(exact) > 2**53).any() or (exact % 1).any())
@@ -89,7 +89,10 @@ def _leaves_the_numbers(operands: list[Array], result: Array) -> bool:
 def why_undefined(
     nodes: Sequence[NodeProto], values: Mapping[str, Array], is_made_up: bool, read_outside: Sequence[str] = ()
 ) -> str:
-    """For the nodes of one graph, with their values. The user's own data may well be meant to give NaN or infinity."""
+    """Say why a result of one graph's nodes is undefined, given their values.
+
+    The user's own data may well be meant to give NaN or infinity.
+    """
     read = {*read_outside, *(name for node in nodes for name in node.input)}
     with np.errstate(all="ignore"):
         for node in nodes:

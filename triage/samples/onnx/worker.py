@@ -83,7 +83,7 @@ def samples(
 
 
 def extremes(model: Path, first: str, inputs: Sequence[Data], into: Path) -> list[Sample]:
-    """With the shapes and settings of these inputs."""
+    """Make samples of extreme values, with the shapes and settings of these inputs."""
     references = References(model, first)
     references.outputs(examples := _loaded(references, inputs), is_given=True)
     for number, draw in enumerate(search.extremes(references.signature.with_examples(examples), references.outputs)):
@@ -98,7 +98,7 @@ def rulings(
     tolerance: Tolerance,
     random: set[int],
 ) -> list[Ruling]:
-    """On a module's outputs for each sample, up to the first that is wrong."""
+    """Rule on a module's outputs for each sample, up to the first that is wrong."""
     references = References(model, first)
     found: list[Ruling] = []
     tolerance = tolerance if references.is_measurable else replace(tolerance, floor=FLOOR_NEAR_ONE)
@@ -135,7 +135,7 @@ def stale_output(model: Path, first: str) -> str | None:
 
 
 def all_outputs(model: Path, first: str, samples: Sequence[Sample], into: Path) -> list[tuple[Data, ...] | None]:
-    """None for each that it refuses."""
+    """Store the outputs for each sample. None for each that the reference refuses."""
     references = References(model, first)
     found: list[tuple[Data, ...] | None] = []
     for number, sample in enumerate(samples):

@@ -25,7 +25,7 @@ class Warm:
     """A script's path or a module's name, to be run as `__main__`."""
     args: tuple[str, ...]
     identity: str = ""
-    """Of the tools. An interpreter that loaded their modules before a rebuild is not used again."""
+    """The tools' identity. An interpreter that loaded their modules before a rebuild is not used again."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def _tell(line: int | str) -> None:
 
 @contextmanager
 def stamping_at_a_kill(path: Path) -> Iterator[None]:
-    """If triage is killed in the block, the file's time says when the last of its tools had been killed too."""
+    """Have a file's time say when the last of triage's tools had ended, if it is killed in the block."""
     _tell(f"+{os.fsencode(path.absolute()).hex()}")
     try:
         yield

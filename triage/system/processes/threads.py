@@ -23,7 +23,7 @@ class OverBudget(Exception):
 
 
 def deadline() -> float:
-    """When the processes of this thread must end, by `time.monotonic`."""
+    """Return when the processes of this thread must end, by `time.monotonic`."""
     return float(getattr(_local, "deadline", math.inf))
 
 
@@ -39,7 +39,7 @@ def until(moment: float) -> Iterator[None]:
 
 
 def stop_if_due() -> None:
-    """Raises if the deadline has passed, or if the pool of this thread or one around it has been left."""
+    """Raise if the deadline has passed, or if the pool of this thread or one around it has been left."""
     if any(stop.is_set() for stop in _stops()):
         raise KeyboardInterrupt
     if time.monotonic() > deadline():
@@ -82,7 +82,7 @@ def beside_others() -> Iterator[None]:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """No stage may be run inside it."""
+    """Wait until no stage runs, and keep others waiting during the block. No stage may be run inside it."""
     while not _measuring.acquire(timeout=0.05):
         stop_if_due()
     try:

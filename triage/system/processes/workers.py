@@ -12,7 +12,7 @@ from triage.system.processes.command import SCRIPTS, Command, Exit, Limits, Warm
 from triage.system.processes.supervise import Sink, discard, run
 
 _PROTOCOL = 4
-"""Of pickle. Every Python that a toolchain may have reads it."""
+"""A protocol of pickle that every toolchain's Python reads."""
 _KEPT_OUTPUT = 1 << 16
 
 
@@ -55,7 +55,7 @@ def call(
     cwd: Path | None = None,
     hear: Sink = discard,
 ) -> Any:
-    """Call a function of triage, such as `rewrites.worker.rewrite`, in a worker. Raises CallFailed.
+    """Call a function of triage, such as `rewrites.worker.rewrite_file`, in a worker. Raises CallFailed.
 
     The arguments and the value are pickled. Another toolchain's Python can only be given those of built-in types.
     `hear` gets what the worker prints, as it comes.
