@@ -19,6 +19,8 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES.remove(ROOT / "docs/example-issue.md")  # what triage wrote, not a page of instructions
 QUICK = ("classify", "reduce")
 WORKFLOW = ROOT / "examples/suite-workflow.yml"
+EXITS_WITH_1 = re.compile(r"triage run (?!examples/issue\.md)|triage check")
+"""Each of these commands in the manual finds a failure. All others exit with 0."""
 
 
 def blocks(page):
@@ -64,7 +66,7 @@ def test_a_page_prints_what_it_shows(page):
                 continue  # this is it
             ended = in_bash(re.sub(r"^(scripts|\.venv/bin)/", "", command))
             printed = "\n".join(" ".join(line.split()) for line in (ended.stderr + ended.stdout).splitlines())
-            assert ended.returncode in (0, 1) if shown else ended.returncode == 0, f"{command}\n{printed}"
+            assert ended.returncode == int(bool(EXITS_WITH_1.search(command))), f"{command}\n{printed}"
             assert [line for line in shown if not re.search(f"(?m)^{as_pattern(line)}$", printed)] == [], printed
 
 

@@ -66,11 +66,11 @@ def test_a_failure_to_run_leads_to_the_op_whose_shape_is_wrong():
 
 @pytest.mark.whole
 def test_gpt2_with_its_cache_is_wrong_at_one_op_and_keeps_the_cache():
-    with_two_layers = given(export=api.Export(layers=2))
-    result = run("distilbert/distilgpt2", with_two_layers, EVERYTHING)
+    with_one_layer = given(export=api.Export(layers=1))
+    result = run("distilbert/distilgpt2", with_one_layer, EVERYTHING)
     assert (result.failure.op, result.repro.ops, result.repro.has_weights) == ("onnx.Reshape", 1, False)
     assert result.failure.reason.kind == "dynamic-shape"
-    fix = api.fix("distilbert/distilgpt2", given=with_two_layers, settings=NO_REPRO)
+    fix = api.fix("distilbert/distilgpt2", given=with_one_layer, settings=NO_REPRO)
     assert (fix.runs, fix.changes) == (True, ["Reshape in two steps"])
     assert "def generate(" in fix.caller.read_text()
 

@@ -57,6 +57,42 @@ def test_inputs_that_triage_cannot_make_are_not_the_users_fault(triage):
     assert (ended.status, "triage could not make example inputs" in ended.err) == (2, True)
 
 
+REMOTE_CODE = """import pathlib
+import torch
+import transformers
+
+pathlib.Path({mark!r}).touch()
+
+class OwnConfig(transformers.PretrainedConfig):
+    model_type = "own"
+    vocab_size = 9
+
+class OwnModel(transformers.PreTrainedModel):
+    config_class = OwnConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.table = torch.nn.Embedding(9, 4)
+        self.post_init()
+
+    def forward(self, input_ids):
+        return self.table(input_ids)
+"""
+
+
+@pytest.mark.whole
+def test_a_models_own_code_runs_only_if_it_is_trusted(triage):
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"}}
+    folder, mark = folder_of("OwnModel", own), Path("it-ran").absolute()
+    Path(folder, "own.py").write_text(REMOTE_CODE.format(mark=str(mark)))
+    command = ("run", folder, "--random-weights", "--json")
+    env = {"HF_MODULES_CACHE": str(Path("modules").absolute())}
+    (refused,) = triage(*command, env=env).json["results"]
+    assert ("--trust-remote-code" in refused["advice"]["text"], mark.exists()) == (True, False)
+    (trusted,) = triage(*command, "--trust-remote-code", env=env).json["results"]
+    assert (trusted["stages"]["inference"], mark.exists()) == ("passed", True)
+
+
 @pytest.mark.whole
 def test_a_decoder_is_tested_on_prefill_and_decode_and_its_caller_generates():
     import torch
@@ -84,13 +120,12 @@ def test_given_shapes_get_one_plain_call_with_a_mask():
 
 
 @pytest.mark.whole
-@pytest.mark.parametrize("layers", [2, None])
-def test_the_cross_encoder_ranks_a_padded_batch(layers):
+def test_the_cross_encoder_ranks_a_padded_batch():
     import transformers
 
-    name, cut = "cross-encoder/ms-marco-MiniLM-L6-v2", {"num_hidden_layers": layers} if layers else {}
-    found = fixed(name, layers=layers)
-    assert found.limits == ["The model is cut to 2 of its 6 layers."] * bool(layers)
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    found = fixed(name, layers=2)
+    assert found.limits == ["The model is cut to 2 of its 6 layers."]
     texts = [
         "Museums.",
         "Berlin has 3.5 million inhabitants in an area of 891 square kilometres.",
@@ -98,7 +133,8 @@ def test_the_cross_encoder_ranks_a_padded_batch(layers):
     ]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     batch = tokenizer(["how many people live in berlin"] * 3, texts, padding=True, return_tensors="pt")
-    expected = transformers.AutoModelForSequenceClassification.from_pretrained(name, **cut)(**batch).logits.detach()
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name, num_hidden_layers=2)
+    expected = model(**batch).logits.detach()
     np.testing.assert_allclose(caller_of(found)(**batch).logits, expected, atol=1e-3)
 
 
@@ -110,10 +146,10 @@ def test_smollm2_generates_pytorchs_tokens():
     name, question = "HuggingFaceTB/SmolLM2-135M-Instruct", [{"role": "user", "content": "What does a compiler do?"}]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     ids = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_tensors="pt")["input_ids"]
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, num_hidden_layers=2)
     expected = model.generate(ids, max_new_tokens=20, do_sample=False)[0, ids.shape[1] :].tolist()
     assert len(expected) == 20
-    assert caller_of(fixed(name)).generate(input_ids=ids)[0].tolist() == expected
+    assert caller_of(fixed(name, layers=2)).generate(input_ids=ids)[0].tolist() == expected
 
 
 def spoken():

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,12 +11,15 @@ from tests.support.known_cases import OLD_IREE, iree
 from tests.support.running import ONLY_STAGES
 from triage import api
 from triage.examiner import read_entry
+from triage.reports.script import repro_sh
 from triage.results.fix import load_fix
 from triage.results.result import load_result
 from triage.system.files import Journal
 
-RETIRED = ("written", "makes_up_inputs")
-"""Bookkeeping under `record`: the ledger knows what triage wrote, and inputs are always made up."""
+RETIRED = ("written", "makes_up_inputs", "task", "analysed", "is_built", "has_issues")
+"""Bookkeeping: the ledger knows what triage wrote, inputs are always made up, and `done` has the steps that ended."""
+FIXED = {"0457dce": ("pad", "Pad as a Gather"), "3dcb999": ("remainder", "Mod in int32, between casts")}
+"""By each version that has `fix`: the model that fails, and its change. Both also have a `relu`, which passes."""
 
 
 def stored(commit):
@@ -44,25 +46,41 @@ def assert_saved_whole(opened, file):
     assert holds(json.loads(file.read_text()), before)
 
 
-def test_the_results_the_fix_and_the_bundle_of_0457dce_open_whole():
-    out = stored("0457dce")
-    for name in ("pad", "relu"):
-        assert_saved_whole(load_result(out / name), out / name / "result.json")
-    before, fix = json.loads((out / "pad/fix/fix.json").read_text()), load_fix(out / "pad")
+@pytest.mark.parametrize("commit", FIXED)
+def test_results_a_fix_and_a_bundle_open_whole(commit):
+    out, (name, change) = stored(commit), FIXED[commit]
+    for each in (name, "relu"):
+        assert_saved_whole(load_result(out / each), out / each / "result.json")
+    before, fix = json.loads((out / name / "fix/fix.json").read_text()), load_fix(out / name)
     fix.save()
-    assert holds(json.loads((out / "pad/fix/fix.json").read_text()), before | {"dir": ".."})
-    assert (fix.runs, fix.changes, fix.module.exists()) == (True, ["Pad as a Gather"], True)
-    for case in ("pad", "pad/pad-repro.zip"):
+    assert holds(json.loads((out / name / "fix/fix.json").read_text()), before | {"dir": ".."})
+    assert (fix.runs, fix.changes, fix.module.exists()) == (True, [change], True)
+    for case in (name, f"{name}/{name}-repro.zip"):
         assert api.check(out / case).outcome is api.Outcome.SAME
 
 
-def test_a_baseline_of_0457dce_tells_what_is_fixed_and_what_is_new():
-    stored("0457dce").rename("baseline")
-    builders.write_onnx("models/pad.onnx", builders.RELU)
+@pytest.mark.parametrize("commit", FIXED)
+def test_what_was_done_is_still_done(commit):
+    out, name = stored(commit), FIXED[commit][0]
+    record, fix = json.loads((out / name / "result.json").read_text())["record"], out / name / "fix/fix.json"
+    assert load_result(out / name).done == {"stages": record["task"], "cause": "", "analysis": record["analysed"]}
+    assert load_fix(out / name).done == {"search": json.loads(fix.read_text())["task"], "issues": ""}
+    assert list(load_result(out / "relu").done) == ["stages"]
+
+
+def test_a_stored_repro_of_wrong_numbers_gets_the_script_that_it_had():
+    repro = load_result(stored("3dcb999") / "remainder").repro
+    before, now = repro.path.with_name("repro.sh").read_text(), repro_sh(repro)
+    assert [sorted(line.split()) for line in now.splitlines()] == [sorted(line.split()) for line in before.splitlines()]
+
+
+@pytest.mark.parametrize(("commit", "failing"), [("489e217", "det"), ("0457dce", "pad"), ("3dcb999", "remainder")])
+def test_a_baseline_tells_what_is_fixed_and_what_is_new(commit, failing):
+    stored(commit).rename("baseline")
+    builders.write_onnx(f"models/{failing}.onnx", builders.RELU)
     builders.write_onnx("models/relu.onnx", builders.WRAP_PAD)
-    settings = replace(ONLY_STAGES, last="iree-compile")
-    suite = api.run("models", settings=settings, suite=api.SuiteSettings(baseline=Path("baseline")))
-    assert suite.changes == {"fixed": ["pad"], "newly_failing": ["relu"], "failing_differently": [], "gone": []}
+    suite = api.run("models", settings=ONLY_STAGES, suite=api.SuiteSettings(baseline=Path("baseline")))
+    assert suite.changes == {"fixed": [failing], "newly_failing": ["relu"], "failing_differently": [], "gone": []}
 
 
 def test_a_result_folder_opens_whole(folder):
@@ -78,7 +96,7 @@ def test_the_folder_and_its_bundle_still_run(folder, case):
 
 
 @pytest.mark.parametrize("name", ["reduce.journal", "bisect.journal"])
-@pytest.mark.parametrize(("commit", "model"), [("489e217", "det"), ("0457dce", "pad")])
+@pytest.mark.parametrize(("commit", "model"), [("489e217", "det"), ("0457dce", "pad"), ("3dcb999", "remainder")])
 def test_a_journal_opens_whole_even_after_a_kill(commit, model, name):
     folder = stored(commit) / model
     entries = [json.loads(line) for line in (folder / name).read_text().split("\n") if line]

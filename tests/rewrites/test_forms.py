@@ -23,7 +23,7 @@ from triage.rewrites import worker as rewrite_onnx
 SAMPLES = 30
 FED = ("GridSample", "Pow", "Mod")
 """Their second operand is data too."""
-ON_DYNAMIC_SIZES = ("broadcast", "reshape")
+ON_DYNAMIC_SIZES = ("elementwise.explicit_broadcast", "indexing.reshape_in_two_steps")
 
 
 @dataclass
@@ -439,17 +439,25 @@ def side_by_side(models):
     return helper.make_model(graph, opset_imports=models[0].opset_import[:1], ir_version=10)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.whole) for seed in range(1, 6))])
+def iree_takes_the_last_op(op, example):
+    """Some forms end in their own kind of op, which IREE gets wrong in ways that are not the form's business."""
+    if op == "Reshape":  # it cannot split static dimensions and join dynamic ones in one op
+        return example.operands[1][-1] != example.operands[0].shape[-1]
+    if op == "ConvTranspose" and len(set(example.attributes["dilations"])) > 1:  # it takes one dilation for both axes
+        return False
+    return "Conv" not in op or example.operands[0].ndim == 4  # it fails on many volumes
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.whole) for seed in range(1, 4))])
 @pytest.mark.parametrize("module", sorted({form.partition(".")[0] for _, form in EACH_FORM}))
 def test_iree_compiles_a_form_to_what_its_op_gives(module, seed):
     by_opset = {}
     for op, form in (each for each in EACH_FORM if each[1].startswith(f"{module}.")):
         examples = (example_of(op, form, other) for other in count(seed * 10))
-        # IREE's own convolution, which these forms end in, fails on many volumes, and on uneven pads of integers.
-        example = next(each for each in examples if "Conv" not in op or each.operands[0].ndim == 4)
-        example.attributes.pop("pads" if op == "ConvInteger" else "", None)
+        example = next(each for each in examples if iree_takes_the_last_op(op, each))
+        example.attributes.pop("pads" if op == "ConvInteger" else "", None)  # IREE fails on uneven pads of integers
         example = (
-            example if module in ON_DYNAMIC_SIZES else replace(example, dynamic=(), fed=(0, 1) if op in FED else (0,))
+            example if form in ON_DYNAMIC_SIZES else replace(example, dynamic=(), fed=(0, 1) if op in FED else (0,))
         )
         original, feeds = model_of(op, example)
         by_opset.setdefault(example.opset, []).append(

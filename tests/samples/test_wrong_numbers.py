@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
-from tests.support import DATA, builders
+from tests.support import DATA, ROOT, builders
 from tests.support.builders import write_test_folder
 from tests.support.known_cases import iree
 from tests.support.running import module_gives, run
@@ -282,3 +282,13 @@ def test_two_wrong_ops_with_one_signature_each_get_their_own_reason():
     found = api.fix(builders.write_onnx("m.onnx", graph), given=given(), settings=NO_ISSUES)
     reasons = {step.failure.op: step.failure.reason.condition[:15] for step in found.steps}
     assert (found.runs, reasons) == (True, {"onnx.Mod": "only from 128 u", "onnx.ReduceLogSumExp": "only from about"})
+
+
+@pytest.mark.whole
+def test_another_release_can_be_the_reference(triage):
+    """Its powers are wrong from 3.3.0 on. Two releases that share the bug agree, so that says little."""
+    model = ROOT / "benchmarks/known_changes/power.onnxtxt"
+    arguments = ("run", model, "--iree", "3.3.0", "--no-reduce", "--diagnosis-time", 0, "--json", "--reference-iree")
+    differing, agreeing = (triage(*arguments, release).json["results"][0] for release in ("3.2.0", "3.3.0"))
+    assert differing["failure"]["details"]["reference"] == "the reference compilation"
+    assert (agreeing["failure"], agreeing["agreement"]["independent"]) == (None, False)

@@ -1,0 +1,3 @@
+<?xml version='1.0' encoding='utf-8'?>
+<testsuites tests="2" failures="1" skipped="0" errors="0"><testsuite name="triage" tests="2" failures="1" skipped="0" errors="0"><properties><property name="this run" value="IREE 3.14.0; llvm-cpu, generic (the default); 2026-12-31" /></properties><testcase classname="triage" name="remainder" time="2.451"><failure type="numerics" message="[FAILED] result[0]: element at index 0 (41) does not match the expected (42); 7 of 8 differ; only at an edge, for values from 0 to 255">numerics: values @ onnx.Mod
+[FAILED] result[0]: element at index 0 (41) does not match the expected (42); 7 of 8 differ</failure></testcase><testcase classname="triage" name="relu" time="2.509" /></testsuite></testsuites>
