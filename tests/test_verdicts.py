@@ -210,6 +210,7 @@ def test_a_discarded_candidate_does_not_widen_the_failure(tmp_path):
     assert result.failure.signatures == ("crash: toy::theUsers < toy::user",)
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("symbols", [True, pytest.param(False, id="no symbols")])
 def test_a_crash_with_two_sites_is_one_failure(symbols, monkeypatch):
     if not symbols:

@@ -39,6 +39,7 @@ def with_weights(graph, **shapes):
     return model
 
 
+@pytest.mark.whole
 def test_a_wrong_shape_inside_a_model_leads_to_its_op():
     builders.write_onnx("heads.onnx", with_weights(HEADS, table=(5000, 8), w=(8, 8)))
     result = run("heads.onnx", given(), EVERYTHING)
@@ -124,6 +125,7 @@ def test_the_reference_sums_bfloat16_in_a_wide_type():
     assert References(path, "onnx.reference").outputs([ones])[0].astype(float).tolist() == [1024]
 
 
+@pytest.mark.whole
 def test_a_narrow_accumulator_is_the_reason_and_its_owner_is_who_wrote_it():
     result = run(FAULTS / "half_mean.onnxtxt", given(), EVERYTHING)
     failure = result.failure

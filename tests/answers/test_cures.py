@@ -93,6 +93,7 @@ def test_a_result_gets_its_sizes_where_its_rank_is_not_enough():
     assert len({each.shapes for each in fix.agreement.samples}) > 1
 
 
+@pytest.mark.whole
 def test_the_form_of_pow_is_exact_where_a_cast_would_show_it():
     fix = api.fix(FAULTS / "pow_then_cast.onnxtxt", settings=NO_REPRO)
     x, n = np.resize(np.float32([-0.0, -2, 4, 3, -0.0]), 64), np.resize(np.float32([-1, 5, 0.5, 7, 2]), 64)

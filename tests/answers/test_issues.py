@@ -1,6 +1,7 @@
 """An issue is one that a maintainer would not send back."""
 
 import re
+import zipfile
 
 import numpy as np
 import onnx
@@ -73,7 +74,8 @@ def test_a_layer_is_not_named_after_the_normalization_that_was_folded_into_it():
 @pytest.mark.whole
 def test_a_slow_issue_has_the_target_both_commands_and_what_was_tried():
     timed = given(max_slowdown=ALWAYS_SLOW, search=api.Search(False))
-    issue = run(builders.write_onnx("m.onnx", CONVS), timed, EVERYTHING).report.issue.read_text()
+    result = run(builders.write_onnx("m.onnx", CONVS), timed, EVERYTHING)
+    issue = result.report.issue.read_text()
     title = r"# onnx\.Conv of 64x64x3x3, 1x64x28x28 is [\d.]+ times as slow as onnxruntime on llvm-cpu, \S+\n"
     assert re.match(title, issue)
     assert "=host" not in issue and "--iree-llvmcpu-target-triple=" in issue
@@ -81,6 +83,13 @@ def test_a_slow_issue_has_the_target_both_commands_and_what_was_tried():
     assert re.search(r"- `--iree-opt-level=O3`.*: .* times as fast", issue)
     assert issue.index("- `--iree-opt-data-tiling`:") < issue.index("- Conv as a MatMul")
     assert "Constant <" not in issue
+
+    # Its repro is the op, and its zip times that without data.
+    assert (result.repro.op_names, result.report.replayed) == (("onnx.Conv",), True)
+    assert "iree-benchmark-module --module=repro.vmfb" in issue
+    assert not [name for name in zipfile.ZipFile(result.report.zip).namelist() if name.endswith(".npy")]
+    assert api.check(result.report.zip).same
+    assert api.check(result.dir, given=api.Given(options=api.Options(max_slowdown=1e6))).passes
 
 
 def test_an_issue_without_a_repro_names_the_cpu_too():

@@ -56,6 +56,7 @@ def test_the_pass_that_leaves_an_op_is_named_and_not_the_one_that_stumbles_over_
     assert (place.name, place.ops, place.is_verified) == ("ConvertTorchOnnxToTorch", ("onnx.Det",), False)
 
 
+@pytest.mark.whole
 def test_run_names_the_pass_in_its_line_of_history_and_in_the_issue(triage):
     offline = ("--no-clone", "--no-nightlies", "--no-ci-wheels", "--diagnosis-time=0", "--no-reduce")
     ended = triage("run", KNOWN / "onehot_scalar.mlir", "--iree=20240724.964", "--bisect", *offline)

@@ -120,12 +120,14 @@ def test_two_inputs_of_one_name_and_a_folder_of_the_users_are_left_alone():
     assert Path("triage-out/m/model.mlir").read_text() == "mine"
 
 
+@pytest.mark.whole
 def test_two_runs_share_an_output_folder(triage):
     Path("m.mlir").write_text(MLIR)
     both = [triage.start("reduce", "m.mlir") for _ in range(2)]
     assert ["-> 1 op" in process.communicate()[0] for process in both] == [True, True]
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("args", "answer"),
     [

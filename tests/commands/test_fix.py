@@ -108,6 +108,7 @@ def test_a_change_that_does_not_give_the_expected_outputs_is_no_fix():
     assert any("gives other outputs" in note for note in found.notes)
 
 
+@pytest.mark.whole
 def test_shards_of_a_fix_merge_into_one_report_and_a_replaced_op_runs(triage):
     builders.write_onnx("models/pad.onnx", builders.WRAP_PAD)
     builders.write_onnx("models/relu.onnx", builders.RELU)

@@ -23,6 +23,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 CURRENT = api.Given(iree("3.14.0"))
 
 
+@pytest.mark.whole
 def test_each_report_of_a_folder_gets_an_answer_and_a_reply(triage):
     Path("in").mkdir()
     for file in (INBOX / "py.log", INBOX / "mul.md", EXAMPLES / "issue.md"):
@@ -135,6 +136,7 @@ def test_a_stored_repro_that_has_slid_to_another_bug_is_made_again():
     assert api.check(run(INBOX / "backwards.onnxtxt", old, api.Settings()).dir, given=CURRENT).passes
 
 
+@pytest.mark.whole
 def test_reduce_tries_the_latest_release_before_it_advises():
     assert api.reduce(EXAMPLES / "det.mlir", given=api.Given(iree("20240621.931"))).advice.action == "upgrade"
 
@@ -142,7 +144,7 @@ def test_reduce_tries_the_latest_release_before_it_advises():
 @pytest.mark.whole
 def test_a_hang_that_is_fixed_is_not_to_file_and_a_stopped_reduction_delivers_its_best():
     given = api.Given(iree("3.12.0"), api.Options(timeout=12))
-    result = run(INBOX / "bucket.mlir", given, api.Settings(max_time=70, diagnosis_time=20))
+    result = run(INBOX / "bucket.mlir", given, api.Settings(max_time=50, diagnosis_time=20))
     assert (result.failure.kind, result.advice.action) == ("timeout", "upgrade")
     assert result.repro.ops < result.repro.original_ops
 

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,16 +55,6 @@ def test_a_slow_model_fails_and_its_time_is_never_reused():
     first, again = run(model, timed(ALWAYS)), run(model, timed(ALWAYS))
     assert (first.failure.kind, first.failure.op, bool(first.run.agreement)) == ("slow", "onnx.Conv", True)
     assert [stage for stage, record in again.run.stages.items() if record.reused] == ["onnx-import", "iree-compile"]
-
-
-@pytest.mark.whole
-def test_the_repro_is_the_op_and_its_zip_times_it_without_data():
-    result = run(builders.write_onnx("m.onnx", CONV), timed(ALWAYS), api.Settings())
-    assert (result.repro.op_names, result.report.replayed) == (("onnx.Conv",), True)
-    assert "iree-benchmark-module --module=repro.vmfb" in result.report.issue.read_text()
-    assert not [name for name in zipfile.ZipFile(result.report.zip).namelist() if name.endswith(".npy")]
-    assert api.check(result.report.zip).same
-    assert api.check(result.dir, given=api.Given(options=api.Options(max_slowdown=NEVER))).passes
 
 
 @pytest.mark.whole

@@ -54,6 +54,7 @@ def test_the_one_dispatch():
     assert "memref.alloca" in diagnosed("limit-stack-allocation").diagnosis.dispatch.read_text()
 
 
+@pytest.mark.whole
 def test_all_blockers_in_one_run():
     builders.write_onnx("m.onnx", """g (float[1,2,9,9] x, float[1,2,3] theta) => (float[N] u, float[1,4,4,2] grid)
         <int64[4] sizes = {1,2,4,4}> {

@@ -147,6 +147,7 @@ def test_a_suite_does_not_pass_a_model_whose_weights_are_gone(count):
     assert [row.failure.get("kind") for row in api.run("models", settings=settings).rows] == ["invalid-model", None]
 
 
+@pytest.mark.whole
 def test_what_a_model_imports_late_or_opens_is_watched():
     Path("net.py").write_text(
         "import pathlib, torch\n"
@@ -199,6 +200,7 @@ def test_a_changed_command_voids_its_verdicts(on_path):
         assert re.findall(r"math\.\w+", repro.path.read_text()) == [op]
 
 
+@pytest.mark.whole
 def test_a_suite_tries_a_timeout_again(tmp_path):
     for name in "ab":
         Path(f"{name}.mlir").write_text(CHAIN)

@@ -79,6 +79,7 @@ def test_a_remedy_on_the_graph(init, body, change):
     assert len(found.changes) <= 1
 
 
+@pytest.mark.whole
 def test_the_graph_is_cut_to_the_op_that_the_importer_refuses():
     script = module_script("return torch.view_as_real(x.tanh() + x * 1j)", "inputs = x")
     repro = api.reduce(script, given=exporting(mode="direct")).repro

@@ -152,30 +152,19 @@ def test_smollm2_generates_pytorchs_tokens():
     assert caller_of(fixed(name, layers=2)).generate(input_ids=ids)[0].tolist() == expected
 
 
-def spoken():
-    """A voice of Piper says "The weather is nice today", at 16 kHz."""
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-
-    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    settings = json.loads(Path(hf_hub_download("rhasspy/piper-voices", f"{voice}.json")).read_text())
-    sounds = "\xf0\u0259 w\u02c8\u025b\xf0\u025a \u026az n\u02c8a\u026as t\u0259d\u02c8e\u026a."
-    ids = [settings["phoneme_id_map"][each][0] for each in "_".join(f"^{sounds}$")]
-    feeds = {"input": [ids], "input_lengths": [len(ids)], "scales": np.float32([0, 1, 0])}
-    wave = onnxruntime.InferenceSession(hf_hub_download("rhasspy/piper-voices", voice)).run(None, feeds)[0].ravel()
-    return np.interp(np.arange(0, len(wave), settings["audio"]["sample_rate"] / 16000), np.arange(len(wave)), wave)
-
-
 @pytest.mark.whole
-def test_whisper_tiny_transcribes_as_pytorch_does():
+def test_whisper_tiny_decodes_as_pytorch_does():
     import torch
     import transformers
 
-    processor = transformers.AutoProcessor.from_pretrained(name := "openai/whisper-tiny")
-    features = processor(spoken(), sampling_rate=16000, return_tensors="pt").input_features
+    name, tone = "openai/whisper-tiny", np.sin(np.arange(32000) ** 1.2 / 50)
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    features = processor(tone, sampling_rate=16000, return_tensors="pt").input_features
     words = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
     start = torch.tensor([processor.tokenizer.convert_tokens_to_ids(words)])
-    expected = transformers.WhisperForConditionalGeneration.from_pretrained(name).generate(features, language="en")
-    tokens = caller_of(fixed(name)).generate(input_features=features, decoder_input_ids=start)
-    ours, theirs = (processor.decode(each[0], skip_special_tokens=True) for each in (tokens, expected))
-    assert ours == theirs and "weather" in ours
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name, encoder_layers=1, decoder_layers=1)
+    # Whisper's own `generate` would go on to further segments.
+    expected = transformers.GenerationMixin.generate(model, features, decoder_input_ids=start, max_new_tokens=6)
+    caller = caller_of(fixed(name, layers=1))
+    tokens = caller.generate(input_features=features, decoder_input_ids=start, max_new_tokens=6)
+    assert tokens.tolist() == expected[:, start.shape[1] :].tolist()

@@ -40,6 +40,7 @@ def test_the_route_of_a_script(text, route):
     assert export_in(Path("s.py")).route == route
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("body", "arguments", "ending"),
     [
@@ -128,6 +129,7 @@ def test_a_branch_on_data_gets_its_line_and_what_torch_asks_for(body, asked):
     assert asked in result.advice.text and "at net.py:8" in result.advice.text
 
 
+@pytest.mark.whole
 def test_a_value_of_unknown_rank_is_the_reason():
     model = "model = torch.nn.Sequential(torch.nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True)).eval()\n"
     export = "torch.onnx.export(model, (x[None],), 'e', dynamo=False, opset_version=17, "

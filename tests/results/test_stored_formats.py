@@ -109,6 +109,7 @@ def test_a_journal_opens_whole_even_after_a_kill(commit, model, name):
     assert [read_entry(entry).outcome.value for entry in entries] == [entry["outcome"] for entry in entries]
 
 
+@pytest.mark.whole
 def test_working_on_in_a_stored_folder_loses_nothing(folder):
     before = {path.name: path.read_bytes() for path in folder.glob("repro/*")}
     answer = api.bisect(api.Question("iree", clone=False), folder, given=api.Given(trust=True))

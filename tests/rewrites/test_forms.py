@@ -443,7 +443,7 @@ def iree_takes_the_last_op(op, example):
     """Some forms end in their own kind of op, which IREE gets wrong in ways that are not the form's business."""
     if op == "Reshape":  # it cannot split static dimensions and join dynamic ones in one op
         return example.operands[1][-1] != example.operands[0].shape[-1]
-    if op == "ConvTranspose" and len(set(example.attributes["dilations"])) > 1:  # it takes one dilation for both axes
+    if op == "ConvTranspose" and len(set(example.attributes.get("dilations", ()))) > 1:  # it fails on unequal ones
         return False
     return "Conv" not in op or example.operands[0].ndim == 4  # it fails on many volumes
 

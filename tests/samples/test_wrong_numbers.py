@@ -49,6 +49,7 @@ BYTES = np.random.default_rng(1).integers(1, 256, 36, np.uint8)
 FLOATS = np.random.default_rng(1).uniform(-1, 1, (4, 8)).astype(np.float32)
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("name", "kind", "condition", "inputs"),
     [
@@ -204,6 +205,7 @@ def test_a_conversion_to_another_opset_keeps_the_epsilon():
     assert (result.failure, result.stages["inference"]) == (None, "passed")
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("name", "inputs"),
     [
