@@ -439,13 +439,14 @@ def side_by_side(models):
     return helper.make_model(graph, opset_imports=models[0].opset_import[:1], ir_version=10)
 
 
-def iree_takes_the_last_op(op, example):
-    """Some forms end in their own kind of op, which IREE gets wrong in ways that are not the form's business."""
-    if op == "Reshape":  # it cannot split static dimensions and join dynamic ones in one op
+def can_be_compiled(op, example):
+    """Some forms end in their own kind of op, which the tools get wrong in ways that are not the form's business."""
+    if op == "Reshape":  # IREE cannot split static dimensions and join dynamic ones in one op
         return example.operands[1][-1] != example.operands[0].shape[-1]
-    if op == "ConvTranspose" and len(set(example.attributes.get("dilations", ()))) > 1:  # it fails on unequal ones
-        return False
-    return "Conv" not in op or example.operands[0].ndim == 4  # it fails on many volumes
+    is_same = example.attributes.get("auto_pad", "").startswith("SAME")
+    if is_same and any(example.attributes.get("output_padding", ())):
+        return False  # ONNX's shape inference then declares a larger result than the op gives
+    return "Conv" not in op or example.operands[0].ndim == 4  # IREE fails on many volumes
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.whole) for seed in range(1, 4))])
@@ -454,7 +455,7 @@ def test_iree_compiles_a_form_to_what_its_op_gives(module, seed):
     by_opset = {}
     for op, form in (each for each in EACH_FORM if each[1].startswith(f"{module}.")):
         examples = (example_of(op, form, other) for other in count(seed * 10))
-        example = next(each for each in examples if iree_takes_the_last_op(op, each))
+        example = next(each for each in examples if can_be_compiled(op, each))
         example.attributes.pop("pads" if op == "ConvInteger" else "", None)  # IREE fails on uneven pads of integers
         example = (
             example if form in ON_DYNAMIC_SIZES else replace(example, dynamic=(), fed=(0, 1) if op in FED else (0,))
