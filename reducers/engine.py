@@ -13,13 +13,30 @@ Invariants:
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, replace
+from itertools import compress, islice
 from typing import Any, Generic, TypeVar
 
 from triage.system.processes import thread_pool
 
 T = TypeVar("T")
 
+Screen = Callable[[Sequence[T]], Sequence[bool]]
+"""Tells for many candidates at once which are worth a test of their own."""
+
 _FEW_SITES = 16
+_UNSCREENED, _SCREENED_AT_ONCE = 2, 12
+
+
+def take_all(candidates: Sequence[T]) -> Sequence[bool]:
+    """The `Screen` that rules nothing out."""
+    return [True] * len(candidates)
+
+
+def screened(candidates: Iterator[T], screen: Screen[T]) -> Iterator[T]:
+    """Leave out the candidates that a screen rules out. The first ones often succeed, so they are not screened."""
+    yield from islice(candidates, _UNSCREENED)
+    while many := list(islice(candidates, _SCREENED_AT_ONCE)):
+        yield from compress(many, screen(many))
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,7 @@ class Engine(Generic[T]):
     """Told the pass's name before each test. May raise to end the search early."""
     content: Callable[[T], Hashable] | None = None
     """Equal for candidates of which only the first need be tested."""
+    screen: Screen[T] = take_all
 
     def run(self, passes: Sequence[Pass[T]]) -> T:
         """Run the passes in a ring until none of them has anything left to offer.
@@ -120,7 +138,9 @@ class Engine(Generic[T]):
         sites = step.sites(self.best)
         width, start, progress = len(sites) if step.together else 1, 0, False
         while sites:
-            if found := self._first_accepted(step, self._candidates(step, sites, start, width), pool):
+            candidates = self._candidates(step, sites, start, width)
+            candidates = screened(candidates, lambda many: self.screen([candidate for _, candidate in many]))
+            if found := self._first_accepted(step, candidates, pool):
                 (start, self.best), progress = found, True
                 self.on_better(self.best)
                 sites = step.sites(self.best)

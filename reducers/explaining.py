@@ -49,6 +49,7 @@ def _find_reason(reduction: Reduction[T]) -> None:
         reduction.passes,
         most=_MOST_VARIANTS if reduction.guard or reduction.phase == "input" else _MOST_COSTLY_VARIANTS,
         jobs=reduction.jobs,
+        screen=reduction.may_pass,
     )
     reduction.changes = search.run(combine=reduction.guard is not None)
     reduction.reason, reduction.passing = None, []

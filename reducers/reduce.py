@@ -70,7 +70,8 @@ def _languages(trial: Trial, failure: Failure, dispatch: FoundDispatch, scratch:
         from triage.reducers.onnx.other_languages import SlowOnnxLanguage
 
         language = SlowOnnxLanguage if failure.is_slow else OnnxLanguage
-        return [language(case.on_file(run.onnx, run.inputs), toolchain, failure, scratch, run.mlir)]
+        imported = run.mlir if failure.stage != "onnx-import" else None
+        return [language(case.on_file(run.onnx, run.inputs), toolchain, failure, scratch, imported)]
     from triage.reducers.mlir.opening import open_mlir
 
     assert run.mlir
@@ -143,7 +144,7 @@ def reduce_case(
         trial = replace(trial, case=trial.case.with_options(evaluator=evaluator))
     budget, journal = Budget(max_time, spares_first_test=True), Journal(run.folder / "reduce.journal")
     own, dispatch = OwnFiles(run.folder), FoundDispatch(run, on_dispatch)
-    with activity("reduce") as show, own.writing(*_REPRO_FILES), scratch_folder() as scratch:
+    with activity("reduce", budget.end) as show, own.writing(*_REPRO_FILES), scratch_folder() as scratch:
         for language in _languages(trial, failure, dispatch, scratch):
             judge = replace(examiner, match=Match.REDUCED, journal=journal, tests=0)
             reduction = Reduction(language, trial, judge, run.folder / "repro", jobs, show, dispatch, on_best, control)
@@ -174,10 +175,11 @@ def explain_case(
         FoundDispatch(trial.run),
     )
     examiner = Examiner(failure, Match.REDUCED, journal=journal or Journal(trial.run.folder / "reduce.journal"))
-    with activity("looking for the reason") as show, scratch_folder() as scratch, suppress(DoesNotFail):
+    budget = Budget(seconds)
+    with activity("looking for the reason", budget.end) as show, scratch_folder() as scratch, suppress(DoesNotFail):
         for language in _languages(trial, failure, dispatch, scratch):
             reduction = Reduction(language, trial, examiner, folder, jobs, show, dispatch)
-            is_finished = _take(_TO_EXPLAIN, reduction, Budget(seconds))
+            is_finished = _take(_TO_EXPLAIN, reduction, budget)
             is_small = len(reduction.history) > 1 or language.size(reduction.best).bytes <= CHEAP_BYTES
             if failure.stage == "inference":
                 failure = failure.also_seen_as(reduction.failure.signatures)

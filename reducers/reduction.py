@@ -18,7 +18,7 @@ from triage.reducers.engine import Engine, Pass
 from triage.reducers.guard import Guard
 from triage.reducers.language import Language
 from triage.reducers.reasons.contrast import Variant, Variation
-from triage.system.files import human_size, scratch_folder
+from triage.system.files import human_size, new_folder, scratch_folder
 from triage.system.processes import OverBudget
 from triage.toolchains import Toolchain
 from triage.trials.trial import Shortcuts, Trial
@@ -34,6 +34,7 @@ CHEAP_BYTES = 4 << 20
 _SPARE_SECONDS = 20.0
 EXPLAIN_UP_TO = 30
 """Ops. In a larger program, a change to all of them says little about one."""
+_WORTH_A_BATCH = 4
 _HANG_SECONDS = 3.0
 _HANG_SECONDS_PER_OP = 0.05
 
@@ -119,6 +120,44 @@ class Reduction(Generic[T]):
             return self.seconds
         return round(_HANG_SECONDS + _HANG_SECONDS_PER_OP * self.language.size(program).ops, 2)
 
+    def _question(self, program: T, case: Case, how: object) -> object:
+        return self.identity, self.language.content(program), flags.optional_flags(case), how
+
+    def _outcomes_together(self, programs: Sequence[T | None]) -> list[Outcome | None]:
+        """Ask about small programs in one go. None for each that is left out, and so must be asked about alone."""
+        language, toolchain = self.language, self.trial.toolchain
+        chosen = {
+            number: program
+            for number, program in enumerate(programs)
+            if program is not None
+            and language.size(program).ops <= EXPLAIN_UP_TO
+            and not self.examiner.has_answered(self._question(program, self.case, self.phase))
+            and language.is_valid(program)
+        }
+        found: dict[int, Outcome | None] = {}
+        with scratch_folder() as folder:
+            cases = [self.write(program, new_folder(folder)) for program in chosen.values()]
+            if len(cases) >= _WORTH_A_BATCH:
+                cases = [each.with_options(timeout=min(each.options.timeout, self.seconds)) for each in cases]
+                outcomes = self.examiner.ask_about_many(cases, toolchain, self.phase, self.jobs)
+                found = dict(zip(chosen, outcomes, strict=True))
+        return [found.get(number) for number in range(len(programs))]
+
+    @property
+    def _can_batch(self) -> bool:
+        case = self.case.on_file(self.trial.run.onnx) if self.trial.run.onnx else self.case
+        return self.examiner.can_ask_about_many(case, self.trial.toolchain)
+
+    def may_pass(self, variants: Sequence[Variant[T]]) -> list[bool]:
+        """Tell for each variant whether it is worth asking about alone, in a search for one that passes."""
+        programs = [each.program if self._can_batch and each.case == self.case else None for each in variants]
+        return [outcome in (None, Outcome.PASSES) for outcome in self._outcomes_together(programs)]
+
+    def may_be_accepted(self, candidates: Sequence[T]) -> list[bool]:
+        """Tell for each candidate whether it is worth asking about alone, in a search for one that still fails."""
+        programs = [each if self._can_batch and self._may_test(each) else None for each in candidates]
+        return [outcome in (None, Outcome.SAME) for outcome in self._outcomes_together(programs)]
+
     def _recall(self, program: T, case: Case, how: object, examine: Callable[[Case], Verdict]) -> Verdict:
         """The journal's verdict on a program. Only if there is none is the program written and examined."""
 
@@ -127,8 +166,7 @@ class Reduction(Generic[T]):
                 written = self.write(program, folder, case=case)
                 return examine(written.with_options(timeout=min(written.options.timeout, self.limit_for(program))))
 
-        question = (self.identity, self.language.content(program), flags.optional_flags(case), how)
-        found = self.examiner.recall(question, answer)
+        found = self.examiner.recall(self._question(program, case, how), answer)
         if not found.same and found.seen and not found.is_cacheable and not found.seen.is_about_time:
             self.disturbed = True
         return found
@@ -192,11 +230,13 @@ class Reduction(Generic[T]):
             self._runs[key] = self.language.runs(best)
         return not self._runs[key] or self.language.runs(candidate)
 
+    def _may_test(self, candidate: T) -> bool:
+        has_lost_the_op = self._culprit and self._culprit not in self.language.ops(candidate)
+        return not has_lost_the_op and (self.guard is None or self.guard.may_test(candidate))
+
     def accepts(self, candidate: T, best: T, step: Pass[T]) -> bool:
         guard = self.guard
-        if self._culprit and self._culprit not in self.language.ops(candidate):
-            return False
-        if guard and not guard.may_test(candidate):
+        if not self._may_test(candidate):
             return False
         # The reference is asked first, since it costs less than a compilation.
         if step.changes_meaning and not (self.language.is_valid(candidate) and self._still_runs(candidate, best)):
@@ -268,6 +308,7 @@ class Reduction(Generic[T]):
             on_better=on_better,
             on_try=self.on_try,
             content=self.language.content,
+            screen=self.may_be_accepted,
         )
         with suppress(_Found):
             search.run(self.language.passes if passes is None else passes)

@@ -27,6 +27,7 @@ from triage.reports.suite.groups import Suite
 from triage.results.advice import Advice
 from triage.results.fix import Fix
 from triage.results.result import Report, Result
+from triage.samples.ranges import SizeRange
 from triage.samples.search import Search
 from triage.system.errors import BadInput, NoAnswer, ToolMissing, TriageError
 from triage.toolchains import ToolchainSpec
@@ -34,9 +35,9 @@ from triage.verdicts import Outcome, Verdict
 
 __all__ = [
     "Advice", "BadInput", "Bisection", "Export", "Failure", "Fix", "Given", "Model", "NoAnswer", "Options", "Outcome",
-    "Question", "Reason", "Report", "Repro", "Result", "Search", "Selection", "Settings", "Suite", "SuiteSettings",
-    "ToolMissing", "ToolchainSpec", "TriageError", "Verdict", "bisect", "check", "classify", "fix", "fix_all",
-    "merge", "models", "reduce", "report", "run",
+    "Question", "Reason", "Report", "Repro", "Result", "Search", "Selection", "Settings", "SizeRange", "Suite",
+    "SuiteSettings", "ToolMissing", "ToolchainSpec", "TriageError", "Verdict", "bisect", "check", "classify", "fix",
+    "fix_all", "merge", "models", "reduce", "report", "run",
 ]  # fmt: skip
 
 Name = str | PathLike[str]

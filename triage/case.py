@@ -1,5 +1,6 @@
 """A case: a program, its input data, and the stage options."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import psutil
 
 from triage.programs.data import Data
 from triage.programs.model import SUFFIXES, Model
+from triage.samples.ranges import SizeRange
 from triage.samples.search import Search
 from triage.system.processes import Limits
 
@@ -175,9 +177,8 @@ class Case:
     def on_file(self, path: Path, inputs: tuple[Data, ...] = (), expected: tuple[Data, ...] = ()) -> "Case":
         """The same options on another ONNX or MLIR program, which is taken at its own opset and on this data alone."""
         model = Model(self.name, SUFFIXES[path.suffix.lower()], path)
-        return replace(
-            self.with_options(onnx_opset=None), model=model, inputs=inputs, expected=expected
-        ).on_its_own_data()
+        case = self.with_options(onnx_opset=None).with_sizes(())
+        return replace(case, model=model, inputs=inputs, expected=expected).on_its_own_data()
 
     def on_its_own_data(self) -> "Case":
         """Turn the search off if the case has data. A repro is not about what else a search may find."""
@@ -187,8 +188,11 @@ class Case:
         """Prepare the case for questions on a failure of this kind. Only slowness needs a stopwatch."""
         return self if kind == "slow" else self.with_options(max_slowdown=None)
 
+    def with_sizes(self, sizes: Sequence[SizeRange]) -> "Case":
+        return self.with_options(search=replace(self.options.search, sizes=tuple(sizes)))
+
     def without_search(self) -> "Case":
-        return self.with_options(search=replace(self.options.search, is_on=False))
+        return self.with_options(search=replace(self.options.search, is_on=False, sizes=()))
 
 
 def limits_of(options: Options) -> Limits:

@@ -7,11 +7,12 @@ judges a run, repeats it, journals the verdict and watches the clock.
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from triage import batches
 from triage.case import Case
 from triage.failures import Failure
 from triage.failures.failure import NO_FRAMES
@@ -22,7 +23,7 @@ from triage.programs.tensors import shape_of
 from triage.stages import STAGES
 from triage.system.documents import Malformed, as_json, from_json
 from triage.system.files import Journal, digest, scratch_folder
-from triage.system.processes import until
+from triage.system.processes import thread_pool, until
 from triage.toolchains import Toolchain
 from triage.trials.records import Run
 from triage.trials.trial import Shortcuts, Trial, traces_of
@@ -173,6 +174,48 @@ class Examiner:
         """Get the verdict on a case, up to `last` or else the failure's stage. The compiler stops after `phase`."""
         return self.insist(lambda: self._once(case, toolchain, last, phase))
 
+    def can_ask_about_many(self, case: Case, toolchain: Toolchain) -> bool:
+        """Tell whether the failure is an error of the compiler that shows every time, and so points at its function."""
+        failure = self.failure
+        is_an_error = failure and failure.stage == "iree-compile" and not (failure.is_crash or failure.is_about_time)
+        is_plain = case.is_onnx and case.test is None and toolchain.spec.torch_mlir is None
+        return bool(is_an_error) and is_plain and self.repeats == 1
+
+    def _imported(self, case: Case, toolchain: Toolchain) -> str | None:
+        with self.trial(case, toolchain, "onnx-import") as trial:
+            mlir = trial.run.mlir
+            if trial.run.failure or mlir is None or mlir.stat().st_size > batches.MOST_BYTES:
+                return None
+            return text if batches.can_be_joined(text := mlir.read_text("utf-8")) else None
+
+    def ask_about_many(
+        self, cases: Sequence[Case], toolchain: Toolchain, phase: str | None = None, jobs: int = 1
+    ) -> list[Outcome | None]:
+        """Get the outcomes of small ONNX cases that have the same options, from a few compilations of them all.
+
+        None is for a case that cannot share a module. An outcome that counts must be confirmed with `ask`, since the
+        functions of one module may affect each other.
+        """
+        with thread_pool(jobs) as pool:
+            texts = dict(enumerate(pool.map(lambda case: self._imported(case, toolchain), cases)))
+        numbers = [number for number, text in texts.items() if text]
+
+        def compiled(chosen: Sequence[int]) -> batches.Located[int]:
+            with scratch_folder() as folder:
+                text = batches.joined([texts[number] or "" for number in chosen])
+                (path := folder / "many.mlir").write_text(text, "utf-8")
+                run = self.trial_in(folder, cases[0].on_file(path), toolchain, "iree-compile", phase).run
+                return batches.located(run, text, "  func.func ", chosen)
+
+        found: dict[int, Outcome | None] = dict.fromkeys(numbers, Outcome.PASSES)
+        for number, failure in batches.failing_ones(numbers, compiled):
+            if self.failure and self.match.holds(self.failure, failure):
+                found[number] = Outcome.SAME
+            elif found[number] is Outcome.PASSES:
+                # What the machine or the joining may have caused says nothing about the case.
+                found[number] = Outcome.DIFFERENT if failure.traits.has_culprit and failure.line else None
+        return [found.get(number) for number in range(len(cases))]
+
     def study(self, case: Case, toolchain: Toolchain, last: str | None = None, *, fails: bool = False) -> Verdict:
         """Run a case several times, to see whether its failure is flaky, or is a crash with several sites.
 
@@ -210,12 +253,17 @@ class Examiner:
             self.repeats = FLAKY_REPEATS if studied.flaky else self.repeats
         return (self.failure, self.repeats) != before
 
+    def _key_of(self, question: object) -> str:
+        sought = self.failure and (self.failure.stage, self.failure.signatures)
+        return digest(question, sought, self.match.name, self.repeats)
+
+    def has_answered(self, question: object) -> bool:
+        return bool(self.journal and self.journal.get(self._key_of(question)))
+
     def recall(self, question: object, answer: Callable[[], Verdict], at: str | None = None) -> Verdict:
         """The journal's verdict on a question, or else a new one. `question` must hold the case's identity."""
         assert self.journal
-        sought = self.failure and (self.failure.stage, self.failure.signatures)
-        key = digest(question, sought, self.match.name, self.repeats)
-        if entry := self.journal.get(key):
+        if entry := self.journal.get(key := self._key_of(question)):
             with suppress(Malformed):
                 if identity.unchanged((found := read_entry(entry)).read):
                     return found

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 from triage.case import Case
 from triage.failures.failure import NO_LOWERING, Reason
 from triage.narrowing import Boundary, narrow
+from triage.reducers.engine import Screen, screened, take_all
 from triage.system.processes import thread_pool
 from triage.verdicts import Outcome
 
@@ -75,6 +76,7 @@ class ContrastSearch(Generic[T]):
     most: int
     """How many variants may be tried in the search for a first one that passes."""
     jobs: int = 1
+    screen: Screen[Variant[T]] = take_all
     tried: int = 0
 
     @property
@@ -85,11 +87,16 @@ class ContrastSearch(Generic[T]):
         changes = (change for variation in self.variations for change in variation(base.program))
         return filter(None, map(base.with_, changes))
 
+    def _counted(self, variants: Iterator[Variant[T]]) -> Iterator[Variant[T]]:
+        for variant in islice(variants, max(self.most - self.tried, 0)):
+            self.tried += 1
+            yield variant
+
     def _first_passing(self, variants: Iterator[Variant[T]]) -> Variant[T] | None:
+        variants = screened(self._counted(variants), self.screen)
         with thread_pool(self.jobs) as pool:
-            while batch := list(islice(variants, min(self.jobs, self.most - self.tried))):
-                for variant, passes in zip(batch, list(pool.map(self.passes, batch)), strict=True):
-                    self.tried += 1
+            while some := list(islice(variants, self.jobs)):
+                for variant, passes in zip(some, list(pool.map(self.passes, some)), strict=True):
                     if passes:
                         return variant
         return None

@@ -32,7 +32,7 @@ def test_each_report_of_a_folder_gets_an_answer_and_a_reply(triage):
         shutil.copy(EXAMPLES / "digamma.mlir", f"in/{name}.mlir")
     Path("in/README.md").write_text("Reports go here.")
     Path("in/other.npy").write_bytes(b"")
-    ended = triage("run", "in", "--iree=3.14.0", "--no-reduce", "--diagnosis-time=2", "--samples=off", "--json")
+    ended = triage("run", "in", "--iree=3.14.0", "--no-reduce", "--diagnosis-time=0", "--samples=off", "--json")
     answers = {each["name"]: each["answer"] for each in ended.json["results"]}
     assert set(answers) == {"again", "issue", "mul", "one", "py"}
     assert [answers["issue"][name] for name in ("reproduces", "release", "fixed_in")] == [

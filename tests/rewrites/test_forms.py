@@ -17,13 +17,20 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.support import builders
 from tests.support.running import run
-from triage.remedies.replacements import FORMS
+from triage import api
+from triage.remedies.forms import FORMS
 from triage.rewrites import worker as rewrite_onnx
 
 SAMPLES = 30
-FED = ("GridSample", "Pow", "Mod")
-"""Their second operand is data too."""
-ON_DYNAMIC_SIZES = ("elementwise.explicit_broadcast", "indexing.reshape_in_two_steps")
+MICROSOFT = "com.microsoft"
+FED = {"GridSample": (0, 1), "Pow": (0, 1), "Mod": (0, 1), "Loop": (3,)}
+"""The operands that are data, where that is not the first alone."""
+ON_DYNAMIC_SIZES = (
+    "elementwise.explicit_broadcast",
+    "indexing.reshape_in_two_steps",
+    "indexing.reshape_through_a_vector",
+    "recurrent.cell_as_loop",
+)
 
 
 @dataclass
@@ -292,7 +299,129 @@ def reshape(draw):
     return Example([draw.floats(*leading, *tail), np.array(target)], dynamic=tuple(range(len(leading))))
 
 
+def cell(draw, gates):
+    """RNN, GRU or LSTM, by the number of its gates."""
+    (length, batch, width, hidden), direction = draw.numbers(1, 4, 4), draw.one("forward", "reverse", "bidirectional")
+    ways = 1 + (direction == "bidirectional")
+    operands = [draw.floats(length, batch, width), *(draw.floats(ways, gates * hidden, n) for n in (width, hidden))]
+    operands += [draw.one(None, draw.floats(ways, 2 * gates * hidden))]
+    operands += [draw.one(None, np.int32(draw.numbers(1, length, batch)))]
+    operands += [draw.one(None, draw.floats(ways, batch, hidden)) for _ in range(1 + (gates == 4))]
+    attributes = {"hidden_size": hidden, "direction": direction} | draw.one({}, {"clip": 0.7})
+    attributes |= {"linear_before_reset": draw.one(0, 1)} if gates == 3 else {}
+    return Example(operands, attributes, dynamic=draw.some([0, 1]), results=draw.number(1, 2 + (gates == 4)))
+
+
+def quantized_lstm(draw):
+    """With one sequence, since onnxruntime quantizes the states of a batch in parts."""
+    length, width, hidden = draw.numbers(2, 5, 3)
+    ways, dtype = draw.number(1, 2), draw.one(np.int8, np.uint8)
+    # Where a CPU adds two products in 16 bits, onnxruntime saturates on larger weights.
+    weights = [draw.integers(dtype, ways, n, 4 * hidden) // 2 for n in (width, hidden)]
+    each = draw.one([], [4 * hidden])
+    parameters = [draw.scales(ways, *each) / 5, np.full((ways, *each), 0 if dtype == np.int8 else 64, dtype)] * 2
+    operands = [draw.floats(length, 1, width), *weights, draw.floats(ways, 8 * hidden), *[None] * 4, *parameters]
+    attributes = {"hidden_size": hidden, "direction": ("forward", "bidirectional")[ways - 1]}
+    return Example(operands, attributes, dynamic=draw.some([0]), results=draw.number(1, 3), domain=MICROSOFT)
+
+
+def scan(draw):
+    body = "b (float[3] a, float[3] e) => (float[3] c, float[3] o) { p = Mul(a, e) c = Add(p, e) o = Tanh(c) }"
+    axis, length = draw.one(0, 1, -1), draw.number(1, 5)
+    attributes = {"body": onnx.parser.parse_graph(body), "num_scan_inputs": 1, "scan_input_axes": [axis]}
+    attributes |= {f"scan_{side}_directions": [draw.one(0, 1)] for side in ("input", "output")}
+    attributes["scan_output_axes"] = [draw.one(0, 1, -1)]
+    return Example([draw.floats(3), draw.floats(*((3, length) if axis else (length, 3)))], attributes, results=2)
+
+
+LOOP_BODY = """b (int64 i, bool c, int32 k, float[3] a, int32 n)
+    => (bool d, int32 l, float[3] e, int32 m, float[3] o) {{
+    one = Constant<value = int32 {{1}}>()
+    l = Add(k, one)
+    m = Identity(n)
+    f = Cast<to = 1>(k)
+    e = Add(a, f)
+    o = Tanh(e)
+    {}
+}}"""
+
+
+def loop(draw):
+    """A count of turns, or a condition as TensorFlow's converter writes it, or both."""
+    less = "p = Cast<to = 1>(l) q = Cast<to = 1>(n) d = Less(p, q)"
+    most, condition = draw.one((draw.number(1, 4), "d = Identity(c)"), (None, less), (draw.number(1, 4), less))
+    operands = [most and np.array(most), np.array(True), np.array(draw.number(0, 2), np.int32), draw.floats(3)]
+    body = onnx.parser.parse_graph(LOOP_BODY.format(condition))
+    operands.append(np.array(draw.number(0, 6), np.int32))
+    return Example(operands, {"body": body}, fed=draw.one((3,), (3, 4)), results=4)
+
+
+def reverse_sequence(draw):
+    shape, time_axis = draw.numbers(1, 4, draw.number(2, 4)), draw.one(0, 1)
+    lengths = np.array(draw.numbers(1, shape[time_axis], shape[1 - time_axis]))
+    attributes = {"time_axis": time_axis, "batch_axis": 1 - time_axis}
+    return Example([draw.floats(*shape), lengths], attributes, fed=draw.one((0,), (0, 1)), dynamic=draw.some([0, 1]))
+
+
+def fused_conv(draw):
+    example = conv(draw)
+    name, parameters = draw.one(("Relu", []), ("Clip", [0.0, 0.6]), ("HardSigmoid", [0.3, 0.4]), ("LeakyRelu", [0.1]))
+    example.attributes |= {"activation": name} | ({"activation_params": parameters} if parameters else {})
+    return replace(example, domain=MICROSOFT)
+
+
+def fused_gemm(draw):
+    activation = draw.one({"activation": "Relu"}, {"activation": "LeakyRelu", "activation_alpha": 0.2})
+    operands = [draw.floats(2, 3), draw.floats(4, 3), draw.floats(4)]
+    return Example(operands, {"transB": 1, "alpha": draw.one(1.0, 0.5)} | activation, domain=MICROSOFT)
+
+
+def skip_layer_normalization(draw):
+    operands = [draw.floats(2, 3, 4), draw.floats(2, 3, 4), *(draw.floats(4) for _ in range(draw.number(1, 3)))]
+    return Example(operands, {"epsilon": draw.one(1e-12, 0.1)}, dynamic=draw.some([0, 1]), domain=MICROSOFT)
+
+
+def embed_layer_normalization(draw):
+    ids, segments = (np.int32(draw.random.integers(0, count, (2, 5))) for count in (9, 2))
+    tables = [draw.floats(count, 4) for count in (9, 7, 2)]
+    mask = draw.one(None, np.int32(np.arange(5) < np.array([[5], [3]])))
+    operands = [ids, segments, *tables, draw.floats(4), draw.floats(4), mask]
+    return Example(operands, dynamic=draw.some([0, 1]), results=2, domain=MICROSOFT)
+
+
+def attention(draw):
+    mask = draw.one(None, np.int32([5, 2]), np.int32(np.arange(5) < np.array([[4], [3]])))
+    operands = [draw.floats(2, 5, 6), draw.floats(6, 24), draw.floats(24), mask]
+    attributes = {"num_heads": draw.one(1, 2, 4)} | draw.one({}, {"scale": 0.2})
+    return Example(operands, attributes, dynamic=draw.some([0, 1]), domain=MICROSOFT)
+
+
+def quantized_product(draw, is_dynamic):
+    dtype, each = draw.one(np.int8, np.uint8), draw.one([], [4])
+    b, scale, zero = draw.integers(dtype, 5, 4) // 2, draw.scales(*each), draw.integers(dtype, *each) // 2
+    if is_dynamic:
+        operands = [draw.floats(2, 3, 5), b, scale, zero]
+    else:
+        operands = [draw.integers(np.uint8, 2, 3, 5), b, draw.scales(), scale, draw.integers(np.uint8), zero]
+    return Example([*operands, *draw.some([draw.floats(4)])], domain=MICROSOFT)
+
+
 FAMILIES = {
+    "RNN": lambda draw: cell(draw, 1),
+    "GRU": lambda draw: cell(draw, 3),
+    "LSTM": lambda draw: cell(draw, 4),
+    "Scan": scan,
+    "Loop": loop,
+    "ReverseSequence": reverse_sequence,
+    "DynamicQuantizeLSTM": quantized_lstm,
+    "DynamicQuantizeMatMul": lambda draw: quantized_product(draw, is_dynamic=True),
+    "MatMulIntegerToFloat": lambda draw: quantized_product(draw, is_dynamic=False),
+    "FusedConv": fused_conv,
+    "FusedGemm": fused_gemm,
+    "BiasGelu": lambda draw: Example([draw.floats(3, 4, scale=4), draw.floats(4)], domain=MICROSOFT),
+    "SkipLayerNormalization": skip_layer_normalization,
+    "EmbedLayerNormalization": embed_layer_normalization,
+    "Attention": attention,
     "Reshape": reshape,
     "LayerNormalization": layer_normalization,
     "GroupNormalization": group_normalization,
@@ -359,6 +488,8 @@ def example_of(op, form, seed):
         return cast_to_unsigned(Draw(seed)) if op == "Cast" else cast_like(Draw(seed), cast_to_unsigned)
     if form.startswith("conv_products"):
         return conv_for_products(Draw(seed), depthwise="shifted" in form)
+    if form == "indexing.reshape_through_a_vector":
+        return Example([Draw(seed).floats(Draw(seed).number(1, 3), 12), np.array([-1, 4])], dynamic=(0, 1))
     if form == "conv.transposed_as_matmul":
         return upsampling(Draw(seed))
     return broadcasting(Draw(seed), op) if form == "elementwise.explicit_broadcast" else FAMILIES[op](Draw(seed))
@@ -396,8 +527,11 @@ def test_a_form_computes_what_its_op_does(op, form):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, err_msg=f"{seed} {example.attributes}")
 
 
-# Each result of the first two sums a whole row, and the last is not defined for such values.
-@pytest.mark.parametrize(("op", "form"), [each for each in EACH_FORM if not re.search("Normal|FT|int64", str(each))])
+SPREADING = "int64|Normal|FT|recurrent|loops|DynamicQuantize|Attention"
+"""A cast to an integer is not defined for extreme values, and each result of the others depends on a whole row."""
+
+
+@pytest.mark.parametrize(("op", "form"), [each for each in EACH_FORM if not re.search(SPREADING, str(each))])
 def test_an_extreme_value_spreads_no_further_in_a_form_than_in_its_op(op, form):
     for seed in range(2 if form == "elementwise.explicit_broadcast" else 6):
         example = example_of(op, form, seed)
@@ -427,9 +561,19 @@ def test_pooling_in_float16_does_not_overflow():
     np.testing.assert_allclose(found.item(), 255 * 9 ** (1 / 3), rtol=1e-3)
 
 
+def with_a_prefix(model, prefix):
+    """onnx.compose.add_prefix misses the names that a body reads from outside."""
+    graph = ir.from_proto(model).graph
+    for value in [*graph.inputs, *graph.initializers.values(), *(each for node in graph for each in node.outputs)]:
+        value.name = f"{prefix}{value.name}"
+    for node in graph:
+        node.name = None
+    return ir.to_proto(graph)
+
+
 def side_by_side(models):
     """One model that computes them all, since most of a small compilation is its start."""
-    graphs = [onnx.compose.add_prefix(model, f"m{index}_").graph for index, model in enumerate(models)]
+    graphs = [with_a_prefix(model, f"m{index}_") for index, model in enumerate(models)]
     parts = (
         [item for graph in graphs for item in getattr(graph, name)]
         for name in ("node", "input", "output", "initializer")
@@ -457,9 +601,8 @@ def test_iree_compiles_a_form_to_what_its_op_gives(module, seed):
         examples = (example_of(op, form, other) for other in count(seed * 10))
         example = next(each for each in examples if can_be_compiled(op, each))
         example.attributes.pop("pads" if op == "ConvInteger" else "", None)  # IREE fails on uneven pads of integers
-        example = (
-            example if form in ON_DYNAMIC_SIZES else replace(example, dynamic=(), fed=(0, 1) if op in FED else (0,))
-        )
+        example = example if form in ON_DYNAMIC_SIZES else replace(example, dynamic=(), fed=FED.get(op, (0,)))
+        example = replace(example, dynamic=(0,)) if form == "recurrent.cell_as_loop" else example
         original, feeds = model_of(op, example)
         by_opset.setdefault(example.opset, []).append(
             (in_its_form(original, op, form, example), feeds, outputs_of(original, feeds))
@@ -486,3 +629,12 @@ def test_a_form_at_the_end_of_a_long_chain():
     steps = [("equivalent", {"nodes": {"op": "AveragePool"}, "form": "windows.pool_as_gathers"})]
     assert rewrite_onnx.apply(model, steps)
     assert "AveragePool" not in {node.op_type for node in model.graph}
+
+
+def test_two_loops_with_a_dynamic_batch_each_start_from_their_own_state():
+    graph = """g (float[n,b,4] x, float[1,12,4] w, float[1,12,4] r) => (float[n,1,b,4] y) {
+        one = GRU<hidden_size = 4>(x, w, r)
+        other = GRU<hidden_size = 4, direction = "reverse">(x, r, w)
+        y = Sub(one, other) }"""
+    fix = api.fix(builders.write_onnx("m.onnx", graph, 17), settings=api.Settings(reduce=False))
+    assert (fix.runs, fix.changes, fix.gives_up) == (True, ["GRU as a Loop"], [])

@@ -1,20 +1,25 @@
 """Progress on standard error: live on a terminal, and one plain line a step anywhere else."""
 
 import logging
+import math
 import sys
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import click
 
 from triage.cli.output import fact
+from triage.system.processes.threads import deadline
 from triage.system.progress import Display, log, shown_on
 
-_PLAIN_EVERY = 15.0
+SILENCE = 8.0
+"""Seconds without a line, after which the step that is going on is named again."""
 _WORTH_A_LINE = 0.5
 
 
@@ -40,29 +45,63 @@ class Teller(ABC):
         """Say where to find what there is, after an interrupt."""
 
 
+def _time_left(end: float) -> str:
+    return "no limit on the time left" if end == math.inf else f"at most {max(end - time.monotonic(), 0):.0f} s left"
+
+
+@dataclass
+class _Step:
+    title: str
+    start: float
+    end: float
+    detail: str = ""
+
+
 class _Plain:
     def __init__(self, story: Teller | None) -> None:
         self.story = story
         self._ids = count()
-        self._tasks: dict[int, tuple[str, float]] = {}
+        self._steps: dict[int, _Step] = {}
+        self._whole = _Step("working", time.monotonic(), math.inf)
+        self._last_line = time.monotonic()
 
-    def begin(self, title: str) -> int:
-        click.echo(f"{title} ...", err=True)
-        self._tasks[task := next(self._ids)] = (title, time.monotonic())
+    def _say(self, line: str) -> None:
+        self._last_line = time.monotonic()
+        click.echo(line, err=True)
+
+    def begin(self, title: str, end: float) -> int:
+        self._say(f"{title} ...")
+        ends = (end, deadline(), *(step.end for step in self._steps.values()))
+        self._steps[task := next(self._ids)] = _Step(title, time.monotonic(), min(ends))
         return task
 
     def update(self, task: int, detail: str) -> None:
-        title, last = self._tasks[task]
-        if time.monotonic() - last > _PLAIN_EVERY:
-            click.echo(f"{title}: {detail}", err=True)
-            self._tasks[task] = (title, time.monotonic())
+        self._steps[task].detail = detail
 
     def end(self, task: int) -> None:
-        del self._tasks[task]
+        del self._steps[task]
 
     def found(self, result: Any) -> None:
         if self.story:
             self.story.update(result)
+
+    def _break_the_silence(self, is_over: threading.Event) -> None:
+        while not is_over.wait(self._last_line + SILENCE - time.monotonic()):
+            if time.monotonic() - self._last_line >= SILENCE:
+                step = [self._whole, *self._steps.values()][-1]
+                times = f"{time.monotonic() - step.start:.0f} s so far, {_time_left(step.end)}"
+                self._say(f"{step.title}: {step.detail} ({times})" if step.detail else f"{step.title}: {times}")
+
+    @contextmanager
+    def never_silent(self) -> Iterator[None]:
+        is_over = threading.Event()
+        thread = threading.Thread(target=self._break_the_silence, args=(is_over,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()
 
 
 class _Live:
@@ -70,13 +109,18 @@ class _Live:
 
     def __init__(self, story: Teller | None) -> None:
         from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+        from rich.progress import Progress, ProgressColumn, SpinnerColumn, Task, TextColumn, TimeElapsedColumn
+
+        class TimeLeftColumn(ProgressColumn):
+            def render(self, task: Task) -> str:
+                return "" if task.finished or task.fields["end"] == math.inf else _time_left(task.fields["end"])
 
         self.story = story
         self.progress = Progress(
             SpinnerColumn(finished_text="-"),
             TextColumn("{task.description}", markup=False),
             TimeElapsedColumn(),
+            TimeLeftColumn(),
             TextColumn("{task.fields[detail]}", style="dim", markup=False),
             console=Console(stderr=True),
             transient=True,
@@ -84,8 +128,8 @@ class _Live:
             redirect_stderr=False,
         )
 
-    def begin(self, title: str) -> int:
-        return self.progress.add_task(title, total=1, detail="")
+    def begin(self, title: str, end: float) -> int:
+        return self.progress.add_task(title, total=1, detail="", end=min(end, deadline()))
 
     def update(self, task: Any, detail: str) -> None:
         self.progress.update(task, detail=detail)
@@ -129,7 +173,8 @@ def progress_shown(story: Teller | None = None) -> Iterator[None]:
                 console = live.progress.console
                 handler = _Remarks(lambda text: console.print(text, markup=False, highlight=False), logging.WARNING)
             else:
-                display = _Plain(story)
+                display = plain = _Plain(story)
+                stack.enter_context(plain.never_silent())
                 handler = _Remarks(lambda text: click.echo(text, err=True), logging.INFO)
             log.setLevel(logging.INFO)
             log.addHandler(handler)

@@ -8,6 +8,7 @@ from triage.cli.story import outcome_of, show_gains, show_profile
 from triage.failures import Failure
 from triage.reports.suite.groups import Suite
 from triage.results.fix import FOLDER, Fix
+from triage.samples.ranges import SizeRange
 from triage.system.files import shown
 
 _ALL_ROWS_UP_TO = 60
@@ -34,8 +35,12 @@ def _row(fix: Fix) -> list[str]:
 
 class FixStory(Teller):
     fix: Fix | None = None
+    has_files = False
 
     def _show_step(self, fix: Fix) -> None:
+        if fix.runs and fix.module:
+            fact("works", f"{shown(fix.module)} {fix.outcome}. Looking for one with fewer changes.", err=self.err)
+            return
         if fix.speed_before:
             last = fix.tried[-1:]
             self.tell("before", str(fix.speed_before))
@@ -75,6 +80,7 @@ class FixStory(Teller):
             show_profile(fix.speed, self.err)
         self.tell("speed", str(fix.speed) if fix.speed else None)
         self.tell("agrees", fix.compared and f"with {fix.compared}")
+        self.tell("sizes", ", ".join(str(SizeRange(name, *ends)) for name, ends in fix.valid_sizes.items()) or None)
         self.tell("passes", fix.reached if fix.remaining else None)
         self.tell("error", fix.remaining.message[:240] if fix.remaining else None)
         self.tell("cannot tell", fix.cannot_tell)
@@ -115,6 +121,7 @@ class FixStory(Teller):
         if not isinstance(found, Fix):
             return
         self.fix = fix = found
+        self.has_files = self.has_files or fix.runs or fix.is_done("search")
         if not fix.is_done("search"):
             self._show_step(fix)
             return
@@ -124,5 +131,5 @@ class FixStory(Teller):
         self.tell("note", *(note.replace("`", "") for note in fix.notes))
 
     def break_off(self) -> None:
-        if self.fix and self.fix.is_done("search"):
+        if self.has_files and self.fix:
             fact("results", shown(self.fix.dir / FOLDER), err=self.err)

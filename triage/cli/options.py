@@ -70,6 +70,12 @@ def _search(text: str) -> tuple[bool, tuple[float, float] | None]:
     return True, (low, high)
 
 
+def _size_range(text: str) -> tuple[str, int, int | None]:
+    name, _, ends = text.rpartition("=")
+    low, *high = numbers(ends)
+    return name.strip(), low, next(iter(high), None)
+
+
 def _all(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for decorator in reversed(decorators):
@@ -142,6 +148,13 @@ case_options = _all(
         metavar="off|LOW:HIGH",
         callback=parsed(rf"on|off|{_NUMBER} *: *{_NUMBER}", "off or 0:255", _search),
         help="Try no further inputs, or only values in this range.",
+    ),
+    click.option(
+        "--sizes",
+        multiple=True,
+        metavar="NAME=LOW:HIGH",
+        callback=parsed(r".*\S.*= *\d+ *: *\d* *", "length=3:512, input_ids:1=3:512 or batch=1:", _size_range),
+        help="The sizes that a dynamic dimension must take. NAME is its name, or INPUT:AXIS.",
     ),
     click.option("--reference-iree", metavar="SOURCE", help="Take the expected outputs from this IREE."),
     click.option(
@@ -276,6 +289,7 @@ def toolchain_of(values: dict[str, Any]) -> "ToolchainSpec":
 def given_of(values: dict[str, Any]) -> "Given":
     from triage.case import Export, Options
     from triage.opening.user_options import Given
+    from triage.samples.ranges import SizeRange
     from triage.samples.search import Search
     from triage.toolchains.targets import backend_name
     from triage.trials.speeds import MAX_SLOWDOWN
@@ -302,11 +316,12 @@ def given_of(values: dict[str, Any]) -> "Given":
         "timeout",
         "memory",
     )
+    is_on, bounds = values["samples"] or (True, None)
     options = Options(
         backend_name(values["backend"]),
         reference_flags=values["reference_flags"] or None,
         export=export,
-        search=Search(*values["samples"] or ()),
+        search=Search(is_on, bounds, tuple(SizeRange(*each) for each in values["sizes"])),
         max_slowdown=values.get("max_slowdown") or (MAX_SLOWDOWN if values.get("speed") else None),
         **{name: values[name] for name in names},
     )

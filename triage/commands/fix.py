@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,11 +21,16 @@ from triage.opening.cases import OpenedCase, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
 from triage.pipeline import identity
 from triage.pipeline.stages.onnx_import import shortcuts_for
+from triage.pytorch.progress import ExportProgress
 from triage.reducers.reduce import explain_case
 from triage.remedies.bench import Attempt, Bench, with_changes
+from triage.remedies.by_hand import what_to_try
+from triage.remedies.outcome import SearchOutcome
 from triage.remedies.remedy import Remedy
-from triage.remedies.search import MOST_CHANGES, RemedySearch, SearchOutcome
+from triage.remedies.search import MOST_CHANGES, RemedySearch
 from triage.remedies.tuning import Tuning, speed_of
+from triage.remedies.valid_sizes import valid_sizes
+from triage.remedies.working_first import WorkingFirst
 from triage.reports.fix_files import files_of, write_build_files
 from triage.results.fix import Fix, FixStep, forget_fix, load_fix
 from triage.results.folders import folder_for, keep_the_working_fix
@@ -147,6 +153,7 @@ class _Fixing:
             with until(budget.end):
                 tuning.run()
             if tuning.ran_out_of_time:
+                fix.ran_out_of_time = True
                 fix.notes.append("The time ran out before all that might be faster was tried. See --max-time.")
             if tuning.best is not attempt:
                 attempt, fix.speed = tuning.best, None
@@ -155,48 +162,58 @@ class _Fixing:
             fix.notes.append(f"The module could not be timed: {why}.")
         return attempt
 
-    def search(self) -> SearchOutcome:
-        case, fix = self.result.case, self.fix
-        bench = Bench(self.result.trial(self.toolchain), self.settings.last, self.scratch)
-        start = bench.attempt(())
-        search = RemedySearch(
-            bench,
-            MOST_CHANGES,
-            self.explain,
-            self.may_use,
-            self.tell,
-            Journal(fix.dir / "fix.journal"),
-            _identity(self.result),
-        )
-        with until((budget := Budget(self.settings.max_time or math.inf)).end):
-            outcome = search.run(start)
-        attempt = self._made_fast(bench, outcome.attempt, budget) if outcome.attempt.compared else outcome.attempt
-
+    def _write(self, fix: Fix, bench: Bench, outcome: SearchOutcome, attempt: Attempt) -> None:
+        """Fill a fix in from the outcome of a search, and write the files of its attempt, which may have been tuned."""
+        case = self.result.case
         fix.steps = [
             FixStep(met.failure, met.change.text, is_needed=met.change in attempt.changes) for met in outcome.met
         ]
         fix.remaining, fix.runs, fix.versions = outcome.remaining, bool(attempt.compared), attempt.run.versions
         fix.stages = attempt.run.statuses
         fix.cannot_tell = None if fix.runs else attempt.run.cannot_tell
-        fix.ran_out_of_time = search.ran_out_of_time
         passed = [stage for stage, record in attempt.run.stages.items() if record.status == "passed"]
         fix.reached = next((stage for stage in reversed(passed) if fix.runs or stage != "inference"), None)
         if fix.reached is None and case.is_pytorch and not attempt.run.stages["model-run"].failures:
             fix.reached = "model-run"
         fix.agreement, fix.compared = attempt.compared, str(attempt.compared) if fix.runs else None
+        fix.valid_sizes = valid_sizes(attempt, ExportProgress.read(bench.export_of(attempt)))
+        fix.gives_up = list(dict.fromkeys(filter(None, (change.gives_up for change in attempt.changes))))
         fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *attempt.notes]
         if case.options.target == "host" and attempt.run.compile_flags:
             fix.limits.append("It is compiled for this machine's CPU, and may not run on another. See --target.")
-        fix.notes += _on_the_speed(fix, case)
-        if search.ran_out_of_time:
-            fix.notes.append("The time ran out before all remedies were tried. See --max-time.")
-        if outcome.remaining:
-            fix.notes += [*search.offers, *(f"Not taken: {why}." for why in dict.fromkeys(search.rejected))]
         if not fix.runs and (kept := keep_the_working_fix(fix.dir, self.earlier)):
             fix.notes.append(f"The fix that ran before is now in {shown(kept)}.")
-        write_build_files(
-            fix, case, with_changes(case, self.toolchain, attempt.changes)[0], attempt, bench.export_of(attempt)
-        )
+        changed = with_changes(case, self.toolchain, attempt.changes)[0]
+        write_build_files(fix, case, changed, attempt, bench.export_of(attempt))
+
+    def _hand_over_for_now(self, bench: Bench, outcome: SearchOutcome) -> None:
+        """Put a module that works on disk. Its fix is not marked as done, so the same command would search on."""
+        self._write(fix := Fix(self.result.name, self.result.dir), bench, outcome, outcome.attempt)
+        fix.save()
+        announce(fix)
+
+    def search(self) -> SearchOutcome:
+        case, fix = self.result.case, self.fix
+        bench = Bench(self.result.trial(self.toolchain), self.settings.last, self.scratch)
+        journal, unchanged = Journal(fix.dir / "fix.journal"), _identity(self.result)
+        search = RemedySearch(bench, MOST_CHANGES, self.explain, self.may_use, self.tell, journal, unchanged)
+        course = WorkingFirst(search, bench.attempt(()), partial(self._hand_over_for_now, bench))
+        with until((budget := Budget(self.settings.max_time or math.inf)).end):
+            outcome = course.run()
+        fix.ran_out_of_time = course.ran_out_of_time
+        attempt = self._made_fast(bench, outcome.attempt, budget) if outcome.attempt.compared else outcome.attempt
+
+        fix.notes += _on_the_speed(fix, case)
+        if course.ran_out_of_time:
+            undone = (
+                "all remedies were tried" if outcome.remaining else "the fewest changes and their reasons were found"
+            )
+            fix.notes.append(f"The time ran out before {undone}. See --max-time.")
+        if outcome.remaining:
+            fix.notes += [*search.offers, *(f"Not taken: {why}." for why in dict.fromkeys(search.rejected))]
+        self._write(fix, bench, outcome, attempt)
+        if outcome.remaining and not course.ran_out_of_time:
+            fix.notes += what_to_try(outcome.remaining, outcome.attempt, bench.needs)
         fix.mark_done("search", _task(self.result, fix))
         fix.save()
         announce(fix)

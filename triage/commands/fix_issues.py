@@ -15,7 +15,7 @@ from triage.failures.cause import cause_of
 from triage.programs import tensors
 from triage.reducers.reduction import Control
 from triage.remedies.bench import Attempt, with_changes
-from triage.remedies.search import Obstacle, SearchOutcome
+from triage.remedies.outcome import Obstacle, SearchOutcome
 from triage.reports.fix_files import copy_program
 from triage.results.fix import FOLDER, Fix
 from triage.results.folders import folder_for
@@ -33,6 +33,8 @@ Drafted = dict[object, Path | None]
 
 def _as_workaround(met: Obstacle, outcome: SearchOutcome) -> Workaround | None:
     """The change that got past a failure, with what was seen of it."""
+    if not met.change.is_a_cure:
+        return None
     changes = outcome.attempt.changes
     if outcome.remaining is None and changes:
         found = workaround_of(met.change, outcome.attempt, met.attempt.toolchain)

@@ -76,12 +76,13 @@ def run_in(
     """Run the stages. What was found out about an unchanged failure is kept."""
     if case.is_onnx:
         from triage.programs.onnx import files as onnx_files
-        from triage.samples.onnx.signature import require_fitting_shapes
+        from triage.samples.onnx.signature import require_fitting_ranges, require_fitting_shapes
 
         # A damaged file or missing weights get one plain message, before an earlier result is touched.
         model = onnx_files.load(case.path)
         if settings.last == "inference" and not (case.inputs or case.model.test_data or case.has_own_command):
             require_fitting_shapes(model, case.options.input_shapes)
+        require_fitting_ranges(model, case.options.search.sizes, case.options.input_shapes)
     fresh = settings.fresh or (earlier is not None and not was_made_here(earlier))
     result = Result(
         case.name, case, toolchain.spec, Run(folder), seal=seal_of(folder), program=earlier.program if earlier else ""

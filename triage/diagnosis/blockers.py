@@ -1,11 +1,11 @@
 """Every op that this toolchain cannot handle, found by putting each through it alone."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from triage import batches
 from triage.case import UserTest
 from triage.diagnosis.inquiry import Inquiry
 from triage.failures import Failure
@@ -127,11 +127,11 @@ def _is_valid(function: Op, module: Module) -> bool:
 
 def _compiled_together(
     inquiry: Inquiry, module: Module, forms: Sequence[OpUse], phase: str | None
-) -> list[tuple[OpUse | None, Failure]]:
+) -> batches.Located[OpUse]:
     """The failures of one compilation, each with the form that it points at."""
     named = [form.function.with_("sym_name", f'"f{n}"').with_("sym_visibility", None) for n, form in enumerate(forms)]
     text = mlir_files.generic_text(Module(replace(module.root, regions=((Block("^bb0", (), tuple(named)),),))))
-    starts = [number for number, line in enumerate(text.split("\n"), 1) if "function_type = " in line]
+
     with scratch_folder() as folder:
         mlir_files.write(text, module.resources, folder / "ops.mlir")
         case = inquiry.case.on_file(folder / "ops.mlir")
@@ -144,39 +144,23 @@ def _compiled_together(
             command = (*MlirTool.of(case, inquiry.toolchain).argv, _FIRST_PASS, "{}", "-o", "/dev/null")
             case = replace(case, test=UserTest(command))
         with inquiry.examiner.trial(case, inquiry.toolchain, "iree-compile", phase) as trial:
-            run = trial.run
-            # After the torch-mlir stage, a line is one of the lowered file.
-            lines_hold = run.compile_input in (None, run.mlir) or run.stages["torch-mlir"].failures
-            failures = run.failures
-    places = [bisect_right(starts, each.line) - 1 if each.line and lines_hold else -1 for each in failures]
-    return [(forms[at] if 0 <= at < len(forms) else None, each) for at, each in zip(places, failures, strict=True)]
+            return batches.located(trial.run, text, "function_type = ", forms)
 
 
 def _blockers_among(
     inquiry: Inquiry, module: Module, forms: list[OpUse], phase: str | None, done: set[str]
 ) -> Iterator[Blocker]:
-    """Compile all forms at once, take out the ops that the errors point at, and repeat. Without a pointer, halve."""
-    while (forms := [form for form in forms if form.op not in done]) and (
-        found := _compiled_together(inquiry, module, forms, phase)
+    """Yield the ops of the forms that fail. An op that is done is not tried in its other forms."""
+    for form, failure in batches.failing_ones(
+        forms, lambda some: _compiled_together(inquiry, module, some, phase), lambda form: form.op not in done
     ):
-        blamed = [(form or forms[0], failure) for form, failure in found if form or len(forms) == 1]
-        if not blamed:
-            yield from _blockers_among(inquiry, module, forms[: len(forms) // 2], phase, done)
-            yield from _blockers_among(inquiry, module, forms[len(forms) // 2 :], phase, done)
-            return
-        for form, failure in blamed:
-            forms = [other for other in forms if other is not form]
-            # What fails while it is being read, or for its flags, says nothing about the op.
-            if (
-                failure.traits.has_culprit
-                and failure.traits.is_cacheable
-                and (form.is_valid or failure.hides_its_cause)
-            ):
-                op = failure.op if failure.op in form.ops else form.op
-                # Another form of the op may still be the one that shows the model's own failure.
-                if inquiry.failure.op or inquiry.failure.is_repeated_by(failure):
-                    done.add(op or "")
-                yield Blocker(op or form.op, failure)
+        # What fails while it is being read, or for its flags, says nothing about the op.
+        if failure.traits.has_culprit and failure.traits.is_cacheable and (form.is_valid or failure.hides_its_cause):
+            op = failure.op if failure.op in form.ops else form.op
+            # Another form of the op may still be the one that shows the model's own failure.
+            if inquiry.failure.op or inquiry.failure.is_repeated_by(failure):
+                done.add(op or "")
+            yield Blocker(op or form.op, failure)
 
 
 def in_mlir(inquiry: Inquiry) -> Iterator[Inquiry]:

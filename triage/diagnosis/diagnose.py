@@ -198,7 +198,7 @@ def diagnose(inquiry: Inquiry, experiment: Experiment, budget: Budget) -> Inquir
     if inquiry.case.has_own_command or not experiment.applies(inquiry):
         return inquiry
     try:
-        with activity(f"diagnosing: {experiment.name}"), until(Budget(budget.left * experiment.share).end):
+        with until(Budget(budget.left * experiment.share).end), activity(f"diagnosing: {experiment.name}"):
             for further in experiment.run(inquiry):
                 inquiry = further
     except OverBudget:

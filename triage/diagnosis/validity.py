@@ -80,11 +80,23 @@ def _needs_its_weights(inquiry: Inquiry, module: Module, scratch: Path) -> bool:
     return found.passes or (not found.same and inquiry.failure.kind == "invalid-model")
 
 
+def _misdeclared_output(inquiry: Inquiry, model: ModelProto) -> str | None:
+    """Name an output that has another rank in the reference than the model declares, which the compiler believes."""
+    if inquiry.failure.details.get("reference") != GIVEN and not inquiry.case.expected:
+        for value, data in zip(model.graph.output, inquiry.run.expected, strict=False):
+            if onnx_graphs.has_another_rank(value, rank := len(tensors.shape_of(data))):
+                return f"the output {value.name} has {rank} dimensions, and the model declares another number"
+    return None
+
+
 def _check_onnx(inquiry: Inquiry, model: ModelProto) -> Iterator[Inquiry]:
     failure, complaint = inquiry.failure, onnx_graphs.why_invalid(model)
     # A complaint about another op does not explain this failure.
     names_the_op = bool(complaint and failure.op and failure.op.removeprefix("onnx.") in re.findall(r"\w+", complaint))
-    if complaint and failure.is_crash and inquiry.run.onnx is None:
+    if misdeclared := _misdeclared_output(inquiry, model):
+        advice = "Fix whatever wrote the model. `triage fix` can declare the right rank."
+        yield inquiry.blaming(_author(inquiry), misdeclared, verified=False, kind="invalid-model", advice=advice)
+    elif complaint and failure.is_crash and inquiry.run.onnx is None:
         # The MLIR is what the user gave, it verifies, and no input that verifies may crash the compiler.
         yield replace(inquiry, failure=failure.with_details(onnx_checker=complaint))
     elif complaint and (failure.op is None or names_the_op):

@@ -77,7 +77,7 @@ _TABLE: dict[str, tuple[str, Sequence[Why]]] = {
     "inputs": ("--input", [_data_unused]),
     "input_shapes": ("--input-shape", [_data_unused, _has_data]),
     "expected": ("--expected-output", [_NOT_RUN]),
-    "search": ("--samples", [_NOT_RUN]),
+    "search": ("--samples or --sizes", [_NOT_RUN]),
     "max_slowdown": ("--speed", [_NOT_RUN]),
     "tolerance": ("--tolerance", [_NOT_RUN]),
     "reference_iree": ("--reference-iree", [_NOT_RUN, _has_expected]),

@@ -28,6 +28,9 @@ def _require_numbers(options: Options) -> None:
         raise BadInput("--timeout takes a number of seconds above 0.")
     if options.max_slowdown is not None and not 0 < options.max_slowdown < math.inf:
         raise BadInput("--max-slowdown takes a finite number above 0.")
+    for each in options.search.sizes:
+        if each.low < 1 or not each.holds(each.low):
+            raise BadInput(f"--sizes {each.name}: LOW must be at least 1, and not above HIGH.")
     Tolerance.of(options.tolerance, options.run_flags)
 
 

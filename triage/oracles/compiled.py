@@ -18,6 +18,7 @@ from triage.programs.mlir.files import head_of
 from triage.programs.tensor_files import Array
 from triage.samples import review, search
 from triage.samples.compare import NUDGE, typical_size, widened
+from triage.samples.ranges import BadRange
 from triage.samples.sample import Sample
 from triage.samples.search import Refused
 from triage.samples.signature import Signature
@@ -167,9 +168,12 @@ def searched(
 
     options = trial.case.options
     wanted = options.search if module else replace(options.search, is_on=False)
-    for draw in search.made_up(signature, evaluate, wanted, most_input_bytes(options)):
-        inputs = as_arguments(draw.inputs, numbers, scratch)
-        yield Sample(inputs, tensors.store(new_folder(scratch), "expected", draw.outputs), source, draw.label)
+    try:
+        for draw in search.made_up(signature, evaluate, wanted, most_input_bytes(options)):
+            inputs = as_arguments(draw.inputs, numbers, scratch)
+            yield Sample(inputs, tensors.store(new_folder(scratch), "expected", draw.outputs), source, draw.label)
+    except BadRange as why:
+        raise BadInput(f"{why}.") from None
 
 
 def _moves(module: Trial, sample: Sample, scratch: Path, is_the_suspect: bool) -> Iterator[list[Array | None]]:

@@ -71,7 +71,8 @@ def _with_its_samples(case: Case, model: Path, scratch: Path) -> Oracle:
         elif case.expected and not case.inputs:
             inputs = tensors.store(scratch, "input", reference.example_inputs(model, case.options.input_shapes))
             given = [Sample.given(inputs, case.expected, GIVEN, "made-up inputs")]
-        if given and all(each.expected for each in given) and not case.options.search.is_on:
+        search = case.options.search
+        if given and all(each.expected for each in given) and not (search.is_on or search.sizes):
             return by_onnx(case, model, given)
         return by_onnx(case, model, reference.samples_of(model, given, scratch / "samples", case.options))
     except reference.InputsTooLarge as why:

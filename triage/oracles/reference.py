@@ -20,6 +20,7 @@ from triage.samples.compare import Tolerance
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
 from triage.system import processes
+from triage.system.errors import BadInput
 from triage.system.processes import CallFailed
 from triage.trials.trial import REFERENCE_PYTHON, full_disk, most_input_bytes
 
@@ -110,6 +111,8 @@ def _ask(model: Path, options: Options, question: str, *arguments: object) -> An
     try:
         return processes.call(REFERENCE_PYTHON, function, arguments, limits_of(options))
     except CallFailed as failed:
+        if failed.raised == "BadRange":
+            raise BadInput(f"{failed.said.strip().rstrip('.')}.") from None
         raise _without_an_answer(failed) from None
 
 

@@ -1,5 +1,7 @@
 """The stage runner. Everything that triage learns about a case, it learns here."""
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -56,7 +58,9 @@ def _run_or_reuse(trial: Trial, name: str, stage: StageModule, kept: Reuse, upst
     may_reuse = record.is_cacheable and not kept.fresh and not case.has_own_command
     if may_reuse and record.key == key and identity.unchanged(record.files, folder):
         return _reuse(trial, name, stage, kept.earlier)
-    with OwnFiles(folder).writing(f"{name}.log", *stage.writes(case)), activity(name):
+    # Inference is many commands, each with a limit of its own.
+    end = math.inf if name == "inference" else time.monotonic() + case.options.timeout
+    with OwnFiles(folder).writing(f"{name}.log", *stage.writes(case)), activity(name, end):
         record = stage.perform(trial)
     if record.failures and (log := trial.run.log(name)).exists():
         is_the_users = name == "model-run" or case.has_own_command

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..samples.ranges import BadRange
 from .exporting import dynamic, routes
 from .exporting.dynamic import Dims
 from .exporting.loaded import Job, Loaded, ModelError
@@ -233,7 +234,11 @@ def _export_with_samples(job: Job, progress: _Progress) -> None:
     samples.write(Path("data"), loaded.inputs, samples.example)
     if first.state:
         samples.write_later_calls()
-    samples.write_all(ranges, is_traced_blindly)
+    try:
+        samples.write_all(ranges, is_traced_blindly)
+    except BadRange as error:
+        progress.problem = str(error)
+        sys.exit(f"BadRange: {error}")
 
 
 def main(job_file: str) -> None:

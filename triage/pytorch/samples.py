@@ -13,6 +13,7 @@ import torch
 from ..programs import tensor_files
 from ..programs.tensor_files import Array
 from ..samples import search
+from ..samples.ranges import BadRange
 from ..samples.search import Label, Refused, Search
 from ..samples.signature import Input, Role, Signature, role_by_name
 from ..samples.values import unmasked
@@ -135,9 +136,9 @@ class Samples:
         loaded = self.reference.loaded
         for words, inputs in loaded.calls:
             self._add(inputs, self.reference.outputs(inputs), Label("typical", words))
-        wanted = Search(
-            self.job["search"]["is_on"], self.job["search"]["bounds"] and tuple(self.job["search"]["bounds"])
-        )
+        wanted = Search.of(self.job["search"])
+        if wanted.sizes and loaded.generation:
+            raise BadRange("--sizes cannot be tried on a model with a cache, since no cache can be made up for it")
         # A made-up cache would not fit its mask and positions.
         if not wanted.is_on or not self.dims or loaded.generation:
             return

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 from triage.case import Case
@@ -15,18 +17,22 @@ from triage.oracles.oracle import CannotRun, Oracle
 from triage.programs import tensors
 from triage.pytorch.progress import ExportProgress
 from triage.remedies import faithful
+from triage.remedies.needs import Needs
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.rewrites.apply import CannotRewrite, rewritten
+from triage.samples.ranges import SizeRange
 from triage.samples.sample import Agreement, Sample, spelt
 from triage.stages import STAGES
 from triage.system.errors import TriageError
 from triage.system.files import digest, new_folder
 from triage.toolchains import Toolchain, ToolchainSpec
-from triage.trials.records import Run
+from triage.trials.records import Run, StageRecord
 from triage.trials.trial import Trial
+from triage.verdicts import Outcome
 
 Changes = tuple[Remedy, ...]
 
+_IS_FLAKY = "it passed once, and failed when it was run again"
 _KEEPS_THE_SAMPLES_OUT = "it only leaves out the inputs on which the model fails"
 
 
@@ -87,8 +93,9 @@ class Bench:
         self.case, self.toolchain, self.first, self.last, self.scratch = case, toolchain, first, last, scratch
         self._exports = {self._export_key(case, toolchain): first}
         self._files: dict[str, Path | Rejected] = {}
+        self._doubts: dict[tuple[Path, Path, bool], Rejected | None] = {}
+        self._builds: dict[str, Run] = {}
         self._attempts: list[Attempt] = []
-        self._compiled: list[Attempt] = []
         self._examiners: dict[ToolchainSpec, Examiner] = defaultdict(Examiner)
         self._examiners[toolchain.spec].knows(first)
         self._oracles: dict[str, Oracle | CannotRun] = {}
@@ -110,10 +117,10 @@ class Bench:
     def _oracle(self, changes: Changes) -> Oracle:
         """The original's, with the samples that the model is still meant for. Raises CannotRun."""
         case, toolchain = with_changes(self.case, self.toolchain, changes)
-        key = self._export_key(case, toolchain) if case.is_pytorch else ""
+        key = digest(case.is_pytorch and self._export_key(case, toolchain), case.options.search)
         if key not in self._oracles:
             run = self._exported(case, toolchain)
-            case = self.case.with_options(export=case.options.export)
+            case = self.case.with_options(export=case.options.export, search=case.options.search)
             if run.stages["iree-compile"].status != "passed":
                 case = case.with_options(reference_flags=None, reference_iree=None)
             trial = Trial(case, toolchain, run if case.is_pytorch else replace(run, folder=new_folder(self.scratch)))
@@ -131,21 +138,51 @@ class Bench:
         except CannotRun:
             return ()
 
-    def _rewritten(self, source: Path, changes: Changes) -> Path:
-        """The source with the last of the changes, once the reference has seen that it computes the same."""
-        target, change = new_folder(self.scratch) / "model.onnx", changes[-1]
-        try:
-            if not rewritten(source, target, change.rewrites, self.case.options):
-                raise NothingToChange
-        except CannotRewrite as why:
-            raise Rejected(str(why)) from None
-        with suppress(CannotRun):
-            oracle = self._oracle(changes)
-            if difference := faithful.how_it_differs(target, source, oracle, self.case.options):
-                raise Rejected(difference)
-            if not change.is_lossy and (edge := faithful.extreme_that_differs(target, source, oracle, self.case)):
-                raise Lossy(f"With {change.text}, it gives other outputs than the original for {edge}.")
-        return target
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.case, lambda: self.samples(()))
+
+    def _rewritten(self, source: Path, change: Remedy) -> Path:
+        """Make one change to an ONNX file. Raises Rejected."""
+        if (key := digest(source, change.rewrites)) not in self._files:
+            target = new_folder(self.scratch) / "model.onnx"
+            try:
+                is_changed = rewritten(source, target, change.rewrites, self.case.options)
+                self._files[key] = target if is_changed else NothingToChange()
+            except CannotRewrite as why:
+                self._files[key] = Rejected(str(why))
+        if isinstance(found := self._files[key], Rejected):
+            found.change = change
+            raise found
+        return found
+
+    def _doubt(self, source: Path, target: Path, changes: Changes) -> Rejected | None:
+        """Have the reference compare a rewritten file with the original, and on extreme values with its source."""
+        change = changes[-1]
+        if (key := (source, target, change.is_lossy)) not in self._doubts:
+            doubt = None
+            with suppress(CannotRun):
+                oracle = self._oracle(changes)
+                if difference := faithful.how_it_differs(target, source, oracle, self.case.options):
+                    doubt = Rejected(difference)
+                elif not change.is_lossy and (edge := faithful.extreme_that_differs(target, source, oracle, self.case)):
+                    doubt = Lossy(f"With {change.text}, it gives other outputs than the original for {edge}.")
+            self._doubts[key] = doubt
+        return self._doubts[key]
+
+    def _require_faithful_rewrites(self, exported: Run, changes: Changes) -> None:
+        """Reject the first rewrite after which the model computes something else. Most often one look clears all."""
+        counts = [count for count, change in enumerate(changes, 1) if change.rewrites]
+        programs = [self._program(exported, changes[:count]) for count in (0, *counts)]
+        steps = list(zip(pairwise(programs), counts, strict=True))
+        unseen = [(files, count) for files, count in steps if (*files, changes[count - 1].is_lossy) not in self._doubts]
+        is_plain = len(unseen) > 1 and not any(change.is_lossy for change in changes)
+        if is_plain and self._doubt(programs[0], programs[-1], changes) is None:
+            return
+        for (source, target), count in steps:
+            if doubt := self._doubt(source, target, changes[:count]):
+                doubt.change = changes[count - 1]
+                raise doubt
 
     def _require_a_faithful_export(self, exported: Run, changes: Changes) -> None:
         """Reject another exporter's program if its trace has kept only one side of a branch."""
@@ -161,18 +198,22 @@ class Bench:
     def _program(self, exported: Run, changes: Changes) -> Path:
         program = exported.onnx or exported.mlir
         assert program
-        for count, change in enumerate(changes, 1):
-            if not change.rewrites:
-                continue
-            if (key := digest(program, change.rewrites, change.is_lossy)) not in self._files:
-                try:
-                    self._files[key] = self._rewritten(program, changes[:count]) if exported.onnx else NothingToChange()
-                except Rejected as why:
-                    self._files[key] = why
-            if isinstance(found := self._files[key], Rejected):
-                raise found
-            program = found
+        for change in (change for change in changes if change.rewrites):
+            if not exported.onnx:
+                raise NothingToChange
+            program = self._rewritten(program, change)
         return program
+
+    def applicable(self, changes: Changes) -> Changes:
+        """Leave out each rewrite that cannot be made after the changes before it, or that would change nothing."""
+        exported = self._exported(*with_changes(self.case, self.toolchain, changes))
+        kept: Changes = ()
+        for change in changes:
+            with suppress(Rejected):
+                if change.rewrites and exported.onnx:
+                    self._program(exported, (*kept, change))
+                kept = (*kept, change)
+        return kept
 
     def _inferred(self, case: Case, toolchain: Toolchain, compiled: Run, changes: Changes) -> Run:
         """Run a compiled module against the original's oracle. MLIR is never rewritten, so it is its own original."""
@@ -183,31 +224,49 @@ class Bench:
         untimed = Trial(case.with_options(max_slowdown=None), toolchain, compiled)
         return Examiner.trial_of_the_module(untimed, new_folder(self.scratch) / "run", oracle).run
 
+    def _built(self, case: Case, toolchain: Toolchain) -> Run:
+        """Import and compile a program. The samples make no difference to that."""
+
+        def key_of(case: Case, toolchain: Toolchain) -> str:
+            return digest(case.model.path, case.without_search().options, toolchain.spec)
+
+        key = key_of(case, toolchain)
+        if key == key_of(self.case, self.toolchain):
+            return replace(self.first, stages=self.first.stages | {"inference": StageRecord()})
+        if key not in self._builds:
+            self._builds[key] = self._run(case, toolchain, min(self.last, "iree-compile", key=STAGES.index))
+        return self._builds[key]
+
     def _compile(self, changes: Changes) -> Attempt:
         case, toolchain = with_changes(self.case, self.toolchain, changes)
-        exported = self._exported(case, toolchain)
+        exported, search = self._exported(case, toolchain), case.options.search
         if exported.stages["model-run"].failures:
             return Attempt(case, toolchain, exported, changes)
-        self._require_a_faithful_export(exported, changes)
         notes = exported.stages["model-run"].notes
         if self.last == "model-run":
             return Attempt(case, toolchain, exported, changes, notes)
         program, run = self._program(exported, changes), self.first
-        case = replace(case.on_file(program), inputs=case.inputs, expected=case.expected)
+        case = replace(case.on_file(program), inputs=case.inputs, expected=case.expected).with_options(search=search)
         if changes:
-            run = self._run(case, toolchain, min(self.last, "iree-compile", key=STAGES.index))
+            run = self._built(case, toolchain)
             run.versions = exported.stages["model-run"].versions | run.versions
         return Attempt(case, toolchain, run, changes, notes)
 
+    def _require_the_same_model(self, changes: Changes) -> None:
+        exported = self._exported(*with_changes(self.case, self.toolchain, changes))
+        if not exported.stages["model-run"].failures:
+            self._require_a_faithful_export(exported, changes)
+            if self.last != "model-run":
+                self._require_faithful_rewrites(exported, changes)
+
     def compiled(self, changes: Changes) -> Attempt:
         """The whole model with these changes, but not run. Raises Rejected."""
-        if not (found := next((each for each in self._compiled if each.changes == changes), None)):
-            with _rejecting(changes):
-                self._compiled.append(found := self._compile(changes))
-        return found
+        with _rejecting(changes):
+            self._require_the_same_model(changes)
+            return self._compile(changes)
 
     def _attempt(self, changes: Changes) -> Attempt:
-        compiled = self.compiled(changes)
+        compiled = self._compile(changes)
         case, toolchain, run, notes = compiled.case, compiled.toolchain, compiled.run, compiled.notes
         exported = self._exported(*with_changes(self.case, self.toolchain, changes))
         if exported.stages["model-run"].failures or self.last == "model-run":
@@ -222,16 +281,43 @@ class Bench:
             case = case.on_file(case.path, run.inputs, run.expected)
         return Attempt(case, toolchain, run, changes, (*notes, *run.stages["inference"].notes))
 
-    def attempt(self, changes: Changes) -> Attempt:
-        """The whole model with these changes. Raises Rejected."""
+    def candidate(self, changes: Changes) -> Attempt:
+        """Build the model with these changes, and run it up to the first sample on which it is wrong.
+
+        The reference has not seen the changed model, so a failure may be the fault of a change. Raises Rejected.
+        """
         if not (found := next((each for each in self._attempts if each.changes == changes), None)):
             with _rejecting(changes):
                 self._attempts.append(found := self._attempt(changes))
         return found
 
+    def attempt(self, changes: Changes) -> Attempt:
+        """Build and run the model with these changes, once the reference has seen that it computes the same.
+
+        Raises Rejected.
+        """
+        with _rejecting(changes):
+            self._require_the_same_model(changes)
+        return self.candidate(changes)
+
+    def _outcome_at(self, changes: Changes, size: SizeRange) -> Outcome:
+        """Run a module on one made-up sample of a size. DIFFERENT if the model itself does not take that size."""
+        at_the_size = Remedy(
+            str(size),
+            edit=lambda case: case.without_search().with_sizes([*case.options.search.sizes, size]),
+            covers=lambda sample: sample.label.kind == "typical",
+        )
+        with suppress(TriageError, Rejected):
+            if self.samples(changes := (*changes, at_the_size)):
+                if (attempt := self._attempt(changes)).failure:
+                    return Outcome.SAME
+                if attempt.compared:
+                    return Outcome.PASSES
+        return Outcome.DIFFERENT
+
     def passes_again(self, attempt: Attempt) -> bool:
         """Whether the module that passed does so a second time. One that reads stray memory may not."""
-        compiled = self.compiled(attempt.changes)
+        compiled = self._compile(attempt.changes)
         return self._inferred(compiled.case, compiled.toolchain, compiled.run, attempt.changes).failure is None
 
     def _delete(self, folder: Path) -> None:
@@ -239,15 +325,20 @@ class Bench:
         if folder.is_relative_to(self.scratch) and folder != self.scratch:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def _forget(self, folder: Path) -> None:
+        """Delete the folder of a build, which is made again if it is asked for."""
+        self._builds = {key: run for key, run in self._builds.items() if run.folder != folder}
+        self._attempts = [each for each in self._attempts if not (each.run.mlir and each.run.mlir.parent == folder)]
+        self._delete(folder)
+
     def discard(self, attempt: Attempt) -> None:
         """Free the disk of an attempt that failed. Its imported program is twice the size of the model."""
-        if attempt.failure and attempt.run.onnx and attempt.run.mlir:
-            self._delete(attempt.run.mlir.parent)
+        if attempt.failure and attempt.run.onnx and attempt.run.mlir and attempt.changes[-1].is_a_cure:
+            self._forget(attempt.run.mlir.parent)
 
     def free(self, compiled: Attempt) -> None:
-        """Forget a tuning candidate that is no faster, and delete its folder."""
-        self._compiled = [each for each in self._compiled if each.changes != compiled.changes]
-        self._delete(compiled.run.folder)
+        """Delete the folder of a tuning candidate that is no faster."""
+        self._forget(compiled.run.folder)
 
     def situation(self, attempt: Attempt, failure: Failure, repro: Case | None) -> Situation:
         case, _ = with_changes(self.case, self.toolchain, attempt.changes)
@@ -261,6 +352,8 @@ class Bench:
             lambda: self.samples(attempt.changes),
             ExportProgress.read(self.export_of(attempt)),
             frozenset(each.route for each in earlier),
+            failing_sample=lambda: _failing_sample(self, attempt),
+            outcome_at=cache(partial(self._outcome_at, attempt.changes)),
         )
 
     def export_of(self, attempt: Attempt) -> Path:
@@ -282,26 +375,31 @@ def _failing_sample(bench: Bench, before: Attempt) -> Sample | None:
 
 def _passes_the_failing_sample(bench: Bench, before: Attempt, after: Attempt) -> bool:
     """A change that narrows the inputs must also help when it is made for those that failed."""
-    change = after.changes[-1]
     if bench.export_of(after) != bench.export_of(before):
         # Another export has samples of its own, and may lack the sizes that failed.
         shapes = tuple(map(tensors.shape_of, before.run.inputs))
         is_about_sizes = before.failure is not None and shapes != bench.samples(before.changes)[0].shapes
         return not is_about_sizes or any(each.shapes[:1] == shapes[:1] for each in bench.samples(after.changes))
-    if (sample := _failing_sample(bench, before)) is None or change.covers(sample):
+    sample = _failing_sample(bench, before)
+    if sample is None or all(change.covers(sample) for change in after.changes):
         return True
+    if not all(change.covers(sample) or change.made_for for change in after.changes):
+        return False
     with suppress(Rejected):
-        return change.made_for is not None and bool(bench.attempt((*before.changes, change.made_for(sample))).compared)
+        remade = tuple(change.made_for(sample) if change.made_for else change for change in after.changes)
+        return bool(bench.attempt(remade).compared)
     return False
 
 
 def why_no_cure(bench: Bench, before: Attempt, after: Attempt) -> str | None:
-    """Say why an attempt that passes, with one change more than one that went wrong when it ran, is no cure."""
+    """Say why an attempt that passes, with more changes than one that went wrong when it ran, is no cure."""
     if before.failure is None or before.failure.stage != "inference" or after.failure:
         return None
+    if not all(change.is_a_cure for change in after.changes if change not in before.changes):
+        return None if bench.passes_again(after) else _IS_FLAKY
     case, same_tools = after.case, after.toolchain.spec == before.toolchain.spec
     if same_tools and case.options.run_flags == before.case.options.run_flags and after.run.module == before.run.module:
         return "it gives the same module"
     if not _passes_the_failing_sample(bench, before, after):
         return f"{_KEEPS_THE_SAMPLES_OUT}, of {spelt(list(map(tensors.shape_of, before.run.inputs)))}"
-    return None if bench.passes_again(after) else "it passed once, and failed when it was run again"
+    return None if bench.passes_again(after) else _IS_FLAKY

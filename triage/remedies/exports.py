@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from triage.case import Case
 from triage.failures.failure import NO_LOWERING
@@ -80,9 +81,9 @@ def a_translation(situation: Situation) -> Iterator[Remedy]:
             yield Remedy(f"a translation of aten::{op}, at opset {opset}", edit=edit)
 
 
-def _change(situation: Situation, name: str, text: str, limit: str | None = None) -> Iterator[Remedy]:
+def _change(situation: Situation, name: str, text: str, **costs: Any) -> Iterator[Remedy]:
     if name not in situation.case.options.export.changes:
-        yield Remedy(text, edit=with_one_more("changes", name), limit=limit, fits_the_repro=False)
+        yield Remedy(text, edit=with_one_more("changes", name), fits_the_repro=False, **costs)
 
 
 def _suspects(situation: Situation) -> list[str]:
@@ -156,7 +157,8 @@ def fewer_inputs(situation: Situation) -> Iterator[Remedy]:
         return
     if situation.exported.generates:
         limit = "It has no cache, so each new token costs a call on all tokens."
-        yield from _change(situation, "no-cache", "no cache", limit)
+        yield from _change(situation, "no-cache", "no cache", limit=limit, gives_up="without its cache")
     if situation.exported.is_dynamic:
         limit = "It takes only inputs of the example's sizes."
-        yield from _change(situation, "static", "an export with static shapes", limit)
+        costs = {"limit": limit, "gives_up": "only at fixed sizes", "fixes_sizes": True}
+        yield from _change(situation, "static", "an export with static shapes", **costs)

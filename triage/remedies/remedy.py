@@ -11,13 +11,18 @@ from triage.failures import Failure
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch.progress import ExportProgress
 from triage.rewrites.apply import Rewrite
+from triage.samples.ranges import SizeRange
 from triage.samples.sample import Sample
 from triage.system.files import digest
 from triage.trials.trial import Trial
+from triage.verdicts import Outcome
 
 
 class Rejected(Exception):
     """A change cannot be made, or the model would no longer compute the same. The message says which."""
+
+    change: "Remedy | None" = None
+    """The one to blame, if that is known."""
 
 
 class NothingToChange(Rejected):
@@ -48,12 +53,18 @@ class Remedy:
     release: Release | None = None
     limit: str | None = None
     """What it costs, as a sentence."""
+    gives_up: str | None = None
+    """What the model then lacks of that which its user may need. Completes "It runs, but ..."."""
+    fixes_sizes: bool = False
+    """The changed model has no dynamic size left."""
     covers: Callable[[Sample], bool] = field(default=lambda sample: True, compare=False)
     """Whether the changed model is still meant for these inputs."""
     made_for: "Callable[[Sample], Remedy] | None" = field(default=None, compare=False)
     """For a change that covers only some inputs, the same change for others."""
     fits_the_repro: bool = True
     """False if it needs the whole model's inputs or context, so that the repro can say nothing about it."""
+    is_a_cure: bool = field(default=True, compare=False)
+    """False if it only says which inputs the module is wrong for, so that it is no workaround."""
     is_lossy: bool = False
     """It is taken although it was seen to lose something."""
 
@@ -66,6 +77,10 @@ class Remedy:
             rewrites=[*self.rewrites, *then.rewrites],
             made_for=(lambda sample: made_for(sample).followed_by(then)) if made_for else None,
         )
+
+    def as_lossy(self, loss: Lossy) -> "Remedy":
+        """Mark the change as one that is taken although it loses something."""
+        return replace(self, is_lossy=True, limit=self.limit or str(loss) or None)
 
     @property
     def is_an_upgrade(self) -> bool:
@@ -93,6 +108,10 @@ class Situation(Trial):
     """The routes of export that the changes so far have left."""
     repro_failure: Failure | None = None
     """The failure as the repro shows it, if that is known to be another way than the model does."""
+    failing_sample: Callable[[], Sample | None] = lambda: None
+    """The one among `samples` on which the module went wrong."""
+    outcome_at: Callable[[SizeRange], Outcome] = lambda size: Outcome.DIFFERENT
+    """Tells whether the module is right on one sample that has this size."""
 
     @property
     def reason(self) -> str | None:

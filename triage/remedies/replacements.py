@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import product
+from typing import cast
 
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper
@@ -10,6 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import op_name
+from triage.remedies.forms import FORMS, Form
 from triage.remedies.remedy import Remedy, Situation
 from triage.rewrites import NodeChoice, spelt
 from triage.rewrites.apply import Rewrite
@@ -35,51 +37,6 @@ _LOSSY = {
     "float64": (_T.DOUBLE, _T.FLOAT, "has the precision of float32"),
 }
 _IN_FLOATS = "is exact only while its operands and results stay below 2^24, and fit their type"
-
-
-@dataclass(frozen=True)
-class Form:
-    ops: tuple[str, ...]
-    function: str
-    """In `rewrites/forms`."""
-    text: str
-    """Completes "Pad ...", as in "as a Gather"."""
-    speeds_up: str | None = None
-    """The variety of the op for which it may be faster. An empty one is the plain op."""
-    is_for_speed: bool = False
-    """It is not tried as a cure, since it changes much of a model."""
-
-
-FORMS = (
-    Form(("Pad",), "indexing.pad_as_gather", "as a Gather"),
-    Form(("Reshape",), "indexing.reshape_in_two_steps", "in two steps"),
-    Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
-    Form(("Conv",), "conv_products.as_matmul", "as a MatMul", "", True),
-    Form(("Conv",), "conv_products.as_matmul_with_channels_last", "as a MatMul, with the channels last", "", True),
-    Form(("Conv",), "conv_products.as_shifted_products", "of single channels as shifted products", "depthwise", True),
-    Form(("ConvTranspose",), "conv.transposed_as_matmul", "as a MatMul", "", True),
-    Form(("ConvTranspose",), "conv.transposed_as_conv", "as a Conv", ""),
-    Form(("Resize",), "sampling.resize_as_gathers", "as weighted Gathers", ""),
-    Form(("GridSample",), "sampling.grid_sample_as_gathers", "as weighted Gathers", ""),
-    Form(("MaxPool", "AveragePool", "LpPool"), "windows.pool_as_gathers", "as Gathers and reductions", ""),
-    Form(("Col2Im",), "windows.col2im_as_gather", "as a Gather and a sum"),
-    Form(("Compress",), "indexing.compress_as_gather", "as a Gather"),
-    Form(("DFT",), "fourier.dft_as_matmul", "as a MatMul", ""),
-    Form(("STFT",), "fourier.stft_as_conv", "as a Conv", ""),
-    Form(("QuantizeLinear",), "quantization.quantize", "as arithmetic"),
-    Form(("DequantizeLinear",), "quantization.dequantize", "as arithmetic"),
-    Form(("QLinearMatMul",), "quantization.matmul", "as arithmetic"),
-    Form(("Mod",), "elementwise.mod_from_fmod", "by way of fmod"),
-    Form(("Cast", "CastLike"), "elementwise.cast_through_float32", "by way of float32"),
-    Form(("Cast", "CastLike"), "elementwise.cast_through_int64", "by way of int64"),
-    Form(("LayerNormalization",), "stable.layer_normalization", "as arithmetic"),
-    Form(("GroupNormalization",), "stable.group_normalization", "as arithmetic"),
-    Form(("ReduceLogSumExp",), "stable.log_sum_exp", "with the maximum taken out"),
-    Form(("Softplus",), "stable.softplus", "in a form that does not overflow"),
-    Form(("Mish",), "stable.mish", "in a form that does not overflow"),
-    Form(("Pow",), "stable.power", "of the base's magnitude, with the sign put back"),
-    Form(BROADCASTING, "elementwise.explicit_broadcast", "with an explicit broadcast"),
-)
 
 
 def _shown_by(situation: Situation) -> ModelProto:
@@ -117,14 +74,15 @@ def element_types(node: NodeProto, situation: Situation) -> list[str]:
     return [helper.tensor_dtype_to_np_dtype(element).name for element in dict.fromkeys(elements)]
 
 
+def _attributes_of(node: NodeProto) -> dict[str, str | None]:
+    plain = (each for each in node.attribute if not (each.HasField("g") or each.HasField("t")))
+    return {each.name: spelt(helper.get_attribute_value(each)) for each in plain}
+
+
 def like(node: NodeProto, situation: Situation) -> Iterator[NodeChoice]:
     """The nodes that fail as this one does, by the narrowest description first."""
     reason = situation.failure.reason if op_name(node) == situation.failure.op else None
-    attributes: dict[str, str | None] = {
-        each.name: spelt(helper.get_attribute_value(each))
-        for each in node.attribute
-        if not (each.HasField("g") or each.HasField("t"))
-    }
+    attributes = _attributes_of(node)
     if reason and reason.kind == "attribute" and reason.subject:
         yield NodeChoice(op=node.op_type, attributes={reason.subject: attributes.get(reason.subject)})
     elif not situation.failure.hides_its_cause:
@@ -175,12 +133,37 @@ def narrowing_cast(situation: Situation) -> Iterator[Remedy]:
     return (change for change in _cast_around(situation) if change.limit)
 
 
-def equivalent_form(situation: Situation, also_for_speed: bool = False) -> Iterator[Remedy]:
+def equivalent_form(situation: Situation, for_speed: bool = False) -> Iterator[Remedy]:
+    """Propose the other forms of the failing ops: those that were written as cures, or else those for speed."""
     for node in suspects(situation):
-        for form in (form for form in FORMS if node.op_type in form.ops and (also_for_speed or not form.is_for_speed)):
+        for form in (form for form in FORMS if node.op_type in form.ops and form.is_for_speed == for_speed):
             for nodes in like(node, situation):
-                rewrite = Rewrite("equivalent", {"nodes": nodes, "form": form.function})
-                yield Remedy(f"{node.op_type} {form.text}", [rewrite])
+                yield _in_its_form(form, nodes)
+
+
+def form_for_speed(situation: Situation) -> Iterator[Remedy]:
+    return equivalent_form(situation, for_speed=True)
+
+
+def _in_its_form(form: Form, nodes: NodeChoice) -> Remedy:
+    return Remedy(f"{nodes['op']} {form.text}", [Rewrite("equivalent", {"nodes": nodes, "form": form.function})])
+
+
+def usual_forms(situation: Situation) -> Iterator[Remedy]:
+    """Propose a form for each kind of node in the model that is known to fail."""
+    nodes = list(onnx_files.all_nodes(situation.model.graph.node))
+    for form in FORMS:
+        for op, wanted in product(form.ops, form.usually_for):
+            attributes = wanted.get("attributes", {}).items()
+            if any(node.op_type == op and attributes <= _attributes_of(node).items() for node in nodes):
+                yield _in_its_form(form, cast(NodeChoice, {"op": op, **wanted}))
+
+
+def forms_of_the_failing_node(situation: Situation) -> Iterator[Remedy]:
+    """Propose the forms of the op that the log names, for the nodes that are most like the one at which it points."""
+    for node in (node for node in suspects(situation) if op_name(node) == situation.failure.op):
+        for form in (form for form in FORMS if node.op_type in form.ops and not form.is_for_speed):
+            yield _in_its_form(form, next(like(node, situation)))
 
 
 def explicit_broadcasts(situation: Situation) -> Iterator[Remedy]:

@@ -1,18 +1,20 @@
-"""The search for changes that get a model past its failures: run, explain, try the remedies, and run again.
+"""The search for one change at a time: run, explain, try the remedies, and run again.
 
-`fix` goes as deep as it must. `run` looks for workarounds with a depth of 1, where one change has to do it all.
+`fix` goes as deep as it must, where the usual remedies together are not enough. `run` looks for workarounds with a
+depth of 1, where one change has to do it all.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from itertools import chain, pairwise
+from dataclasses import dataclass, field
+from itertools import chain
 
 from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.remedies.bench import Attempt, Bench, why_no_cure, with_changes
+from triage.remedies.outcome import Obstacle, SearchOutcome
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.table import changes_for, replacements_for
 from triage.rewrites.apply import CannotRewrite, rewritten
@@ -21,7 +23,6 @@ from triage.speed.stopwatch import TURN, Benchmark
 from triage.stages import STAGES
 from triage.system.errors import TriageError
 from triage.system.files import Journal, digest, scratch_folder
-from triage.system.processes import OverBudget
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.verdicts import Outcome
@@ -30,8 +31,8 @@ _FAST_ENOUGH = 2e-3
 """Seconds for the repro's ops. Below that, no other remedy is timed."""
 _MANY_TIMES = 3
 
-MOST_CHANGES = 16
-_CHEAP_SECONDS = 5.0
+MOST_CHANGES = 24
+CHEAP_SECONDS = 5.0
 """A model that runs within this is worth trying another way, even past a change that has done its part."""
 
 
@@ -93,48 +94,18 @@ def _a_far_faster_one(change: Remedy, others: Sequence[Remedy], situation: Situa
     return rivals[fastest] if times[fastest] * _MANY_TIMES < own else None
 
 
-@dataclass(frozen=True)
-class Obstacle:
-    """A failure on the way, and the change that got past it."""
-
-    attempt: Attempt
-    failure: Failure
-    change: Remedy
-    cures_the_repro: bool
-    is_settled: bool
-    """The change was seen to cure it, in the repro or the model. If not, it may only have traded it for another."""
-
-
-@dataclass(frozen=True)
-class SearchOutcome:
-    met: tuple[Obstacle, ...]
-    attempt: Attempt
-    remaining: Failure | None
-
-    @property
-    def distance(self) -> tuple[int, int]:
-        stage = STAGES.index(self.remaining.stage or STAGES[0]) if self.remaining else len(STAGES)
-        return stage, sum(met.is_settled for met in self.met)
-
-
-def _count(attempt: Attempt) -> int:
-    return len(attempt.compared.samples) if attempt.compared else 0
-
-
-def _without(needless: Remedy, met: tuple[Obstacle, ...]) -> tuple[Obstacle, ...]:
-    """Update the obstacles when a change is taken back.
-
-    A failure stays on the list when its change is taken back, unless the next step lists it again.
-    """
-    repeated = [a for a, b in pairwise(met) if a.change is needless and a.failure.cause == b.failure.cause]
-    return tuple(each for each in met if not any(each is other for other in repeated))
-
-
 def _has_moved_on(before: Failure, after: Failure | None) -> bool:
     """Whether the model now fails in a later stage, or has left the front end behind."""
     if after is None or STAGES.index(after.stage or STAGES[0]) > STAGES.index(before.stage or STAGES[0]):
         return True
     return after.stage == before.stage and before.hides_its_cause and after.kind in ("codegen-error", "resource-limit")
+
+
+def _as_it_shows(attempt: Attempt) -> object:
+    """Make a key for an attempt's failure. Where a signature hides the cause, the message tells two apart."""
+    failure = attempt.failure
+    assert failure
+    return failure.cause, failure.hides_its_cause and failure.message
 
 
 def _as_it_failed(attempt: Attempt) -> tuple[Failure, Case | None]:
@@ -159,11 +130,14 @@ class RemedySearch:
     """The identity of the unchanged model, its options and its tools."""
     offers: list[str] = field(default_factory=list)
     rejected: list[str] = field(default_factory=list)
-    ran_out_of_time: bool = False
+    is_wanted: Callable[[Remedy], bool] = lambda change: True
+    """Other changes are passed over without a word."""
+    best: SearchOutcome | None = None
+    """The latest route on which the model passes, or else the one on which it gets furthest."""
 
     def __post_init__(self) -> None:
         self._dead_ends: set[object] = set()
-        self._best: SearchOutcome | None = None
+        self._explained: dict[object, Failure] = {}
 
     @property
     def _is_deep(self) -> bool:
@@ -183,7 +157,10 @@ class RemedySearch:
         """
         doubtful, forbidden, seen = [], [], set[str]()
         for change in changes_for(situation, to_fix=self._is_deep):
-            if change in done.changes:
+            if change in done.changes or not self.is_wanted(change):
+                continue
+            if broken := self.bench.needs.broken_by(change):
+                self.rejected.append(f"{change.text}: {broken}")
                 continue
             if not self.may_use(change):
                 forbidden.append(change)
@@ -253,30 +230,35 @@ class RemedySearch:
                     yield change, cures_the_repro, further
             except Lossy as loss:
                 if not change.is_lossy:
-                    queue.append(
-                        (replace(change, is_lossy=True, limit=change.limit or str(loss) or None), cures_the_repro)
-                    )
+                    queue.append((change.as_lossy(loss), cures_the_repro))
 
-    def _note(self, found: SearchOutcome) -> None:
-        if self._best is None or found.distance > self._best.distance or found.met == self._best.met:
-            self._best = found
+    def note(self, found: SearchOutcome) -> None:
+        best = self.best
+        if best is None or found.remaining is None or found.distance > best.distance or found.met == best.met:
+            self.best = found
 
-    def _search_from(self, met: tuple[Obstacle, ...], attempt: Attempt) -> bool:
+    def with_its_reason(self, attempt: Attempt) -> Failure:
+        """Explain an attempt's failure, unless another attempt had the same one."""
+        if (key := _as_it_shows(attempt)) not in self._explained:
+            self._explained[key] = self.explain(attempt)[0]
+        return self._explained[key]
+
+    def search_from(self, met: tuple[Obstacle, ...], attempt: Attempt) -> bool:
         """Search on from an attempt, depth first. Returns whether the model has passed."""
         seen = attempt.failure
-        self._note(SearchOutcome(met, attempt, seen))
+        self.note(SearchOutcome(met, attempt, seen))
         if seen is None:
             return True
         failure, repro = self.explain(attempt)
-        self._note(SearchOutcome(met, attempt, failure))
+        self._explained[_as_it_shows(attempt)] = failure
+        self.note(SearchOutcome(met, attempt, failure))
         # One signature can stand for several ops and reasons, so only the explained failure tells a dead end.
-        if (
-            here := (failure.cause, failure.reason and (failure.reason.kind, failure.reason.subject))
-        ) in self._dead_ends:
+        here = (failure.cause, failure.reason and (failure.reason.kind, failure.reason.subject))
+        if here in self._dead_ends:
             return False
         self.tell(failure, None)
         is_about_the_data = failure.stage == "inference" and failure.traits.has_culprit and failure.is_no_bug
-        if len(met) == self.depth or failure.kind in ("environment", "model-error") or is_about_the_data:
+        if len(met) >= self.depth or failure.kind in ("environment", "model-error") or is_about_the_data:
             return False
         situation = self.bench.situation(attempt, failure, repro)
         for change, cures_the_repro, further in self._ways_past(situation, attempt):
@@ -287,29 +269,9 @@ class RemedySearch:
                 or (situation.reason == "unknown-shape" and is_at_another_op)
             )
             self.tell(failure, change)
-            if self._search_from((*met, Obstacle(attempt, failure, change, cures_the_repro, is_settled)), further):
+            if self.search_from((*met, Obstacle(attempt, failure, change, cures_the_repro, is_settled)), further):
                 return True
-            if is_settled and further.run.seconds > _CHEAP_SECONDS:
+            if is_settled and further.run.seconds > CHEAP_SECONDS:
                 break
         self._dead_ends.add(here)
         return False
-
-    def _without_needless_changes(self, found: SearchOutcome) -> SearchOutcome:
-        for change in found.attempt.changes[:-1]:
-            rest = tuple(other for other in found.attempt.changes if other is not change)
-            with suppress(Rejected), activity(f"trying without: {change.text}"):
-                fewer = self.bench.attempt(rest)
-                if fewer.failure is None and _count(fewer) >= _count(found.attempt):
-                    self._best = found = SearchOutcome(_without(change, found.met), fewer, None)
-        return found
-
-    def run(self, start: Attempt) -> SearchOutcome:
-        """The route on which the model passes, or else the one on which it gets furthest."""
-        try:
-            if self._search_from((), start):
-                assert self._best
-                self._without_needless_changes(self._best)
-        except OverBudget:
-            self.ran_out_of_time = True
-        assert self._best
-        return self._best

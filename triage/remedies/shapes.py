@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from triage.failures.failure import NO_LOWERING
 from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.remedies.remedy import Remedy, Situation
 from triage.remedies.replacements import suspects
 from triage.rewrites.apply import Rewrite
-from triage.samples.sample import Sample, spelt
+from triage.samples.sample import GIVEN, Sample, spelt
 
 _FOLD = Rewrite("folding", {})
 _USUAL_OPSETS = (17, 21)
@@ -45,9 +46,13 @@ def another_opset(situation: Situation) -> Iterator[Remedy]:
         yield Remedy(f"opset {version}, by ONNX's version converter", [Rewrite("opset", {"version": version})])
 
 
+def may_lack_a_shape(situation: Situation) -> bool:
+    """Whether the failure may come from a value that the importer has left without a type or a rank."""
+    is_unexplained = situation.reason in (NO_LOWERING, None)
+    return situation.reason == "unknown-shape" or (is_unexplained and situation.failure.stage != "inference")
+
+
 def _declared(situation: Situation, with_sizes: bool) -> Iterator[tuple[list[Rewrite], list[Sample]]]:
-    if situation.reason not in ("unknown-shape", "no-lowering", None) or not situation.failure.hides_its_cause:
-        return
     samples = list(
         {each.shapes: each for each in situation.samples() if all(data.file for data in each.inputs)}.values()
     )
@@ -61,6 +66,18 @@ def declared_ranks(situation: Situation) -> Iterator[Remedy]:
     for rewrites, _ in _declared(situation, with_sizes=False):
         text = "the missing types and ranks declared, as the reference computes them"
         yield Remedy(text, rewrites, fits_the_repro=False)
+
+
+def true_output_ranks(situation: Situation) -> Iterator[Remedy]:
+    """Propose the ranks that the reference computes, for outputs that are declared with others."""
+    for sample in (sample for sample in situation.samples()[:4] if sample.source not in (None, GIVEN)):
+        pairs = zip(situation.model.graph.output, map(tensors.shape_of, sample.expected), strict=False)
+        if ranks := {
+            value.name: len(shape) for value, shape in pairs if onnx_graphs.has_another_rank(value, len(shape))
+        }:
+            text = "the outputs declared with the ranks that they have"
+            yield Remedy(text, [Rewrite("output_ranks", {"ranks": ranks})], fits_the_repro=False)
+        return
 
 
 def declared_sizes(situation: Situation) -> Iterator[Remedy]:
@@ -81,6 +98,8 @@ def _with_the_shapes_of(sample: Sample) -> Remedy:
         "static input shapes",
         [Rewrite("static_shapes", {"shapes": sample.shapes}), _FOLD],
         limit=f"It is only for inputs of {spelt(sample.shapes)}.",
+        gives_up="only at fixed sizes",
+        fixes_sizes=True,
         covers=lambda other: other.shapes == sample.shapes,
         made_for=_with_the_shapes_of,
         fits_the_repro=False,
@@ -141,6 +160,7 @@ def constant_inputs(situation: Situation) -> Iterator[Remedy]:
             f"{', '.join(chosen)} made constant",
             [Rewrite("constant_inputs", {"values": values}), _FOLD],
             limit=f"It is only for {listed}. The module still takes {'these' if len(chosen) > 1 else 'that'}, unread.",
+            gives_up=f"only for fixed values of {', '.join(chosen)}",
             covers=covers,
             fits_the_repro=False,
         )

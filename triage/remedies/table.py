@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from triage.remedies import exports, replacements, settings, shapes
+from triage.remedies import exports, replacements, settings, shapes, valid_sizes
 from triage.remedies.remedy import Remedy, Situation
 
 
@@ -27,8 +27,21 @@ def _in_onnx(situation: Situation) -> bool:
     return _past_the_export(situation) and situation.run.onnx is not None
 
 
+def _in_a_file_of_onnx(situation: Situation) -> bool:
+    return situation.case.is_onnx
+
+
 def _about_shapes(situation: Situation) -> bool:
     return _in_onnx(situation) and shapes.may_help(situation)
+
+
+def _may_lack_a_shape(situation: Situation) -> bool:
+    return _in_onnx(situation) and shapes.may_lack_a_shape(situation)
+
+
+def _went_wrong_as_a_file(situation: Situation) -> bool:
+    """Tell whether the module ran wrong, and can be tried at other sizes without a new export."""
+    return situation.failure.stage == "inference" and not situation.case.is_pytorch
 
 
 def _will_be_static(situation: Situation) -> bool:
@@ -67,19 +80,22 @@ REMEDIES = (
     RemedyKind(exports.both_branches, _in_the_export),
     RemedyKind(exports.another_form_of_the_op, _of_pytorch),
     RemedyKind(exports.a_translation, _in_the_export),
-    RemedyKind(shapes.declared_ranks, _in_onnx),
+    RemedyKind(shapes.declared_ranks, _may_lack_a_shape),
+    RemedyKind(shapes.true_output_ranks, _in_a_file_of_onnx, only_to_fix=True),
     RemedyKind(shapes.folding, _about_shapes),
     RemedyKind(replacements.widening_cast, _in_onnx),
     RemedyKind(replacements.equivalent_form, _in_onnx),
     RemedyKind(replacements.explicit_broadcasts, _in_onnx),
     RemedyKind(replacements.function_body, _in_onnx),
+    RemedyKind(replacements.form_for_speed, _in_onnx),
     RemedyKind(exports.another_implementation, _of_pytorch, only_to_fix=True),
     RemedyKind(exports.explicit_state, _of_pytorch, only_to_fix=True),
     RemedyKind(exports.the_other_exporter, _exported, only_to_fix=True),
     RemedyKind(exports.another_route, _of_pytorch, only_to_fix=True),
     # The model, for some of its inputs only
-    RemedyKind(shapes.declared_sizes, _in_onnx),
+    RemedyKind(shapes.declared_sizes, _may_lack_a_shape),
     RemedyKind(replacements.narrowing_cast, _in_onnx),
+    RemedyKind(valid_sizes.a_part_of_the_sizes, _went_wrong_as_a_file, only_to_fix=True),
     RemedyKind(shapes.static_shapes, _about_shapes),
     RemedyKind(shapes.constant_inputs, _about_shapes),
     RemedyKind(replacements.after(shapes.static_shapes), _in_onnx),
@@ -103,5 +119,6 @@ def changes_for(situation: Situation, *, to_fix: bool) -> Iterator[Remedy]:
 def replacements_for(situation: Situation) -> Iterator[Remedy]:
     """Yield the remedies that compute the failing op in another way, and so differ in speed."""
     if _in_onnx(situation):
-        yield from replacements.equivalent_form(situation, also_for_speed=True)
+        yield from replacements.equivalent_form(situation)
+        yield from replacements.form_for_speed(situation)
         yield from replacements.function_body(situation)

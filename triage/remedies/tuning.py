@@ -9,8 +9,8 @@ from functools import partial
 from triage.case import Case
 from triage.remedies import exports, shapes
 from triage.remedies.bench import Attempt, Bench, with_changes
+from triage.remedies.forms import FORMS
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
-from triage.remedies.replacements import FORMS
 from triage.remedies.settings import with_flag
 from triage.rewrites import NodeChoice
 from triage.rewrites.apply import Rewrite
@@ -152,8 +152,7 @@ class Tuning:
             try:
                 found = self.bench.compiled((*self.best.changes, change))
             except Lossy as loss:
-                lossy = replace(change, is_lossy=True, limit=change.limit or str(loss) or None)
-                found = self.bench.compiled((*self.best.changes, lossy))
+                found = self.bench.compiled((*self.best.changes, change.as_lossy(loss)))
         except NothingToChange:
             return None
         except Rejected as why:

@@ -58,6 +58,10 @@ class Fix(Resumable):
     tried: list[Tried] = field(default_factory=list)
     """With `--speed`: each change that might have made it faster."""
     speed_issue: Path | None = None
+    valid_sizes: dict[str, tuple[int, int | None]] = field(default_factory=dict)
+    """For each dimension that the original leaves dynamic, the least and the most that the module is for."""
+    gives_up: list[str] = field(default_factory=list)
+    """What the module lacks of that which its user may need. Each completes "It runs, but ..."."""
     limits: list[str] = field(default_factory=list)
     cannot_tell: str | None = None
     """Why a module that has no failure could not be compared."""
@@ -74,15 +78,19 @@ class Fix(Resumable):
         return needed + [each.change for each in self.tried if each.is_kept]
 
     @property
-    def outcome(self) -> str:
-        """What became of the model, in words that follow "The model"."""
+    def _state(self) -> str:
         count = len(self.changes)
         changes = f"after {count} change{'s' if count > 1 else ''}" if count else "as it is"
         if self.runs:
-            return f"runs {changes}"
+            return f"runs {changes}, but {' and '.join(self.gives_up)}" if self.gives_up else f"runs {changes}"
         if self.remaining:
             return f"still fails {changes}" if count else "still fails"
         return f"passes {self.reached or 'each stage that was run'} {changes}, but was not compared"
+
+    @property
+    def outcome(self) -> str:
+        """What became of the model, in words that follow "The model". That the search was cut short comes first."""
+        return f"ran out of time, and {self._state}" if self.ran_out_of_time else self._state
 
     def to_json(self) -> dict[str, Any]:
         """Its paths open from the current folder."""

@@ -14,6 +14,8 @@ class NodeChoice(TypedDict):
     """The type of some operand or result."""
     dims: NotRequired[list[int | None]]
     """The dimensions of the first result."""
+    joins_dynamic_axes: NotRequired[bool]
+    """The first result has fewer dynamic dimensions than the first operand."""
 
 
 def spelt(attribute_value: object) -> str:

@@ -147,6 +147,10 @@ class Site:
 Replacement = Callable[[Site], ir.Value | Sequence[ir.Value]]
 
 
+def _dynamic_axes(value: ir.Value) -> int:
+    return (dims_of(value) or ()).count(None)
+
+
 def _is_chosen(node: ir.Node, choice: NodeChoice) -> bool:
     if node.op_type != choice["op"]:
         return False
@@ -157,6 +161,8 @@ def _is_chosen(node: ir.Node, choice: NodeChoice) -> bool:
             return False
     values = [value for value in (*node.inputs, *node.outputs) if value is not None]
     if "element" in choice and not any(value.dtype == choice["element"] for value in values):
+        return False
+    if choice.get("joins_dynamic_axes") and _dynamic_axes(node.outputs[0]) >= _dynamic_axes(values[0]):
         return False
     return "dims" not in choice or dims_of(node.outputs[0]) == tuple(choice["dims"])
 

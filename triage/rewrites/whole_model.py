@@ -93,6 +93,14 @@ def static_shapes(model: ir.Model, shapes: Sequence[Sequence[int]]) -> bool:
     return changed
 
 
+def output_ranks(model: ir.Model, ranks: Mapping[str, int]) -> bool:
+    """Declare some outputs with a rank, and with no sizes."""
+    chosen = [value for value in model.graph.outputs if value.name in ranks]
+    for value in chosen:
+        value.shape = ir.Shape([None] * ranks[str(value.name)])
+    return bool(chosen)
+
+
 def _lacks_a_shape(value: ir.Value) -> bool:
     return bool(value.name) and value.shape is None and (value.type is None or isinstance(value.type, ir.TensorType))
 

@@ -7,12 +7,13 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from triage.rewrites import replacing, whole_model
+from triage.rewrites import carried, replacing, whole_model
 
 REWRITES: dict[str, Callable[..., bool]] = {
     "opset": whole_model.convert_opset,
     "folding": whole_model.folding,
     "static_shapes": whole_model.static_shapes,
+    "output_ranks": whole_model.output_ranks,
     "declared_shapes": whole_model.declared_shapes,
     "constant_inputs": whole_model.constant_inputs,
     "function_body": replacing.function_body,
@@ -32,6 +33,8 @@ def apply(model: ir.Model, steps: Sequence[tuple[str, dict[str, object]]]) -> bo
             return False
     common.RemoveUnusedNodesPass()(model)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    # A size that has become known before a Loop must be known inside it too.
+    carried.settled_loops(model)
     return True
 
 

@@ -14,6 +14,8 @@ from triage.programs.data import Data
 from triage.samples.search import Label
 from triage.samples.signature import Shape
 
+from .ranges import Names, SizeRange
+
 GIVEN, PYTORCH, OTHER_COMPILATION = "the given outputs", "PyTorch", "the reference compilation"
 """Where expected outputs may come from, beside ONNX's two implementations."""
 YOUR_DATA = "your data"
@@ -44,8 +46,7 @@ class Sample:
 
     @classmethod
     def read(cls, folder: Path, source: str | None) -> "Sample":
-        fields = json.loads((folder / "label.json").read_text())
-        label = Label(**fields | {"shapes": tuple(map(tuple, fields["shapes"]))})
+        label = Label.of(json.loads((folder / "label.json").read_text()))
         return cls(tensors.stored(folder, "input"), tensors.stored(folder, "expected"), source, label)
 
     @property
@@ -88,6 +89,9 @@ class Agreement:
     independent: bool
     """False if the reference is another compilation by IREE."""
     samples: tuple[Compared, ...]
+    names: Names = ()
+    ranges: tuple[SizeRange, ...] = ()
+    """The sizes among which the search drew its samples, by each dynamic dimension."""
 
     def __str__(self) -> str:
         def some(texts: Sequence[str], separator: str) -> str:

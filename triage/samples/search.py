@@ -5,17 +5,19 @@ It is seeded, and knows nothing of who runs the inputs. A set of inputs counts o
 
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..programs import tensor_files
 from ..programs.tensor_files import Array, is_float
+from . import ranges, values
 from . import signature as sizes
-from . import values
+from .ranges import BadRange, Names, SizeRange
 from .signature import Input, Role, Signature, Sizes
 from .values import PADDED, TYPICAL, Range, Span
 
@@ -33,6 +35,14 @@ class Search:
     is_on: bool = True
     """If not, there is the user's data, or else one typical sample."""
     bounds: Range | None = None
+    sizes: tuple[SizeRange, ...] = ()
+    """The sizes that the module must take. The search covers them to both ends, and tries none outside."""
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Search":
+        """Read what `asdict` has written."""
+        stated = tuple(SizeRange(**each) for each in stored["sizes"])
+        return cls(stored["is_on"], stored["bounds"] and tuple(stored["bounds"]), stated)
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,18 @@ class Label:
     shapes: tuple[tuple[int, ...], ...] = ()
     undefined: str = ""
     """Why implementations need not agree on it, if that is known already."""
+    names: Names = ()
+    ranges: tuple[SizeRange, ...] = ()
+    """The sizes that each dynamic dimension takes, as they were stated or found. Only made-up samples have them."""
+    is_needed: bool = False
+    """It lies at an end of a stated range."""
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Label":
+        """Read what `save_label` has written."""
+        tuples: dict[str, Any] = {name: tuple(map(tuple, stored.get(name, ()))) for name in ("shapes", "names")}
+        tuples["ranges"] = tuple(SizeRange(**each) for each in stored.get("ranges", ()))
+        return cls(**stored | tuples)
 
 
 class Draw(NamedTuple):
@@ -70,6 +92,17 @@ def _finite(array: Array) -> Array:
     return np.isfinite(array) if array.dtype.isbuiltin == 1 else np.isfinite(array.astype(np.float32))
 
 
+def _as_rising_settings(inputs: Sequence[Input]) -> tuple[Input, ...]:
+    """Take scalar floats for settings of rising size, as the bounds of a band of frequencies are."""
+    sizes = (10.0**power for power in count(2))
+    return tuple(
+        replace(each, role=Role.SETTING, example=np.asarray(next(sizes), each.dtype))
+        if not each.dims and each.dtype == np.float32 and each.example is None
+        else each
+        for each in inputs
+    )
+
+
 def _with_care(each: Input, care: int) -> Input:
     """Narrow an input's values. With more care, they are less varied and more often valid."""
     if not care or each.example is not None:
@@ -83,8 +116,11 @@ class _Maker:
     evaluate: Evaluate
     bounds: Range | None
     most_bytes: int
+    stated: Mapping[str, SizeRange] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.limits: dict[str, SizeRange] = {}
+        """For each dimension of which the model was seen to refuse larger sizes."""
         self.problem: Refused | None = None
         self.tried: set[str] = set()
 
@@ -99,16 +135,25 @@ class _Maker:
         words = [word for word in words if word not in ("its settings", "full masks")] or words
         return [span or other for span, other in zip(own, usual, strict=True)], " and ".join(words[:2]) or "no inputs"
 
+    def _range_of(self, name: str) -> SizeRange:
+        found = ranges.of_the_export(self.signature, name)
+        return found.within(self.stated.get(name, found)).within(self.limits.get(name, found))
+
+    def _takes(self, name: str, size: int) -> bool:
+        is_known = size == self.signature.known.get(name) and name not in self.stated
+        return is_known or self._range_of(name).holds(size)
+
+    def labelled(self, draw: Draw) -> Draw:
+        """Write into a sample's label what is known of the dimensions."""
+        known = tuple(map(self._range_of, self.signature.names))
+        return draw._replace(label=replace(draw.label, names=ranges.names_of(self.signature), ranges=known))
+
     def draw(self, kind: str, chosen: Sizes, label: str, again: bool = False) -> Draw | None:
         """Draw one sample. None if the model refuses it, or if it would be the same as an earlier one."""
         signature = self.signature
-        ranges = ((size, signature.ranges.get(name, (1, size))) for name, size in chosen.items())
-        if not all(
-            low <= size <= high or size == signature.known.get(name)
-            for name, (size, (low, high)) in zip(chosen, ranges, strict=True)
-        ):
+        if not all(self._takes(name, size) for name, size in chosen.items()):
             return None
-        if (needed := signature.nbytes(chosen)) > _EDGES_UP_TO and label == "sizes":
+        if (needed := signature.nbytes(chosen)) > _EDGES_UP_TO and label == "sizes" and not self.stated:
             return None
         if needed > self.most_bytes:
             limit = f"the limit is {self.most_bytes / 2**20:,.0f} MB"
@@ -134,7 +179,8 @@ class _Maker:
     def typical(self) -> tuple[Draw, Sizes] | None:
         """Draw typical values at the first sizes that the model accepts, with finite outputs if that can be done."""
         whole = self.signature
-        for chosen in sizes.first_sizes(whole):
+        stated = list(self.stated.values())
+        for chosen in (way for usual in sizes.first_sizes(whole) for way in ranges.moved_into(whole, usual, stated)):
             found = []
             for care in range(3):
                 self.signature = replace(whole, inputs=tuple(_with_care(each, care) for each in whole.inputs))
@@ -150,6 +196,44 @@ class _Maker:
                 self.signature = replace(whole, inputs=tuple(a if is_float(a.dtype) else b for a, b in pairs))
                 return found[-1][0], chosen
         return None
+
+    def _at(self, first: Sizes, name: str, size: int) -> Draw | None:
+        found = self.first_of(TYPICAL, ranges.with_size(self.signature, first, name, size), "sizes")
+        return found and found[0]
+
+    def stated_ends(self, typical: Draw, first: Sizes) -> list[Draw]:
+        """List the typical sample, and one at each end of each stated range. Raises BadRange."""
+        drawn = [typical]
+        for name, stated in self.stated.items():
+            for end in filter(None, (stated.low, stated.high)):
+                names, self.problem = ranges.names_of(self.signature), None
+                if any(ranges.sizes_in(names, each.label.shapes)[name] == end for each in drawn):
+                    continue
+                if (found := self._at(first, name, end)) is None:
+                    why = self.problem or f"its export is only for {ranges.of_the_export(self.signature, name)}"
+                    raise BadRange(f"--sizes asks for {name} = {end}, which the model itself does not take: {why}")
+                drawn.append(found)
+        return [each._replace(label=replace(each.label, is_needed=bool(self.stated))) for each in drawn]
+
+    def inside_the_ranges(self, first: Sizes) -> Iterator[Draw | None]:
+        for name, stated in self.stated.items():
+            yield from (self._at(first, name, size) for size in ranges.inner_sizes(stated))
+        if len(self.stated) > 1:
+            yield self.draw(TYPICAL, first | {name: each.low for name, each in self.stated.items()}, "sizes")
+            yield self.draw(TYPICAL, first | {name: s.high or s.low for name, s in self.stated.items()}, "sizes")
+
+    def find_limits(self, first: Sizes) -> list[Draw]:
+        """Find each dimension that the model takes up to a table's length and no further, and draw it there."""
+        found = []
+        for name in [name for name in first if name not in {*self.stated, *sizes.batches_of(self.signature)}]:
+            for length in (length for length in self.signature.table_lengths if length > first[name]):
+                if not self._at(first, name, length + 1) and (at_the_end := self._at(first, name, length)):
+                    # A model that refuses odd sizes takes larger ones all the same.
+                    if not self._at(first, name, 2 * length):
+                        self.limits[name] = SizeRange(name, high=length)
+                        found.append(at_the_end)
+                    break
+        return [each for each in found if sum(output.nbytes for output in each.outputs) <= _EDGES_UP_TO]
 
     def edges(self, first: Sizes) -> Iterator[Draw | None]:
         is_small = sum(map(np.prod, self.signature.shapes(first))) < _FEW_ELEMENTS
@@ -172,16 +256,26 @@ class _Maker:
 
 
 def made_up(signature: Signature, evaluate: Evaluate, search: Search, most_bytes: int = MOST_BYTES) -> Iterator[Draw]:
-    """Make up the samples that the model accepts. Raises Refused if it accepts nothing."""
-    maker = _Maker(signature, evaluate, search.bounds, most_bytes)
+    """Make up the samples that the model accepts. Raises Refused if it accepts nothing, and BadRange."""
+    maker = _Maker(signature, evaluate, search.bounds, most_bytes, ranges.by_dimension(signature, search.sizes))
     if (found := maker.typical()) is None:
+        if maker.stated:
+            raise BadRange(f"the model itself takes no inputs within --sizes: {maker.problem or 'none fit its export'}")
         raise maker.problem or Refused("no sizes fit its inputs")
-    yield found[0]
-    if not search.is_on or signature.nbytes(found[1]) > _EDGES_UP_TO:
+    if not all(_finite(output).any() for output in found[0].outputs if output.size):
+        other = replace(maker, signature=replace(signature, inputs=_as_rising_settings(signature.inputs)))
+        if (again := other.typical()) and all(_finite(output).all() for output in again[0].outputs):
+            maker, found = other, again
+    typical, first = found
+    has_edges = search.is_on and signature.nbytes(first) <= _EDGES_UP_TO
+    needed = maker.stated_ends(typical, first)
+    at_the_limits = maker.find_limits(first) if has_edges else []
+    yield from map(maker.labelled, needed)
+    if not has_edges:
         return
-    for each in filter(None, maker.edges(found[1])):
+    for each in filter(None, chain(maker.edges(first), maker.inside_the_ranges(first), at_the_limits)):
         if any(_finite(output).any() or not output.size for output in each.outputs):
-            yield each
+            yield maker.labelled(each)
 
 
 def extremes(signature: Signature, evaluate: Evaluate) -> list[Draw]:

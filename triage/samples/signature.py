@@ -76,6 +76,8 @@ class Signature:
     """Sizes to try for every dimension alike, where nothing tells a batch from a width."""
     unnamed: Collection[str] = ()
     """The dimensions that the model gives no name, so that several of them may well be one."""
+    table_lengths: tuple[int, ...] = ()
+    """The lengths of stored tables that are read by position. One of them may be the most that a dimension takes."""
 
     @property
     def names(self) -> list[str]:
@@ -117,7 +119,8 @@ def _is_batch(each: Input, axis: int) -> bool:
     return "batch" in name or (axis == 0 and len(each.dims) > 1 and not re.search("seq|len|time|frame", name))
 
 
-def _batches(signature: Signature) -> set[str]:
+def batches_of(signature: Signature) -> set[str]:
+    """Guess which dynamic dimensions count the items of a batch."""
     dims = ((each, axis, dim) for each in signature.inputs for axis, dim in enumerate(each.dims))
     return {dim for each, axis, dim in dims if isinstance(dim, str) and _is_batch(each, axis)}
 
@@ -137,7 +140,7 @@ def _usual(main: Input) -> tuple[int, ...]:
 
 
 def _candidates(signature: Signature) -> Iterator[Sizes]:
-    known, batches = signature.known, _batches(signature)
+    known, batches = signature.known, batches_of(signature)
     batch = next((known[name] for name in known if name in batches), 1)
     start = dict.fromkeys(signature.names, batch) | known
     yield from (dict.fromkeys(start, size) | known for size in signature.usual)
@@ -172,7 +175,7 @@ def _moved(sizes: Sizes, names: Sequence[str], by: int) -> Sizes:
 
 def larger_sizes(signature: Signature, first: Sizes) -> list[Sizes]:
     """Every dimension above 1, and odd where it was even. The later ones are for models that refuse that."""
-    batches = _batches(signature)
+    batches = batches_of(signature)
     # A dimension of 1 beside a batch of 1 is often that batch under another name.
     few = [name for name in first if name in batches or first[name] == 1]
     rest = [name for name in first if name not in few]
@@ -189,7 +192,7 @@ def _groups(signature: Signature, first: Sizes) -> list[list[str]]:
     A model often takes a batch of 1 beside a larger one by chance, and nobody means that.
     """
     groups: dict[object, list[str]] = {}
-    places, batches = _places(signature), _batches(signature)
+    places, batches = _places(signature), batches_of(signature)
     for name, size in first.items():
         is_batch = name in batches or size in (first[batch] for batch in batches)
         groups.setdefault(name if name not in signature.unnamed else is_batch or (size, places[name]), []).append(name)

@@ -1,6 +1,7 @@
 """What is going on right now, for whoever displays it."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +12,7 @@ log = logging.getLogger("triage")
 
 
 class Display(Protocol):
-    def begin(self, title: str) -> int: ...
+    def begin(self, title: str, end: float) -> int: ...
     def update(self, task: int, detail: str) -> None: ...
     def end(self, task: int) -> None: ...
     def found(self, result: Any) -> None: ...
@@ -37,13 +38,13 @@ def announce(result: object) -> None:
 
 
 @contextmanager
-def activity(title: str) -> Iterator[Callable[[str], None]]:
-    """Announce a long step. The value sets the detail that is shown beside the title."""
+def activity(title: str, end: float = math.inf) -> Iterator[Callable[[str], None]]:
+    """Announce a long step, which stops by `end` of `time.monotonic`. The value sets the detail beside the title."""
     display = _display.get()
     if display is None:
         yield lambda detail: None
         return
-    task = display.begin(title)
+    task = display.begin(title, end)
     try:
         yield lambda detail: display.update(task, detail)
     finally:

@@ -24,6 +24,7 @@ from triage.programs.tensors import UnreadableTensor
 from triage.samples.compare import Mismatch
 from triage.samples.review import Ruling, at_first_sight, beside_an_automatic_reference, comparison_of
 from triage.samples.sample import GIVEN, Agreement, Compared, Sample, remarks_on, spelt, why_nothing_was_compared
+from triage.samples.search import Search
 from triage.speed.timing import timed
 from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
@@ -207,16 +208,18 @@ def _notes(oracle: Oracle, counted: Sequence[_Checked]) -> Iterator[str]:
     yield from {check.ruling.note[:9]: check.ruling.note for check in counted if check.ruling.note}.values()
 
 
-def _why_no_pass(oracle: Oracle, checks: Sequence[_Checked], right: Sequence[_Checked]) -> str | None:
+def _why_no_pass(oracle: Oracle, checks: Sequence[_Checked], right: Sequence[_Checked], search: Search) -> str | None:
     """Why these checks, of which none is wrong, are not enough for a pass. Completes "It was not compared ..."."""
     unknown = [check for check in checks if check.ruling.outcome == "unknown"]
     # Nearly any module is right on zeros.
     if any(check.sample.label.values != "zeros" for check in right):
-        unknown = [check for check in unknown if not check.sample.is_made_up]
+        unknown = [check for check in unknown if not check.sample.is_made_up or check.sample.label.is_needed]
     for sample, _, ruling in unknown[:1]:
         return f"on {sample.words}: {ruling.note or 'a result is no tensor or number'}"
     if oracle.is_cut_short:
         return f"beyond your data: {oracle.no_reference}"
+    if search.sizes and not any(check.sample.label.is_needed for check in right):
+        return f"at the ends of --sizes: {oracle.no_reference or 'no inputs can be made up for it'}"
     why = why_nothing_was_compared([check.sample for check in right])
     return why and f"in full: {why}"
 
@@ -250,14 +253,16 @@ def _held_to(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Stag
     if is_wrong and sample.is_an_edge and usual:
         record = replace(record, failures=(_at_an_edge(record.failures[0], sample, usual[-1]), *record.failures[1:]))
     record = replace(record, seconds=seconds, notes=tuple(notes))
-    if not is_wrong and (why := _why_no_pass(oracle, checks, right)):
+    if not is_wrong and (why := _why_no_pass(oracle, checks, right, trial.case.options.search)):
         record = record if first.outputs is not None else replace(record, status="notrun")
         return record.uncompared(f"The module was not compared {why}.", by_machine=oracle.is_cut_short)
     if not counted:
         return record
     source = " and ".join(dict.fromkeys(check.ruling.source or check.sample.source or "" for check in counted))
     compared = tuple(Compared(check.sample.shapes, check.sample.label.values) for check in counted)
-    agreement = Agreement(source, oracle.independent or source == OWN_EVALUATION, compared)
+    label = next((check.sample.label for check in counted if check.sample.label.ranges), sample.label)
+    is_independent = oracle.independent or source == OWN_EVALUATION
+    agreement = Agreement(source, is_independent, compared, label.names, label.ranges)
     return replace(record, compared_with=counted[0].sample.source, agreement=agreement)
 
 

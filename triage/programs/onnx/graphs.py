@@ -46,6 +46,11 @@ def opset_of(model: ModelProto, domain: str = "") -> int:
     return next((each.version for each in model.opset_import if each.domain in names), 0)
 
 
+def has_another_rank(value: ValueInfoProto, rank: int) -> bool:
+    """Tell whether a value declares another rank. The text format and some exporters write an unknown one as 0."""
+    return len(dims_of(value) or ()) not in (0, rank)
+
+
 def real_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     """The inputs that have no stored default."""
     stored = {tensor.name for tensor in graph.initializer}

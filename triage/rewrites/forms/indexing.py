@@ -1,4 +1,4 @@
-"""Ops that only move elements: Pad, Compress and Reshape."""
+"""Ops that only move elements: Pad, Compress, ReverseSequence and Reshape."""
 
 import math
 from typing import Any
@@ -45,6 +45,21 @@ def compress_as_gather(at: Site) -> ir.Value:
     return result
 
 
+def reverse_sequence_as_gather(at: Site) -> ir.Value:
+    """Write ReverseSequence as a Gather from the rows of all sequences, one after another."""
+    op, x, time_axis, rank = at.op, at.operand(0), at.attribute("time_axis", 0), len(at.dims(0))
+    length, batch = at.size(0, time_axis), at.size(0, 1 - time_axis)
+    positions = op.Unsqueeze(op.Range(op.constant(0, "int64"), length, 1), [1 - time_axis])
+    sequences = op.Unsqueeze(op.Range(op.constant(0, "int64"), batch, 1), [time_axis])
+    lengths = op.Unsqueeze(at.operand(1), [time_axis])
+    mirrored = op.Sub(op.Sub(lengths, 1), positions)
+    sources = op.Where(op.Less(mirrored, 0), op.Add(op.Mul(lengths, 0), positions), mirrored)
+    rows = op.Add(op.Mul(sequences, length), sources) if time_axis else op.Add(op.Mul(sources, batch), sequences)
+    flat = op.Reshape(x, op.sizes(op.Mul(length, batch), *(at.size(0, axis) for axis in range(2, rank))))
+    result: ir.Value = op.Gather(flat, rows, axis=0)
+    return result
+
+
 def reshape_in_two_steps(at: Site) -> ir.Value:
     """Join only the static dimensions after the last dynamic one first, and then the rest."""
     dims = at.dims(0)
@@ -59,4 +74,13 @@ def reshape_in_two_steps(at: Site) -> ir.Value:
     joined = at.op.Reshape(at.operand(0), [0] * kept + [math.prod(tail)])
     joined.shape = ir.Shape([*(at.operand(0).shape or ())[:kept], math.prod(tail)])
     result: ir.Value = at.op.Reshape(joined, at.operand(1), **at.attributes)
+    return result
+
+
+def reshape_through_a_vector(at: Site) -> ir.Value:
+    """Join all dimensions first, where the last of several dynamic ones is split anew."""
+    dims, target = at.dims(0), at.known(1)
+    if dims.count(None) < 2 or dims[-1] is not None or len(target) < 2 or (target == 0).any():
+        raise Declined
+    result: ir.Value = at.op.Reshape(at.op.Reshape(at.operand(0), [-1]), at.operand(1))
     return result

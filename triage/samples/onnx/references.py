@@ -21,7 +21,7 @@ from triage.programs.tensor_files import Array, is_float
 from triage.samples import review
 from triage.samples.onnx import noise as onnx_noise
 from triage.samples.onnx.session import session_for
-from triage.samples.onnx.signature import misfits, signature_of
+from triage.samples.onnx.signature import OTHER_RANK, may_have_ranks, misfits, signature_of
 from triage.samples.onnx.undefined import why_undefined
 from triage.samples.search import Refused
 from triage.samples.signature import Role, Signature
@@ -179,6 +179,12 @@ class References:
             for array, dtype in zip(inputs, types, strict=True)
         ]
 
+    def _is_misdeclared(self, wrong: set[int | str], outputs: Sequence[Array]) -> bool:
+        """Tell whether the declarations are at fault. Exporters give one name to sizes that differ, or a wrong rank."""
+        if OTHER_RANK in wrong and not may_have_ranks(self._skimmed, outputs):
+            return False
+        return all(isinstance(dim, str) or dim == OTHER_RANK for dim in wrong)
+
     def outputs(self, inputs: Sequence[Array], is_given: bool = False) -> list[Array]:
         """Compute the model's outputs. Raises Refused.
 
@@ -196,8 +202,7 @@ class References:
                     continue
                 break
             wrong = misfits(self.model, inputs, outputs) - self._misnamed
-            if self.name is None and all(isinstance(dim, str) for dim in wrong):
-                # Exporters give one name to sizes that differ.
+            if self.name is None and self._is_misdeclared(wrong, outputs):
                 self.name, self._misnamed, wrong = name, wrong, set()
             if not wrong:
                 return outputs

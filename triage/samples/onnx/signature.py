@@ -12,6 +12,7 @@ from triage.programs import SMALL_FLOATS, SMALL_INTEGERS
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import Array, is_float
+from triage.samples.ranges import BadRange, SizeRange, by_dimension
 from triage.samples.signature import Input, Role, Signature, role_by_name
 from triage.system.errors import BadInput
 
@@ -46,6 +47,8 @@ BROADCASTING = (
 )
 _NO_NAME = re.compile(r"\[\d+\]$|^unk__|DynamicDimension")
 """triage's own stand-ins for a name, and those of exporters."""
+_TABLE_LENGTHS = range(16, 2049)
+"""Those that are looked for. To try a longer input would cost more than all other samples."""
 _BITS_BY_NAME = re.compile("type|segment", re.IGNORECASE)
 
 Dims = tuple[int | str, ...]
@@ -154,6 +157,23 @@ class _Uses:
         yield self.sources(computed, False), lambda each: each if is_float(each.dtype) or each.axes else unbounded(each)
         yield self.sources(settings, False), _as_a_setting
 
+    def table_lengths(self, model: ModelProto) -> tuple[int, ...]:
+        """List the lengths of the stored tables that a Slice or a Gather reads at positions which it works out."""
+        stored = {tensor.name for tensor in model.graph.initializer}
+        stored |= {node.output[0] for node in self.nodes if node.op_type == "Constant"}
+        found: set[int | str] = set()
+        for node in self.nodes:
+            if node.op_type not in ("Slice", "Gather") or node.input[0] not in stored or stored >= {*node.input}:
+                continue
+            dims = self.dims.get(node.input[0], ())
+            if node.op_type == "Slice":
+                found.update(dims)
+            elif not self.sources(node.input[1:], only_moved=True):
+                # Some models keep the first two positions for padding.
+                rows = dims[_attribute(node, "axis", 0) :][:1]
+                found.update(size - kept for size in rows if isinstance(size, int) for kept in (0, 2))
+        return tuple(sorted(size for size in found if isinstance(size, int) and size in _TABLE_LENGTHS))
+
     def switch(self, each: Input, model: ModelProto) -> Input:
         """A scalar that the model compares with a constant, such as a sample rate, gets that value."""
         constants = {n.output[0]: a.t for n in self.nodes if n.op_type == "Constant" for a in n.attribute}
@@ -182,7 +202,26 @@ def signature_of(model: ModelProto) -> Signature:
     pairs = (node.input for node in uses.nodes if node.op_type in BROADCASTING and len(uses.inputs & {*node.input}) > 1)
     meeting = {name for operands in pairs for name in operands}
     dims = (str(dim) for each in inputs.values() if each.name not in meeting for dim in each.dims)
-    return Signature(tuple(inputs.values()), unnamed=set(filter(_NO_NAME.search, dims)))
+    unnamed = set(filter(_NO_NAME.search, dims))
+    return Signature(tuple(inputs.values()), unnamed=unnamed, table_lengths=uses.table_lengths(model))
+
+
+def declared_signature(model: ModelProto) -> Signature:
+    """Read only the names and dimensions of a model's inputs, which takes no look at its ops."""
+    declared = onnx_graphs.real_inputs(model.graph)
+    return Signature(tuple(Input(value.name, np.dtype(bool), _dims(value)) for value in declared))
+
+
+def require_fitting_ranges(model: ModelProto, stated: Sequence[SizeRange], shapes: Sequence[Sequence[int]]) -> None:
+    """Raise BadInput if --sizes names no dynamic dimension of the model, or leaves out the size of --input-shape."""
+    signature = declared_signature(model)
+    try:
+        found = by_dimension(signature, stated)
+    except BadRange as why:
+        raise BadInput(f"{why}.") from None
+    for name, size in signature.with_shapes(shapes).known.items():
+        if name in found and not found[name].holds(size):
+            raise BadInput(f"--input-shape has {name} = {size}, but --sizes asks only for {found[name]}.")
 
 
 def require_fitting_shapes(model: ModelProto, shapes: Sequence[Sequence[int]]) -> None:
@@ -197,16 +236,28 @@ def require_fitting_shapes(model: ModelProto, shapes: Sequence[Sequence[int]]) -
             raise BadInput(f"--input-shape {'x'.join(map(str, shape))} does not fit {value.name}, which is {own}.")
 
 
+OTHER_RANK = -1
+
+
 def misfits(model: ModelProto, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int | str]:
-    """The declared dimensions of the outputs that these outputs do not have. A wrong rank is -1."""
+    """The declared dimensions of the outputs that these outputs do not have, and OTHER_RANK if one has another rank."""
     pairs = zip(onnx_graphs.real_inputs(model.graph), inputs, strict=False)
     named = {dim: size for value, array in pairs for dim, size in zip(_dims(value), array.shape, strict=False)}
     found: set[int | str] = set()
     for value, array in zip(model.graph.output, outputs, strict=True):
-        if onnx_graphs.dims_of(value) is not None:
-            dims = _dims(value)
-            # The text format and some exporters write an unknown rank as a scalar's.
-            found |= {-1} if dims and len(dims) != array.ndim else set()
-            sizes = zip(dims, array.shape, strict=False)
+        if onnx_graphs.has_another_rank(value, array.ndim):
+            found.add(OTHER_RANK)
+        elif onnx_graphs.dims_of(value) is not None:
+            sizes = zip(_dims(value), array.shape, strict=False)
             found |= {dim for dim, size in sizes if size != (dim if isinstance(dim, int) else named.get(dim, size))}
     return found
+
+
+def may_have_ranks(model: ModelProto, outputs: Sequence[Array]) -> bool:
+    """Tell whether ONNX's inference allows the ranks of these outputs, whatever the model declares."""
+    bare = onnx_files.copied(model)
+    del bare.graph.value_info[:]
+    for value in bare.graph.output:
+        value.type.tensor_type.ClearField("shape")
+    pairs = zip(onnx_graphs.inferred(bare).graph.output, outputs, strict=True)
+    return not any(onnx_graphs.has_another_rank(value, array.ndim) for value, array in pairs)

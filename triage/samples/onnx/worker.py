@@ -67,7 +67,7 @@ def samples(
             expected, source = _stored_outputs(references, sample.inputs, into / f"given.{number}")
             sample = replace(sample, expected=expected, source=source)
         found.append(sample)
-    if given and not (wanted.is_on and signature.inputs):
+    if given and not (wanted.sizes or (wanted.is_on and signature.inputs)):
         return found
     try:
         if given:

@@ -1,0 +1,146 @@
+"""`fix` gets a module that works first, takes changes back by halving, and then lists each bug with its change."""
+
+import json
+import random
+import runpy
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from tests.support import builders
+from tests.support.faults import FAULTS, NO_REPRO
+from tests.support.running import module_gives
+from triage import api
+from triage.cli import display
+from triage.remedies.taking_back import needed
+from triage.system.processes import until
+from triage.system.progress import activity
+
+PADDING = " ".join(f"p{number + 1} = Tanh(p{number})" for number in range(12))
+TWO_OF_MANY = f"""g (float[n,6] p0) => (float[n,10] y) <float[6] a = {{1,2,3,4,5,6}}> {{
+    {PADDING}
+    b = Neg(a)
+    c = Add(p12, b)
+    s = Softmax(c)
+    pads = Constant<value = int64[4] {{0,2,0,2}}>()
+    y = Pad<mode = "wrap">(s, pads)
+}}"""
+TEXT_LINE = """g (float[1,1,8,width] x) => (float[1,length] y) {
+    c1 = Conv<pads = [1,1,1,1], strides = [2,2]>(x, k1)
+    r1 = Relu(c1)
+    t = Transpose<perm = [3,0,1,2]>(r1)
+    shape = Shape(t)
+    zero = Constant<value = int64 {0}>()
+    n = Gather(shape, zero)
+    first = Unsqueeze<axes = [0]>(n)
+    rest = Constant<value = int64[2] {1,-1}>()
+    to = Concat<axis = 0>(first, rest)
+    rows = Reshape(t, to)
+    o = LSTM<hidden_size = 3, direction = "bidirectional">(rows, w, r)
+    u = Transpose<perm = [0,2,1,3]>(o)
+    flat = Constant<value = int64[3] {0,0,-1}>()
+    v = Reshape(u, flat)
+    e = Tanh(v)
+    f = Neg(e)
+    y = Sigmoid(f)
+}"""
+
+
+def write_with_weights(path, graph, opset, **shapes):
+    model = onnx.parser.parse_model(f'<ir_version: 7, opset_import: ["" : {opset}]> {graph}')
+    draw = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(draw.normal(size=shape).astype("f4") / 3, name))
+    onnx.save(model, path)
+    return Path(path)
+
+
+def agrees_on_new_inputs(fix, path, *shapes):
+    session = onnxruntime.InferenceSession(onnx.load(path).SerializeToString())
+    arrays = [np.random.default_rng(9).normal(size=shape).astype("f4") for shape in shapes]
+    (expected,) = session.run(None, {each.name: a for each, a in zip(session.get_inputs(), arrays, strict=True)})
+    (found,) = module_gives(fix.module, *arrays)
+    return found.shape == expected.shape and np.allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_halving_finds_the_needed_changes_and_keeps_the_cheaper_of_two_that_would_do(seed):
+    draw = random.Random(seed)
+    changes = tuple(range(draw.randint(3, 24)))
+    cheap, costly, *others = sorted(draw.sample(changes, draw.randint(2, 3)))
+    asked = []
+
+    def suffice(chosen):
+        asked.append(chosen)
+        return set(others) <= set(chosen) and (cheap in chosen or costly in chosen)
+
+    assert sorted(needed((), changes, suffice)) == [cheap, *others]
+    assert len(asked) <= 2 * (1 + len(others)) * len(changes).bit_length()
+
+
+def test_a_bidirectional_gru_runs_at_any_length():
+    fix = api.fix(FAULTS / "bidirectional.onnxtxt", settings=NO_REPRO)
+    assert (fix.outcome, fix.changes, fix.valid_sizes) == ("runs after 1 change", ["GRU as a Loop"], {"n": (1, None)})
+    onnx.save(onnx.parser.parse_model((FAULTS / "bidirectional.onnxtxt").read_text()), "original.onnx")
+    assert agrees_on_new_inputs(fix, "original.onnx", (37, 1, 6), (2, 12, 6), (2, 12, 4), (2, 24), (2, 1, 4))
+
+
+@pytest.mark.whole
+def test_a_module_is_on_disk_before_any_reason_and_outlasts_a_kill(triage):
+    builders.write_onnx("m.onnx", TWO_OF_MANY.replace('"wrap"', '"reflect"'), 12)
+    process = triage.start("fix", "m.onnx", "--no-reduce", "--json")
+    lines = []
+    for line in process.stderr:
+        lines.append(line)
+        if line.split()[:1] == ["works"]:
+            break
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    assert not any("reason" in line for line in lines)
+    stored = json.loads(Path("triage-out/m/fix/fix.json").read_text())
+    assert stored["runs"] and "constant folding" in [step["change"] for step in stored["steps"]]
+    assert module_gives(Path("triage-out/m/fix/model.vmfb"), np.ones((3, 6), "f4"))[0].shape == (3, 10)
+
+    fix = api.fix("m.onnx", settings=NO_REPRO)
+    assert (fix.runs, fix.valid_sizes, fix.limits) == (True, {"n": (1, None)}, [])
+    assert "constant folding" not in fix.changes
+    assert (fix.steps[0].failure.op, fix.steps[0].failure.reason.kind) == ("onnx.Softmax", "opset")
+    assert agrees_on_new_inputs(fix, "m.onnx", (11, 6))
+
+
+@pytest.mark.whole
+def test_a_line_of_text_keeps_its_width_though_its_output_is_declared_with_another_rank():
+    path = write_with_weights("line.onnx", TEXT_LINE, 12, k1=(2, 1, 3, 3), w=(2, 12, 8), r=(2, 12, 3))
+    fix = api.fix(path, settings=NO_REPRO)
+    assert (fix.runs, fix.gives_up, fix.valid_sizes) == (True, [], {"width": (1, None)})
+    assert agrees_on_new_inputs(fix, path, (1, 1, 8, 75))
+
+
+def test_a_fix_that_gives_up_says_what_a_person_could_try():
+    builders.write_onnx("m.onnx", "g (float[2,3] x, int64 axis) => (float[2,3] y) { y = CumSum(x, axis) }")
+    fix = api.fix("m.onnx", settings=NO_REPRO)
+    assert (fix.runs, fix.remaining.op) == (False, "onnx.CumSum")
+    assert "a guess" in fix.notes[-1] and "--input" in fix.notes[-1]
+
+
+def test_a_silent_step_is_named_again_with_the_time_left(monkeypatch, capsys):
+    monkeypatch.setattr(display, "SILENCE", 0.01)
+    printed = ""
+    with display.progress_shown(), until(time.monotonic() + 1000), activity("compiling"):
+        for _ in range(1000):
+            if (printed := printed + capsys.readouterr().err).count("left") > 1:
+                break
+            time.sleep(0.01)
+    assert printed.splitlines()[1].startswith("compiling: ") and " s so far, at most " in printed
+
+
+@pytest.mark.whole
+def test_a_long_mean_that_only_rounds_otherwise_is_no_failure():
+    runpy.run_path(FAULTS / "long_spectrum.py")
+    fix = api.fix("long_spectrum.onnx", settings=NO_REPRO)
+    assert (fix.runs, fix.gives_up, len(fix.changes)) == (True, [], 1)

@@ -1,0 +1,130 @@
+"""Take back the changes that a model does not need, and find the failure that each of the others gets past."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+
+from triage.examiner import Examiner
+from triage.failures import Failure
+from triage.remedies.bench import Attempt, Bench, Changes, why_no_cure
+from triage.remedies.outcome import Obstacle, SearchOutcome
+from triage.remedies.remedy import Rejected, Remedy
+from triage.system.progress import activity
+
+_FREE_REWRITES = ("opset", "output_ranks", "folding", "declared_shapes")
+"""They leave the module as fast as it would be. The first is the least change to the model."""
+
+
+def _cost(change: Remedy) -> tuple[bool, bool, int]:
+    """Rank a change by what its user pays for it."""
+    first = change.rewrites[0].name if change.rewrites else _FREE_REWRITES[0]
+    rank = _FREE_REWRITES.index(first) if first in _FREE_REWRITES else len(_FREE_REWRITES)
+    return change.gives_up is not None, change.limit is not None, rank
+
+
+def needed(kept: Changes, doubtful: Changes, suffice: Callable[[Changes], bool]) -> Changes:
+    """Find which of the doubtful changes are needed, by halving. The later ones are the first to go.
+
+    The kept and the doubtful ones together are known to suffice, and the kept ones alone are known not to. The answer
+    and the kept ones are the last set of which `suffice` has said yes, or else all.
+    """
+    if len(doubtful) == 1:
+        return doubtful
+    cheap, costly = doubtful[: len(doubtful) // 2], doubtful[len(doubtful) // 2 :]
+    if suffice((*kept, *cheap)):
+        return needed(kept, cheap, suffice)
+    of_the_costly = needed((*kept, *cheap), costly, suffice)
+    if suffice((*kept, *of_the_costly)):
+        return of_the_costly
+    return (*needed((*kept, *of_the_costly), cheap, suffice), *of_the_costly)
+
+
+def fails_alike(failure: Failure, attempt: Attempt) -> bool:
+    return Examiner(failure).judge(attempt.case, attempt.run).same
+
+
+def _samples_passed(attempt: Attempt) -> int:
+    return len(attempt.compared.samples) if attempt.compared else 0
+
+
+def _in_their_order(chosen: Changes, changes: Changes) -> Changes:
+    return tuple(change for change in changes if change in chosen)
+
+
+def _with_only(found: SearchOutcome, fewer: Attempt) -> SearchOutcome:
+    """Update an outcome when changes are taken back.
+
+    A failure that was explained stays on the list, unless the next step lists it again.
+    """
+    gone = [met for met in found.met if met.change not in fewer.changes]
+    repeated = [one for one, other in pairwise(found.met) if one.failure.cause == other.failure.cause]
+    dropped = [id(met) for met in gone if met.is_one_of_many or any(met is each for each in repeated)]
+    return SearchOutcome(tuple(met for met in found.met if id(met) not in dropped), fewer, found.remaining)
+
+
+def take_back(
+    bench: Bench, start: Attempt, found: SearchOutcome, kept: Changes, note: Callable[[SearchOutcome], None]
+) -> None:
+    """Take back all changes but the kept ones, as far as the model then gets as far. Each gain is noted at once."""
+    changes, doubtful = found.attempt.changes, [change for change in found.attempt.changes if change not in kept]
+
+    def gets_as_far(fewer: Attempt) -> bool:
+        if found.remaining:
+            return fails_alike(found.attempt.failure or found.remaining, fewer)
+        has_passed = fewer.failure is None and _samples_passed(fewer) >= _samples_passed(found.attempt)
+        return has_passed and not why_no_cure(bench, start, fewer)
+
+    def suffice(chosen: Changes) -> bool:
+        left_out = "; ".join(change.text for change in changes if change not in chosen)
+        with suppress(Rejected), activity(f"trying without: {left_out}"):
+            fewer = bench.applicable(_in_their_order(chosen, changes))
+            if gets_as_far(bench.candidate(fewer)):
+                note(_with_only(found, bench.attempt(fewer)))
+                return True
+        return False
+
+    # With no change at all, the model is known to fail.
+    if doubtful and not ((kept or found.remaining) and suffice(kept)):
+        needed(kept, tuple(sorted(doubtful, key=_cost)), suffice)
+
+
+def _next_steps(bench: Bench, done: Attempt, final: Attempt) -> Iterator[tuple[Remedy, Attempt]]:
+    """Yield each of the final changes that can be the next, with the attempt that it leads to.
+
+    Those that get past the failure come first, and of them those that name its op.
+    """
+    assert done.failure
+    left, op = [change for change in final.changes if change not in done.changes], done.failure.op or ""
+    if len(left) == 1:
+        yield left[0], final
+        return
+    stuck = []
+    for change in sorted(left, key=lambda change: not change.text.startswith(f"{op.rpartition('.')[2]} ")):
+        with suppress(Rejected):
+            further = bench.attempt(_in_their_order((*done.changes, change), final.changes))
+            if fails_alike(done.failure, further):
+                stuck.append((change, further))
+            elif further.failure:
+                yield change, further
+    yield from stuck
+
+
+def each_with_its_failure(
+    bench: Bench, start: Attempt, found: SearchOutcome, explain: Callable[[Attempt], Failure]
+) -> SearchOutcome:
+    """List the failures that the needed changes get past, from the unchanged model on, each with its reason."""
+    met, done, final = list[Obstacle](), start, found.attempt
+    while len(done.changes) < len(final.changes):
+        with activity("finding the failure that each change gets past"):
+            step = next(_next_steps(bench, done, final), None)
+        if step is None:
+            rest = [change for change in final.changes if change not in done.changes]
+            met += [Obstacle(done, explain(done), change) for change in rest]
+            break
+        change, further = step
+        if change.fixes_sizes and why_no_cure(bench, done, further):
+            change = replace(change, is_a_cure=False)
+        met.append(Obstacle(done, explain(done), change))
+        done = further
+    return replace(found, met=tuple(met))

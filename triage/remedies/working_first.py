@@ -1,0 +1,114 @@
+"""The course of `fix`: get a module that works, hand it over, take back what it does not need, and only then ask why.
+
+1. The usual remedies are tried together (`usual.py`), and with static shapes if that fails or the user gave sizes.
+2. What is left is searched for one change at a time (`search.py`), also where only static shapes have worked.
+3. Changes are taken back by halving, and each that stays is listed with its failure (`taking_back.py`).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from triage.remedies import taking_back, usual
+from triage.remedies.bench import Attempt, Changes, why_no_cure
+from triage.remedies.outcome import SearchOutcome
+from triage.remedies.remedy import Remedy
+from triage.remedies.search import CHEAP_SECONDS, RemedySearch
+from triage.system.processes import OverBudget
+
+
+def _is_better_than_static(change: Remedy) -> bool:
+    is_an_older_release = change.release is not None and not change.release.is_newer
+    return not is_an_older_release and not (change.gives_up and change.is_a_cure)
+
+
+@dataclass
+class WorkingFirst:
+    search: RemedySearch
+    start: Attempt
+    hand_over: Callable[[SearchOutcome], None]
+    """Called with a module that works while the search goes on for a better one."""
+    ran_out_of_time: bool = False
+
+    def __post_init__(self) -> None:
+        self.bench = self.search.bench
+        self._handed_over: Attempt | None = None
+        self.search.note(SearchOutcome((), self.start, self.start.failure))
+
+    @property
+    def best(self) -> SearchOutcome:
+        assert self.search.best
+        return self.search.best
+
+    def _secure(self) -> None:
+        """Hand the best module over, if it works and has not been handed over yet."""
+        if self.best.attempt.compared and self.best.attempt is not self._handed_over:
+            self._handed_over = self.best.attempt
+            self.hand_over(self.best)
+
+    def _together(self, changes: Changes, before: Attempt) -> Attempt | None:
+        """Try changes together, on a model that was last seen to fail as `before` does."""
+        attempt = usual.together(self.bench, changes, self.search.rejected)
+        if attempt is None or attempt.failure:
+            return attempt
+        if doubt := why_no_cure(self.bench, before, attempt):
+            self.search.rejected.append(f"{'; '.join(change.text for change in attempt.changes)}: {doubt}")
+            return None
+        self.search.note(SearchOutcome.all_at_once(self.start, attempt))
+        self._secure()
+        return attempt
+
+    def _one_by_one(self, attempt: Attempt) -> None:
+        """Search on from an attempt. Once a module works with static shapes, only a better one is of use."""
+        if self.best.remaining is None:
+            self.search.is_wanted = _is_better_than_static
+        self.search.search_from(SearchOutcome.all_at_once(self.start, attempt).met, attempt)
+
+    def _get_it_working(self) -> None:
+        bench, start = self.bench, self.start
+        assert start.failure
+        if not usual.may_help(bench, start):
+            self._one_by_one(start)
+            return
+        lossless, static = usual.lossless_changes(bench, start), usual.static_shapes(bench, start)
+        if static and bench.needs.names_its_inputs:
+            self._together((*lossless, static), start)
+            # `--speed` would fix the user's sizes in any case.
+            if self.best.remaining is None and bench.case.options.max_slowdown:
+                return
+        attempt = self._together(lossless, start) or start
+        if attempt.failure is None:
+            return
+        if static and not bench.needs.names_its_inputs:
+            self._together((*attempt.changes, static), attempt)
+        self._one_by_one(start if taking_back.fails_alike(start.failure, attempt) else attempt)
+        # One of the usual changes may have done harm.
+        if self.best.remaining and attempt.run.seconds < CHEAP_SECONDS:
+            self._one_by_one(start)
+
+    def _keep(self, found: SearchOutcome) -> None:
+        self.search.best = found
+
+    def _tidy_up(self) -> None:
+        found, changes = self.best, self.best.attempt.changes
+        if found.remaining and found.is_sorted:
+            return
+        # The last change that was searched for is needed, and so are static shapes once all else has been tried.
+        last = [met.change for met in found.met[-1:] if not met.is_one_of_many]
+        kept = tuple(change for change in changes if change in last or (change.fixes_sizes and not last))
+        if len(kept) < len(changes):
+            self._secure()
+            taking_back.take_back(self.bench, self.start, found, kept, self._keep)
+        if not found.is_sorted:
+            self._keep(
+                taking_back.each_with_its_failure(self.bench, self.start, self.best, self.search.with_its_reason)
+            )
+
+    def run(self) -> SearchOutcome:
+        """Return the route on which the model passes, or else the one on which it gets furthest."""
+        try:
+            if self.start.failure:
+                self._get_it_working()
+                self._tidy_up()
+        except OverBudget:
+            self.ran_out_of_time = True
+        return self.best
