@@ -36,7 +36,7 @@ class Fixed:
 def _fixed(path: Path, folder: Path, jobs: int) -> Fixed:
     command = [TRIAGE, "fix", path, "--no-reduce", "--json", f"--max-time={_MOST_SECONDS}", f"-j{jobs}"]
     start, first_module = time.monotonic(), None
-    with (folder / "fix.txt").open("w") as out, (folder / "log.txt").open("w") as log:
+    with (folder / "fix.txt").open("w") as out, (folder / "log.txt").open("w", buffering=1) as log:
         process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=subprocess.PIPE, text=True)
         for line in process.stderr or ():
             log.write(f"{time.monotonic() - start:.0f} {line}")
@@ -50,8 +50,9 @@ def _new_inputs(session: onnxruntime.InferenceSession, folder: Path, fix: dict) 
     """Draw other values than triage's: at the sizes of its example, and then at others that the fix claims."""
     random, declared = np.random.default_rng(2027), session.get_inputs()
     examples = [np.load(folder / f"input.{index}.npy") for index in range(len(declared))]
-    is_dynamic = any(low != high for low, high in fix["valid_sizes"].values())
-    for batch, factor in ((1, 1), (1, 3), (5, 1)) if is_dynamic and not fix["gives_up"] else ((1, 1),):
+    highs = [high for _, high in fix["valid_sizes"].values()]
+    is_open = highs and all(high is None or high >= 3 * max(examples[0].shape) for high in highs)
+    for batch, factor in ((1, 1), (1, 3), (5, 1)) if is_open else ((1, 1),):
         arrays = []
         for value, example in zip(declared, examples, strict=True):
             pairs = zip(value.shape, example.shape, strict=False)
@@ -92,8 +93,7 @@ def _verdict(path: Path, folder: Path, fix: dict, tools: Path) -> str:
         )
         if ran.returncode:
             return f"**wrong:** fails for {[each.shape for each in arrays]}"
-        if any(op.startswith("Random") for op in ops):
-            return "runs; its outputs are random"
+
         results = (np.load(folder / f"result.{index}.npy") for index in range(len(expected)))
         if not all(_is_right(ours, theirs, off_by) for ours, theirs in zip(results, expected, strict=True)):
             return f"**wrong** for {[each.shape for each in arrays]}"

@@ -150,7 +150,9 @@ class Reduction(Generic[T]):
 
     def may_pass(self, variants: Sequence[Variant[T]]) -> list[bool]:
         """Tell for each variant whether it is worth asking about alone, in a search for one that passes."""
-        programs = [each.program if self._can_batch and each.case == self.case else None for each in variants]
+        # After the first phase, a batch of variants costs more than the few that come before one that passes.
+        is_cheap = self._can_batch and self.phase == "input"
+        programs = [each.program if is_cheap and each.case == self.case else None for each in variants]
         return [outcome in (None, Outcome.PASSES) for outcome in self._outcomes_together(programs)]
 
     def may_be_accepted(self, candidates: Sequence[T]) -> list[bool]:

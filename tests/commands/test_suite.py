@@ -1,6 +1,5 @@
 """Many models in, a few causes out."""
 
-import json
 import shutil
 import signal
 from pathlib import Path
@@ -12,6 +11,7 @@ from tests.support import builders
 from tests.support.known_cases import CASES, OLD_IREE, iree
 from tests.support.waiting import wait_until
 from triage import api
+from triage.results.result import load_result
 
 GRAPHS = {
     "relu": builders.RELU,
@@ -116,7 +116,7 @@ def test_large_artifacts_of_passing_models_go_unless_asked_for():
 
 def finished():
     files = Path("triage-out").glob("*/result.json")
-    return {file: file.stat().st_mtime_ns for file in files if json.loads(file.read_text())["record"]["task"]}
+    return {file: file.stat().st_mtime_ns for file in files if load_result(file.parent).is_done("stages")}
 
 
 @pytest.mark.whole

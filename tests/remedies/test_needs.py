@@ -117,3 +117,13 @@ def test_no_remedy_gives_up_a_part_of_a_stated_range():
     (part,), (static,) = a_part_of_the_sizes(situation), static_shapes(situation)
     assert "inputs that you need, of 5000" in bench.needs.broken_by(part)
     assert bench.needs.broken_by(static) == "you have asked for dynamic sizes"
+
+
+@pytest.mark.parametrize(("op", "is_right"), [("Add", True), ("Mod", False)])
+def test_a_model_whose_noise_an_input_turns_off_is_compared_by_its_values(op, is_right):
+    graph = f"""g (uint8[200] a, uint8[200] b, float[2] scales) => (float[200] y) {{
+        c = {op}(a, b) x = Cast<to = 1>(c) noise = RandomNormalLike(x) gain, level = Split<num_outputs = 2>(scales)
+        n = Mul(noise, level) s = Add(x, n) y = Mul(s, gain) }}"""
+    result = run(builders.write_onnx("noisy.onnx", graph))
+    assert (result.failure is None) == is_right
+    assert result.failure.kind == "numerics" if result.failure else "turn the noise off" in result.run.notes[0]

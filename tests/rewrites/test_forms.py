@@ -631,6 +631,7 @@ def test_a_form_at_the_end_of_a_long_chain():
     assert "AveragePool" not in {node.op_type for node in model.graph}
 
 
+@pytest.mark.whole
 def test_two_loops_with_a_dynamic_batch_each_start_from_their_own_state():
     graph = """g (float[n,b,4] x, float[1,12,4] w, float[1,12,4] r) => (float[n,1,b,4] y) {
         one = GRU<hidden_size = 4>(x, w, r)

@@ -23,15 +23,17 @@ def _cost(change: Remedy) -> tuple[bool, bool, int]:
     return change.gives_up is not None, change.limit is not None, rank
 
 
-def needed(kept: Changes, doubtful: Changes, suffice: Callable[[Changes], bool]) -> Changes:
+def needed(kept: Changes, doubtful: Changes, suffice: Callable[[Changes], bool], free: int = 0) -> Changes:
     """Find which of the doubtful changes are needed, by halving. The later ones are the first to go.
 
     The kept and the doubtful ones together are known to suffice, and the kept ones alone are known not to. The answer
-    and the kept ones are the last set of which `suffice` has said yes, or else all.
+    and the kept ones are the last set of which `suffice` has said yes, or else all. The first cut is after the `free`
+    ones, if there are others too.
     """
     if len(doubtful) == 1:
         return doubtful
-    cheap, costly = doubtful[: len(doubtful) // 2], doubtful[len(doubtful) // 2 :]
+    cut = free if 0 < free < len(doubtful) else len(doubtful) // 2
+    cheap, costly = doubtful[:cut], doubtful[cut:]
     if suffice((*kept, *cheap)):
         return needed(kept, cheap, suffice)
     of_the_costly = needed((*kept, *cheap), costly, suffice)
@@ -86,7 +88,8 @@ def take_back(
 
     # With no change at all, the model is known to fail.
     if doubtful and not ((kept or found.remaining) and suffice(kept)):
-        needed(kept, tuple(sorted(doubtful, key=_cost)), suffice)
+        free = sum(_cost(change) < (False, False, len(_FREE_REWRITES)) for change in doubtful)
+        needed(kept, tuple(sorted(doubtful, key=_cost)), suffice, free)
 
 
 def _next_steps(bench: Bench, done: Attempt, final: Attempt) -> Iterator[tuple[Remedy, Attempt]]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.remedies import replacements, shapes
+from triage.remedies import replacements, shapes, valid_sizes
 from triage.remedies.bench import Attempt, Bench, Changes
 from triage.remedies.remedy import Lossy, Rejected, Remedy, Situation
 from triage.system.progress import activity
@@ -46,6 +46,15 @@ def lossless_changes(bench: Bench, start: Attempt) -> Changes:
 def static_shapes(bench: Bench, start: Attempt) -> Remedy | None:
     """Return the change that fixes the sizes, unless there are none to fix or the user needs them."""
     changes = shapes.static_shapes(_situation(bench, start))
+    return next((change for change in changes if not bench.needs.broken_by(change)), None)
+
+
+def a_part_of_the_sizes(bench: Bench, attempt: Attempt) -> Remedy | None:
+    """Return the change that keeps to the sizes at which a module is right, if only other sizes have shown it wrong."""
+    failure = attempt.failure
+    if not (failure and failure.reason and failure.reason.kind == "sizes"):
+        return None
+    changes = valid_sizes.a_part_of_the_sizes(_situation(bench, attempt))
     return next((change for change in changes if not bench.needs.broken_by(change)), None)
 
 

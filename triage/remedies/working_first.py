@@ -1,12 +1,14 @@
 """The course of `fix`: get a module that works, hand it over, take back what it does not need, and only then ask why.
 
-1. The usual remedies are tried together (`usual.py`), and with static shapes if that fails or the user gave sizes.
-2. What is left is searched for one change at a time (`search.py`), also where only static shapes have worked.
+1. The usual remedies are tried together (`usual.py`). If that fails, they are tried for a part of the sizes, or with
+   static shapes, which come first if the user gave sizes.
+2. What is left is searched for one change at a time (`search.py`), also where a module works for some sizes.
 3. Changes are taken back by halving, and each that stays is listed with its failure (`taking_back.py`).
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from triage.remedies import taking_back, usual
 from triage.remedies.bench import Attempt, Changes, why_no_cure
@@ -16,9 +18,11 @@ from triage.remedies.search import CHEAP_SECONDS, RemedySearch
 from triage.system.processes import OverBudget
 
 
-def _is_better_than_static(change: Remedy) -> bool:
+def _is_better_than(change: Remedy, working: Attempt) -> bool:
+    """Tell whether a change may lead to a better module than one that works for only some sizes."""
     is_an_older_release = change.release is not None and not change.release.is_newer
-    return not is_an_older_release and not (change.gives_up and change.is_a_cure)
+    is_static = any(each.fixes_sizes for each in working.changes)
+    return not is_an_older_release and (change.gives_up is None or (is_static and not change.is_a_cure))
 
 
 @dataclass
@@ -58,9 +62,9 @@ class WorkingFirst:
         return attempt
 
     def _one_by_one(self, attempt: Attempt) -> None:
-        """Search on from an attempt. Once a module works with static shapes, only a better one is of use."""
+        """Search on from an attempt. Once a module works for some sizes, only a better one is of use."""
         if self.best.remaining is None:
-            self.search.is_wanted = _is_better_than_static
+            self.search.is_wanted = partial(_is_better_than, working=self.best.attempt)
         self.search.search_from(SearchOutcome.all_at_once(self.start, attempt).met, attempt)
 
     def _get_it_working(self) -> None:
@@ -78,7 +82,9 @@ class WorkingFirst:
         attempt = self._together(lossless, start) or start
         if attempt.failure is None:
             return
-        if static and not bench.needs.names_its_inputs:
+        if part := usual.a_part_of_the_sizes(bench, attempt):
+            self._together((*attempt.changes, part), attempt)
+        if static and self.best.remaining and not bench.needs.names_its_inputs:
             self._together((*attempt.changes, static), attempt)
         self._one_by_one(start if taking_back.fails_alike(start.failure, attempt) else attempt)
         # One of the usual changes may have done harm.
@@ -92,9 +98,9 @@ class WorkingFirst:
         found, changes = self.best, self.best.attempt.changes
         if found.remaining and found.is_sorted:
             return
-        # The last change that was searched for is needed, and so are static shapes once all else has been tried.
+        # The last change that was searched for is needed, and so is one that gives sizes up once all else was tried.
         last = [met.change for met in found.met[-1:] if not met.is_one_of_many]
-        kept = tuple(change for change in changes if change in last or (change.fixes_sizes and not last))
+        kept = tuple(change for change in changes if change in last or (change.gives_up and not last))
         if len(kept) < len(changes):
             self._secure()
             taking_back.take_back(self.bench, self.start, found, kept, self._keep)

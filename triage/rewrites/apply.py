@@ -9,7 +9,7 @@ from triage.system import processes
 from triage.system.processes import CallFailed, Python
 
 _PYTHON = Python(
-    preload=("onnx", "onnxruntime", "onnxscript.optimizer", "onnxscript.version_converter", "onnx.reference.ops")
+    preload=("onnx", "onnxruntime", "onnxscript.optimizer", "onnx.reference.ops", "triage.rewrites.worker")
 )
 
 

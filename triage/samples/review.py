@@ -253,4 +253,5 @@ def comparison_of(
             if theirs is not None and not tolerance.fixed_for(theirs.dtype.name):
                 expected[index] = _as_far_as_typed(data, theirs, array)
     slack = [_slack(sample, index, array, tolerance) for index, array in enumerate(expected)]
+    random = () if sample.label.is_repeatable else random
     return Comparison(ours, expected, tolerance, random, slack, sample.is_an_edge, sample.label.undefined)

@@ -61,6 +61,8 @@ class Label:
     """The sizes that each dynamic dimension takes, as they were stated or found. Only made-up samples have them."""
     is_needed: bool = False
     """It lies at an end of a stated range."""
+    is_repeatable: bool = False
+    """The model has random ops, but gives the same outputs each time for these inputs."""
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Label":

@@ -203,8 +203,14 @@ def _at_an_edge(failure: Failure, wrong: Sample, right: Sample) -> Failure:
 
 
 def _notes(oracle: Oracle, counted: Sequence[_Checked]) -> Iterator[str]:
+    has_values = any(check.sample.label.is_repeatable for check in counted)
+    how = (
+        "its values were compared only for inputs that turn the noise off"
+        if has_values
+        else "only its shape was compared"
+    )
     for index in sorted(oracle.random):
-        yield f"Output {index} depends on a random op, so only its shape was compared."
+        yield f"Output {index} depends on a random op, so {how}."
     yield from {check.ruling.note[:9]: check.ruling.note for check in counted if check.ruling.note}.values()
 
 

@@ -20,6 +20,7 @@ from triage.programs.onnx.graphs import SUMMING
 from triage.programs.tensor_files import Array, is_float
 from triage.samples import review
 from triage.samples.onnx import noise as onnx_noise
+from triage.samples.onnx import randomness
 from triage.samples.onnx.session import session_for
 from triage.samples.onnx.signature import OTHER_RANK, may_have_ranks, misfits, signature_of
 from triage.samples.onnx.undefined import why_undefined
@@ -140,6 +141,17 @@ class References:
     @cached_property
     def signature(self) -> Signature:
         return signature_of(self._skimmed)
+
+    @cached_property
+    def has_random_ops(self) -> bool:
+        return bool(onnx_graphs.random_values(self._skimmed.graph.node))
+
+    def repeats(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
+        """Tell whether a model with random ops gives these outputs again. Only onnxruntime draws new numbers."""
+        with suppress(Refused):
+            if self.has_random_ops and self.name == "onnxruntime":
+                return randomness.is_repeated(outputs, self.outputs(inputs))
+        return False
 
     @property
     def is_measurable(self) -> bool:

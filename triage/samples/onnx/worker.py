@@ -13,6 +13,7 @@ from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import Array
 from triage.samples import search
 from triage.samples.compare import FLOOR_NEAR_ONE, Tolerance
+from triage.samples.onnx import randomness
 from triage.samples.onnx.references import EVALUATORS, References
 from triage.samples.review import Ruling, comparison_of, review
 from triage.samples.sample import Sample, read_all, spelt
@@ -66,6 +67,10 @@ def samples(
         if not sample.expected:
             expected, source = _stored_outputs(references, sample.inputs, into / f"given.{number}")
             sample = replace(sample, expected=expected, source=source)
+        if references.has_random_ops and references.repeats(
+            _loaded(references, sample.inputs), list(map(tensors.load, sample.expected))
+        ):
+            sample = replace(sample, label=replace(sample.label, is_repeatable=True))
         found.append(sample)
     if given and not (wanted.sizes or (wanted.is_on and signature.inputs)):
         return found
@@ -73,8 +78,11 @@ def samples(
         if given:
             references.outputs(examples := _loaded(references, given[0].inputs), is_given=True)
             signature = references.signature.with_examples(examples)
+        if references.has_random_ops:
+            signature = randomness.without_noise(signature, evaluate, wanted)
         for number, draw in enumerate(search.made_up(signature, evaluate, wanted, most_bytes)):
-            search.save(into / str(number), draw)
+            label = replace(draw.label, is_repeatable=references.repeats(draw.inputs, draw.outputs))
+            search.save(into / str(number), draw._replace(label=label))
             found.append(Sample.read(into / str(number), references.name))
     except Refused:
         if not given:
