@@ -5,6 +5,7 @@ import random
 import runpy
 import signal
 import time
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,19 @@ import pytest
 from tests.support import builders
 from tests.support.faults import FAULTS, NO_REPRO
 from tests.support.running import module_gives
+from tests.support.torch_scripts import UNPACK, script
 from triage import api
 from triage.cli import display
+from triage.failures.failure import failure_of
+from triage.opening.cases import open_case
+from triage.pytorch.progress import ExportProgress
+from triage.remedies.remedy import Situation
+from triage.remedies.table import changes_for
 from triage.remedies.taking_back import needed
 from triage.system.processes import until
 from triage.system.progress import activity
+from triage.toolchains import Toolchain
+from triage.trials.records import Run
 
 PADDING = " ".join(f"p{number + 1} = Tanh(p{number})" for number in range(12))
 TWO_OF_MANY = f"""g (float[n,6] p0) => (float[n,10] y) <float[6] a = {{1,2,3,4,5,6}}> {{
@@ -148,3 +157,12 @@ def test_a_long_mean_that_only_rounds_otherwise_is_no_failure():
     runpy.run_path("narrow.py")
     fix = api.fix("long_spectrum.onnx", settings=NO_REPRO)
     assert (fix.runs, fix.gives_up, len(fix.changes)) == (True, [], 1)
+
+
+def test_an_export_that_stops_at_a_view_gets_eager_attention_and_no_other_opset():
+    said = "ValueError: Cannot view a tensor with shape (s12, s85, 8, 64) and strides (512*s85, 64, 64*s85, 1)"
+    case = open_case(str(script(UNPACK)), Path("out"), api.Given()).case
+    failure, exported = failure_of("model-run", "export-error", "", said), ExportProgress(has_attention=True)
+    situation = Situation(case, Toolchain(), Run(Path()), failure, None, list, exported)
+    texts = [change.text for change in islice(changes_for(situation, to_fix=True), 3)]
+    assert texts[0] == "eager attention" and not any("--opset" in text for text in texts)

@@ -39,7 +39,7 @@ class FixStory(Teller):
 
     def _show_step(self, fix: Fix) -> None:
         if fix.runs and fix.module:
-            fact("works", f"{shown(fix.module)} {fix.outcome}. Looking for one with fewer changes.", err=self.err)
+            fact("works", f"{shown(fix.module)} {fix.outcome}. The search goes on.", err=self.err)
             return
         if fix.speed_before:
             last = fix.tried[-1:]

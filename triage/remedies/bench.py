@@ -206,6 +206,8 @@ class Bench:
 
     def applicable(self, changes: Changes) -> Changes:
         """Leave out each rewrite that cannot be made after the changes before it, or that would change nothing."""
+        if not any(change.rewrites for change in changes):
+            return changes
         exported = self._exported(*with_changes(self.case, self.toolchain, changes))
         kept: Changes = ()
         for change in changes:

@@ -13,6 +13,7 @@ from triage.remedies.remedy import Remedy, Situation
 _OPSETS = (18, 20)
 ATEN_OP = re.compile(r"(?:torch\.)?(?:aten|prims)(?:::|\.)(\w+)")
 
+_ABOUT_STRIDES = re.compile(r"\bview\b.*\bstrides?\b")
 _MOST_SUSPECTS = 4
 _EVERYWHERE = ("view", "permute", "expand", "clone", "size", "unsqueeze", "_assert_tensor_metadata")
 
@@ -40,7 +41,9 @@ def _aten_op(situation: Situation) -> str | None:
 
 def a_newer_opset(situation: Situation) -> Iterator[Remedy]:
     now = situation.failure.details.get("opset") or situation.case.options.export.opset or 0
-    for opset in _OPSETS if situation.case.route == "onnx" else ():
+    # An error about strides arises in PyTorch's own graph, before any opset matters.
+    may_help = situation.case.route == "onnx" and not _ABOUT_STRIDES.search(situation.failure.message)
+    for opset in _OPSETS if may_help else ():
         if opset > now:
             yield Remedy(
                 f"--opset {opset}",
@@ -145,6 +148,12 @@ def another_implementation(situation: Situation) -> Iterator[Remedy]:
         yield from _change(situation, "batched-experts", "the experts as batched products")
     may_be_attention = not _is_about_one_op(situation) or "attention" in (situation.failure.op or "")
     if situation.exported.has_attention and may_be_attention:
+        yield from _change(situation, "eager-attention", "eager attention")
+
+
+def attention_with_plain_strides(situation: Situation) -> Iterator[Remedy]:
+    """Propose eager attention for an export that stops at a view. The fused one has other strides once decomposed."""
+    if situation.exported.has_attention and _ABOUT_STRIDES.search(situation.failure.message):
         yield from _change(situation, "eager-attention", "eager attention")
 
 

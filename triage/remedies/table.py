@@ -65,6 +65,7 @@ REMEDIES = (
     RemedyKind(exports.persistent_buffers, lambda situation: situation.failure.kind == "import-error"),
     RemedyKind(exports.copied_constants, _in_the_export),
     RemedyKind(exports.without_dynamo, _in_the_export),
+    RemedyKind(exports.attention_with_plain_strides, _in_the_export),
     RemedyKind(settings.without_a_flag, _past_the_export),
     RemedyKind(settings.a_named_target, _past_the_export),
     RemedyKind(exports.a_newer_opset, _in_the_export),

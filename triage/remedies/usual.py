@@ -1,11 +1,11 @@
-"""The remedies that usually help an ONNX model, which `fix` tries together before it asks why anything fails."""
+"""The remedies that usually help a model, which `fix` tries together before it asks why anything fails."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.remedies import replacements, shapes, valid_sizes
+from triage.remedies import exports, replacements, shapes, valid_sizes
 from triage.remedies.bench import Attempt, Bench, Changes
 from triage.remedies.remedy import Lossy, Rejected, Remedy, Situation
 from triage.system.progress import activity
@@ -29,30 +29,40 @@ def _situation(bench: Bench, attempt: Attempt) -> Situation:
     return bench.situation(attempt, replace(attempt.failure, reason=None), None)
 
 
+def _proposed(bench: Bench, start: Attempt) -> Iterator[Remedy]:
+    assert start.failure
+    situation = _situation(bench, start)
+    if start.failure.stage == "model-run":
+        yield from exports.attention_with_plain_strides(situation)
+    elif bench.case.is_onnx:
+        yield from (change for propose in _USUAL for change in propose(situation))
+
+
 def may_help(bench: Bench, start: Attempt) -> bool:
     """Whether the usual remedies are worth a build of this model."""
-    if not (start.failure and start.failure.traits.has_culprit and bench.case.is_onnx and start.run.onnx):
+    if not (start.failure and start.failure.traits.has_culprit):
         return False
-    return onnx_graphs.count_ops(_situation(bench, start).model) > _FEW_OPS
+    if bench.case.is_onnx:
+        return onnx_graphs.count_ops(_situation(bench, start).model) > _FEW_OPS
+    return any(_proposed(bench, start))
 
 
 def lossless_changes(bench: Bench, start: Attempt) -> Changes:
     """Make those of the usual changes that find something to change."""
-    situation = _situation(bench, start)
     with activity("making the usual changes"):
-        return bench.applicable(tuple(change for propose in _USUAL for change in propose(situation)))
+        return bench.applicable(tuple(_proposed(bench, start)))
 
 
 def static_shapes(bench: Bench, start: Attempt) -> Remedy | None:
     """Return the change that fixes the sizes, unless there are none to fix or the user needs them."""
-    changes = shapes.static_shapes(_situation(bench, start))
+    changes = shapes.static_shapes(_situation(bench, start)) if bench.case.is_onnx else ()
     return next((change for change in changes if not bench.needs.broken_by(change)), None)
 
 
 def a_part_of_the_sizes(bench: Bench, attempt: Attempt) -> Remedy | None:
     """Return the change that keeps to the sizes at which a module is right, if only other sizes have shown it wrong."""
     failure = attempt.failure
-    if not (failure and failure.reason and failure.reason.kind == "sizes"):
+    if not (bench.case.is_onnx and failure and failure.reason and failure.reason.kind == "sizes"):
         return None
     changes = valid_sizes.a_part_of_the_sizes(_situation(bench, attempt))
     return next((change for change in changes if not bench.needs.broken_by(change)), None)
@@ -60,6 +70,8 @@ def a_part_of_the_sizes(bench: Bench, attempt: Attempt) -> Remedy | None:
 
 def _forms_for_the_failure(bench: Bench, attempt: Attempt) -> Iterator[Changes]:
     """Yield the attempt's changes with one more, for each form of the node at which the log points."""
+    if attempt.run.onnx is None or attempt.run.stages["model-run"].failures:
+        return
     for change in replacements.forms_of_the_failing_node(_situation(bench, attempt)):
         if change not in attempt.changes and change in bench.applicable(more := (*attempt.changes, change)):
             yield more

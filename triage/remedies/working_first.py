@@ -86,9 +86,10 @@ class WorkingFirst:
             self._together((*attempt.changes, part), attempt)
         if static and self.best.remaining and not bench.needs.names_its_inputs:
             self._together((*attempt.changes, static), attempt)
-        self._one_by_one(start if taking_back.fails_alike(start.failure, attempt) else attempt)
+        is_further = not taking_back.fails_alike(start.failure, attempt)
+        self._one_by_one(attempt if is_further else start)
         # One of the usual changes may have done harm.
-        if self.best.remaining and attempt.run.seconds < CHEAP_SECONDS:
+        if self.best.remaining and is_further and attempt.run.seconds < CHEAP_SECONDS:
             self._one_by_one(start)
 
     def _keep(self, found: SearchOutcome) -> None:

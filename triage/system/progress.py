@@ -19,6 +19,7 @@ class Display(Protocol):
 
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
+_task: ContextVar[int | None] = ContextVar("task", default=None)
 
 
 @contextmanager
@@ -29,6 +30,12 @@ def shown_on(display: Display | None) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+def tell_how_far(detail: str) -> None:
+    """Set the detail of the innermost activity of this thread."""
+    if (display := _display.get()) and (task := _task.get()) is not None:
+        display.update(task, detail)
 
 
 def announce(result: object) -> None:
@@ -45,7 +52,9 @@ def activity(title: str, end: float = math.inf) -> Iterator[Callable[[str], None
         yield lambda detail: None
         return
     task = display.begin(title, end)
+    token = _task.set(task)
     try:
         yield lambda detail: display.update(task, detail)
     finally:
+        _task.reset(token)
         display.end(task)

@@ -28,6 +28,7 @@ from triage.samples.search import Search
 from triage.speed.timing import timed
 from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
+from triage.system.progress import tell_how_far
 from triage.toolchains import ToolchainSpec, targets
 from triage.trials.mlir_as_given import EXECUTABLE_MODE
 from triage.trials.modules import Called, as_iree_compares, call, function_of, in_scratch_folder, public_functions
@@ -237,6 +238,11 @@ def _held_to(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Stag
             checks.append(check)
             if check.ruling.outcome == "wrong":
                 break
+            if left := len(oracle.samples) - len(checks):
+                seconds = left * first.record.seconds
+                tell_how_far(
+                    f"{len(checks)} of {len(oracle.samples)} samples compared, about {seconds:.0f} s left for the rest"
+                )
     sample, called, ruling = checks[-1]
     is_wrong = ruling.outcome == "wrong"
     right = [check for check in checks if check.ruling.outcome in ("equal", "rounding")]
