@@ -1,6 +1,7 @@
 """One bug, one signature; two bugs, two. Across shapes, names and real releases."""
 
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 
@@ -46,3 +47,18 @@ def test_different_bugs_differ():
 @pytest.mark.parametrize("backend", ["cuda", "rocm", "vulkan"])
 def test_gpu_back_ends_fail_without_a_gpu(backend):
     assert signature("crash-old-llvm-fatal-error", "3.14.0", backend=backend).startswith("codegen-error: ")
+
+
+@pytest.mark.parametrize("has_symbols", [True, False])
+def test_a_full_stack_has_one_signature_wherever_it_ends(has_symbols):
+    def crash(top, cycle):
+        names = ["llvm::sys::PrintStackTrace", "llvm::sys::RunSignalHandlers", "SignalHandler", top, *cycle * 200]
+        frames = (
+            f"#{depth} 0x00007f00{crc32(name.encode()):08x} {f'{name}()' if has_symbols else '(libIREE.so+0x1)'}"
+            for depth, name in enumerate(names[:256])
+        )
+        return classify_text("Stack dump:\n" + "\n".join(frames))[0].signature
+
+    parsing = ["Parser::parseBlock", "Parser::parseRegion", "Parser::parseOperation"]
+    assert crash("Twine::str", parsing) == crash("Lexer::next", [*parsing[1:], parsing[0]])
+    assert crash("Twine::str", parsing) != crash("Twine::str", ["Folder::fold", "Folder::visit"])

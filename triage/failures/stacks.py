@@ -1,6 +1,7 @@
 """A crash's identity, from its assertion or its meaningful top frames."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -30,6 +31,8 @@ _FRAME = re.compile(r"(?:(?:#\d+ +|\d+ +(?P<module>\S+) +)?0x(?P<address>[0-9a-f
 _PAST_A_NAME = re.compile(r" \+ (\d+|0x[0-9A-Fa-f]+)(?: byte\(s\))?$")
 _EXPORTED = re.compile(r"(iree|mlir|torchMlir|stablehlo)[A-Z]\w*")
 _LONGEST_FUNCTION = 1 << 16
+_DEEPEST_TRACE = 256
+"""LLVM prints no more frames than this."""
 _MODULE = re.compile(
     r"(?<![^/\\( ])([^/\\( ]{1,200}?)(?:\+0x([0-9a-fA-F]+)\)|\(0x[0-9A-Fa-f]+\) \+ 0x([0-9A-Fa-f]+) byte\(s\),? ?)"
 )
@@ -118,16 +121,31 @@ def stage_of(lines: Sequence[str], frame_lines: Sequence[str]) -> str | None:
     return "torch-mlir" if "torch-mlir" in text else None
 
 
+def _endless_cycle(frame_lines: Sequence[str]) -> list[str]:
+    """Find the frames that call each other until the stack is full, in an order that is the same for each run."""
+    lower_half = [_parse(line) for line in frame_lines[_DEEPEST_TRACE // 2 :]]
+    counts = Counter(lower_half)
+    if len(frame_lines) < _DEEPEST_TRACE or min(counts.values()) < 2:
+        return []
+    lines = dict(zip(lower_half, frame_lines[_DEEPEST_TRACE // 2 :], strict=True))
+    return [lines[frame] for frame in sorted(counts)]
+
+
 def describe(lines: Sequence[str], frame_lines: Sequence[str]) -> Crash:
+    # Which function is on top when the stack overflows is chance, so the recursion stands for the site.
+    cycle = _endless_cycle(frame_lines)
+    frame_lines = cycle or frame_lines
     functions = [name for name, _ in map(_parse, frame_lines) if name and not _NOISE.match(name)]
     in_pass = functions[: next((i for i, f in enumerate(functions) if _PASS_MANAGER.match(f)), len(functions))]
     specific = list(dict.fromkeys(f for f in in_pass if not _ACCESSOR.match(f))) or in_pass
     site = " < ".join("::".join(name.split("::")[-2:]) for name in specific[:2])
     # Without a symbolizer only exported functions have names, and the crash site is seldom among them.
-    if sum(bool(_parse(line)[0]) for line in frame_lines[3:12]) * 2 < len(frame_lines[3:12]):
+    below_the_handler = cycle or frame_lines[3:12]
+    if sum(bool(_parse(line)[0]) for line in below_the_handler) * 2 < len(below_the_handler):
         site = ""
     text = "\n".join(lines)
     message = f"crashed in {site}" if site else "crashed, and the log names no function"
+    message += ", in a recursion that may have filled the stack" if cycle else ""
     identity = site or (f"{NO_SYMBOLS} {raw_key(frame_lines)}" if raw_key(frame_lines) else NO_FRAMES)
     if report := SANITIZER.search(text):
         message = _finding(report, site or report["file"] or ("a generated kernel" if "iree_dylib_" in text else ""))
