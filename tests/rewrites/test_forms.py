@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
+from ml_dtypes import finfo
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -244,6 +245,7 @@ def mod(draw):
 def cast(draw):
     to = draw.one(T.FLOAT8E4M3FN, T.FLOAT8E4M3FNUZ, T.FLOAT8E5M2, T.FLOAT8E5M2FNUZ)
     values = draw.floats(40, scale=draw.one(1, 300, 60000)).astype(draw.one(np.float32, np.float16))
+    values[:2] = np.array([0.98, -0.9]) * float(finfo(helper.tensor_dtype_to_np_dtype(to)).smallest_normal)
     return Example([values], {"to": to, "saturate": draw.one(0, 1)})
 
 

@@ -19,6 +19,10 @@ def to_float8(op: OpBuilder, x: Any, dtype: ir.DataType, saturate: bool) -> ir.V
     if saturate:
         largest = float(dtype.max)
         x = op.Where(op.Greater(x, largest), largest, op.Where(op.Less(x, -largest), -largest, x))
+    # IREE gives 0 for what should round up to the smallest normal number.
+    normal, size = float(dtype.tiny), op.Abs(x)
+    rounds_up = op.And(op.GreaterOrEqual(size, normal * (1 - float(dtype.eps) / 2)), op.Less(size, normal))
+    x = op.Where(rounds_up, op.Mul(op.Sign(x), normal), x)
     result: ir.Value = op.tape.CastLike(x, op.constant([0], dtype.numpy()), saturate=0)
     return result
 
