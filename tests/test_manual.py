@@ -19,7 +19,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES.remove(ROOT / "docs/example-issue.md")  # what triage wrote, not a page of instructions
 QUICK = ("classify", "reduce")
 WORKFLOW = ROOT / "examples/suite-workflow.yml"
-EXITS_WITH_1 = re.compile(r"triage run (?!examples/issue\.md)|triage check")
+EXITS_WITH_1 = re.compile(r"triage run (?!examples/issue\.md|whisper-base +#)|triage check")
 """Each of these commands in the manual finds a failure. All others exit with 0."""
 
 

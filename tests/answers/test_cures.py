@@ -17,7 +17,8 @@ from tests.support.faults import EVERYTHING, FAULTS, NO_REPRO, given, once
 from tests.support.running import module_gives, run
 from triage import api
 from triage.remedies import tuning
-from triage.remedies.bench import Bench, why_no_cure
+from triage.remedies.bench import Bench
+from triage.remedies.controls import why_no_cure
 from triage.remedies.remedy import Remedy, Situation
 from triage.remedies.settings import with_flag
 from triage.remedies.shapes import static_shapes

@@ -106,17 +106,17 @@ def test_the_part_of_the_sizes_that_is_right_is_found_and_searched():
     bench, situation = _failing_at_long_inputs(given(input_shapes=((2000,),)))
     (part,) = a_part_of_the_sizes(situation)
     attempt = bench.attempt((part,))
-    ((low, high),) = valid_sizes(attempt, ExportProgress()).values()
+    ((low, high),) = valid_sizes(attempt, ExportProgress(), is_searched=True).values()
     assert (low, 2048 <= high < 3000, max(lengths(attempt.compared, "n"))) == (1, True, high)
-    assert (part.gives_up, bench.needs.broken_by(part)) == (f"only for n from 1 to {high}", None)
+    assert (part.gives_up, bench.needs().broken_by(part)) == (f"only for n from 1 to {high}", None)
 
 
 @pytest.mark.whole
 def test_no_remedy_gives_up_a_part_of_a_stated_range():
     bench, situation = _failing_at_long_inputs(stating(("n", 3, 5000)))
     (part,), (static,) = a_part_of_the_sizes(situation), static_shapes(situation)
-    assert "inputs that you need, of 5000" in bench.needs.broken_by(part)
-    assert bench.needs.broken_by(static) == "you have asked for dynamic sizes"
+    assert "inputs that you need, of 5000" in bench.needs().broken_by(part)
+    assert bench.needs().broken_by(static) == "you have asked for dynamic sizes"
 
 
 @pytest.mark.parametrize(("op", "is_right"), [("Add", True), ("Mod", False)])
@@ -127,3 +127,8 @@ def test_a_model_whose_noise_an_input_turns_off_is_compared_by_its_values(op, is
     result = run(builders.write_onnx("noisy.onnx", graph))
     assert (result.failure is None) == is_right
     assert result.failure.kind == "numerics" if result.failure else "turn the noise off" in result.run.notes[0]
+
+
+def test_a_dimension_that_could_be_compared_at_one_size_only_is_not_called_open():
+    graph = "g (float[n] x) => (float[4,4] y) <int64[2] to = {4,4}> { y = Reshape(x, to) }"
+    assert api.fix(builders.write_onnx("m.onnx", graph), settings=NO_REPRO).valid_sizes == {"n": (16, 16)}

@@ -15,14 +15,15 @@ import pytest
 
 from tests.support import builders
 from tests.support.faults import FAULTS, NO_REPRO
-from tests.support.running import module_gives
-from tests.support.torch_scripts import UNPACK, script
+from tests.support.running import module_gives, run
+from tests.support.torch_scripts import UNPACK, exporting, script
 from triage import api
 from triage.cli import display
 from triage.failures.failure import failure_of
 from triage.opening.cases import open_case
 from triage.pytorch.progress import ExportProgress
-from triage.remedies.remedy import Situation
+from triage.remedies.bench import Bench
+from triage.remedies.remedy import Remedy, Situation
 from triage.remedies.table import changes_for
 from triage.remedies.taking_back import needed
 from triage.system.processes import until
@@ -166,3 +167,11 @@ def test_an_export_that_stops_at_a_view_gets_eager_attention_and_no_other_opset(
     situation = Situation(case, Toolchain(), Run(Path()), failure, None, list, exported)
     texts = [change.text for change in islice(changes_for(situation, to_fix=True), 3)]
     assert texts[0] == "eager attention" and not any("--opset" in text for text in texts)
+
+
+@pytest.mark.whole
+def test_a_model_whose_export_has_failed_has_no_samples_to_keep():
+    result = run(script(UNPACK), exporting(exporter="torchscript", opset=17))
+    bench = Bench(result.trial(Toolchain()), "inference", Path.cwd())
+    assert result.failure.stage == "model-run"
+    assert bench.needs().broken_by(Remedy("no cache", gives_up="without its cache")) is None

@@ -176,7 +176,7 @@ class _Fixing:
         if fix.reached is None and case.is_pytorch and not attempt.run.stages["model-run"].failures:
             fix.reached = "model-run"
         fix.agreement, fix.compared = attempt.compared, str(attempt.compared) if fix.runs else None
-        fix.valid_sizes = valid_sizes(attempt, ExportProgress.read(bench.export_of(attempt)))
+        fix.valid_sizes = valid_sizes(attempt, ExportProgress.read(bench.export_of(attempt)), case.options.search.is_on)
         fix.gives_up = list(dict.fromkeys(filter(None, (change.gives_up for change in attempt.changes))))
         fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *attempt.notes]
         if case.options.target == "host" and attempt.run.compile_flags:
@@ -195,6 +195,8 @@ class _Fixing:
     def search(self) -> SearchOutcome:
         case, fix = self.result.case, self.fix
         bench = Bench(self.result.trial(self.toolchain), self.settings.last, self.scratch)
+        if case.is_onnx and case.options.search.sizes:
+            bench.samples(())  # A range that the model itself does not take is refused before any search.
         journal, unchanged = Journal(fix.dir / "fix.journal"), _identity(self.result)
         search = RemedySearch(bench, MOST_CHANGES, self.explain, self.may_use, self.tell, journal, unchanged)
         course = WorkingFirst(search, bench.attempt(()), partial(self._hand_over_for_now, bench))
@@ -213,7 +215,7 @@ class _Fixing:
             fix.notes += [*search.offers, *(f"Not taken: {why}." for why in dict.fromkeys(search.rejected))]
         self._write(fix, bench, outcome, attempt)
         if outcome.remaining and not course.ran_out_of_time:
-            fix.notes += what_to_try(outcome.remaining, outcome.attempt, bench.needs)
+            fix.notes += what_to_try(outcome.remaining, outcome.attempt, bench.needs())
         fix.mark_done("search", _task(self.result, fix))
         fix.save()
         announce(fix)

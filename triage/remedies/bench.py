@@ -21,7 +21,7 @@ from triage.remedies.needs import Needs
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.rewrites.apply import CannotRewrite, rewritten
 from triage.samples.ranges import SizeRange
-from triage.samples.sample import Agreement, Sample, spelt
+from triage.samples.sample import Agreement, Sample
 from triage.stages import STAGES
 from triage.system.errors import TriageError
 from triage.system.files import digest, new_folder
@@ -31,9 +31,6 @@ from triage.trials.trial import Trial
 from triage.verdicts import Outcome
 
 Changes = tuple[Remedy, ...]
-
-_IS_FLAKY = "it passed once, and failed when it was run again"
-_KEEPS_THE_SAMPLES_OUT = "it only leaves out the inputs on which the model fails"
 
 
 @dataclass(frozen=True)
@@ -120,6 +117,8 @@ class Bench:
         key = digest(case.is_pytorch and self._export_key(case, toolchain), case.options.search)
         if key not in self._oracles:
             run = self._exported(case, toolchain)
+            if run.stages["model-run"].failures:
+                raise CannotRun("its export has failed")
             case = self.case.with_options(export=case.options.export, search=case.options.search)
             if run.stages["iree-compile"].status != "passed":
                 case = case.with_options(reference_flags=None, reference_iree=None)
@@ -138,9 +137,9 @@ class Bench:
         except CannotRun:
             return ()
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(self.case, lambda: self.samples(()))
+    def needs(self, changes: Changes = ()) -> Needs:
+        """Return what must stay when a model that has these changes gets one more."""
+        return Needs(self.case, lambda: self.samples(changes))
 
     def _rewritten(self, source: Path, change: Remedy) -> Path:
         """Make one change to an ONNX file. Raises Rejected."""
@@ -354,7 +353,7 @@ class Bench:
             lambda: self.samples(attempt.changes),
             ExportProgress.read(self.export_of(attempt)),
             frozenset(each.route for each in earlier),
-            failing_sample=lambda: _failing_sample(self, attempt),
+            failing_sample=lambda: self.failing_sample(attempt),
             outcome_at=cache(partial(self._outcome_at, attempt.changes)),
         )
 
@@ -362,46 +361,13 @@ class Bench:
         """The folder of its model-run stage."""
         return self._exported(*with_changes(self.case, self.toolchain, attempt.changes)).folder
 
-
-def _failing_sample(bench: Bench, before: Attempt) -> Sample | None:
-    """The sample on which an attempt failed, among those that it was held to."""
-    inputs = [tensors.load(data).tobytes() for data in before.run.inputs]
-    shapes = tuple(map(tensors.shape_of, before.run.inputs))
-    alike = (
-        sample for sample in bench.samples(before.changes) if tuple(map(tensors.shape_of, sample.inputs)) == shapes
-    )
-    return next(
-        (sample for sample in alike if [tensors.load(data).tobytes() for data in sample.inputs] == inputs), None
-    )
-
-
-def _passes_the_failing_sample(bench: Bench, before: Attempt, after: Attempt) -> bool:
-    """A change that narrows the inputs must also help when it is made for those that failed."""
-    if bench.export_of(after) != bench.export_of(before):
-        # Another export has samples of its own, and may lack the sizes that failed.
-        shapes = tuple(map(tensors.shape_of, before.run.inputs))
-        is_about_sizes = before.failure is not None and shapes != bench.samples(before.changes)[0].shapes
-        return not is_about_sizes or any(each.shapes[:1] == shapes[:1] for each in bench.samples(after.changes))
-    sample = _failing_sample(bench, before)
-    if sample is None or all(change.covers(sample) for change in after.changes):
-        return True
-    if not all(change.covers(sample) or change.made_for for change in after.changes):
-        return False
-    with suppress(Rejected):
-        remade = tuple(change.made_for(sample) if change.made_for else change for change in after.changes)
-        return bool(bench.attempt(remade).compared)
-    return False
-
-
-def why_no_cure(bench: Bench, before: Attempt, after: Attempt) -> str | None:
-    """Say why an attempt that passes, with more changes than one that went wrong when it ran, is no cure."""
-    if before.failure is None or before.failure.stage != "inference" or after.failure:
-        return None
-    if not all(change.is_a_cure for change in after.changes if change not in before.changes):
-        return None if bench.passes_again(after) else _IS_FLAKY
-    case, same_tools = after.case, after.toolchain.spec == before.toolchain.spec
-    if same_tools and case.options.run_flags == before.case.options.run_flags and after.run.module == before.run.module:
-        return "it gives the same module"
-    if not _passes_the_failing_sample(bench, before, after):
-        return f"{_KEEPS_THE_SAMPLES_OUT}, of {spelt(list(map(tensors.shape_of, before.run.inputs)))}"
-    return None if bench.passes_again(after) else _IS_FLAKY
+    def failing_sample(self, attempt: Attempt) -> Sample | None:
+        """The sample on which an attempt failed, among those that it was held to."""
+        inputs = [tensors.load(data).tobytes() for data in attempt.run.inputs]
+        shapes = tuple(map(tensors.shape_of, attempt.run.inputs))
+        alike = (
+            sample for sample in self.samples(attempt.changes) if tuple(map(tensors.shape_of, sample.inputs)) == shapes
+        )
+        return next(
+            (sample for sample in alike if [tensors.load(data).tobytes() for data in sample.inputs] == inputs), None
+        )

@@ -24,7 +24,7 @@ class Needs:
 
     case: Case
     samples: Callable[[], Sequence[Sample]]
-    """The unchanged model's. They are made when first asked for."""
+    """The inputs that the model is meant for so far. They are made when first asked for."""
 
     @property
     def names_its_inputs(self) -> bool:

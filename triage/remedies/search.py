@@ -13,7 +13,8 @@ from itertools import chain
 from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.remedies.bench import Attempt, Bench, why_no_cure, with_changes
+from triage.remedies.bench import Attempt, Bench, with_changes
+from triage.remedies.controls import why_no_cure
 from triage.remedies.outcome import Obstacle, SearchOutcome
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.table import changes_for, replacements_for
@@ -159,7 +160,7 @@ class RemedySearch:
         for change in changes_for(situation, to_fix=self._is_deep):
             if change in done.changes or not self.is_wanted(change):
                 continue
-            if broken := self.bench.needs.broken_by(change):
+            if broken := self.bench.needs(done.changes).broken_by(change):
                 self.rejected.append(f"{change.text}: {broken}")
                 continue
             if not self.may_use(change):

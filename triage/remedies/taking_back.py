@@ -7,7 +7,8 @@ from itertools import pairwise
 
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.remedies.bench import Attempt, Bench, Changes, why_no_cure
+from triage.remedies.bench import Attempt, Bench, Changes
+from triage.remedies.controls import why_no_cure
 from triage.remedies.outcome import Obstacle, SearchOutcome
 from triage.remedies.remedy import Rejected, Remedy
 from triage.system.progress import activity

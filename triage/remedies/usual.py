@@ -56,7 +56,7 @@ def lossless_changes(bench: Bench, start: Attempt) -> Changes:
 def static_shapes(bench: Bench, start: Attempt) -> Remedy | None:
     """Return the change that fixes the sizes, unless there are none to fix or the user needs them."""
     changes = shapes.static_shapes(_situation(bench, start)) if bench.case.is_onnx else ()
-    return next((change for change in changes if not bench.needs.broken_by(change)), None)
+    return next((change for change in changes if not bench.needs().broken_by(change)), None)
 
 
 def a_part_of_the_sizes(bench: Bench, attempt: Attempt) -> Remedy | None:
@@ -65,7 +65,7 @@ def a_part_of_the_sizes(bench: Bench, attempt: Attempt) -> Remedy | None:
     if not (bench.case.is_onnx and failure and failure.reason and failure.reason.kind == "sizes"):
         return None
     changes = valid_sizes.a_part_of_the_sizes(_situation(bench, attempt))
-    return next((change for change in changes if not bench.needs.broken_by(change)), None)
+    return next((change for change in changes if not bench.needs().broken_by(change)), None)
 
 
 def _forms_for_the_failure(bench: Bench, attempt: Attempt) -> Iterator[Changes]:

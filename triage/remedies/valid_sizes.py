@@ -96,14 +96,14 @@ def _dynamic_names(attempt: Attempt, exported: ExportProgress) -> list[str]:
     return declared_signature(onnx_files.load(attempt.run.onnx)).names if attempt.run.onnx else []
 
 
-def valid_sizes(attempt: Attempt, exported: ExportProgress) -> dict[str, tuple[int, int | None]]:
+def valid_sizes(attempt: Attempt, exported: ExportProgress, is_searched: bool) -> dict[str, tuple[int, int | None]]:
     """State the sizes that a compared module is for, by each dimension that the original leaves dynamic."""
     if attempt.compared is None:
         return {}
     if not attempt.compared.ranges:
         return dict.fromkeys(_dynamic_names(attempt, exported), (1, None))
     passed = [sizes_in(attempt.compared.names, sample.shapes) for sample in attempt.compared.samples]
-    is_searched = attempt.case.options.search.is_on or any(change.fixes_sizes for change in attempt.changes)
+    is_searched = is_searched or any(change.fixes_sizes for change in attempt.changes)
     found = {}
     for each in attempt.compared.ranges:
         seen = {sizes[each.name] for sizes in passed if each.name in sizes}

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from triage.remedies import taking_back, usual
-from triage.remedies.bench import Attempt, Changes, why_no_cure
+from triage.remedies.bench import Attempt, Changes
+from triage.remedies.controls import why_no_cure
 from triage.remedies.outcome import SearchOutcome
 from triage.remedies.remedy import Remedy
 from triage.remedies.search import CHEAP_SECONDS, RemedySearch
@@ -74,7 +75,7 @@ class WorkingFirst:
             self._one_by_one(start)
             return
         lossless, static = usual.lossless_changes(bench, start), usual.static_shapes(bench, start)
-        if static and bench.needs.names_its_inputs:
+        if static and bench.needs().names_its_inputs:
             self._together((*lossless, static), start)
             # `--speed` would fix the user's sizes in any case.
             if self.best.remaining is None and bench.case.options.max_slowdown:
@@ -84,7 +85,7 @@ class WorkingFirst:
             return
         if part := usual.a_part_of_the_sizes(bench, attempt):
             self._together((*attempt.changes, part), attempt)
-        if static and self.best.remaining and not bench.needs.names_its_inputs:
+        if static and self.best.remaining and not bench.needs().names_its_inputs:
             self._together((*attempt.changes, static), attempt)
         is_further = not taking_back.fails_alike(start.failure, attempt)
         self._one_by_one(attempt if is_further else start)
