@@ -31,6 +31,7 @@ from triage.trials.trial import Trial
 ARM = ("--iree-llvmcpu-target-triple=armv7-unknown-linux-gnueabihf", "--iree-llvmcpu-target-cpu-features=+neon,+vfp4")
 
 
+@pytest.mark.whole
 def test_the_target_is_never_a_flag_to_drop():
     builders.write_onnx("head.onnx", "g (float[1,12] x) => (float[1,12] y) { y = Softmax(x) }", 17)
     named = replace(given(compile_flags=ARM), toolchain=api.ToolchainSpec(iree="current"))
@@ -174,6 +175,7 @@ model, inputs = Model(), (torch.ones(2, 3),)
 """
 
 
+@pytest.mark.whole
 def test_no_value_of_the_users_is_published():
     shutil.copy(FAULTS / "small_weight.onnxtxt", ".")
     np.save("x.npy", data := np.uint8([211, 223, 227, 229, 233, 239, 241, 251]))

@@ -112,6 +112,7 @@ def test_a_memory_limit_is_that_failure():
     assert run(CASES["hang-recursive-call"].mlir, given).failure.kind == "out-of-memory"
 
 
+@pytest.mark.whole
 def test_a_failing_run_tells_the_story_and_check_repeats_it(triage):
     case = CASES["legalize-old-onnx-det"]
     ended = triage("run", case.mlir, "--iree", OLD_IREE)

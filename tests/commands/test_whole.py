@@ -27,11 +27,6 @@ def run(model, spec=OF_THE_REPORTS, **export):
     return suite.result(suite.rows[0].name)
 
 
-@pytest.mark.whole
-def test_whisper_passes_on_current_versions(triage):
-    assert triage("run", "pytorch/models/whisper-base", "--json").json["results"][0]["stages"]["inference"] == "passed"
-
-
 @pytest.mark.old_torch
 def test_whisper_as_it_was_reported(triage):
     result = run("whisper-base")
@@ -59,7 +54,8 @@ def test_whisper_as_it_was_reported(triage):
 
 @pytest.mark.whole
 def test_whisper_with_the_torchscript_exporter():
-    result = run("whisper-base", api.ToolchainSpec(), exporter="torchscript")
+    """The README's test runs it with the default one."""
+    result = run("pytorch/models/whisper-base", api.ToolchainSpec(), exporter="torchscript")
     assert (result.failure, result.run.agreement.independent) == (None, True)
 
 

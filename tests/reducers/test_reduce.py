@@ -77,6 +77,7 @@ def test_a_flaky_failure_is_noticed_and_still_reduced(failing, tmp_path):
     assert any("flaky" in note for note in result.repro.notes)
 
 
+@pytest.mark.whole
 def test_an_input_that_does_not_fail_is_exit_1(triage):
     ended = triage("reduce", CASES["runtime-bad-shape"].mlir)
     assert (ended.status, ended.out) == (1, "")

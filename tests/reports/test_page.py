@@ -16,6 +16,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+@pytest.mark.whole
 def test_ten_thousand_rows_search_filters_and_a_causes_details():
     (row,) = rows_in(DATA / "stored" / "489e217")
     passed = row.json | {"failure": None, "repro": None, "stages": dict.fromkeys(row.json["stages"], "passed")}

@@ -96,6 +96,7 @@ def test_wrong_numbers_replay_with_their_data():
     assert (ended.returncode, "[FAILED] result[0]" in ended.stdout) == (1, True)
 
 
+@pytest.mark.whole
 def test_nothing_private_leaks_and_nothing_hostile_is_interpreted(monkeypatch, tmp_path):
     monkeypatch.setenv("USER", "planted-user")
     monkeypatch.setenv("MY_API_KEY", "planted-key-value")
