@@ -78,7 +78,10 @@ def _verdict(path: Path, folder: Path, fix: dict, tools: Path) -> str:
     """Compare the module with onnxruntime on the original. Uses nothing of triage's samples or comparison."""
     ops = {node.op_type for node in onnx.load(path).graph.node}
     off_by = _QUANTIZED_OFF_BY if any("Quantize" in op for op in ops) else _OFF_BY
-    session, compared = onnxruntime.InferenceSession(path), 0
+    # Its fused kernels for quantized models differ from its own plain ops, by 16% on one input of MiniLM.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session, compared = onnxruntime.InferenceSession(path, options), 0
     for arrays in _new_inputs(session, folder, fix):
         try:
             expected = session.run(None, {v.name: array for v, array in zip(session.get_inputs(), arrays, strict=True)})

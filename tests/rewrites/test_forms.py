@@ -641,3 +641,15 @@ def test_two_loops_with_a_dynamic_batch_each_start_from_their_own_state():
         y = Sub(one, other) }"""
     fix = api.fix(builders.write_onnx("m.onnx", graph, 17), settings=api.Settings(reduce=False))
     assert (fix.runs, fix.changes, fix.gives_up) == (True, ["GRU as a Loop"], [])
+
+
+@pytest.mark.whole
+def test_a_cell_in_both_directions_starts_from_zeros_of_a_dynamic_batch_as_pytorch_exports_it():
+    graph = """g (float[n,b,4] x, float[2,12,4] w, float[2,12,4] r) => (float[n,2,b,4] y)
+        <int64[1] ways = {2}, int64[1] hidden = {4}> {
+        batch = Shape<start = 1, end = 2>(x)
+        sizes = Concat<axis = 0>(ways, batch, hidden)
+        h = ConstantOfShape<value = float[1] {0}>(sizes)
+        y = GRU<hidden_size = 4, direction = "bidirectional">(x, w, r, , , h) }"""
+    fix = api.fix(builders.write_onnx("m.onnx", graph, 17), settings=api.Settings(reduce=False))
+    assert (fix.runs, fix.changes, fix.gives_up) == (True, ["GRU as a Loop"], [])

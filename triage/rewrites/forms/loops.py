@@ -29,7 +29,8 @@ def counted_loop(
     """Make a Loop of so many turns. It carries states, and then tables of which each turn writes one row.
 
     Each keeps its type and shape, which must be declared. IREE may read a carried value of a dynamic size at a wrong
-    offset in the first turn, so that turn takes such a state from outside.
+    offset in the first turn, so that turn takes such a state from outside. It is then not passed in as well, since IREE
+    cannot schedule a constant fill that is used in both ways.
     """
 
     def like(value: ir.Value, other: ir.Value) -> ir.Value:
@@ -43,6 +44,7 @@ def counted_loop(
     for index, first in enumerate(states):
         if None in (dims_of(first) or ()):
             before[index] = like(inner.Where(inner.Equal(number, 0), first, entering[index]), first)
+            carried[index] = _zeros_like(op, first)
     after = (inner.tape.Identity(each) for each in (goes_on, *turn(inner, number, before)))
     outputs = list(map(like, after, (goes_on, *entering)))
     # onnxruntime refuses a name that the graph around the body has too, even for a later value.
@@ -55,6 +57,13 @@ def counted_loop(
 
 def zeros(op: OpBuilder, dtype: ir.DataType, sizes: Sequence[Any], dims: Sequence[int | None]) -> ir.Value:
     return typed(op.Expand(op.constant(0, dtype.numpy()), op.sizes(*sizes)), dtype, dims)
+
+
+def _zeros_like(op: OpBuilder, value: ir.Value) -> ir.Value:
+    dims = dims_of(value)
+    assert value.dtype and dims is not None
+    sizes = [op.Gather(op.Shape(value), axis) if size is None else size for axis, size in enumerate(dims)]
+    return zeros(op, value.dtype, sizes, dims)
 
 
 def with_row(op: OpBuilder, rows: ir.Value, position: ir.Value, row: ir.Value) -> Any:
