@@ -175,3 +175,13 @@ def test_a_model_whose_export_has_failed_has_no_samples_to_keep():
     bench = Bench(result.trial(Toolchain()), "inference", Path.cwd())
     assert result.failure.stage == "model-run"
     assert bench.needs().broken_by(Remedy("no cache", gives_up="without its cache")) is None
+
+
+@pytest.mark.whole
+def test_a_form_is_not_credited_with_what_its_conversion_of_the_opset_cures():
+    graph = f"""g (float[n,1,4] p0) => (float[1,n,1,1,3] y) {{ {PADDING}
+        rows = GRU<hidden_size = 3>(p12, w, r)
+        y = Unsqueeze<axes = [0]>(rows) }}"""
+    fix = api.fix(write_with_weights("m.onnx", graph, 9, w=(1, 9, 4), r=(1, 9, 3)), settings=NO_REPRO)
+    assert [change.partition(",")[0] for change in fix.changes] == ["opset 17", "GRU as a Loop"]
+    assert fix.steps[-1].failure.op == "onnx.GRU"

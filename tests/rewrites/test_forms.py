@@ -336,6 +336,14 @@ def scan(draw):
     return Example([draw.floats(3), draw.floats(*((3, length) if axis else (length, 3)))], attributes, results=2)
 
 
+def branches(draw):
+    graph = "b () => (float[3] o) {{ k = Constant<value = float[3] {{1, 2, 3}}>() o = {}(k) }}"
+    attributes = {
+        f"{side}_branch": onnx.parser.parse_graph(graph.format(op)) for side, op in (("then", "Neg"), ("else", "Exp"))
+    }
+    return Example([np.full([1] * draw.number(2, 3), draw.one(True, False))], attributes)
+
+
 LOOP_BODY = """b (int64 i, bool c, int32 k, float[3] a, int32 n)
     => (bool d, int32 l, float[3] e, int32 m, float[3] o) {{
     one = Constant<value = int32 {{1}}>()
@@ -412,6 +420,7 @@ FAMILIES = {
     "RNN": lambda draw: cell(draw, 1),
     "GRU": lambda draw: cell(draw, 3),
     "LSTM": lambda draw: cell(draw, 4),
+    "If": branches,
     "Scan": scan,
     "Loop": loop,
     "ReverseSequence": reverse_sequence,

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -200,7 +200,8 @@ class _Fixing:
         journal, unchanged = Journal(fix.dir / "fix.journal"), _identity(self.result)
         search = RemedySearch(bench, MOST_CHANGES, self.explain, self.may_use, self.tell, journal, unchanged)
         course = WorkingFirst(search, bench.attempt(()), partial(self._hand_over_for_now, bench))
-        with until((budget := Budget(self.settings.max_time or math.inf)).end):
+        budget = Budget(self.settings.max_time or math.inf)
+        with until(budget.end), activity("looking for a fix") if course.start.failure else nullcontext():
             outcome = course.run()
         fix.ran_out_of_time = course.ran_out_of_time
         attempt = self._made_fast(bench, outcome.attempt, budget) if outcome.attempt.compared else outcome.attempt

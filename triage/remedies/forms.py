@@ -68,6 +68,7 @@ FORMS = (
     Form(("LSTM",), "recurrent.cell_as_loop", "as a Loop"),
     Form(("Scan",), "loops.scan_as_loop", "as a Loop", usually_for=_ANY),
     Form(("Loop",), "loops.loop_as_counted", "with its turns counted first", usually_for=_ANY),
+    Form(("If",), "indexing.if_with_a_scalar_condition", "with a scalar condition", usually_for=_ANY),
     Form(("ReverseSequence",), "indexing.reverse_sequence_as_gather", "as a Gather", usually_for=_ANY),
     # com.microsoft
     Form(("DynamicQuantizeLSTM",), "recurrent.cell_as_loop", "as a Loop", usually_for=_ANY),

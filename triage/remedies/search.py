@@ -95,9 +95,13 @@ def _a_far_faster_one(change: Remedy, others: Sequence[Remedy], situation: Situa
     return rivals[fastest] if times[fastest] * _MANY_TIMES < own else None
 
 
+def _stage_of(failure: Failure) -> int:
+    return STAGES.index(failure.stage or STAGES[0])
+
+
 def _has_moved_on(before: Failure, after: Failure | None) -> bool:
     """Whether the model now fails in a later stage, or has left the front end behind."""
-    if after is None or STAGES.index(after.stage or STAGES[0]) > STAGES.index(before.stage or STAGES[0]):
+    if after is None or _stage_of(after) > _stage_of(before):
         return True
     return after.stage == before.stage and before.hides_its_cause and after.kind in ("codegen-error", "resource-limit")
 
@@ -213,6 +217,9 @@ class RemedySearch:
         is_broken = (
             failure and not failure.traits.has_culprit and failure.kind not in (situation.failure.kind, "numerics")
         )
+        # Once a module works for some sizes, a change that keeps the model from being built is not followed up.
+        has_gone_back = failure and _stage_of(failure) < _stage_of(situation.failure)
+        is_broken = is_broken or (has_gone_back and self.best and self.best.remaining is None)
         if is_stuck or is_broken or (failure is None and done.compared and not further.compared):
             self.bench.discard(further)
             self.journal.add(key, {"change": change.text}, is_cacheable=further.run.is_cacheable)

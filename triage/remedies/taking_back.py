@@ -7,14 +7,18 @@ from itertools import pairwise
 
 from triage.examiner import Examiner
 from triage.failures import Failure
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
 from triage.remedies.bench import Attempt, Bench, Changes
 from triage.remedies.controls import why_no_cure
 from triage.remedies.outcome import Obstacle, SearchOutcome
 from triage.remedies.remedy import Rejected, Remedy
+from triage.rewrites import LEAST_OPSET
 from triage.system.progress import activity
 
 _FREE_REWRITES = ("opset", "output_ranks", "folding", "declared_shapes")
 """They leave the module as fast as it would be. The first is the least change to the model."""
+_REPLACEMENTS = ("equivalent", "cast_around", "explicit_broadcasts")
 
 
 def _cost(change: Remedy) -> tuple[bool, bool, int]:
@@ -41,6 +45,17 @@ def needed(kept: Changes, doubtful: Changes, suffice: Callable[[Changes], bool],
     if suffice((*kept, *of_the_costly)):
         return of_the_costly
     return (*needed((*kept, *of_the_costly), cheap, suffice), *of_the_costly)
+
+
+def _converts_unsaid(start: Attempt, fewer: Changes, changes: Changes) -> bool:
+    """Tell whether the opset's change is left out in name only, since a replacement converts the model itself."""
+
+    def has(some: Changes, *names: str) -> bool:
+        return any(rewrite.name in names for change in some for rewrite in change.rewrites)
+
+    if not (start.run.onnx and has(changes, "opset") and not has(fewer, "opset") and has(fewer, *_REPLACEMENTS)):
+        return False
+    return onnx_graphs.opset_of(onnx_files.load(start.run.onnx)) < LEAST_OPSET
 
 
 def fails_alike(failure: Failure, attempt: Attempt) -> bool:
@@ -79,6 +94,8 @@ def take_back(
         return has_passed and not why_no_cure(bench, start, fewer)
 
     def suffice(chosen: Changes) -> bool:
+        if _converts_unsaid(start, chosen, changes):
+            return False
         left_out = "; ".join(change.text for change in changes if change not in chosen)
         with suppress(Rejected), activity(f"trying without: {left_out}"):
             fewer = bench.applicable(_in_their_order(chosen, changes))

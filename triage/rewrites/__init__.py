@@ -5,6 +5,9 @@ Each is a function that edits the model in place and returns whether anything ch
 
 from typing import NotRequired, TypedDict
 
+LEAST_OPSET = 13
+"""Replacements are written for this opset and later ones, where axes are operands. They convert an older model."""
+
 
 class NodeChoice(TypedDict):
     op: str

@@ -12,12 +12,9 @@ from onnx_ir.passes import common
 from onnxscript.rewriter import pattern
 
 from triage.programs.tensor_files import Array
-from triage.rewrites import NodeChoice, spelt
+from triage.rewrites import LEAST_OPSET, NodeChoice, spelt
 from triage.rewrites.evaluation import Dims, KnownValues, dims_of
 from triage.rewrites.whole_model import convert_opset
-
-_LEAST_OPSET = 13
-"""Replacements are written for this opset and later ones, where axes are operands."""
 
 
 class Declined(Exception):
@@ -176,9 +173,9 @@ def chosen_nodes(model: ir.Model, choice: NodeChoice) -> list[ir.Node]:
 
 
 def replace_nodes(model: ir.Model, choice: NodeChoice, replacement: Replacement) -> bool:
-    if model.opset_imports.get("", 0) < _LEAST_OPSET:
-        model.opset_imports.setdefault("", _LEAST_OPSET)
-        convert_opset(model, _LEAST_OPSET)
+    if model.opset_imports.get("", 0) < LEAST_OPSET:
+        model.opset_imports.setdefault("", LEAST_OPSET)
+        convert_opset(model, LEAST_OPSET)
     nodes, known = set(chosen_nodes(model, choice)), KnownValues(model.opset_imports[""])
 
     def rule(domain: str, results: int) -> pattern.RewriteRule:

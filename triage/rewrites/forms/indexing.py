@@ -84,3 +84,11 @@ def reshape_through_a_vector(at: Site) -> ir.Value:
         raise Declined
     result: ir.Value = at.op.Reshape(at.op.Reshape(at.operand(0), [-1]), at.operand(1))
     return result
+
+
+def if_with_a_scalar_condition(at: Site) -> list[ir.Value]:
+    """ONNX takes any condition of one element, and the compiler only one of rank 0 or 1."""
+    if len(at.dims(0)) < 2:
+        raise Declined
+    made = at.op.tape.If(at.op.Reshape(at.operand(0), []), _outputs=len(at.node.outputs), **at.attributes)
+    return [made] if isinstance(made, ir.Value) else list(made)
