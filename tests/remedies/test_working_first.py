@@ -115,11 +115,12 @@ def test_a_module_is_on_disk_before_any_reason_and_outlasts_a_kill(triage):
     assert not any("reason" in line for line in lines)
     stored = json.loads(Path("triage-out/m/fix/fix.json").read_text())
     assert stored["runs"] and "constant folding" in [step["change"] for step in stored["steps"]]
+    assert all(step["is_one_of_many"] for step in stored["steps"])
     assert module_gives(Path("triage-out/m/fix/model.vmfb"), np.ones((3, 6), "f4"))[0].shape == (3, 10)
 
     fix = api.fix("m.onnx", settings=NO_REPRO)
     assert (fix.runs, fix.valid_sizes, fix.limits) == (True, {"n": (1, None)}, [])
-    assert "constant folding" not in fix.changes
+    assert "constant folding" not in fix.changes and not any(step.is_one_of_many for step in fix.steps)
     assert (fix.steps[0].failure.op, fix.steps[0].failure.reason.kind) == ("onnx.Softmax", "opset")
     assert agrees_on_new_inputs(fix, "m.onnx", (11, 6))
 

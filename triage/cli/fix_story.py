@@ -1,13 +1,14 @@
 """The course of `triage fix`: each failure and change as it comes, the outcome, and then the issues."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from triage.cli.display import Teller
 from triage.cli.output import fact, say, show_error, table
 from triage.cli.story import outcome_of, show_gains, show_profile
 from triage.failures import Failure
 from triage.reports.suite.groups import Suite
-from triage.results.fix import FOLDER, Fix
+from triage.results.fix import FOLDER, Fix, FixStep
 from triage.samples.ranges import SizeRange
 from triage.system.files import shown
 
@@ -31,6 +32,13 @@ def _row(fix: Fix) -> list[str]:
     else:
         now = "not compared"
     return [fix.name, now, "; ".join(fix.changes)[:90] or "-", _named(fix.remaining) if fix.remaining else "-"]
+
+
+def _row_of_a_step(step: FixStep, before: FixStep | None) -> list[str]:
+    change = f"{step.change}{'' if step.is_needed else ' (taken back)'}"
+    if before and before.is_one_of_many and step.is_one_of_many:
+        return ["", "", f"together with: {change}"]
+    return [_named(step.failure), _reason(step.failure), change]
 
 
 class FixStory(Teller):
@@ -66,10 +74,7 @@ class FixStory(Teller):
         else:
             colour = "yellow"
         say(f"{fix.name} {fix.outcome}", fg=colour, bold=True, err=self.err)
-        rows = [
-            [_named(step.failure), _reason(step.failure), f"{step.change}{'' if step.is_needed else ' (taken back)'}"]
-            for step in fix.steps
-        ]
+        rows = [_row_of_a_step(step, before) for before, step in pairwise([None, *fix.steps]) if step]
         none = "none yet: the time ran out" if fix.ran_out_of_time else "none found"
         rows += [[_named(fix.remaining), _reason(fix.remaining), none]] if fix.remaining else []
         if rows:

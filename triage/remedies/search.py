@@ -218,9 +218,9 @@ class RemedySearch:
             failure and not failure.traits.has_culprit and failure.kind not in (situation.failure.kind, "numerics")
         )
         # Once a module works for some sizes, a change that keeps the model from being built is not followed up.
-        has_gone_back = failure and _stage_of(failure) < _stage_of(situation.failure)
-        is_broken = is_broken or (has_gone_back and self.best and self.best.remaining is None)
-        if is_stuck or is_broken or (failure is None and done.compared and not further.compared):
+        has_a_module = self.best is not None and self.best.remaining is None
+        has_gone_back = has_a_module and failure and _stage_of(failure) < _stage_of(situation.failure)
+        if is_stuck or is_broken or has_gone_back or (failure is None and done.compared and not further.compared):
             self.bench.discard(further)
             self.journal.add(key, {"change": change.text}, is_cacheable=further.run.is_cacheable)
             return None

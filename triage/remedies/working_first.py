@@ -23,6 +23,9 @@ def _is_better_than(change: Remedy, working: Attempt) -> bool:
     """Tell whether a change may lead to a better module than one that works for only some sizes."""
     is_an_older_release = change.release is not None and not change.release.is_newer
     is_static = any(each.fixes_sizes for each in working.changes)
+    # It was among the usual remedies, and costs a build each time that a form has left new constants.
+    if [rewrite.name for rewrite in change.rewrites] == ["folding"]:
+        return False
     return not is_an_older_release and (change.gives_up is None or (is_static and not change.is_a_cure))
 
 

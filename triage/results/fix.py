@@ -25,6 +25,8 @@ class FixStep:
     """The draft for its owner, if it is a bug to file."""
     is_needed: bool = True
     """False if the later changes avoid the failure too, so that this one was taken back."""
+    is_one_of_many: bool = False
+    """The search stopped before this change had its own failure. Those so marked get past `failure` together."""
 
 
 @dataclass
