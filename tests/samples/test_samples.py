@@ -60,6 +60,11 @@ def test_only_sizes_that_the_model_accepts_and_declares():
     assert (2, 1) in pairs and all(m in (1, n) for n, m in pairs)
 
 
+def test_an_output_that_kept_its_examples_length_gives_that_length():
+    found = draws("g (float[1,length] x) => (float[1,11] y) { y = Relu(x) }")
+    assert {draw.inputs[0].shape for draw in found} == {(1, 11)}
+
+
 def test_unnamed_batches_go_together_unless_their_inputs_meet():
     def batches(body):
         found = draws(f"g (float[?,8] a, float[?,8] b) => (float[?,8] y) {{ {body} }}")

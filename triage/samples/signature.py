@@ -78,6 +78,8 @@ class Signature:
     """The dimensions that the model gives no name, so that several of them may well be one."""
     table_lengths: tuple[int, ...] = ()
     """The lengths of stored tables that are read by position. One of them may be the most that a dimension takes."""
+    output_sizes: tuple[int, ...] = ()
+    """The static sizes that the outputs are declared with. An exporter may have left its example's length there."""
 
     @property
     def names(self) -> list[str]:
@@ -160,6 +162,7 @@ def _candidates(signature: Signature) -> Iterator[Sizes]:
         if size == usual[-1]:
             # A line of text has a fixed height and any width.
             yield from (start | dict.fromkeys(free, usual[1]) | {free[0]: height} for height in usual)
+    yield from (start | dict.fromkeys(free, size) for size in signature.output_sizes)
 
 
 def first_sizes(signature: Signature) -> list[Sizes]:

@@ -205,7 +205,10 @@ def signature_of(model: ModelProto) -> Signature:
     meeting = {name for operands in pairs for name in operands}
     dims = (str(dim) for each in inputs.values() if each.name not in meeting for dim in each.dims)
     unnamed = set(filter(_NO_NAME.search, dims))
-    return Signature(tuple(inputs.values()), unnamed=unnamed, table_lengths=uses.table_lengths(model))
+    declared = tuple(size for value in model.graph.output for size in onnx_graphs.dims_of(value) or () if size)
+    return Signature(
+        tuple(inputs.values()), unnamed=unnamed, table_lengths=uses.table_lengths(model), output_sizes=declared
+    )
 
 
 def declared_signature(model: ModelProto) -> Signature:
