@@ -186,3 +186,14 @@ def test_a_form_is_not_credited_with_what_its_conversion_of_the_opset_cures():
     fix = api.fix(write_with_weights("m.onnx", graph, 9, w=(1, 9, 4), r=(1, 9, 3)), settings=NO_REPRO)
     assert [change.partition(",")[0] for change in fix.changes] == ["opset 17", "GRU as a Loop"]
     assert fix.steps[-1].failure.op == "onnx.GRU"
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize("batch", [1, 3])
+def test_an_lstm_that_takes_lengths_is_compared_with_shorter_ones_and_fixed(batch):
+    graph = f"""g (float[{batch},6] x, int32[{batch}] lengths) => (float[6,1,{batch},3] y) <int64[1] last = {{2}}> {{
+        rows = Transpose(x)
+        steps = Unsqueeze(rows, last)
+        y = LSTM<hidden_size = 3>(steps, w, r, , lengths) }}"""
+    fix = api.fix(write_with_weights("m.onnx", graph, 17, w=(1, 12, 1), r=(1, 12, 3)), settings=NO_REPRO)
+    assert (fix.runs, fix.changes, fix.steps[0].failure.kind) == (True, ["LSTM as a Loop"], "numerics")

@@ -8,7 +8,7 @@ import pytest
 from tests.support import builders
 from triage.samples import search
 from triage.samples.compare import LOW_FLOOR, Tolerance
-from triage.samples.onnx.references import References
+from triage.samples.onnx.references import EVALUATORS, References
 from triage.samples.review import Comparison, review
 from triage.samples.search import Search, TooLarge
 
@@ -156,3 +156,21 @@ def test_the_noise_is_that_of_the_input_at_hand(opset):
 )
 def test_what_onnx_leaves_open_blames_nobody(graph, inputs):
     assert outcome(graph, inputs, lambda y: y + 1) == "unknown"
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize(
+    ("attribute", "length", "is_modelled"),
+    [("layout = 0", 5, True), ('direction = "reverse"', 5, True), ("layout = 0", 2, False), ("clip = 0.1", 5, False)],
+)
+def test_the_second_reference_refuses_what_it_would_ignore_in_a_cell(op, gates, attribute, length, is_modelled):
+    model = references(f"""g (float[5,1,2] x, float[1,{gates},2] w, float[1,{gates},1] r, int32[1] n)
+        => (float[5,1,1,1] y) {{ y = {op}<hidden_size = 1, {attribute}>(x, w, r, , n) }}""").model
+    draw, shapes = np.random.default_rng(0), {"x": (5, 1, 2), "w": (1, gates, 2), "r": (1, gates, 1)}
+    feeds = {name: draw.normal(size=shape).astype("f4") for name, shape in shapes.items()} | {"n": np.int32([length])}
+    first, second = (evaluator(model, Path()) for evaluator in EVALUATORS.values())
+    if is_modelled:
+        assert np.allclose(first(feeds)[0], second(feeds)[0], atol=1e-5)
+    else:
+        with pytest.raises(NotImplementedError, match="ignores"):
+            second(feeds)

@@ -65,7 +65,8 @@ FORMS = (
     Form(("Mish",), "stable.mish", "in a form that does not overflow"),
     Form(("Pow",), "stable.power", "of the base's magnitude, with the sign put back"),
     Form(("GRU", "RNN"), "recurrent.cell_as_loop", "as a Loop", usually_for=_ANY),
-    Form(("LSTM",), "recurrent.cell_as_loop", "as a Loop"),
+    # The compiler ignores the lengths of an LSTM's sequences.
+    Form(("LSTM",), "recurrent.cell_as_loop", "as a Loop", usually_for=({"has_operand": 4},)),
     Form(("Scan",), "loops.scan_as_loop", "as a Loop", usually_for=_ANY),
     Form(("Loop",), "loops.loop_as_counted", "with its turns counted first", usually_for=_ANY),
     Form(("If",), "indexing.if_with_a_scalar_condition", "with a scalar condition", usually_for=_ANY),

@@ -17,6 +17,8 @@ class NodeChoice(TypedDict):
     """The type of some operand or result."""
     dims: NotRequired[list[int | None]]
     """The dimensions of the first result."""
+    has_operand: NotRequired[int]
+    """The index of an optional operand that is given."""
     joins_dynamic_axes: NotRequired[bool]
     """The first result has fewer dynamic dimensions than the first operand."""
 

@@ -159,6 +159,8 @@ def _is_chosen(node: ir.Node, choice: NodeChoice) -> bool:
     values = [value for value in (*node.inputs, *node.outputs) if value is not None]
     if "element" in choice and not any(value.dtype == choice["element"] for value in values):
         return False
+    if "has_operand" in choice and all(each is None for each in node.inputs[choice["has_operand"] :][:1]):
+        return False
     if choice.get("joins_dynamic_axes") and _dynamic_axes(node.outputs[0]) >= _dynamic_axes(values[0]):
         return False
     return "dims" not in choice or dims_of(node.outputs[0]) == tuple(choice["dims"])

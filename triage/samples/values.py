@@ -74,6 +74,7 @@ _WORDS = {
     "negative indices": "negative indices",
     "full": "full masks",
     PADDED: "padded masks",
+    "shorter": "shorter lengths",
     "bits": "random bits",
     "kept": "its settings",
     EXTREMES: "the type's extremes",
@@ -163,6 +164,8 @@ def span_of(each: Input, kind: str, sizes: Mapping[str, int], bounds: Range | No
     Typical values always exist.
     """
     valid = _valid(each, sizes)
+    if kind == PADDED and each.role is Role.LENGTH and len(each.dims) == 1 and each.dtype.kind in "iu":
+        return Span(0, 0, "shorter")
     if each.role in (Role.SETTING, Role.LENGTH):
         return Span(0, 0, "kept") if kind == TYPICAL else None
     if each.role is Role.MASK:
@@ -250,6 +253,12 @@ def _kept(each: Input, shape: Shape, longest: int, random: np.random.Generator) 
     return np.full(shape, longest if each.role is Role.LENGTH else 1)
 
 
+def _shorter(lengths: Array) -> Array:
+    """Shorten lengths as in a padded batch. They fall, and the first of several stays, since some models need that."""
+    shares = np.linspace(1, 0.5, len(lengths)) if len(lengths) > 1 else 0.5
+    return np.asarray(np.ceil(lengths.max(initial=1) * np.broadcast_to(shares, lengths.shape)))
+
+
 def _with_outliers(span: Span, dtype: np.dtype[Any], count: int, random: np.random.Generator) -> Array:
     """Draw ordinary values, of which a few are far out. Those show what a wrong form lets them spread to."""
     values = (random.uniform(-1, 1, count) if is_float(dtype) else random.integers(1, 8, count)).astype(object)
@@ -264,6 +273,8 @@ def draw(each: Input, span: Span, shape: Shape, random: np.random.Generator, lon
     count, dtype = math.prod(shape), each.dtype
     if span.style == "kept":
         values = _kept(each, shape, longest, random)
+    elif span.style == "shorter":
+        values = _shorter(_kept(each, shape, longest, random))
     elif span.style in ("full", PADDED):
         values = _mask(each, shape, span.style == PADDED, random)
     elif span.style == "bits":

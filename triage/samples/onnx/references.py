@@ -35,6 +35,7 @@ Evaluator = Callable[[dict[str, Any]], list[Any]]
 _SECONDS_FOR_A_SECOND = 20
 """onnx.reference loops in Python, and would take hours on a large model. A repro is always small enough for it."""
 _RUNS, _RUNS_WITH_STEPS = 6, 32
+_USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
 
 def _is_narrow(value: Any) -> bool:
@@ -53,6 +54,24 @@ def _in_float32(run: Callable[..., Any]) -> Callable[..., Any]:
     return wide
 
 
+def _only_if_modelled(node: NodeProto, run: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a recurrent op refuse what onnx.reference takes and then ignores. IREE ignores some of the same."""
+    given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    ignored = [name for name in ("clip", "input_forget") if given.get(name)]
+    usual = _USUAL_ACTIVATIONS[node.op_type]
+    if [name.decode().lower() for name in given.get("activations", ())] not in ([], usual, usual * 2):
+        ignored.append("activations")
+
+    def checked(*operands: Any, **more: Any) -> Any:
+        lengths = operands[4] if len(operands) > 4 else None
+        is_padded = lengths is not None and (lengths != operands[0].shape[given.get("layout", 0)]).any()
+        if names := ignored + ["sequence_lens"] * bool(is_padded):
+            raise NotImplementedError(f"its {node.op_type} ignores {names[0]}")
+        return run(*operands, **more)
+
+    return checked
+
+
 class WideEvaluator(ReferenceEvaluator):
     """onnx.reference makes the evaluators of bodies and functions from the same class."""
 
@@ -63,6 +82,8 @@ class WideEvaluator(ReferenceEvaluator):
         for node in self.rt_nodes_:
             if node.op_type in SUMMING:
                 node.run = _in_float32(node.run)
+            if node.op_type in _USUAL_ACTIVATIONS:
+                node.run = _only_if_modelled(node.onnx_node, node.run)
 
     def run(self, output_names: Any, feed_inputs: Any, *args: Any, **more: Any) -> Any:
         if (watch := type(self).watch) is None or more.get("intermediate"):
