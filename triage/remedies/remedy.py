@@ -57,6 +57,8 @@ class Remedy:
     """What the model then lacks of that which its user may need. Completes "It runs, but ..."."""
     fixes_sizes: bool = False
     """The changed model has no dynamic size left."""
+    lacks_only_the_smallest: bool = False
+    """All that it gives up is a few sizes at the lower end, where a model's inner tensors are often empty."""
     covers: Callable[[Sample], bool] = field(default=lambda sample: True, compare=False)
     """Whether the changed model is still meant for these inputs."""
     made_for: "Callable[[Sample], Remedy] | None" = field(default=None, compare=False)

@@ -137,6 +137,8 @@ class RemedySearch:
     rejected: list[str] = field(default_factory=list)
     is_wanted: Callable[[Remedy], bool] = lambda change: True
     """Other changes are passed over without a word."""
+    makes_do: Callable[[Attempt], bool] = lambda attempt: False
+    """Is shown each failing attempt before its reason is looked for. True ends the search."""
     best: SearchOutcome | None = None
     """The latest route on which the model passes, or else the one on which it gets furthest."""
 
@@ -255,7 +257,7 @@ class RemedySearch:
         """Search on from an attempt, depth first. Returns whether the model has passed."""
         seen = attempt.failure
         self.note(SearchOutcome(met, attempt, seen))
-        if seen is None:
+        if seen is None or self.makes_do(attempt):
             return True
         failure, repro = self.explain(attempt)
         self._explained[_as_it_shows(attempt)] = failure

@@ -15,6 +15,8 @@ from triage.verdicts import Outcome
 
 _EACH_SIZE_UP_TO = 64
 _STEPS_TO_DOUBLE = 8
+_SMALL_LOWER_ENDS = range(3, 65)
+"""A module that fails at 1 alone has a fault in broadcasting, which has a cure, and 1 is a size that people use."""
 
 
 def _ladder(low: int, high: int) -> list[int]:
@@ -64,10 +66,13 @@ def _only_for(parts: Sequence[SizeRange], names: Names, failing: Sample) -> Reme
         return all(part.holds(sizes.get(part.name, part.low)) for part in parts)
 
     words = f"only for {' and '.join(map(str, parts))}"
+    limit = f"It is {words}. The module fails for inputs of {spelt(failing.shapes)}, and does not check its sizes."
+    is_slight = all(part.high is None and part.low in _SMALL_LOWER_ENDS for part in parts)
     return Remedy(
         words,
         edit=lambda case: case.with_sizes([*case.options.search.sizes, *parts]),
-        limit=f"It is {words}. The module fails for inputs of {spelt(failing.shapes)}, and does not check its sizes.",
+        limit=f"{limit} If you need smaller ones, state them with --sizes." if is_slight else limit,
+        lacks_only_the_smallest=is_slight,
         gives_up=words,
         covers=covers,
         fits_the_repro=False,

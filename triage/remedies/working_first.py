@@ -8,7 +8,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from triage.remedies import taking_back, usual
 from triage.remedies.bench import Attempt, Changes
@@ -40,6 +39,7 @@ class WorkingFirst:
     def __post_init__(self) -> None:
         self.bench = self.search.bench
         self._handed_over: Attempt | None = None
+        self._narrowed: list[Changes] = []
         self.search.note(SearchOutcome((), self.start, self.start.failure))
 
     @property
@@ -65,10 +65,21 @@ class WorkingFirst:
         self._secure()
         return attempt
 
+    def _makes_do(self, attempt: Attempt) -> bool:
+        """Hand a module over for the sizes at which it is right. Returns whether that leaves nothing to search for."""
+        has_nothing_better = self.best.remaining or any(change.fixes_sizes for change in self.best.attempt.changes)
+        if has_nothing_better and attempt.changes not in self._narrowed:
+            self._narrowed.append(attempt.changes)
+            if part := usual.a_part_of_the_sizes(self.bench, attempt):
+                self._together((*attempt.changes, part), attempt)
+        return self.best.remaining is None and any(each.lacks_only_the_smallest for each in self.best.attempt.changes)
+
+    def _is_wanted(self, change: Remedy) -> bool:
+        """Once a module works for some sizes, only a better one is of use."""
+        return self.best.remaining is not None or _is_better_than(change, self.best.attempt)
+
     def _one_by_one(self, attempt: Attempt) -> None:
-        """Search on from an attempt. Once a module works for some sizes, only a better one is of use."""
-        if self.best.remaining is None:
-            self.search.is_wanted = partial(_is_better_than, working=self.best.attempt)
+        self.search.is_wanted = self._is_wanted
         self.search.search_from(SearchOutcome.all_at_once(self.start, attempt).met, attempt)
 
     def _get_it_working(self) -> None:
@@ -84,10 +95,9 @@ class WorkingFirst:
             if self.best.remaining is None and bench.case.options.max_slowdown:
                 return
         attempt = self._together(lossless, start) or start
-        if attempt.failure is None:
+        if attempt.failure is None or self._makes_do(attempt):
             return
-        if part := usual.a_part_of_the_sizes(bench, attempt):
-            self._together((*attempt.changes, part), attempt)
+        self.search.makes_do = self._makes_do
         if static and self.best.remaining and not bench.needs().names_its_inputs:
             self._together((*attempt.changes, static), attempt)
         is_further = not taking_back.fails_alike(start.failure, attempt)
