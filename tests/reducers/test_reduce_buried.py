@@ -18,6 +18,8 @@ COMPILE_FAILURES = [
     for name, case in CASES.items()
     if case.label["stage"] == "iree-compile" and case.label["kind"] not in ("parse-error", "bad-flag")
 ]
+# It reads stray memory. Buried, it sometimes strikes at a site that no small program reaches, and that site is kept.
+COMPILE_FAILURES.remove("crash-scf-forall")
 QUICK = ("input-illegal-ops-chlo", "legalize-aten-digamma", "legalize-old-onnx-det", "type-tosa-i48")
 CURRENT = api.Given(iree("3.14.0"))
 
