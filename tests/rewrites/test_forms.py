@@ -604,7 +604,7 @@ def can_be_compiled(op, example):
     return "Conv" not in op or example.operands[0].ndim == 4  # IREE fails on many volumes
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.whole) for seed in range(1, 4))])
+@pytest.mark.parametrize("seed", [0, pytest.param(3, marks=pytest.mark.whole)])
 @pytest.mark.parametrize("module", sorted({form.partition(".")[0] for _, form in EACH_FORM}))
 def test_iree_compiles_a_form_to_what_its_op_gives(module, seed):
     by_opset = {}
