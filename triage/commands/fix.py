@@ -166,7 +166,9 @@ class _Fixing:
         """Fill a fix in from the outcome of a search, and write the files of its attempt, which may have been tuned."""
         case = self.result.case
         fix.steps = [
-            FixStep(met.failure, met.change.text, None, met.change in attempt.changes, met.is_one_of_many)
+            FixStep(
+                met.failure, met.change.text, is_needed=met.change in attempt.changes, is_one_of_many=met.is_one_of_many
+            )
             for met in outcome.met
         ]
         fix.remaining, fix.runs, fix.versions = outcome.remaining, bool(attempt.compared), attempt.run.versions

@@ -8,6 +8,10 @@ from triage.remedies.remedy import Remedy
 from triage.stages import STAGES
 
 
+def stages_passed(failure: Failure) -> int:
+    return STAGES.index(failure.stage or STAGES[0])
+
+
 @dataclass(frozen=True)
 class Obstacle:
     """A failure on the way, and the change that got past it."""
@@ -42,5 +46,5 @@ class SearchOutcome:
 
     @property
     def distance(self) -> tuple[int, int]:
-        stage = STAGES.index(self.remaining.stage or STAGES[0]) if self.remaining else len(STAGES)
+        stage = stages_passed(self.remaining) if self.remaining else len(STAGES)
         return stage, sum(met.is_settled for met in self.met)

@@ -15,13 +15,12 @@ from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.controls import why_no_cure
-from triage.remedies.outcome import Obstacle, SearchOutcome
+from triage.remedies.outcome import Obstacle, SearchOutcome, stages_passed
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.table import changes_for, replacements_for
 from triage.rewrites.apply import CannotRewrite, rewritten
 from triage.speed.ratios import NotTimed
 from triage.speed.stopwatch import TURN, Benchmark
-from triage.stages import STAGES
 from triage.system.errors import TriageError
 from triage.system.files import Journal, digest, scratch_folder
 from triage.system.progress import activity
@@ -95,13 +94,9 @@ def _a_far_faster_one(change: Remedy, others: Sequence[Remedy], situation: Situa
     return rivals[fastest] if times[fastest] * _MANY_TIMES < own else None
 
 
-def _stage_of(failure: Failure) -> int:
-    return STAGES.index(failure.stage or STAGES[0])
-
-
 def _has_moved_on(before: Failure, after: Failure | None) -> bool:
     """Whether the model now fails in a later stage, or has left the front end behind."""
-    if after is None or _stage_of(after) > _stage_of(before):
+    if after is None or stages_passed(after) > stages_passed(before):
         return True
     return after.stage == before.stage and before.hides_its_cause and after.kind in ("codegen-error", "resource-limit")
 
@@ -221,7 +216,7 @@ class RemedySearch:
         )
         # Once a module works for some sizes, a change that keeps the model from being built is not followed up.
         has_a_module = self.best is not None and self.best.remaining is None
-        has_gone_back = has_a_module and failure and _stage_of(failure) < _stage_of(situation.failure)
+        has_gone_back = has_a_module and failure and stages_passed(failure) < stages_passed(situation.failure)
         if is_stuck or is_broken or has_gone_back or (failure is None and done.compared and not further.compared):
             self.bench.discard(further)
             self.journal.add(key, {"change": change.text}, is_cacheable=further.run.is_cacheable)

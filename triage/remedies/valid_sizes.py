@@ -16,7 +16,7 @@ from triage.verdicts import Outcome
 _EACH_SIZE_UP_TO = 64
 _STEPS_TO_DOUBLE = 8
 _SMALL_LOWER_ENDS = range(3, 65)
-"""A module that fails at 1 alone has a fault in broadcasting, which has a cure, and 1 is a size that people use."""
+"""A module that fails at 1 alone often has a fault in broadcasting, which has a cure, and people use that size."""
 
 
 def _ladder(low: int, high: int) -> list[int]:

@@ -59,11 +59,15 @@ def zeros(op: OpBuilder, dtype: ir.DataType, sizes: Sequence[Any], dims: Sequenc
     return typed(op.Expand(op.constant(0, dtype.numpy()), op.sizes(*sizes)), dtype, dims)
 
 
-def _zeros_like(op: OpBuilder, value: ir.Value) -> ir.Value:
-    dims = dims_of(value)
-    assert value.dtype and dims is not None
+def _zeros_like(op: OpBuilder, value: ir.Value, rows: ir.Value | None = None) -> ir.Value:
+    """Make zeros of a value's type and shape. With `rows`, make a table of so many of them."""
+    if (dims := dims_of(value)) is None or value.dtype is None:
+        raise Declined
     sizes = [op.Gather(op.Shape(value), axis) if size is None else size for axis, size in enumerate(dims)]
-    return zeros(op, value.dtype, sizes, dims)
+    if rows is None:
+        return zeros(op, value.dtype, sizes, dims)
+    count = op.known(rows)
+    return zeros(op, value.dtype, (rows, *sizes), (None if count is None else int(count), *dims))
 
 
 def with_row(op: OpBuilder, rows: ir.Value, position: ir.Value, row: ir.Value) -> Any:
@@ -87,15 +91,6 @@ def _inlined(op: OpBuilder, body: ir.Graph, inputs: Sequence[ir.Value]) -> list[
         for old, new in zip(node.outputs, [made] if isinstance(made, ir.Value) else made, strict=True):
             copies[old] = typed(new, old.dtype, dims_of(old)) if old.dtype and old.shape is not None else new
     return [copies.get(each, each) for each in body.outputs]
-
-
-def _table(op: OpBuilder, turns: ir.Value, row: ir.Value) -> ir.Value:
-    """Make room for one row from each turn. Of `row`, only the type and the shape are read."""
-    if (dims := dims_of(row)) is None or row.dtype is None:
-        raise Declined
-    sizes = [op.Gather(op.Shape(row), axis) if size is None else size for axis, size in enumerate(dims)]
-    count = op.known(turns)
-    return zeros(op, row.dtype, (turns, *sizes), (None if count is None else int(count), *dims))
 
 
 def _as_the_body_has_it(op: OpBuilder, first: ir.Value, entering: ir.Value) -> ir.Value:
@@ -128,7 +123,7 @@ def scan_as_loop(at: Site) -> list[ir.Value]:
         filled = (with_row(op, table, position_of(op, number, length, reverses), row) for table, reverses, row in rows)
         return [*results[:kept], *filled]
 
-    tables = [_table(op, length, row) for row in step(op, op.constant(0, "int64"), states)[kept:]]
+    tables = [_zeros_like(op, row, length) for row in step(op, op.constant(0, "int64"), states)[kept:]]
     results = counted_loop(op, length, states, tables, turn)
     for index, axis in enumerate(to_axes, kept):
         order = list(range(1, rank := len(dims_of(results[index]) or ())))
@@ -241,6 +236,6 @@ def loop_as_counted(at: Site) -> list[ir.Value]:
         rows = zip(carried[len(states) :], results[count:], strict=True)
         return [*(results[index] for index in changing), *(with_row(op, table, number, row) for table, row in rows)]
 
-    tables = [_table(op, turns, row) for row in step(op, op.constant(0, "int64"), states)[count:]]
+    tables = [_zeros_like(op, row, turns) for row in step(op, op.constant(0, "int64"), states)[count:]]
     results = counted_loop(op, turns, states, tables, turn)
     return [*all_values(results[: len(states)]), *results[len(states) :]]
