@@ -25,6 +25,7 @@ def _results(models: list[Path], folder: Path, jobs: int, *options: str) -> list
     folder.mkdir(exist_ok=True)
     (folder / "list.txt").write_text("".join(f"{model}\n" for model in models))
     command = [TRIAGE, "run", "--testsfile=list.txt", "--no-reduce", "--diagnosis-time=0", "--json", "-j", jobs]
+    command.append("--keep-artifacts")  # so that each test is compiled once
     found = json.loads(measure([*command, *options], folder, cap=7200).output)["results"]
     return [load_result(folder / each["dir"]) for each in found]
 
@@ -73,7 +74,7 @@ def run(args: Namespace) -> None:
     passing = [result.case.path for result in own if not result.failure]
     print(f"{len(passing)} pass on their own data.")
     _table("near their own data", _results([path.parent for path in passing], args.work / "own-data", args.jobs))
-    _table("without their data", _results(passing, args.work / "no-data", args.jobs))
+    _table("without their data", _results(passing, args.work / "own-data", args.jobs))
 
     (args.work / "relu.onnxtxt").write_text(_RELU)
     seconds: dict[str, list[float]] = {"on": [], "off": []}

@@ -99,8 +99,8 @@ class _Fixing:
             self.fix.notes.append(f"Check your data: {'; '.join(inquiry.failure.evidence)}.")
         return inquiry.failure
 
-    def explain(self, attempt: Attempt) -> tuple[Failure, Case | None]:
-        failure, run, seconds = attempt.failure, attempt.run, self.settings.diagnosis_time / 2
+    def explain(self, attempt: Attempt, seconds: float) -> tuple[Failure, Case | None]:
+        failure, run, seconds = attempt.failure, attempt.run, min(seconds, self.settings.diagnosis_time / 2)
         assert failure
         if not attempt.changes and (failure := self._as_given(failure)).is_no_bug:
             return failure, None

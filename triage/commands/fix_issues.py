@@ -63,6 +63,8 @@ class Drafts:
     """The result of the unchanged model."""
     settings: Settings
     drafted: Drafted = field(default_factory=dict)
+    _reduced: dict[object, Failure] = field(default_factory=dict)
+    """By cause: the failure as its reduction has explained it."""
 
     def _kept(self, attempt: Attempt, name: str) -> Case:
         """The model as it was when it met a failure, in files that outlast the search."""
@@ -100,16 +102,25 @@ class Drafts:
         if cause not in self.drafted:
             with activity(f"drafting the issue for {named}"), shown_on(None):
                 result = self._analysed(attempt, failure, known, control)
+            self._reduced[cause] = result.failure or failure
             is_bug = result.advice and result.advice.is_to_file
             self.drafted[cause] = result.report.issue if result.report and is_bug else None
             if result.advice and not is_bug:
                 self.fix.notes.append(f"No issue for {named}. {result.advice.text}")
         return self.drafted[cause]
 
+    def _explained(self, failure: Failure) -> Failure:
+        """Add the op and the reason that the search had no time for."""
+        reduced = self._reduced.get(cause_of(failure, self.fix.name).key, failure)
+        if not failure.is_repeated_by(reduced):
+            return failure
+        return replace(failure, op=failure.op or reduced.op, reason=failure.reason or reduced.reason)
+
     def write(self, outcome: SearchOutcome) -> None:
         fix = self.fix
         for step, met in zip(fix.steps, outcome.met, strict=True):
             step.issue = self._issue(met.attempt, met.failure, _as_workaround(met, outcome), _as_control(met, outcome))
+            step.failure = self._explained(step.failure)
             fix.save()
             announce(fix)
         if outcome.remaining:

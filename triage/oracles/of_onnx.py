@@ -2,16 +2,24 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triage.case import Case, Options
 from triage.oracles.oracle import CannotRun, Oracle, Reference, Results, TooLargeToRun, given_samples, tolerance_of
 from triage.programs import tensors
+from triage.programs.data import Data
 from triage.samples.compare import FLOOR_NEAR_ONE, LOW_FLOOR, Tolerance
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
-from triage.system.files import new_folder
+from triage.system.files import digest, fingerprint, new_folder
+
+
+def _as_a_question(sample: Sample, outputs: Sequence[Data] | None) -> object:
+    def contents(tensors: Sequence[Data]) -> object:
+        return [(each.text, each.file and fingerprint(each.file)) for each in tensors]
+
+    return sample.label, sample.source, contents(sample.inputs + sample.expected), outputs and contents(outputs)
 
 
 @dataclass(frozen=True)
@@ -22,8 +30,23 @@ class OnnxReference(Reference):
     options: Options
     scratch: Path | None = None
     """Where the outputs for other inputs go."""
+    _ruled: dict[str, Ruling] = field(default_factory=dict, compare=False, repr=False)
 
     def rulings(self, results: Results, tolerance: Tolerance, random: Collection[int]) -> list[Ruling]:
+        """Rule on each result once. The modules of one search often give the very same outputs."""
+        keys = [digest(_as_a_question(*each), tolerance, sorted(random)) for each in results]
+        found: list[Ruling] = []
+        for number, key in enumerate(keys):
+            if key not in self._ruled:
+                new = [later for later in range(number, len(keys)) if keys[later] not in self._ruled]
+                rulings = self._asked([results[each] for each in new], tolerance, random)
+                self._ruled.update(zip((keys[each] for each in new), rulings, strict=False))
+            found.append(self._ruled[key])
+            if found[-1].outcome == "wrong":
+                break
+        return found
+
+    def _asked(self, results: Results, tolerance: Tolerance, random: Collection[int]) -> list[Ruling]:
         from triage.oracles import reference
 
         try:

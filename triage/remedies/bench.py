@@ -9,12 +9,14 @@ from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
-from triage.case import Case
+from triage.case import DEFAULT_TIMEOUT, Case
 from triage.examiner import Examiner
 from triage.failures import Failure
 from triage.oracles.choice import oracle_for
 from triage.oracles.oracle import CannotRun, Oracle
 from triage.programs import tensors
+from triage.programs.onnx import files as onnx_files
+from triage.programs.onnx import graphs as onnx_graphs
 from triage.pytorch.progress import ExportProgress
 from triage.remedies import faithful
 from triage.remedies.needs import Needs
@@ -31,6 +33,9 @@ from triage.trials.trial import Trial
 from triage.verdicts import Outcome
 
 Changes = tuple[Remedy, ...]
+
+_LEAST_PATIENCE = 120
+"""Seconds, and one more for each op and each MB. The slowest real model takes about a quarter of that."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,14 @@ def _rejecting(changes: Changes) -> Iterator[None]:
         if not changes:
             raise
         raise Rejected(str(why).rstrip(".")) from None
+
+
+def _sample_of(run: Run, samples: Sequence[Sample]) -> Sample | None:
+    """Find the sample that has the inputs of a run."""
+    inputs = [tensors.load(data).tobytes() for data in run.inputs]
+    shapes = tuple(map(tensors.shape_of, run.inputs))
+    alike = (sample for sample in samples if tuple(map(tensors.shape_of, sample.inputs)) == shapes)
+    return next((each for each in alike if [tensors.load(data).tobytes() for data in each.inputs] == inputs), None)
 
 
 class Bench:
@@ -235,8 +248,19 @@ class Bench:
         if key == key_of(self.case, self.toolchain):
             return replace(self.first, stages=self.first.stages | {"inference": StageRecord()})
         if key not in self._builds:
+            case = case.with_options(timeout=self._patience(case))
             self._builds[key] = self._run(case, toolchain, min(self.last, "iree-compile", key=STAGES.index))
         return self._builds[key]
+
+    def _patience(self, case: Case) -> float:
+        """Choose the time limit for building a changed ONNX model. One that hangs should not cost a whole timeout."""
+        if not case.is_onnx or case.options.timeout != DEFAULT_TIMEOUT:
+            return case.options.timeout
+        ended = [run for run in (self.first, *self._builds.values()) if not (run.failure and run.failure.is_timeout)]
+        longest = max((run.stages["iree-compile"].seconds for run in ended), default=0)
+        model = onnx_files.load(case.path)
+        ops, megabytes = onnx_graphs.count_ops(model), onnx_files.weight_bytes(model) >> 20
+        return min(DEFAULT_TIMEOUT, round(max(_LEAST_PATIENCE + ops + megabytes, 4 * longest)))
 
     def _compile(self, changes: Changes) -> Attempt:
         case, toolchain = with_changes(self.case, self.toolchain, changes)
@@ -301,6 +325,17 @@ class Bench:
             self._require_the_same_model(changes)
         return self.candidate(changes)
 
+    def at_a_glance(self, changes: Changes) -> Attempt:
+        """Build a candidate, and run it only on its first sample and on those that have shown another one wrong.
+
+        A failure counts as that of the `candidate`. A pass does not. Raises Rejected.
+        """
+        failed = [each.run for each in self._attempts if each.failure and each.failure.stage == "inference"]
+        telling = [*self.samples(changes)[:1], *(_sample_of(run, self.samples(changes)) for run in failed)]
+        inputs = [sample.inputs for sample in telling if sample]
+        with _rejecting(changes):
+            return self._attempt((*changes, Remedy("at a glance", covers=lambda sample: sample.inputs in inputs)))
+
     def _outcome_at(self, changes: Changes, size: SizeRange) -> Outcome:
         """Run a module on one made-up sample of a size. DIFFERENT if the model itself does not take that size."""
         at_the_size = Remedy(
@@ -363,11 +398,4 @@ class Bench:
 
     def failing_sample(self, attempt: Attempt) -> Sample | None:
         """The sample on which an attempt failed, among those that it was held to."""
-        inputs = [tensors.load(data).tobytes() for data in attempt.run.inputs]
-        shapes = tuple(map(tensors.shape_of, attempt.run.inputs))
-        alike = (
-            sample for sample in self.samples(attempt.changes) if tuple(map(tensors.shape_of, sample.inputs)) == shapes
-        )
-        return next(
-            (sample for sample in alike if [tensors.load(data).tobytes() for data in sample.inputs] == inputs), None
-        )
+        return _sample_of(attempt.run, self.samples(attempt.changes))

@@ -31,6 +31,10 @@ class Needs:
         """Whether the user has given data or shapes."""
         return bool(self.case.inputs or self.case.model.test_data or self.case.options.input_shapes)
 
+    def is_wanted_anyway(self, change: Remedy) -> bool:
+        """Tell whether a change fixes the sizes at those that the user gave, which `--speed` does in any case."""
+        return change.fixes_sizes and self.names_its_inputs and self.case.options.max_slowdown is not None
+
     @property
     def _has_dynamic_sizes(self) -> bool:
         export, stated = self.case.options.export, self.case.options.search.sizes

@@ -85,6 +85,10 @@ class Remedy:
         return replace(self, is_lossy=True, limit=self.limit or str(loss) or None)
 
     @property
+    def only_folds(self) -> bool:
+        return [rewrite.name for rewrite in self.rewrites] == ["folding"]
+
+    @property
     def is_an_upgrade(self) -> bool:
         return self.release is not None and self.release.is_newer
 

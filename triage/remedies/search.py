@@ -108,7 +108,7 @@ def _as_it_shows(attempt: Attempt) -> object:
     return failure.cause, failure.hides_its_cause and failure.message
 
 
-def _as_it_failed(attempt: Attempt) -> tuple[Failure, Case | None]:
+def _as_it_failed(attempt: Attempt, seconds: float) -> tuple[Failure, Case | None]:
     assert attempt.failure
     return attempt.failure, None
 
@@ -118,8 +118,8 @@ class RemedySearch:
     bench: Bench
     depth: int
     """The most changes that it may make."""
-    explain: Callable[[Attempt], tuple[Failure, Case | None]] = _as_it_failed
-    """Gives an attempt's failure with its op and reason, and a small case that has it."""
+    explain: Callable[[Attempt, float], tuple[Failure, Case | None]] = _as_it_failed
+    """Gives an attempt's failure with its op and reason, and a small case that has it, within so many seconds."""
     may_use: Callable[[Remedy], bool] = lambda change: True
     """A deep search offers a change that it may not use, if nothing else helps."""
     tell: Callable[[Failure, Remedy | None], None] = lambda failure, change: None
@@ -167,7 +167,8 @@ class RemedySearch:
             if not self.may_use(change):
                 forbidden.append(change)
                 continue
-            outcome, is_new = on_the_repro(change, situation), change.text not in seen
+            with activity(f"trying on the failing ops: {change.text}"):
+                outcome, is_new = on_the_repro(change, situation), change.text not in seen
             seen.add(change.text)
             if outcome is Outcome.PASSES:
                 rivals = list(replacements_for(situation)) if self._is_deep and is_new else []
@@ -242,10 +243,18 @@ class RemedySearch:
         if best is None or found.remaining is None or found.distance > best.distance or found.met == best.met:
             self.best = found
 
-    def with_its_reason(self, attempt: Attempt) -> Failure:
-        """Explain an attempt's failure, unless another attempt had the same one."""
+    def with_its_reason(self, attempt: Attempt, change: Remedy) -> Failure:
+        """Explain a failure that a change is known to get past, unless another attempt had the same one.
+
+        No remedy waits for this reason. So in a large model it gets little time, and is otherwise left to the issue.
+        """
+        assert attempt.failure
         if (key := _as_it_shows(attempt)) not in self._explained:
-            self._explained[key] = self.explain(attempt)[0]
+            is_large = attempt.run.seconds > CHEAP_SECONDS and not attempt.failure.hides_its_cause
+            if is_large and attempt.failure.reason and not change.is_a_cure:
+                return attempt.failure
+            seconds = attempt.run.seconds / 2 + CHEAP_SECONDS if is_large else math.inf
+            self._explained[key] = self.explain(attempt, seconds)[0]
         return self._explained[key]
 
     def search_from(self, met: tuple[Obstacle, ...], attempt: Attempt) -> bool:
@@ -254,7 +263,7 @@ class RemedySearch:
         self.note(SearchOutcome(met, attempt, seen))
         if seen is None or self.makes_do(attempt):
             return True
-        failure, repro = self.explain(attempt)
+        failure, repro = self.explain(attempt, math.inf)
         self._explained[_as_it_shows(attempt)] = failure
         self.note(SearchOutcome(met, attempt, failure))
         # One signature can stand for several ops and reasons, so only the explained failure tells a dead end.

@@ -81,33 +81,54 @@ def _with_only(found: SearchOutcome, fewer: Attempt) -> SearchOutcome:
     return SearchOutcome(tuple(met for met in found.met if id(met) not in dropped), fewer, found.remaining)
 
 
-def take_back(
-    bench: Bench, start: Attempt, found: SearchOutcome, kept: Changes, note: Callable[[SearchOutcome], None]
-) -> None:
-    """Take back all changes but the kept ones, as far as the model then gets as far. Each gain is noted at once."""
-    changes, doubtful = found.attempt.changes, [change for change in found.attempt.changes if change not in kept]
-
-    def gets_as_far(fewer: Attempt) -> bool:
-        if found.remaining:
-            return fails_alike(found.attempt.failure or found.remaining, fewer)
-        has_passed = fewer.failure is None and _samples_passed(fewer) >= _samples_passed(found.attempt)
-        return has_passed and not why_no_cure(bench, start, fewer)
+def _fewest(start: Attempt, found: SearchOutcome, kept: Changes, will_do: Callable[[Changes], bool]) -> Changes:
+    """Halve the changes other than the kept ones, down to those that `will_do` needs."""
+    changes = found.attempt.changes
+    doubtful = tuple(sorted((change for change in changes if change not in kept), key=_cost))
 
     def suffice(chosen: Changes) -> bool:
         if _converts_unsaid(start, chosen, changes):
             return False
         left_out = "; ".join(change.text for change in changes if change not in chosen)
         with suppress(Rejected), activity(f"trying without: {left_out}"):
-            fewer = bench.applicable(_in_their_order(chosen, changes))
-            if gets_as_far(bench.candidate(fewer)):
-                note(_with_only(found, bench.attempt(fewer)))
-                return True
+            return will_do(_in_their_order(chosen, changes))
         return False
 
     # With no change at all, the model is known to fail.
-    if doubtful and not ((kept or found.remaining) and suffice(kept)):
-        free = sum(_cost(change) < (False, False, len(_FREE_REWRITES)) for change in doubtful)
-        needed(kept, tuple(sorted(doubtful, key=_cost)), suffice, free)
+    if not doubtful or ((kept or found.remaining) and suffice(kept)):
+        return kept
+    free = sum(_cost(change) < (False, False, len(_FREE_REWRITES)) for change in doubtful)
+    return _in_their_order((*kept, *needed(kept, doubtful, suffice, free)), changes)
+
+
+def take_back(
+    bench: Bench, start: Attempt, found: SearchOutcome, kept: Changes, note: Callable[[SearchOutcome], None]
+) -> None:
+    """Take back all changes but the kept ones, as far as the model then gets as far.
+
+    Each candidate gets a glance, and only the survivor the whole search. If that fails, every candidate gets it.
+    """
+
+    def looks_right(chosen: Changes) -> bool:
+        return bool(bench.at_a_glance(bench.applicable(chosen)).compared)
+
+    def gets_as_far(chosen: Changes) -> bool:
+        fewer = bench.candidate(bench.applicable(chosen))
+        if found.remaining:
+            is_as_far = fails_alike(found.attempt.failure or found.remaining, fewer)
+        else:
+            has_passed = fewer.failure is None and _samples_passed(fewer) >= _samples_passed(found.attempt)
+            is_as_far = has_passed and not why_no_cure(bench, start, fewer)
+        if is_as_far:
+            note(_with_only(found, bench.attempt(fewer.changes)))
+        return is_as_far
+
+    if found.attempt.compared and bench.case.is_onnx:
+        survivor = _fewest(start, found, kept, looks_right)
+        with suppress(Rejected), activity("comparing the model with the fewest changes"):
+            if len(survivor) == len(found.attempt.changes) or gets_as_far(survivor):
+                return
+    _fewest(start, found, kept, gets_as_far)
 
 
 def _next_steps(bench: Bench, done: Attempt, final: Attempt) -> Iterator[tuple[Remedy, Attempt]]:
@@ -132,20 +153,25 @@ def _next_steps(bench: Bench, done: Attempt, final: Attempt) -> Iterator[tuple[R
 
 
 def each_with_its_failure(
-    bench: Bench, start: Attempt, found: SearchOutcome, explain: Callable[[Attempt], Failure]
+    bench: Bench, start: Attempt, found: SearchOutcome, explain: Callable[[Attempt, Remedy], Failure]
 ) -> SearchOutcome:
-    """List the failures that the needed changes get past, from the unchanged model on, each with its reason."""
+    """List the failures that the needed changes get past, from the unchanged model on, each with its reason.
+
+    No build is spent on asking whether a change that is wanted anyway is needed too. It is listed with the last one.
+    """
     met, done, final = list[Obstacle](), start, found.attempt
-    while len(done.changes) < len(final.changes):
+    while left := [change for change in final.changes if change not in done.changes]:
+        if len(left) == 2 and bench.needs().is_wanted_anyway(left[1]):
+            met += [Obstacle(done, explain(done, left[0]), change, is_one_of_many=True) for change in left]
+            break
         with activity("finding the failure that each change gets past"):
             step = next(_next_steps(bench, done, final), None)
         if step is None:
-            rest = [change for change in final.changes if change not in done.changes]
-            met += [Obstacle(done, explain(done), change) for change in rest]
+            met += [Obstacle(done, explain(done, change), change) for change in left]
             break
         change, further = step
         if change.fixes_sizes and why_no_cure(bench, done, further):
             change = replace(change, is_a_cure=False)
-        met.append(Obstacle(done, explain(done), change))
+        met.append(Obstacle(done, explain(done, change), change))
         done = further
     return replace(found, met=tuple(met))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 from triage.case import Case
 from triage.remedies import exports, shapes
@@ -84,13 +84,8 @@ def given_sizes(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
         yield [static.followed_by(form) for form in next(filter(None, other_forms(situation, speed)), ())]
 
 
-def other_forms(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
-    """Propose other forms of the ops that take the time, the slowest first."""
-    if situation.run.onnx is None:
-        for op in (op for op, share in speed.shares.items() if share >= _WORTH_A_TRY and "aten" in op):
-            about = replace(situation, failure=replace(situation.failure, op=op))
-            yield list(exports.another_form_of_the_op(about)) if situation.case.is_pytorch else []
-        return
+def _forms_by_op(speed: Speed) -> Iterator[tuple[str, list[Remedy]]]:
+    """Yield each ONNX op that takes enough of the time with its other forms, the slowest first."""
     groups: dict[tuple[str, str], float] = {}
     for each in (each for each in speed.dispatches if each.ops):
         key = (each.ops[0].removeprefix("onnx."), each.variety)
@@ -101,7 +96,25 @@ def other_forms(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
             # Shifted products want the channels first, and a change of layout at each layer costs what they gain.
             forms = [form for form in forms if "channels_last" not in form.function]
         choice = {"nodes": NodeChoice(op=op)}
-        yield [Remedy(f"{op} {form.text}", [Rewrite("equivalent", choice | {"form": form.function})]) for form in forms]
+        rewrites = ((form, Rewrite("equivalent", choice | {"form": form.function})) for form in forms)
+        yield op, [Remedy(f"{op} {form.text}", [rewrite]) for form, rewrite in rewrites]
+
+
+def all_convolutions(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
+    """Propose the first form of each kind of convolution at once. Nearly always, each of them helps."""
+    first = [forms[0] for op, forms in _forms_by_op(speed) if forms and op.startswith("Conv")]
+    if situation.run.onnx and len(first) > 1:
+        yield [reduce(Remedy.followed_by, first)]
+
+
+def other_forms(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
+    """Propose other forms of the ops that take the time, the slowest first."""
+    if situation.run.onnx:
+        yield from (forms for _, forms in _forms_by_op(speed))
+        return
+    for op in (op for op, share in speed.shares.items() if share >= _WORTH_A_TRY and "aten" in op):
+        about = replace(situation, failure=replace(situation.failure, op=op))
+        yield list(exports.another_form_of_the_op(about)) if situation.case.is_pytorch else []
 
 
 def usual_flags(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
@@ -118,7 +131,7 @@ def rarer_flags(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
         yield from _flag_sets(situation, *_FOR_PRODUCTS)
 
 
-PROPOSALS: tuple[Proposal, ...] = (given_sizes, other_forms, usual_flags, rarer_flags)
+PROPOSALS: tuple[Proposal, ...] = (given_sizes, all_convolutions, other_forms, usual_flags, rarer_flags)
 """The search takes the first group that it has not tried, and then asks again with the new profile."""
 
 
@@ -227,11 +240,17 @@ class Tuning:
             return False
         return any(each.is_kept for each in self.tried[own[0] :])
 
+    def _is_known_to_be_idle(self, change: Remedy) -> bool:
+        """Tell whether a change is O3, and that has added nothing to data tiling."""
+        gains = {each.change: each.gain for each in self.tried}
+        alone, with_o3 = gains.get(" ".join(_TILING)), gains.get(" ".join((*_TILING, *_O3)))
+        return change.text == " ".join(_O3) and bool(alone and with_o3 and with_o3 < _PROMISING * alone)
+
     def run(self, proposals: Sequence[Proposal] = PROPOSALS) -> None:
         seen, again = {tried.change for tried in self.tried}, set[str]()
 
         def is_new(change: Remedy) -> bool:
-            return change.text not in seen
+            return change.text not in seen and not self._is_known_to_be_idle(change)
 
         def is_promising(change: Remedy) -> bool:
             return change.text not in again and self._deserves_another_try(change)

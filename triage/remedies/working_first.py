@@ -23,7 +23,7 @@ def _is_better_than(change: Remedy, working: Attempt) -> bool:
     is_an_older_release = change.release is not None and not change.release.is_newer
     is_static = any(each.fixes_sizes for each in working.changes)
     # It was among the usual remedies, and costs a build each time that a form has left new constants.
-    if [rewrite.name for rewrite in change.rewrites] == ["folding"]:
+    if change.only_folds:
         return False
     return not is_an_older_release and (change.gives_up is None or (is_static and not change.is_a_cure))
 
@@ -90,9 +90,9 @@ class WorkingFirst:
             return
         lossless, static = usual.lossless_changes(bench, start), usual.static_shapes(bench, start)
         if static and bench.needs().names_its_inputs:
-            self._together((*lossless, static), start)
-            # `--speed` would fix the user's sizes in any case.
-            if self.best.remaining is None and bench.case.options.max_slowdown:
+            # Static shapes fold the constants themselves.
+            self._together((*(each for each in lossless if not each.only_folds), static), start)
+            if self.best.remaining is None and bench.needs().is_wanted_anyway(static):
                 return
         attempt = self._together(lossless, start) or start
         if attempt.failure is None or self._makes_do(attempt):

@@ -26,7 +26,7 @@ class FixStep:
     is_needed: bool = True
     """False if the later changes avoid the failure too, so that this one was taken back."""
     is_one_of_many: bool = False
-    """The search stopped before this change had its own failure. Those so marked get past `failure` together."""
+    """No failure of its own was looked for. The changes that are so marked get past `failure` together."""
 
 
 @dataclass
