@@ -42,6 +42,8 @@ _FOR_PRODUCTS = (
 )
 
 _MOST_ROUNDS = 22
+_ROUNDS_BESIDE_THE_REFERENCE = 10
+"""The search goes on whichever side of the limit the ratio is on."""
 _PROMISING = 1.07
 _NEARLY_THERE = 1.15
 """Times the reference's time. Below that, only the usual changes are still tried."""
@@ -140,7 +142,8 @@ def speed_of(attempt: Attempt, bench: Bench, limit: float | None) -> Speed:
 
     With a limit, also where its time goes. Raises NotTimed.
     """
-    speed = measured(attempt, with_changes(bench.case, bench.toolchain, attempt.changes)[0], limit)[0]
+    original = with_changes(bench.case, bench.toolchain, attempt.changes)[0]
+    speed = measured(attempt, original, limit, _ROUNDS_BESIDE_THE_REFERENCE)[0]
     return replace(speed, dispatches=profile_of(attempt, speed)) if limit else speed
 
 

@@ -12,6 +12,7 @@ Stopwatch = Callable[[], float]
 
 _LOOKS = {4: 10.2, 6: 5.89, 10: 4.30, 15: 3.79, 22: 3.53, 32: 3.37}
 """After so many rounds the ratios are judged, with Student's t for a one-sided error of 1 in 1,000."""
+MOST_ROUNDS = max(_LOOKS)
 _LONG_ROUND, _EARLY_MARGINS = 1.0, {1: math.log(3), 2: math.log(1.7)}
 """Rounds of more than a second are judged sooner too, with margins beyond any noise that was seen in such times."""
 _MOST_SECONDS = 60.0
@@ -41,7 +42,7 @@ class Ratio:
 
 
 def compared(
-    good: Stopwatch, other: Stopwatch, judge: Callable[[Ratio], Outcome], most_rounds: int = max(_LOOKS)
+    good: Stopwatch, other: Stopwatch, judge: Callable[[Ratio], Outcome], most_rounds: int = MOST_ROUNDS
 ) -> tuple[Outcome, Ratio]:
     """Take turns until the judge can tell, or the rounds are used up. Who goes first changes each round."""
     logs, own, spent = list[float](), list[float](), 0.0

@@ -17,7 +17,7 @@ from triage.programs.data import Data
 from triage.programs.tensors import shape_of
 from triage.samples.sample import PYTORCH
 from triage.speed.profile import profile_of
-from triage.speed.ratios import NotTimed, Stopwatch, compared, judge_against
+from triage.speed.ratios import MOST_ROUNDS, NotTimed, Stopwatch, compared, judge_against
 from triage.speed.stopwatch import TURN, Benchmark
 from triage.speed.turns import ANSWER
 from triage.system import processes
@@ -105,7 +105,9 @@ def timed_reference(
         yield TimedReference(PYTORCH if case.is_pytorch else "onnxruntime", watch)
 
 
-def measured(module: Trial, original: Case, limit: float | None) -> tuple[Speed, str | None]:
+def measured(
+    module: Trial, original: Case, limit: float | None, most_rounds: int = MOST_ROUNDS
+) -> tuple[Speed, str | None]:
     """Time a module beside its reference. Also returns why that could not be timed.
 
     Without a limit to decide on, one short turn is taken of each.
@@ -128,7 +130,7 @@ def measured(module: Trial, original: Case, limit: float | None) -> tuple[Speed,
             return replace(
                 speed, seconds=seconds, reference=reference.name, reference_seconds=first, ratio=seconds / first
             ), None
-        ratio = compared(reference.watch, benchmark.seconds, judge_against(limit))[1]
+        ratio = compared(reference.watch, benchmark.seconds, judge_against(limit), most_rounds)[1]
     return replace(
         speed,
         seconds=ratio.seconds,
