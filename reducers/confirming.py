@@ -15,7 +15,7 @@ from triage.reducers.own_values import MakingUp
 from triage.reducers.reduction import Reduction
 from triage.reducers.repro import Node, OwnValueCount, Repro
 from triage.samples.compare import precision_of
-from triage.toolchains import Toolchain, targets
+from triage.toolchains import targets
 from triage.trials import parameters
 from triage.trials.records import Run
 from triage.trials.trial import Shortcuts
@@ -45,18 +45,15 @@ def _may_be_rounding(seen: Failure, run: Run, ops: int) -> bool:
     return ops > _FEW_OPS or details.get("relative", 0) <= precision_of(least)
 
 
-def _for_any_machine(case: Case, toolchain: Toolchain) -> Case:
-    """The case with its CPU by name, if it is compiled for `host`."""
+def _for_any_machine(case: Case, compile_flags: Sequence[str]) -> Case:
+    """Name the CPU in a case that leaves it to the machine, as the original's compilation did."""
     options = case.options
-    if case.has_own_command or not any(
-        each.endswith("host") for each in (options.target or "", *options.compile_flags)
-    ):
+    says_host = any(each.endswith("host") for each in (options.target or "", *options.compile_flags))
+    is_open = says_host or options.is_over_ssh
+    if case.has_own_command or not (is_open and options.is_for_a_cpu and compile_flags):
         return case
-    chosen = targets.compile_flags(toolchain.iree, options.backend, options.compile_flags, options.target)
-    own = [flag for flag in chosen if targets.describes_the_target(flag) or flag in options.compile_flags]
-    named = targets.with_the_host_by_name(toolchain.iree, chosen)
-    flags = tuple(flag for flag in named if flag in own or flag not in chosen)
-    return case.with_options(compile_flags=flags, target=None)
+    others = (flag for flag in options.compile_flags if not targets.describes_the_target(flag))
+    return case.with_options(compile_flags=(*others, *filter(targets.describes_the_target, compile_flags)), target=None)
 
 
 def _notes(
@@ -161,7 +158,8 @@ def confirm(reduction: Reduction[Any], sought: Failure, finished: bool) -> Repro
         reduction.show("confirming with the plain commands")
         for readable in (True, False):
             case, size = reduction.write(program, reduction.folder, readable), reduction.language.size(program)
-            case = _for_any_machine(parameters.carried(case) if case.options.parameters else case, toolchain)
+            case = parameters.carried(case) if case.options.parameters else case
+            case = _for_any_machine(case, reduction.trial.run.compile_flags)
             if sought.is_timeout and size.ops < 100:
                 case = case.with_options(timeout=min(case.options.timeout, _LONGEST_HANG))
             found = examiner.insist(partial(attempt, case), patience=2)

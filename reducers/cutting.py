@@ -125,6 +125,10 @@ def _drop_flags(reduction: Reduction[T]) -> bool:
 
 def shrink(reduction: Reduction[T]) -> None:
     """Run all the passes until none helps, and drop the flags that the failure does not need."""
+    if reduction.failure.is_too_big:
+        # Smaller tensors would only bring it down to the budget, and say less about the model.
+        reduction.search([step for step in reduction.language.passes if not step.changes_meaning])
+        return
     reduction.search()
     # If the best case turns out to be flaky, or to crash at other sites too, candidates were turned down wrongly.
     may_be_flaky = reduction.examiner.repeats == 1 and not reduction.failure.is_about_time

@@ -39,7 +39,8 @@ def _find_reason(reduction: Reduction[T]) -> None:
         or _is_about_an_index(reduction)
     ):
         return
-    if failure.stage == "model-run" or failure.is_slow or language.size(reduction.best).ops > EXPLAIN_UP_TO:
+    is_past_a_budget = failure.is_slow or failure.is_too_big
+    if failure.stage == "model-run" or is_past_a_budget or language.size(reduction.best).ops > EXPLAIN_UP_TO:
         return
     reduction.on_try("looking for the reason")
     reduction.stop_the_compiler_early()

@@ -286,7 +286,8 @@ class Reduction(Generic[T]):
     def stop_the_compiler_early(self) -> None:
         """Find the earliest phase that shows the failure, once. Later tests stop the compiler there."""
         known, self._knows_phase = self._knows_phase, True
-        if known or self.failure.stage != "iree-compile" or self.case.has_own_command or self.failure.is_timeout:
+        needs_the_end = self.case.has_own_command or self.failure.is_timeout or self.failure.is_too_big
+        if known or self.failure.stage != "iree-compile" or needs_the_end:
             return
         phases = [self.phase] if self.phase else _EARLY_PHASES
         self.phase, _ = first_that_is_same([*phases, None], lambda phase: self._ask_up_to(self.best, phase).outcome)

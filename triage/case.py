@@ -12,9 +12,11 @@ from triage.programs.model import SUFFIXES, Model
 from triage.samples.ranges import SizeRange
 from triage.samples.search import Search
 from triage.system.processes import Limits
+from triage.toolchains import targets
 
 DEFAULT_TIMEOUT = 900.0
 OWN_EVALUATION = "triage's own evaluation"
+LOCAL, QEMU = "local", "qemu"
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Options:
     onnx_opset: int | None = None
     """The opset that an ONNX input is converted to before its import."""
     target: str | None = None
-    """A GPU architecture or a CPU."""
+    """A GPU architecture, a CPU or a triple."""
     parameters: tuple[Archive, ...] = ()
     finds_reference: bool = True
     """MLIR that has no expected outputs is compared with another compilation, unasked."""
@@ -88,6 +90,21 @@ class Options:
     search: Search = field(default_factory=Search)
     max_slowdown: float | None = None
     """With it, a module that runs is timed, and is slow if it takes more than so many times the reference's time."""
+    on: str | None = None
+    """Where the module runs: local, qemu or ssh://[USER@]HOST[:PORT]. None is here, under qemu if it needs that."""
+    runtime: Path | None = None
+    """The user's own build of IREE's runtime for that place."""
+    max_module_size: int | None = None
+    max_peak_memory: int | None = None
+    """Bytes. A module that has more, or whose call allocates more, is too big."""
+
+    @property
+    def is_over_ssh(self) -> bool:
+        return self.on not in (None, LOCAL, QEMU)
+
+    @property
+    def is_for_a_cpu(self) -> bool:
+        return (targets.backend_in(self.compile_flags) or self.backend) == "llvm-cpu"
 
     @property
     def compares_compilations(self) -> bool:
@@ -185,8 +202,13 @@ class Case:
         return self.without_search() if self.inputs or self.expected else self
 
     def for_failures_of(self, kind: str) -> "Case":
-        """Prepare the case for questions on a failure of this kind. Only slowness needs a stopwatch."""
-        return self if kind == "slow" else self.with_options(max_slowdown=None)
+        """Prepare the case for questions on a failure of this kind. Only that kind's budget still holds."""
+        case = self if kind == "too-big" else self.with_options(max_module_size=None, max_peak_memory=None)
+        return case if kind == "slow" else case.with_options(max_slowdown=None)
+
+    def without_its_place(self) -> "Case":
+        """Forget the machine and the runtime that the user chose. The module then runs here, or under qemu."""
+        return self.with_options(on=None, runtime=None)
 
     def with_sizes(self, sizes: Sequence[SizeRange]) -> "Case":
         return self.with_options(search=replace(self.options.search, sizes=tuple(sizes)))

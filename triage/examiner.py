@@ -178,6 +178,7 @@ class Examiner:
         """Tell whether the failure is an error of the compiler that shows every time, and so points at its function."""
         failure = self.failure
         is_an_error = failure and failure.stage == "iree-compile" and not (failure.is_crash or failure.is_about_time)
+        is_an_error = is_an_error and not (failure and failure.is_too_big)
         is_plain = case.is_onnx and case.test is None and toolchain.spec.torch_mlir is None
         return bool(is_an_error) and is_plain and self.repeats == 1
 

@@ -41,8 +41,8 @@ class Script:
 
     def as_python(self) -> list[str]:
         """Print the lines for a Python script that has imported subprocess."""
-        assert not any(isinstance(command, str) for command in self.commands)
-        return [f"subprocess.run({list(command)!r}, check=True)" for command in self.commands]
+        commands = (["sh", "-c", command] if isinstance(command, str) else list(command) for command in self.commands)
+        return [f"subprocess.run({command!r}, check=True)" for command in commands]
 
 
 def released(versions: Mapping[str, str]) -> dict[str, str]:
@@ -85,6 +85,11 @@ def building(run: Run, source: str, module: str, is_imported: bool = False) -> I
         yield ["iree-compile", source, *run.compile_flags, "-o", module]
 
 
-def running(run: Run, module: str, inputs: Sequence[Data]) -> list[str]:
+def to_make(call: ModuleCall) -> list[Sequence[str] | str]:
+    """Spell a call, after the line that gets its runtime if it is made under qemu."""
+    return [*([call.emulation.setup] if call.emulation else []), Runner.as_text(call)]
+
+
+def running(run: Run, module: str, inputs: Sequence[Data]) -> list[Sequence[str] | str]:
     """Spell the run's call on another module and inputs. The outputs go to the current folder."""
-    return Runner.as_text(ModuleCall.recorded_in(run).for_a_script(module, inputs))
+    return to_make(ModuleCall.recorded_in(run).for_a_script(module, inputs))

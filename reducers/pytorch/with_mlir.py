@@ -44,12 +44,12 @@ for index, result in enumerate(results if isinstance(results, tuple) else [resul
 def _to_the_end(program: Calls, run: Run, failure: Failure, limit: float | None = None) -> str:
     """The script, which goes on from the import to the command that fails."""
     lines = ["import subprocess"]
-    commands = list(scripts.building(run, "exported.mlir", "exported.vmfb"))
+    commands: list[Sequence[str] | str] = list(scripts.building(run, "exported.mlir", "exported.vmfb"))
     if failure.stage == "inference" and not limit:
         lines += ["import numpy as np", "for index, tensor in enumerate(inputs):"]
         lines += ['    np.save(f"x{index}.npy", tensor.numpy())']
         inputs = [Data(file=Path(f"x{index}.npy")) for index in range(len(program.arguments))]
-        commands.append(scripts.running(run, "exported.vmfb", inputs))
+        commands += scripts.running(run, "exported.vmfb", inputs)
     lines += Script(commands).as_python()
     lines += [_COMPARISON] * (failure.is_wrong_numbers)
     lines += [comparing_script.beside_pytorch(run, limit).replace("import subprocess\n", "")] if limit else []

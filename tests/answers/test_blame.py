@@ -10,6 +10,7 @@ from tests.support import builders
 from tests.support.build_trees import FAILS_ON, build_tree
 from tests.support.faults import EVERYTHING, FAULTS, NO_REPRO, given, once
 from tests.support.known_cases import iree
+from tests.support.places import needs
 from tests.support.running import run
 from triage import api
 from triage.failures.cause import cause_of
@@ -192,6 +193,7 @@ def test_inputs_are_named_as_the_user_numbers_them():
 
 
 @pytest.mark.whole
+@needs("lavapipe")
 def test_a_gpu_that_only_cures_the_repro_is_no_reason():
     graph = """g (float[1,8,16,16] x, float[8,1,3,3] w, float[4,8,1,1] v) => (float[1,4,16,16] y) {
       d = Conv <group = 8, pads = [1, 1, 1, 1]> (x, w)
@@ -200,8 +202,7 @@ def test_a_gpu_that_only_cures_the_repro_is_no_reason():
     }"""
     builders.write_onnx("block.onnx", graph, 18)
     result = run("block.onnx", given(backend="vulkan-spirv"), EVERYTHING)
-    if result.failure.kind == "environment":
-        pytest.skip("this machine has no Vulkan device")
+    assert "llvmpipe" in result.diagnosis.target.driver and not result.failure.owner_verified
     assert (result.failure.op, result.failure.owner) == ("onnx.Conv", "iree")
     assert "valhall4" not in result.report.issue.read_text()
 

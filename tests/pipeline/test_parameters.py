@@ -1,7 +1,5 @@
 """Named parameters, missing weights, and targets."""
 
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -99,12 +97,8 @@ def test_each_spelling_of_a_device(value, devices):
     assert targets.devices_for([f"--iree-hal-target-device={value}"]) == devices
 
 
-def test_a_missing_loader_is_the_environments():
-    has_one = subprocess.run(
-        [sys.executable, "-c", "import ctypes; ctypes.CDLL('libvulkan.so.1')"], capture_output=True
-    )
-    if has_one.returncode == 0:
-        pytest.skip("this machine has a Vulkan loader")
+def test_a_missing_driver_is_the_environments(monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", "/nowhere.json")
     builders.write_onnx("m.onnx", builders.RELU)
     options = api.Options(compile_flags=("--iree-hal-target-device=gpu=vulkan",))
     assert run("m.onnx", api.Given(CURRENT, options), ONLY_STAGES).failure.kind == "environment"

@@ -501,6 +501,8 @@ def example_of(op, form, seed):
         return conv_for_products(Draw(seed), depthwise="shifted" in form)
     if form == "indexing.reshape_through_a_vector":
         return Example([Draw(seed).floats(Draw(seed).number(1, 3), 12), np.array([-1, 4])], dynamic=(0, 1))
+    if form == "conv.without_idle_strides":
+        return Example([Draw(seed).floats(1, 2, 3 + seed % 2), Draw(seed).floats(3, 2, 3)], {"strides": [2]})
     if form == "conv.transposed_as_matmul":
         return upsampling(Draw(seed))
     return broadcasting(Draw(seed), op) if form == "elementwise.explicit_broadcast" else FAMILIES[op](Draw(seed))
@@ -513,6 +515,12 @@ def in_its_form(original, op, form, example):
     assert rewrite_onnx.apply(model, [("equivalent", {"nodes": nodes, "form": form})]), example
     assert chosen not in list(model.graph)
     return ir.to_proto(model)
+
+
+def test_a_conv_with_several_results_keeps_its_stride_while_a_narrower_form_is_tried():
+    original, _ = model_of("Conv", Example([Draw(0).floats(1, 2, 9), Draw(0).floats(3, 2, 3)], {"strides": [2]}))
+    rewrite = ("equivalent", {"nodes": {"op": "Conv"}, "form": "conv.without_idle_strides"})
+    assert not rewrite_onnx.apply(ir.from_proto(original), [rewrite])
 
 
 def at_the_edges(x):

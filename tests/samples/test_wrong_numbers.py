@@ -167,8 +167,8 @@ def test_made_up_inputs_blame_no_mlir_that_is_right(text):
     assert (result.failure, result.stages["inference"], bool(result.run.agreement)) == (None, "passed", True)
 
 
-def test_mlir_for_another_machine_is_only_compiled():
-    result = run(FILES / "abs.mlir", given(compile_flags=("--iree-llvmcpu-target-triple=aarch64-linux-gnu",)))
+def test_mlir_for_a_machine_that_has_no_runtime_is_only_compiled():
+    result = run(FILES / "abs.mlir", given(compile_flags=("--iree-llvmcpu-target-triple=riscv64-linux-gnu",)))
     assert (result.failure, result.stages["inference"], result.to_json()["agreement"]) == (None, "notrun", None)
 
 

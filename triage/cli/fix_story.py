@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from triage.cli.display import Teller
 from triage.cli.output import fact, say, show_error, table
-from triage.cli.story import outcome_of, show_gains, show_profile
+from triage.cli.story import outcome_of, show_gains, show_place_and_sizes, show_profile
 from triage.failures import Failure
 from triage.reports.suite.groups import Suite
 from triage.results.fix import FOLDER, Fix, FixStep
@@ -76,18 +76,20 @@ class FixStory(Teller):
         say(f"{fix.name} {fix.outcome}", fg=colour, bold=True, err=self.err)
         rows = [_row_of_a_step(step, before) for before, step in pairwise([None, *fix.steps]) if step]
         none = "none yet: the time ran out" if fix.ran_out_of_time else "none found"
-        rows += [[_named(fix.remaining), _reason(fix.remaining), none]] if fix.remaining else []
+        rows += [[_named(fix.remaining), _reason(fix.remaining), none]] if fix.remaining and not fix.module else []
         if rows:
             table(["failure", "reason", "change"], rows, err=self.err)
         if fix.speed_before:
             show_gains(fix.speed_before, fix.tried, self.err)
         if fix.speed_before and fix.speed:
             show_profile(fix.speed, self.err)
+        self.tell("target", fix.target)
+        show_place_and_sizes(fix, self.err)
         self.tell("speed", str(fix.speed) if fix.speed else None)
         self.tell("agrees", fix.compared and f"with {fix.compared}")
         self.tell("sizes", ", ".join(str(SizeRange(name, *ends)) for name, ends in fix.valid_sizes.items()) or None)
         self.tell("passes", fix.reached if fix.remaining else None)
-        self.tell("error", fix.remaining.message[:240] if fix.remaining else None)
+        self.tell("error", fix.remaining.message[:240] if fix.remaining and not fix.cannot_tell else None)
         self.tell("cannot tell", fix.cannot_tell)
         self.tell("limits", *(limit for limit in fix.limits if limit != fix.cannot_tell))
         fact("export", *(fix.export_lines or "").splitlines(), err=self.err)
@@ -96,6 +98,7 @@ class FixStory(Teller):
             ("module", fix.module),
             ("build", fix.script),
             ("caller", fix.caller),
+            ("check", fix.check),
         ):
             self.tell(label, shown(path) if path else None)
 

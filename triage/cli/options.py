@@ -61,6 +61,15 @@ def _size(text: str) -> int:
     return int(float(number) * 1024 ** "kmgt".find(unit or "m") * 1024)
 
 
+def _bytes(text: str) -> int:
+    """Read a size as summaries print it: 1 MB is a million bytes, and 1 MiB is 1,048,576."""
+    number, unit, is_binary = re.findall(r"([\d.]+) ?([kmgt]?)(i?)", text.lower())[0]
+    return int(float(number) * (1024 if is_binary else 1000) ** ("kmgt".find(unit) + 1 if unit else 0))
+
+
+_budget = parsed(r"\d+(\.\d+)? ?([kmgt]i?)?b?", "4MB, 1.5G or 64KiB", _bytes)
+
+
 def _search(text: str) -> tuple[bool, tuple[float, float] | None]:
     if ":" not in text:
         return text.lower() == "on", None
@@ -118,7 +127,13 @@ case_options = _all(
         help="Or vmvx, cuda, rocm, vulkan, metal.",
         shell_complete=backend_names,
     ),
-    click.option("--target", metavar="NAME", help="A GPU architecture or a CPU, such as gfx942, sm_80 or host."),
+    click.option("--target", metavar="NAME", help="A CPU, a triple or a GPU, such as cortex-a76, host or sm_80."),
+    click.option(
+        "--on", metavar="PLACE", help="local, qemu or ssh://[USER@]HOST[:PORT].  [default: qemu if the module needs it]"
+    ),
+    click.option("--runtime", type=FOLDER, metavar="DIR", help="Your own build of IREE's runtime for that place."),
+    click.option("--max-module-size", metavar="SIZE", callback=_budget, help="A larger module is a failure."),
+    click.option("--max-peak-memory", metavar="SIZE", callback=_budget, help="A call that allocates more is too."),
     click.option("--import-flag", "import_flags", multiple=True, metavar="FLAG", help="A flag for the ONNX importer."),
     click.option("--compile-flag", "compile_flags", multiple=True, metavar="FLAG", help="A flag for iree-compile."),
     click.option("--run-flag", "run_flags", multiple=True, metavar="FLAG", help="A flag for iree-run-module."),
@@ -315,6 +330,10 @@ def given_of(values: dict[str, Any]) -> "Given":
         "reference_iree",
         "timeout",
         "memory",
+        "on",
+        "runtime",
+        "max_module_size",
+        "max_peak_memory",
     )
     is_on, bounds = values["samples"] or (True, None)
     options = Options(

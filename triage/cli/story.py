@@ -7,9 +7,11 @@ from triage.bisect.answer import NAMES, repo_for
 from triage.cli.display import Teller
 from triage.cli.output import counted, fact, say, show_error, show_owner, table
 from triage.failures.kinds import LOST_STATE
+from triage.results.fix import Fix
 from triage.results.result import Result
 from triage.stages import STAGES
 from triage.system.files import human_size, shown
+from triage.trials.records import Run
 from triage.trials.speeds import DispatchTime, Speed, Tried, spelt_ratio, spelt_time
 
 _MOST_ROWS, _BAR = 6, 16
@@ -42,6 +44,15 @@ def show_gains(before: Speed, tried: Sequence[Tried], err: bool = False) -> None
     kept = [[each.change, spelt_time(each.seconds or 0), spelt_ratio(each.gain or 1)] for each in tried if each.is_kept]
     if kept:
         table(["change", "time", "times as fast"], [["before", spelt_time(before.seconds), ""], *kept], err=err)
+
+
+def show_place_and_sizes(found: Run | Fix, err: bool) -> None:
+    fact("ran on", found.ran_on if found.ran_on != "local" else None, err=err)
+    if found.module_bytes is not None and found.weight_bytes is not None:
+        call = "" if found.peak_bytes is None else f"; a call allocates {human_size(found.peak_bytes)}"
+        fact(
+            "size", f"{human_size(found.module_bytes)}, for {human_size(found.weight_bytes)} of weights{call}", err=err
+        )
 
 
 def _compared(result: Result) -> str | None:
@@ -85,6 +96,7 @@ def _last_words(result: Result) -> Iterator[Fact]:
     failure, found, advice = result.failure, result.diagnosis, result.advice
     assert failure and advice
     yield "reason", [failure.reason.text.replace("`", "") if failure.reason else None]
+    yield "where", [found.target.text.replace("`", "") if found.target else None]
     yield "bisect", [result.bisection.in_one_line() if result.bisection else None]
     cut_short = found.unfinished and f"No time was left for: {', '.join(found.unfinished)}. See --diagnosis-time."
     yield "compared", [_compared(result)]
@@ -124,6 +136,7 @@ class Story(Teller):
         versions = ", ".join(f"{NAMES[name]} {known[name]}" for name in NAMES if name in known)
         say(f"{result.name} ({versions})" if versions else result.name, bold=True, err=self.err)
         fact("target", result.target, err=self.err)
+        show_place_and_sizes(result.run, self.err)
         times = {s: "reused" if r.reused else f"{r.seconds:.1f} s" if r.argv else "" for s, r in records.items()}
         if (agreement := result.run.agreement) and not agreement.independent:
             times["inference"] += ", compared only with IREE itself"

@@ -195,6 +195,11 @@ def _is_a_mistake(failure: Failure | None) -> bool:
     return failure is not None and failure.is_no_bug
 
 
+def _needs_no_issue(failure: Failure | None) -> bool:
+    """A budget is the user's own, so a module that is past it is reduced, but is nobody's bug."""
+    return failure is not None and (failure.is_no_bug or failure.is_too_big)
+
+
 def _has_a_finished_repro(result: Result) -> bool:
     return bool(result.repro and result.repro.complete and result.repro.path.exists())
 
@@ -230,7 +235,7 @@ def _settings_of_analysis(settings: Settings) -> str:
 
 def _is_analysed(result: Result, settings: Settings) -> bool:
     repro, report = result.repro, result.report
-    has_report = (report and report.zip.exists() and report.issue.exists()) or _is_a_mistake(result.failure)
+    has_report = (report and report.zip.exists() and report.issue.exists()) or _needs_no_issue(result.failure)
     if not has_report or (repro and not _has_a_finished_repro(result)):
         return False
     return result.is_done("analysis", _settings_of_analysis(settings)) or bool(repro and not settings.reduce)
@@ -264,8 +269,10 @@ def analyse(
         result.failure, result.repro = result.run.failure, None
         result.diagnosis = Diagnosis(workarounds=ways, passes_on=result.diagnosis.passes_on)
         _Analysis(result, toolchain, settings).explain(experiments, control)
-    if _is_a_mistake(result.failure):
+    if _needs_no_issue(result.failure):
         result.notes += withdraw_report(result)
+        if result.repro and not _is_a_mistake(result.failure):
+            write_script(result)
     else:
         result.report = write_report(result, toolchain)
     result.mark_done("cause")

@@ -9,6 +9,7 @@ from typing import Protocol
 import psutil
 
 from triage.case import Case
+from triage.commands.run import require_a_known_target
 from triage.commands.settings import Settings
 from triage.commands.suite_task import Task, not_run, perform
 from triage.opening.many import ModelList
@@ -73,6 +74,8 @@ def _require_tools(cases: Sequence[Case], toolchain: Toolchain, last: str) -> No
     stages = (stage.depends(case) for case in cases for _, stage in stages_of(case, toolchain.spec, last))
     for project in {project for needs in stages for project in needs.projects if toolchain.spec.uses(project)}:
         toolchain.tools(project)
+    for case in cases:
+        require_a_known_target(case, toolchain)
 
 
 class Driver:

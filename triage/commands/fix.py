@@ -11,14 +11,15 @@ from pathlib import Path
 
 from triage.case import Case
 from triage.commands.fix_issues import Drafted, Drafts
-from triage.commands.run import run_in
+from triage.commands.run import run_in, target_of
 from triage.commands.settings import Settings
-from triage.diagnosis.diagnose import THE_DIALECTS, THE_INDICES, THE_VALIDITY, diagnose
+from triage.diagnosis.diagnose import THE_DIALECTS, THE_HOST, THE_INDICES, THE_VALIDITY, diagnose
 from triage.diagnosis.inquiry import Diagnosis, Inquiry
 from triage.examiner import Budget, Examiner
-from triage.failures import Failure
+from triage.failures import Failure, failure_of
 from triage.opening.cases import OpenedCase, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
+from triage.oracles.oracle import Oracle
 from triage.pipeline import identity
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.pytorch.progress import ExportProgress
@@ -27,7 +28,7 @@ from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.by_hand import what_to_try
 from triage.remedies.outcome import SearchOutcome
 from triage.remedies.remedy import Remedy
-from triage.remedies.search import MOST_CHANGES, RemedySearch
+from triage.remedies.search import CHEAP_SECONDS, MOST_CHANGES, RemedySearch
 from triage.remedies.tuning import Tuning, speed_of
 from triage.remedies.valid_sizes import valid_sizes
 from triage.remedies.working_first import WorkingFirst
@@ -43,7 +44,9 @@ from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import Journal, digest, new_folder, scratch_folder, shown
 from triage.system.processes import until
 from triage.system.progress import activity, announce
-from triage.toolchains import Toolchain
+from triage.toolchains import Toolchain, cpus, targets
+from triage.toolchains.flags import flag_values
+from triage.trials.footprint import why_it_is_bloated
 from triage.trials.speeds import MAX_SLOWDOWN, Tried
 
 _SECONDS_TO_CUT = 8.0
@@ -162,7 +165,28 @@ class _Fixing:
             fix.notes.append(f"The module could not be timed: {why}.")
         return attempt
 
-    def _write(self, fix: Fix, bench: Bench, outcome: SearchOutcome, attempt: Attempt) -> None:
+    def _note_whether_it_is_the_target(self, outcome: SearchOutcome) -> None:
+        """Say of each failure away from the host whether the host has it too. Of a large model, its issue does."""
+        met = [(each.attempt, each.failure) for each in outcome.met if not each.is_one_of_many]
+        for attempt, failure in [*met, (outcome.attempt, outcome.remaining)]:
+            if failure and not failure.hides_its_cause and attempt.run.seconds < CHEAP_SECONDS:
+                last, budget = self.settings.last, Budget(self.settings.diagnosis_time)
+                inquiry = Inquiry(attempt.case, attempt.toolchain, attempt.run, last, failure, Diagnosis(), Examiner())
+                if found := diagnose(inquiry, THE_HOST, budget).found.target:
+                    self.fix.notes.append(f"{failure.op or failure.kind}: {found.text}")
+
+    def _for_a_device(self, bench: Bench, attempt: Attempt) -> Oracle | None:
+        """Return the samples for a module that has compiled, but has not run on a real machine."""
+        run = attempt.run
+        if run.failure or run.stages["iree-compile"].status != "passed":
+            return None
+        is_for_a_device = attempt.case.options.target or not targets.is_for_any_cpu_here(run.compile_flags)
+        is_unseen = run.stages["inference"].emulation or bench.no_machine or self.settings.last != "inference"
+        return bench.oracle_of(attempt) if is_for_a_device and is_unseen else None
+
+    def _write(
+        self, fix: Fix, bench: Bench, outcome: SearchOutcome, attempt: Attempt, for_a_device: Oracle | None = None
+    ) -> None:
         """Fill a fix in from the outcome of a search, and write the files of its attempt, which may have been tuned."""
         case = self.result.case
         fix.steps = [
@@ -172,7 +196,9 @@ class _Fixing:
             for met in outcome.met
         ]
         fix.remaining, fix.runs, fix.versions = outcome.remaining, bool(attempt.compared), attempt.run.versions
-        fix.stages = attempt.run.statuses
+        run = attempt.run
+        fix.stages, fix.target, fix.ran_on = run.statuses, target_of(case, attempt.toolchain, run), run.ran_on
+        fix.module_bytes, fix.weight_bytes, fix.peak_bytes = run.module_bytes, run.weight_bytes, run.peak_bytes
         fix.cannot_tell = None if fix.runs else attempt.run.cannot_tell
         passed = [stage for stage, record in attempt.run.stages.items() if record.status == "passed"]
         fix.reached = next((stage for stage in reversed(passed) if fix.runs or stage != "inference"), None)
@@ -182,12 +208,15 @@ class _Fixing:
         fix.valid_sizes = valid_sizes(attempt, ExportProgress.read(bench.export_of(attempt)), case.options.search.is_on)
         fix.gives_up = list(dict.fromkeys(filter(None, (change.gives_up for change in attempt.changes))))
         fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *attempt.notes]
-        if case.options.target == "host" and attempt.run.compile_flags:
-            fix.limits.append("It is compiled for this machine's CPU, and may not run on another. See --target.")
+        if case.options.target == cpus.HOST and not case.options.is_over_ssh:
+            for cpu in flag_values(run.compile_flags, cpus.CPU):
+                fix.limits.append(
+                    f"It is compiled for this machine's CPU, {cpu}, and may not run on another. See --target."
+                )
         if not fix.runs and (kept := keep_the_working_fix(fix.dir, self.earlier)):
             fix.notes.append(f"The fix that ran before is now in {shown(kept)}.")
         changed = with_changes(case, self.toolchain, attempt.changes)[0]
-        write_build_files(fix, case, changed, attempt, bench.export_of(attempt))
+        write_build_files(fix, case, changed, attempt, bench.export_of(attempt), for_a_device)
 
     def _hand_over_for_now(self, bench: Bench, outcome: SearchOutcome) -> None:
         """Put a module that works on disk. Its fix is not marked as done, so the same command would search on."""
@@ -217,10 +246,22 @@ class _Fixing:
             fix.notes.append(f"The time ran out before {undone}. See --max-time.")
         if outcome.remaining:
             fix.notes += [*search.offers, *(f"Not taken: {why}." for why in dict.fromkeys(search.rejected))]
-        self._write(fix, bench, outcome, attempt)
-        if outcome.remaining and not course.ran_out_of_time:
+        if attempt.failure is None and case.options.max_module_size is None:
+            fix.notes += filter(None, [why_it_is_bloated(attempt)])
+        if not course.lost:
+            self._note_whether_it_is_the_target(outcome)
+        with activity("writing the fix"):
+            self._write(fix, bench, outcome, attempt, self._for_a_device(bench, attempt))
+        if course.lost:
+            fix.notes.append(f"The search stopped, since {course.lost}. The same command goes on.")
+            lost = failure_of("inference", "environment", "connection", str(course.lost), owner="user")
+            fix.remaining = None if fix.runs else lost
+        elif bench.no_machine and fix.cannot_tell:
+            fix.remaining = bench.no_machine
+        elif outcome.remaining and not course.ran_out_of_time:
             fix.notes += what_to_try(outcome.remaining, outcome.attempt, bench.needs())
-        fix.mark_done("search", _task(self.result, fix))
+        is_untimed = case.options.is_over_ssh and case.options.max_slowdown and fix.speed is None
+        fix.mark_done("search", "cut short" if course.lost or is_untimed else _task(self.result, fix))
         fix.save()
         announce(fix)
         return outcome
@@ -250,7 +291,7 @@ def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted:
     with scratch_folder() as scratch:
         fixing = _Fixing(result, toolchain, settings, scratch, earlier)
         outcome = fixing.search()
-        if settings.reduce:
+        if settings.reduce and fixing.fix.is_done("search", _task(result, fixing.fix)):
             Drafts(fixing.fix, result, settings, drafted).write(outcome)
     return fixing.fix
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from triage.case import Case
+from triage.case import Case, limits_of
 from triage.commands.settings import Settings
 from triage.examiner import STUDY_SECONDS, Examiner
 from triage.pipeline import identity
@@ -17,10 +17,11 @@ from triage.results.result import Result, was_made_here
 from triage.system.files import digest, shown, write_text
 from triage.system.own_files import OwnFiles, seal_of
 from triage.system.progress import announce
-from triage.toolchains import Toolchain, targets
+from triage.toolchains import Toolchain, cpus, targets
+from triage.trials.footprint import why_it_is_bloated
 from triage.trials.own_command import versions_of_command
 from triage.trials.records import Run
-from triage.trials.trial import DISK_FULL, Shortcuts
+from triage.trials.trial import DISK_FULL, Shortcuts, Trial
 
 _STUDY_UP_TO = 1 << 20
 
@@ -50,9 +51,37 @@ def _note_other_crash_sites(case: Case, toolchain: Toolchain, run: Run) -> None:
         run.stages[failure.stage] = replace(record, failures=(examiner.failure or failure, *record.failures[1:]))
 
 
-def _target(case: Case, toolchain: Toolchain, run: Run) -> str | None:
-    is_default = not (case.options.target or targets.names_a_target(case.options.compile_flags))
-    return targets.describe(toolchain.iree, run.compile_flags, is_default) if run.compile_flags else None
+def target_of(case: Case, toolchain: Toolchain, run: Run) -> str | None:
+    options = case.options
+    remark = None
+    if options.target == cpus.HOST or f"{cpus.CPU}={cpus.HOST}" in options.compile_flags:
+        remark = cpus.HOST
+    elif not (options.target or targets.names_a_target(options.compile_flags)):
+        remark = "the default"
+    if remark and options.is_over_ssh and options.is_for_a_cpu:
+        remark = "with the features of the other machine"
+    return targets.describe(toolchain.iree, run.compile_flags, remark) if run.compile_flags else None
+
+
+def require_a_known_target(case: Case, toolchain: Toolchain) -> None:
+    """Refuse the name of a CPU that the compiler does not know, before anything is exported or built."""
+    if case.options.target and case.options.is_for_a_cpu and not case.has_own_command:
+        cpus.require_known(toolchain.iree, case.options.target)
+
+
+def _has_planned_too_much(case: Case, run: Run) -> bool:
+    """Tell whether a module or its reference has run out of memory, and the compiler's plan for a call shows why."""
+    failure, limit = run.failure, limits_of(case.options).memory
+    is_out_of_memory = failure is not None and (failure.stage, failure.kind) == ("inference", "out-of-memory")
+    is_out_of_memory = is_out_of_memory or run.stages["inference"].undecided
+    return is_out_of_memory and not case.options.is_over_ssh and (run.peak_bytes or 0) > (limit or 0)
+
+
+def _note_a_bloated_module(trial: Trial) -> None:
+    record = trial.run.stages["iree-compile"]
+    is_asked = trial.case.options.max_module_size is None and not (record.reused or trial.run.failure)
+    if is_asked and (note := why_it_is_bloated(trial)):
+        trial.run.stages["iree-compile"] = replace(record, notes=(*record.notes, note))
 
 
 def _still_applies(earlier: Result, case: Case, run: Run) -> bool:
@@ -74,6 +103,7 @@ def run_in(
     shortcuts: Shortcuts | None = None,
 ) -> Result:
     """Run the stages. What was found out about an unchanged failure is kept."""
+    require_a_known_target(case, toolchain)
     if case.is_onnx:
         from triage.programs.onnx import files as onnx_files
         from triage.samples.onnx.signature import require_fitting_ranges, require_fitting_shapes
@@ -101,8 +131,14 @@ def run_in(
     task = task_of(case, toolchain, settings)
     kept = Reuse(earlier.run if earlier else Run(folder), first=settings.first, fresh=fresh, on_stage=on_stage)
     run = run_stages(case, toolchain, folder, last=settings.last, shortcuts=shortcuts, kept=kept).run
-    OwnFiles(folder).remove(*(run.log(stage).name for stage, record in run.stages.items() if not record.argv))
-    target = _target(case, toolchain, run)
+    if _has_planned_too_much(case, run):
+        result.case = case = case.with_options(max_peak_memory=limits_of(case.options).memory)
+        kept = replace(kept, earlier=run, fresh=False)
+        run = run_stages(case, toolchain, folder, last=settings.last, shortcuts=shortcuts, kept=kept).run
+    _note_a_bloated_module(Trial(case, toolchain, run))
+    idle = (stage for stage, record in run.stages.items() if not (record.argv or record.failures))
+    OwnFiles(folder).remove(*(run.log(stage).name for stage in idle))
+    target = target_of(case, toolchain, run)
     result.run, result.failure, result.target = run, run.failure, target
     if run.failure:
         announce(result)

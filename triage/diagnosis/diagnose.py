@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from triage.diagnosis import blockers, faster, mistakes, owner, passes, sources, validity, workarounds
+from triage.diagnosis import blockers, faster, mistakes, owner, passes, sources, target, validity, workarounds
 from triage.diagnosis import owner as lowered
 from triage.diagnosis.inquiry import Inquiry
 from triage.examiner import Budget
@@ -34,7 +34,7 @@ def _has_culprit(inquiry: Inquiry) -> bool:
 
 
 def _in_a_compiler(inquiry: Inquiry) -> bool:
-    return _has_culprit(inquiry) and inquiry.failure.stage in _COMPILERS
+    return _has_culprit(inquiry) and inquiry.failure.stage in _COMPILERS and not inquiry.failure.is_too_big
 
 
 def _in_the_export(inquiry: Inquiry) -> bool:
@@ -68,9 +68,7 @@ def _may_have_a_dispatch(inquiry: Inquiry) -> bool:
 
 
 def _has_blockers(inquiry: Inquiry) -> bool:
-    return (
-        _has_culprit(inquiry) and inquiry.failure.stage in ("model-run", *_COMPILERS) and not inquiry.failure.is_timeout
-    )
+    return (_in_the_export(inquiry) or _in_a_compiler(inquiry)) and not inquiry.failure.is_timeout
 
 
 def _differs_from_given_outputs(inquiry: Inquiry) -> bool:
@@ -137,6 +135,12 @@ THE_LINE = Experiment("the line in torch-mlir", sources.find_the_line, _has_a_lo
 
 THE_DISPATCH = Experiment("the dispatch", passes.find_dispatch, _may_have_a_dispatch)
 
+THE_HOST = Experiment(
+    "the same case on the host",
+    target.compare_with_the_host,
+    lambda inquiry: _is_open(inquiry) and target.is_away_from_the_host(inquiry),
+)
+
 AFTER_THE_REDUCTION = (
     THE_LINE,
     Experiment(
@@ -179,6 +183,7 @@ AFTER_THE_REDUCTION = (
         owner.in_torch_mlir_alone,
         lambda inquiry: inquiry.failure.owner == "torch-mlir" and _in_a_compiler(inquiry),
     ),
+    THE_HOST,
     replace(ALL_BLOCKERS, applies=lambda inquiry: _has_blockers(inquiry) and not inquiry.found.has_all_blockers),
     Experiment("a faster way", faster.find_a_faster_way, lambda inquiry: inquiry.failure.is_slow, share=1.0),
     Experiment("workarounds", workarounds.by_settings, _may_be_avoided, share=1.0),

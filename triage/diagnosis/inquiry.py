@@ -47,6 +47,18 @@ class Workaround:
         return f"{self.text} ({what} passes {self.through}{numbers})"
 
 
+@dataclass(frozen=True)
+class OnTheTarget:
+    """How a failure away from the host compares with the same case on it."""
+
+    only_there: bool
+    text: str
+    decided_by: str | None = None
+    """The feature or flag without which it passes, or with which it does."""
+    driver: str | None = None
+    """A GPU's name and driver, for a failure when the module runs."""
+
+
 @dataclass
 class Diagnosis:
     phase: str | None = None
@@ -75,6 +87,7 @@ class Diagnosis:
     """The search for them has come to its end."""
     about_the_source: str | None = None
     """Why there is no link to torch-mlir's source, and how to get one."""
+    target: OnTheTarget | None = None
     unfinished: list[str] = field(default_factory=list)
     """The experiments that the time budget cut short."""
 

@@ -119,7 +119,7 @@ def from_another_backend(inquiry: Inquiry) -> Iterator[Inquiry]:
         return
     run = inquiry.smallest.run
     on_vmvx = replace(case, expected=run.expected) if case.options.compares_compilations else case
-    other = inquiry.examining().ask(on_vmvx.with_options(backend="vmvx"), inquiry.toolchain)
+    other = inquiry.examining().ask(on_vmvx.with_options(backend="vmvx").without_its_place(), inquiry.toolchain)
     if other.passes:
         # Two correct back ends may round differently.
         why = f"the numbers are right with the vmvx back end, and wrong with {backend}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypedDict, Unpack
 
-from triage.failures.kinds import KINDS, LOST_STATE, Kind
+from triage.failures.kinds import KINDS, LOST_STATE, TOO_BIG_WHEN_RUN, Kind
 from triage.system.documents import from_json
 
 NO_LOWERING = "no-lowering"
@@ -73,6 +73,8 @@ class Details(TypedDict, total=False):
     # A slow module
     seconds: float
     ratio: float
+    # A module that is too big
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class Failure:
     def traits(self) -> Kind:
         if self.reason and self.reason.kind == "state":
             return LOST_STATE
+        if self.is_too_big and self.stage == "inference":
+            return TOO_BIG_WHEN_RUN
         return KINDS.get(self.kind, KINDS["unknown"])
 
     @property
@@ -143,6 +147,14 @@ class Failure:
         return self.kind == "slow"
 
     @property
+    def is_too_big(self) -> bool:
+        return self.kind == "too-big"
+
+    @property
+    def is_a_lost_connection(self) -> bool:
+        return self.signature == "environment: connection"
+
+    @property
     def is_about_time(self) -> bool:
         """Whether only a clock shows it, so that a busy machine may too."""
         return self.is_timeout or self.is_slow
@@ -170,7 +182,7 @@ class Failure:
     @property
     def may_be_in_a_dispatch(self) -> bool:
         traits = self.traits
-        is_compiler_bug = traits.has_culprit and traits.is_cacheable and self.kind != "unsupported-op"
+        is_compiler_bug = traits.has_culprit and traits.is_cacheable and self.kind not in ("unsupported-op", "too-big")
         return self.stage == "iree-compile" and is_compiler_bug
 
     @property

@@ -50,7 +50,12 @@ KINDS = {
     "runtime-error": Kind(owner="iree", title="The module for {op} fails at run time"),
     "numerics": Kind(title="Wrong results from {op}"),
     "slow": Kind(owner="iree", is_cacheable=False),
+    "too-big": Kind(owner="user", title="The module for {op} is past its budget", action="change-settings"),
     "unknown": Kind(),
 }
 LOST_STATE = _the_users("fix-model", reducible=False, title="A later call gives wrong results")
 """Wrong numbers whose reason is `state`. No op is to blame."""
+
+
+TOO_BIG_WHEN_RUN = _the_users("change-settings", reducible=False)
+"""Too much memory at dynamic sizes. Only a run shows that, and not which op takes it."""

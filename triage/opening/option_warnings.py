@@ -54,6 +54,11 @@ def _has_no_targets(case: Case, last: str) -> str | None:
     return f"{backend} has no targets to choose from" if known and not known.target_flags else None
 
 
+def _no_machine_is_asked(case: Case, last: str) -> str | None:
+    """Over ssh, the other machine also says what to compile for."""
+    return _skips("iree-compile" if case.options.is_over_ssh else "inference")(case, last)
+
+
 _NOT_RUN = _skips("inference")
 _TABLE: dict[str, tuple[str, Sequence[Why]]] = {
     "mode": ("--mode", [_not_pytorch]),
@@ -79,6 +84,10 @@ _TABLE: dict[str, tuple[str, Sequence[Why]]] = {
     "expected": ("--expected-output", [_NOT_RUN]),
     "search": ("--samples or --sizes", [_NOT_RUN]),
     "max_slowdown": ("--speed", [_NOT_RUN]),
+    "on": ("--on", [_no_machine_is_asked]),
+    "runtime": ("--runtime", [_no_machine_is_asked]),
+    "max_module_size": ("--max-module-size", [_skips("iree-compile")]),
+    "max_peak_memory": ("--max-peak-memory", [_skips("iree-compile")]),
     "tolerance": ("--tolerance", [_NOT_RUN]),
     "reference_iree": ("--reference-iree", [_NOT_RUN, _has_expected]),
     "reference_flags": ("--reference-flag", [_NOT_RUN, _has_expected]),

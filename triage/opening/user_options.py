@@ -13,8 +13,10 @@ from triage.samples.compare import Tolerance
 from triage.samples.sample import IGNORED
 from triage.system.errors import BadInput
 from triage.system.files import shown
+from triage.system.processes.ssh import SshAddress
 from triage.toolchains import ToolchainSpec
-from triage.toolchains.targets import backend_in, backend_of_target, names_a_target
+from triage.toolchains.runtimes import own_build
+from triage.toolchains.targets import backend_of_target, names_a_target
 from triage.trials.mlir_as_given import as_the_file_says
 from triage.trials.own_command import with_absolute_paths, with_command
 from triage.trials.parameters import archive_from, out_of_the_run_flags
@@ -28,6 +30,8 @@ def _require_numbers(options: Options) -> None:
         raise BadInput("--timeout takes a number of seconds above 0.")
     if options.max_slowdown is not None and not 0 < options.max_slowdown < math.inf:
         raise BadInput("--max-slowdown takes a finite number above 0.")
+    if any(budget is not None and budget < 1 for budget in (options.max_module_size, options.max_peak_memory)):
+        raise BadInput("--max-module-size and --max-peak-memory take a size above 0.")
     for each in options.search.sizes:
         if each.low < 1 or not each.holds(each.low):
             raise BadInput(f"--sizes {each.name}: LOW must be at least 1, and not above HIGH.")
@@ -40,6 +44,8 @@ def require_usable(case: Case) -> None:
     A stored case may name files that are gone, which matters only once it is run.
     """
     _require_numbers(case.options)
+    if case.options.is_over_ssh:
+        SshAddress.parse(case.options.on or "")
     for items, is_compared in ((case.inputs, False), (case.expected, True)):
         for data in items:
             if data.text != IGNORED and (data.file is None or data.file.exists()):
@@ -49,9 +55,8 @@ def require_usable(case: Case) -> None:
 def _for_this_machine(case: Case) -> Case:
     """Compile a timed case for this machine, so that what is timed is not triage's own choice of a generic CPU."""
     options = case.options
-    is_a_cpu = (backend_in(options.compile_flags) or options.backend) == "llvm-cpu"
     is_open = not (options.target or names_a_target(options.compile_flags))
-    return case.with_options(target="host") if is_a_cpu and is_open else case
+    return case.with_options(target="host") if options.is_for_a_cpu and is_open else case
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,9 @@ class Given:
         chosen["export"] = replace(case.options.export, **self._chosen(self.options.export))
         if case.is_onnx and self.options.export.opset:
             chosen["onnx_opset"] = self.options.export.opset
+        if runtime := self.options.runtime:
+            chosen["runtime"] = runtime.expanduser().absolute()
+            own_build(chosen["runtime"])
         if self.parameters:
             chosen["parameters"] = tuple(map(archive_from, self.parameters))
         if self.options.target and "backend" not in chosen and case.options.backend == Options().backend:

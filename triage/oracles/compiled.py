@@ -72,7 +72,8 @@ def reference_setup(case: Case, toolchain: Toolchain) -> tuple[Case, Toolchain]:
     case = case.with_options(compile_flags=chosen, reference_iree=None, reference_flags=None, finds_reference=False)
     if targets.chooses_backend(options.reference_flags or ()):
         on_any_device = tuple(flag for flag in options.run_flags if not flag.startswith("--device"))
-        case = case.with_options(target=None, run_flags=on_any_device)
+        case = case.with_options(target=None, run_flags=on_any_device).without_its_place()
+    case = case.with_options(max_module_size=None, max_peak_memory=None)
     return case, toolchain.variant("iree", options.reference_iree) if options.reference_iree else toolchain
 
 

@@ -12,7 +12,7 @@ from triage.samples.sample import Compared, Sample
 from triage.system.files import new_folder
 from triage.system.processes import CallFailed
 from triage.trials.module_runner import Runner
-from triage.trials.modules import call, in_scratch_folder, module_call
+from triage.trials.modules import call_on_all, module_call
 from triage.trials.records import StageRecord
 from triage.trials.trial import Trial
 
@@ -22,6 +22,8 @@ _ADVICE = "Make the state inputs and outputs of the model. `triage fix` does tha
 def _in_one_process(trial: Trial, samples: Sequence[Sample], scratch: Path) -> list[Sequence[Data] | None]:
     """Return the outputs of each call, or None for those that the module fails on. Raises CannotRun."""
     folder = new_folder(scratch)
+    if not Runner(trial).is_plainly_local:
+        raise CannotRun("its model has state, and several calls in one process can only be made on this machine")
     try:
         Runner(trial).run_in_one_process(module_call(trial), [sample.inputs for sample in samples], folder)
     except CallFailed as failed:
@@ -57,9 +59,10 @@ def held_over_calls(trial: Trial, oracle: Oracle, record: StageRecord, scratch: 
     if later.may_be_kept:
         outputs = _in_one_process(trial, [oracle.samples[0], *later.samples], scratch)[1:]
     else:
-        outputs = [
-            call(in_scratch_folder(trial, scratch), each.inputs, each.expected).outputs for each in later.samples
-        ]
+        calls = list(call_on_all(trial, later.samples, scratch))
+        for failure in (each for called in calls for each in called.record.failures if each.kind == "environment"):
+            raise CannotRun(failure.message, by_machine=True)
+        outputs = [called.outputs for called in calls]
     compared, doubt = [], ""
     results = list(zip(later.samples, outputs, strict=False))
     rulings = later.reference.rulings(results, oracle.tolerance, later.unseen)

@@ -27,9 +27,10 @@ from triage.samples.sample import Agreement, Sample
 from triage.stages import STAGES
 from triage.system.errors import TriageError
 from triage.system.files import digest, new_folder
+from triage.system.processes.ssh import ConnectionLost
 from triage.toolchains import Toolchain, ToolchainSpec
 from triage.trials.records import Run, StageRecord
-from triage.trials.trial import Trial
+from triage.trials.trial import DISK_FULL, Trial
 from triage.verdicts import Outcome
 
 Changes = tuple[Remedy, ...]
@@ -83,6 +84,13 @@ def _rejecting(changes: Changes) -> Iterator[None]:
         raise Rejected(str(why).rstrip(".")) from None
 
 
+def _reached(run: Run) -> Run:
+    """End the search if the other machine is gone. Each change would seem to fail."""
+    if run.failure and run.failure.is_a_lost_connection:
+        raise ConnectionLost(run.failure.message)
+    return run
+
+
 def _sample_of(run: Run, samples: Sequence[Sample]) -> Sample | None:
     """Find the sample that has the inputs of a run."""
     inputs = [tensors.load(data).tobytes() for data in run.inputs]
@@ -100,6 +108,9 @@ class Bench:
         if first.failure and first.failure.is_slow:
             passed = replace(first.stages["inference"], status="passed", failures=())
             first = replace(first, stages=first.stages | {"inference": passed})
+        self.no_machine: Failure | None = None
+        """Why a module could not be run at all. Its attempt then has no failure, and is not compared."""
+        first = self._as_far_as_it_can_run(first)
         self.case, self.toolchain, self.first, self.last, self.scratch = case, toolchain, first, last, scratch
         self._exports = {self._export_key(case, toolchain): first}
         self._files: dict[str, Path | Rejected] = {}
@@ -111,7 +122,16 @@ class Bench:
         self._oracles: dict[str, Oracle | CannotRun] = {}
 
     def _run(self, case: Case, toolchain: Toolchain, last: str) -> Run:
-        return self._examiners[toolchain.spec].trial_in(new_folder(self.scratch), case, toolchain, last).run
+        return _reached(self._examiners[toolchain.spec].trial_in(new_folder(self.scratch), case, toolchain, last).run)
+
+    def _as_far_as_it_can_run(self, run: Run) -> Run:
+        failure = run.failure
+        if not (failure and failure.stage == "inference" and failure.kind == "environment"):
+            return run
+        if failure.is_a_lost_connection or failure.signature == DISK_FULL:
+            return run
+        self.no_machine = failure
+        return replace(run, stages=run.stages | {"inference": CannotRun(failure.message.rstrip(".")).record})
 
     @staticmethod
     def _export_key(case: Case, toolchain: Toolchain) -> str:
@@ -143,6 +163,14 @@ class Bench:
         if isinstance(oracle := self._oracles[key], CannotRun):
             raise oracle
         return replace(oracle, samples=[each for each in oracle.samples if all(c.covers(each) for c in changes)])
+
+    def oracle_of(self, attempt: Attempt) -> Oracle | None:
+        """Return what an attempt's module is to be held to, if there is a reference."""
+        with suppress(CannotRun, TriageError):
+            if not self.case.is_mlir:
+                return self._oracle(attempt.changes)
+            return oracle_for(replace(attempt, run=replace(attempt.run, folder=new_folder(self.scratch))), self.scratch)
+        return None
 
     def samples(self, changes: Changes) -> Sequence[Sample]:
         try:
@@ -236,7 +264,8 @@ class Bench:
         except CannotRun as why:
             return replace(compiled, stages=compiled.stages | {"inference": why.record})
         untimed = Trial(case.with_options(max_slowdown=None), toolchain, compiled)
-        return Examiner.trial_of_the_module(untimed, new_folder(self.scratch) / "run", oracle).run
+        run = Examiner.trial_of_the_module(untimed, new_folder(self.scratch) / "run", oracle).run
+        return self._as_far_as_it_can_run(_reached(run))
 
     def _built(self, case: Case, toolchain: Toolchain) -> Run:
         """Import and compile a program. The samples make no difference to that."""

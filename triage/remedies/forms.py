@@ -39,6 +39,7 @@ FORMS = (
     Form(("Pad",), "indexing.pad_as_gather", "as a Gather", usually_for=_with("mode", b"reflect", b"wrap")),
     Form(("Reshape",), "indexing.reshape_in_two_steps", "in two steps", usually_for=_JOINING),
     Form(("Reshape",), "indexing.reshape_through_a_vector", "by way of a vector", usually_for=_JOINING),
+    Form(("Conv",), "conv.without_idle_strides", "with stride 1"),
     Form(("Conv", "ConvInteger"), "conv.without_strides", "with stride 1"),
     Form(("Conv",), "conv_products.as_matmul", "as a MatMul", "", True),
     Form(("Conv",), "conv_products.as_matmul_with_channels_last", "as a MatMul, with the channels last", "", True),

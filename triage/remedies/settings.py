@@ -15,6 +15,7 @@ from triage.samples.compare import is_a_threshold
 from triage.system.errors import TriageError
 from triage.toolchains import Toolchain, flags, targets
 from triage.toolchains.index import is_version, release_order, versions_of
+from triage.trials.footprint import NO_HOISTING
 
 _OLDER_RELEASES = 3
 
@@ -40,6 +41,11 @@ _COMPILE_FLAGS = (
     ),
     Flag("--iree-llvmcpu-max-allowed-number-of-native-vectors=65536", ("resource-limit: vector size",)),
     Flag("--iree-llvmcpu-link-embedded=false", ("link-error",), "The module needs the system's loader and libraries."),
+    Flag(NO_HOISTING, ("too-big: module",), "Each call computes what would have been stored, and so takes longer."),
+    Flag("--iree-opt-const-eval=false", ("too-big: module",), "It computes its constants as it loads, into memory."),
+    Flag("--iree-llvmcpu-debug-symbols=false", ("too-big: module",)),
+    Flag("--iree-stream-partitioning-favor=min-peak-memory", ("too-big: memory",)),
+    Flag("--iree-dispatch-creation-enable-aggressive-fusion", ("too-big: memory",)),
     Flag("--iree-torch-enable-shape-refinement=true", ("unsupported-op", "linalg-shape-mismatch", "verifier-error")),
     Flag("--iree-torch-use-strict-symbolic-shapes=false", ("numerics",)),
 )
@@ -143,8 +149,8 @@ def its_own_release(situation: Situation) -> Iterator[Remedy]:
 
 def an_older_iree(situation: Situation) -> Iterator[Remedy]:
     """Propose older releases, for a regression. An op that is not supported now was hardly ever supported before."""
-    using = situation.toolchain.iree.version
-    if is_version(using) and situation.failure.traits.has_culprit and not situation.failure.hides_its_cause:
+    using, failure = situation.toolchain.iree.version, situation.failure
+    if is_version(using) and failure.traits.has_culprit and not (failure.hides_its_cause or failure.is_too_big):
         older = [
             v for v in _iree_releases(situation.toolchain) if release_order("iree", v) < release_order("iree", using)
         ]

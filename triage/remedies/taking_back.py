@@ -157,13 +157,14 @@ def each_with_its_failure(
 ) -> SearchOutcome:
     """List the failures that the needed changes get past, from the unchanged model on, each with its reason.
 
-    No build is spent on asking whether a change that is wanted anyway is needed too. It is listed with the last one.
+    A change that is wanted anyway is made first, and no build is spent on asking whether it is needed too.
     """
     met, done, final = list[Obstacle](), start, found.attempt
+    wanted = tuple(filter(bench.needs().is_wanted_anyway, final.changes))
+    with suppress(Rejected):
+        if wanted and (with_those := bench.attempt(wanted)).failure:
+            done = with_those
     while left := [change for change in final.changes if change not in done.changes]:
-        if len(left) == 2 and bench.needs().is_wanted_anyway(left[1]):
-            met += [Obstacle(done, explain(done, left[0]), change, is_one_of_many=True) for change in left]
-            break
         with activity("finding the failure that each change gets past"):
             step = next(_next_steps(bench, done, final), None)
         if step is None:
@@ -174,4 +175,6 @@ def each_with_its_failure(
             change = replace(change, is_a_cure=False)
         met.append(Obstacle(done, explain(done, change), change))
         done = further
+    if unlisted := [change for change in wanted if all(each.change != change for each in met)]:
+        met[-1:] = [replace(met[-1], change=change, is_one_of_many=True) for change in (met[-1].change, *unlisted)]
     return replace(found, met=tuple(met))

@@ -40,7 +40,7 @@ def _proposed(bench: Bench, start: Attempt) -> Iterator[Remedy]:
 
 def may_help(bench: Bench, start: Attempt) -> bool:
     """Whether the usual remedies are worth a build of this model."""
-    if not (start.failure and start.failure.traits.has_culprit):
+    if not (start.failure and start.failure.traits.has_culprit) or start.failure.is_too_big:
         return False
     if bench.case.is_onnx:
         return onnx_graphs.count_ops(_situation(bench, start).model) > _FEW_OPS

@@ -16,6 +16,7 @@ from triage.remedies.outcome import SearchOutcome
 from triage.remedies.remedy import Remedy
 from triage.remedies.search import CHEAP_SECONDS, RemedySearch
 from triage.system.processes import OverBudget
+from triage.system.processes.ssh import ConnectionLost
 
 
 def _is_better_than(change: Remedy, working: Attempt) -> bool:
@@ -35,6 +36,8 @@ class WorkingFirst:
     hand_over: Callable[[SearchOutcome], None]
     """Called with a module that works while the search goes on for a better one."""
     ran_out_of_time: bool = False
+    lost: ConnectionLost | None = None
+    """What ended the search, if the other machine did."""
 
     def __post_init__(self) -> None:
         self.bench = self.search.bench
@@ -130,6 +133,8 @@ class WorkingFirst:
             if self.start.failure:
                 self._get_it_working()
                 self._tidy_up()
+        except ConnectionLost as lost:
+            self.lost = lost
         except OverBudget:
             self.ran_out_of_time = True
         return self.best

@@ -8,6 +8,7 @@ import shlex
 import sys
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -29,10 +30,14 @@ from triage.stages import stage_named
 from triage.system import processes
 from triage.system.archives import unpack
 from triage.system.documents import as_json
+from triage.system.errors import ToolMissing
 from triage.system.files import FORMAT, human_size, scratch_folder
 from triage.system.processes import Command, Exit, Limits
+from triage.system.processes.ssh import ConnectionLost
 from triage.toolchains import Toolchain, ToolchainSpec
+from triage.toolchains.runtimes import RUNS
 from triage.trials.exports import export_tools, plain_environment
+from triage.trials.module_runner import Runner
 from triage.trials.own_command import named_tool_dirs
 from triage.trials.records import Run, StageRecord
 from triage.trials.trial import failures_of
@@ -181,7 +186,7 @@ def _manifest(bundle: Bundle, result: Result, spec: ToolchainSpec, scrubber: Scr
         torch = repro.case.model.torch and replace(repro.case.model.torch, source=repro.path.name, cwd="")
         test = repro.case.test
         case = replace(
-            repro.case.with_options(memory=None, parameters=script.named_archives(repro)),
+            repro.case.with_options(memory=None, parameters=script.named_archives(repro)).without_its_place(),
             model=replace(repro.case.model, path=Path(repro.path.name), torch=torch),
             inputs=script.named_data(repro, "input"),
             expected=script.named_data(repro, "expected"),
@@ -240,6 +245,14 @@ def _failures_of_the_script(repro: Repro, ended: Exit, log: Path, limits: Limits
     return failures
 
 
+def _lend_the_runtime(repro: Repro, toolchain: Toolchain, folder: Path) -> None:
+    """Put another architecture's runtime where the script would download it to."""
+    if emulation := repro.run.stages["inference"].emulation:
+        with suppress(ToolMissing, ConnectionLost):
+            (folder / emulation.tools).parent.mkdir(parents=True, exist_ok=True)
+            (folder / emulation.tools).symlink_to(Runner(repro.trial(toolchain)).place.path_of(RUNS).parent)
+
+
 def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
     """Unpack the zip in an empty folder, and see its repro.sh show the failure with the public tools."""
     case, failure, stage = repro.case, repro.failure, stage_named(repro.failure.stage).name
@@ -265,6 +278,7 @@ def replays(archive: Path, repro: Repro, toolchain: Toolchain) -> bool:
             unpack(archive, folder)
             for executable in folder.glob(script.TEST_SCRIPT):
                 executable.chmod(0o755)
+            _lend_the_runtime(repro, toolchain, folder)
             if (folder / script.TIMING_SCRIPT).exists():
                 # A release's own Python has no onnxruntime, as it would where the requirements are installed.
                 text = (folder / "repro.sh").read_text("utf-8")

@@ -7,13 +7,14 @@ import numpy as np
 
 from triage import scripts
 from triage.case import Case
+from triage.oracles.oracle import Oracle
 from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch.exporting import lines as export_lines
 from triage.pytorch.progress import ExportProgress, Interface
 from triage.remedies.bench import Attempt
-from triage.reports import caller
+from triage.reports import caller, device_check
 from triage.results.fix import FOLDER, Fix
 from triage.samples.compare import as_typed, compare
 from triage.scripts import COMPILER_PACKAGES, Script, own_builds, pins
@@ -28,13 +29,15 @@ _FILES = (
     *("model.onnx", "model.onnx.data", "model.mlir", "model.vmfb"),
     *("build.sh", "run.sh", "requirements.txt", "export-changes.txt", "input.[0-9]*", "expected.[0-9]*"),
     *caller.FILES,
+    f"{device_check.FOLDER}/**/*",
 )
 _REWRITTEN = "# The exported ONNX was rewritten. After a new export, run triage fix on that.\n"
 
 
 def files_of(fix: Fix) -> list[Path]:
     """List those of a fix's files that are there now."""
-    return sorted({*(path for name in _FILES for path in (fix.dir / FOLDER).glob(name)), *filter(None, [fix.model])})
+    found = (path for name in _FILES for path in (fix.dir / FOLDER).glob(name) if path.is_file())
+    return sorted({*found, *filter(None, [fix.model])})
 
 
 def copy_program(source: Path, target: Path) -> Path:
@@ -56,9 +59,9 @@ def _write_run_script(attempt: Attempt, folder: Path) -> None:
     run = attempt.run
     inputs = tensors.store(folder, "input", map(tensors.load, run.inputs))
     tensors.store(folder, "expected", (tensors.load(data) for data in run.expected if data.text != "(ignored)"))
-    command = scripts.running(run, "model.vmfb", [Data(d.text, Path(d.file.name)) for d in inputs if d.file])
+    commands = scripts.running(run, "model.vmfb", [Data(d.text, Path(d.file.name)) for d in inputs if d.file])
     purpose = "Runs the module on input.*, and writes actual.*. The original model gives expected.*."
-    _write_script(folder / "run.sh", Script([command], purpose))
+    _write_script(folder / "run.sh", Script(commands, purpose))
 
 
 def _why_the_caller_is_wrong(attempt: Attempt, interface: Interface, path: Path) -> str | None:
@@ -92,7 +95,9 @@ def _write_caller(fix: Fix, attempt: Attempt, exported: Path, folder: Path) -> P
     function = attempt.case.options.function or run.function or public_functions(run.mlir or folder)[0]
     device, path = ModuleCall.recorded_in(run).devices[0], folder / "caller.py"
     write_text(path, caller.caller_for(interface, function, device, [tensors.dtype_in(d).name for d in run.expected]))
-    if why := _why_the_caller_is_wrong(attempt, interface, path):
+    if run.ran_on != "local":
+        fix.notes.append("caller.py was not tried, since the module is for another machine.")
+    elif why := _why_the_caller_is_wrong(attempt, interface, path):
         path.unlink()
         fix.notes.append(f"There is no caller.py, since it did not work when it was tried: {why}.")
     return path if path.exists() else None
@@ -124,10 +129,13 @@ def export_changes(original: Case, changed: Case, is_rewritten: bool) -> str:
     return "".join(parts)
 
 
-def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt, exported: Path) -> None:
+def write_build_files(
+    fix: Fix, original: Case, changed: Case, attempt: Attempt, exported: Path, for_a_device: Oracle | None = None
+) -> None:
     """Write a fix's files, and fill in its paths and flags.
 
-    `changed` has the options after the changes, and `exported` its export.
+    `changed` has the options after the changes, and `exported` its export. `for_a_device` has the samples on which a
+    device that was not reached is to compare the module.
     """
     folder, run = fix.dir / FOLDER, attempt.run
     folder.mkdir(exist_ok=True)
@@ -151,6 +159,8 @@ def write_build_files(fix: Fix, original: Case, changed: Case, attempt: Attempt,
         write_text(folder / "requirements.txt", "".join(f"{line}\n" for line in needed))
         if run.stages["iree-compile"].status == "passed" and run.failure is None:
             fix.module = Path(shutil.copyfile(run.folder / "model.vmfb", folder / "model.vmfb"))
+        if fix.module and for_a_device:
+            fix.check = device_check.write_check(attempt, for_a_device, folder / device_check.FOLDER)
         if attempt.compared:
             _write_run_script(attempt, folder)
         if original.is_pytorch:

@@ -216,6 +216,8 @@ def _what_happened(result: Result, failure: Failure, seen: Failure) -> str:
         lines.append(f"- **Reason:** {prose(reason.text)}")
         if reason.source:
             lines.append(f"- **In the source:** {reason.source} {code(reason.quote) if reason.quote else ''}".rstrip())
+    if found.target:
+        lines.append(f"- **Where:** {prose(found.target.text)}")
     if edge := failure.details.get("edge"):
         lines.append(f"- **Found** by a search of inputs, {prose(edge)}. Typical inputs are right.")
     if found.failing_pass:
@@ -310,6 +312,7 @@ def _versions(result: Result) -> str:
     lines = [f"{name[7:]} (export)" if name.startswith("export-") else name for name in names]
     lines = [f"{line}: {versions[name]}" for line, name in zip(lines, names, strict=True)]
     lines += [f"Target: {result.target}"] if result.target else []
+    lines += [f"Ran on: {result.run.ran_on}"] if result.run.ran_on not in (None, "local") else []
     return block(
         "\n".join([*lines, f"Python: {platform.python_version()}", f"OS: {platform.system()} {platform.machine()}"])
     )

@@ -57,7 +57,7 @@ _PACKAGES = re.compile(
 _WORD = r"""[^\s/\\"'():<>]{1,200}+"""
 # A folder's name may have spaces, but no word that looks like the end of a path or like a flag.
 _FOLDER = rf"{_WORD}(?:(?<![,;.])(?<!\.\w)(?<!\.\w\w)(?<!\.\w{{3}})(?<!\.\w{{4}}) (?!--?\w)(?:{_WORD}|\(\w+\))){{0,5}}"
-_ROOT = r"(?<![\w.:/<*)\]-])~?/(?!dev/null)|(?<=file://)/|\b[A-Za-z]:[\\/]+"
+_ROOT = r"(?<![\w.:/<*)\]-])~?/(?!dev/null|usr/\w+-linux-gnu\w*(?![\w/]))|(?<=file://)/|\b[A-Za-z]:[\\/]+"
 _ABSOLUTE = re.compile(rf"(?:{_ROOT})(?:{_FOLDER}[/\\]+)+")
 _HOME = re.compile(r"(?:/home|/Users|[A-Za-z]:\\+Users)[/\\]+[^\s/\\\"']+")
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{9,13}([0-9a-f]{3})\b")

@@ -10,8 +10,9 @@ from pathlib import Path
 from triage.case import Archive
 from triage.programs.data import Data
 from triage.reducers.repro import Repro
-from triage.scripts import Script, building
+from triage.scripts import Script, building, to_make
 from triage.speed import comparing_script
+from triage.trials import footprint
 from triage.trials.module_runner import ModuleCall, Runner
 from triage.trials.own_command import PLACEHOLDER
 
@@ -84,6 +85,17 @@ def _thresholds(repro: Repro) -> list[str]:
     return [f"--expected_{name}_threshold={limit:.2g}" for name, limit in limits.items()]
 
 
+def _within_its_budget(repro: Repro, compiles: Sequence[str]) -> list[Sequence[str] | str]:
+    """Follow the compiler's command with the lines that fail while the module is too big."""
+    options = repro.case.options
+    if repro.failure.signature.endswith("module"):
+        start, budget, size = footprint.OF_THE_MODULE, options.max_module_size, "wc -c <repro.vmfb"
+    else:
+        start, budget, compiles = footprint.OF_A_CALL, options.max_peak_memory, [*compiles, *footprint.FOR_STATISTICS]
+        size = f"grep -o 'cumulative.* B' {footprint.STATISTICS} | tr -cd 0-9"
+    return [compiles, f"bytes=$({size})", f'[ $bytes -le {budget} ] || {{ echo "{start} $bytes bytes"; exit 1; }}']
+
+
 def commands(repro: Repro, from_mlir: bool = False) -> Script:
     """List the commands from the repro's own file, or from its MLIR form, up to the one that fails."""
     case, stages, source = repro.case, repro.run.stages, repro.path.name
@@ -103,7 +115,9 @@ def commands(repro: Repro, from_mlir: bool = False) -> Script:
             lines.append(Runner.as_text(comparing_script.timed_call(repro.run, "repro.vmfb"), timed=True))
             lines += [] if from_mlir else [["python", TIMING_SCRIPT]]
         elif stages["inference"].argv:
-            lines.append(Runner.as_text(_failing_call(repro)))
+            lines += to_make(_failing_call(repro))
+        elif repro.failure.is_too_big:
+            lines[-1:] = _within_its_budget(repro, lines[-1])
     if repro.failure.is_timeout:
         lines[-1] = ["timeout", f"{case.options.timeout:g}", *lines[-1]]
     differs = "{ echo '[FAILED] result[0]: the bytes differ'; exit 1; }"

@@ -41,6 +41,11 @@ def tracker_of(failure: Failure) -> str:
     return _TRACKERS.get(failure.owner) or _TRACKERS[stage_named(failure.stage).project]
 
 
+def _a_smaller_module(found: Findings) -> Iterator[Advice]:
+    for way in (way for way in found.diagnosis.workarounds if found.failure.is_too_big and way.on_whole_model):
+        yield Advice("change-settings", f"With `{way.text}`, it is within its budget. `triage fix` builds that module.")
+
+
 def _the_users_own(found: Findings) -> Iterator[Advice]:
     failure = found.failure
     if action := failure.traits.action:
@@ -122,6 +127,8 @@ def _a_missing_declaration(found: Findings) -> Iterator[Advice]:
 def _to_file(found: Findings) -> Iterator[Advice]:
     failure, reason, tracker = found.failure, found.failure.reason, tracker_of(found.failure)
     doubts = "" if failure.owner_verified else " That it is theirs is a guess."
+    if (target := found.diagnosis.target) and target.driver:
+        doubts += " The GPU's driver may be at fault, so try another first."
     if {"the latest release", "workarounds"} & set(found.diagnosis.unfinished):
         doubts += " Try the latest release first: no time was left for that."
     if not (failure.hides_its_cause or failure.kind == "unsupported-export-op"):
@@ -139,6 +146,7 @@ def _to_file(found: Findings) -> Iterator[Advice]:
 
 
 _RULES: tuple[Callable[[Findings], Iterator[Advice]], ...] = (
+    _a_smaller_module,
     _the_users_own,
     _a_setting,
     _fixed_already,

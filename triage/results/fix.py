@@ -45,6 +45,13 @@ class Fix(Resumable):
     import_flags: tuple[str, ...] = ()
     compile_flags: tuple[str, ...] = ()
     module: Path | None = None
+    target: str | None = None
+    ran_on: str | None = None
+    module_bytes: int | None = None
+    weight_bytes: int | None = None
+    peak_bytes: int | None = None
+    check: Path | None = None
+    """The script that compares the module on a device which triage did not reach."""
     script: Path | None = None
     export_lines: str | None = None
     """For a PyTorch model: what to change in its export."""
@@ -85,6 +92,8 @@ class Fix(Resumable):
         changes = f"after {count} change{'s' if count > 1 else ''}" if count else "as it is"
         if self.runs:
             return f"runs {changes}, but {' and '.join(self.gives_up)}" if self.gives_up else f"runs {changes}"
+        if self.remaining and self.module:
+            return f"compiles {changes}, but could not be run"
         if self.remaining:
             return f"still fails {changes}" if count else "still fails"
         return f"passes {self.reached or 'each stage that was run'} {changes}, but was not compared"

@@ -48,5 +48,6 @@ def read_manifest(folder: Path, origin: Path) -> tuple[Manifest, Case]:
         raise BadInput(f"{origin} refers to data that is not inside it.")
     torch = case.model.torch and replace(case.model.torch, source=str(case.path), cwd=str(folder))
     return manifest, replace(
-        case.on_its_own_data(), model=replace(case.model, name=safe_name(manifest.name), torch=torch)
+        case.on_its_own_data().without_its_place(),
+        model=replace(case.model, name=safe_name(manifest.name), torch=torch),
     )

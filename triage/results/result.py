@@ -95,6 +95,9 @@ class Result(Resumable):
             "agreement": self.run.agreement and as_json(self.run.agreement),
             "speed": self.run.speed and as_json(self.run.speed),
             "module_bytes": self.run.module_bytes,
+            "weight_bytes": self.run.weight_bytes,
+            "peak_bytes": self.run.peak_bytes,
+            "ran_on": self.run.ran_on,
             "advice": self.advice and vars(self.advice),
             "repro": self.repro and repro_json(self.repro),
             "diagnosis": self.failure and as_json(self.diagnosis),
@@ -150,6 +153,10 @@ def load_result(folder: Path) -> Result | None:
         return None
     if result.repro:
         result.repro = replace(result.repro, case=result.repro.case.on_its_own_data())
+    if not was_made_here(result):
+        # Only the user chooses a machine to log in to, however far they trust the folder.
+        result.case = result.case.without_its_place()
+        result.repro = result.repro and replace(result.repro, case=result.repro.case.without_its_place())
     if result.repro and (source := (model := result.repro.case.model).torch):
         moved = replace(model, torch=replace(source, source=str(model.path), cwd=str(result.repro.path.parent)))
         result.repro = replace(result.repro, case=replace(result.repro.case, model=moved))

@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from triage.case import Case, limits_of
 from triage.programs.data import Data
-from triage.programs.mlir.ir_dumps import DUMPED, dumped_in
+from triage.programs.mlir.files import ops_at
+from triage.programs.mlir.ir_dumps import DUMPED, WITHOUT_WEIGHTS, dumped_in
 from triage.speed.ratios import NotTimed
 from triage.speed.stopwatch import SECONDS_IN, TURN, Benchmark
 from triage.system import processes
@@ -29,8 +29,6 @@ Times = dict[str, tuple[float, int]]
 _STATISTICS = "--print_device_statistics"
 _ROW = re.compile(r"^ +(?:host_execute|dispatch) (.+?) +count=(\d+) total=([\d.]+) (\w+)", re.MULTILINE)
 _CALLED = re.compile(r'cmd\.dispatch .*::@("[^"]*"|[\w$.]+)')
-_OP = re.compile(rb'"(onnx\.\w+)"|= "?([a-z_]+\.[\w.]+)')
-_NO_WORK = re.compile(r"onnx\.Constant|tensor\.(empty|dim)|linalg\.(fill|index)|arith\.|math\.|torch\.(constant|prim)")
 _HEAVY = (
     r"conv(?!ert)|matmul|gemm|linear$|\.(add|b|badd)?b?mm$|attention|einsum|s?[td]?[fd]ft$|stft|lstm|gru$|rnn$",
     r"pool|resize|upsample|sampl|softmax|norm|topk|sort|scatter|cumsum|reduce|\.(mean|sum|a?max)",
@@ -39,7 +37,6 @@ _HEAVY = (
 )
 """Among the ops of one dispatch, the first to match is taken for the one that does its work."""
 _LEAST_SHARE = 0.001
-_WITHOUT_WEIGHTS = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
 
 
 def _by_the_runtime(benchmark: Benchmark, speed: Speed) -> Times:
@@ -61,7 +58,7 @@ def _one_by_one(trial: Trial, benchmark: Benchmark) -> Times:
     with scratch_folder() as folder:
         compiler, host = replace(trial.compiler(), folder=folder), folder / "host.mlir"
         dump = "--iree-hal-dump-executable-benchmarks-to=each"
-        if not compiler.up_to(source, "executable-configurations", host, dump, *_WITHOUT_WEIGHTS):
+        if not compiler.up_to(source, "executable-configurations", host, dump, *WITHOUT_WEIGHTS):
             return found
         counts = Counter(name.strip('"') for name in _CALLED.findall(host.read_text("utf-8", "replace")))
         files = sorted((folder / "each").glob("*.mlir"))
@@ -73,15 +70,6 @@ def _one_by_one(trial: Trial, benchmark: Benchmark) -> Times:
                     if name := max((name for name in counts if name in title), key=len, default=None):
                         found[name] = (seconds * counts[name], counts[name])
     return found
-
-
-def _ops_at(mlir: Path, lines: Collection[int]) -> Iterator[tuple[int, str]]:
-    with mlir.open("rb") as stream:
-        for number, text in enumerate(islice(stream, max(lines, default=0)), 1):
-            if number in lines and (found := _OP.search(text, 0, 2000)):
-                op = (_OP.search(text, found.end(), 2000) if found[2] == b"torch.operator" else None) or found
-                if not _NO_WORK.match(name := (op[1] or op[2]).decode()):
-                    yield number, name
 
 
 def _weight(op: str) -> int:
@@ -131,11 +119,11 @@ def profile_of(trial: Trial, speed: Speed, with_the_reference: bool = True) -> t
         if name in times
     }
     roots = {name: each.root_in(run.compile_input) for each in dumped for name in each.functions if name in times}
-    ops = dict(_ops_at(run.compile_input, wanted := set[int]().union(*lines.values())))
+    ops = dict(ops_at(run.compile_input, wanted := set[int]().union(*lines.values())))
     nodes, found = _nodes(trial, wanted), []
     theirs = (
         node_seconds(run.onnx, trial.case, run.inputs, speed.threads)
-        if run.onnx and nodes and with_the_reference
+        if run.onnx and nodes and with_the_reference and not trial.case.options.is_over_ssh
         else {}
     )
     for name, (seconds, calls) in sorted(times.items(), key=lambda item: -item[1][0]):

@@ -7,20 +7,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 from triage.speed.ratios import NotTimed, Stopwatch
 from triage.speed.turns import WARMS_UP_BELOW
 from triage.stages import STAGES
 from triage.system import processes
+from triage.system.errors import ToolMissing
 from triage.system.files import read_json, scratch_folder
 from triage.system.processes import Command, Exit
+from triage.system.processes.ssh import ConnectionLost
 from triage.system.processes.supervise import discard
 from triage.toolchains.flags import flag_values
 from triage.toolchains.tools import MAIN_TOOL, libraries_near
 from triage.trials.module_runner import ModuleCall, Runner
 from triage.trials.modules import module_call
 from triage.trials.own_command import search_path
+from triage.trials.places import Emulator
 from triage.trials.trial import Trial
 
 TIMED_STAGES = {"compile": ("torch-mlir", "iree-compile"), "run": ("inference",)}
@@ -48,6 +49,16 @@ def _workers_in(args: Sequence[str]) -> int | None:
     return listed or (counts[-1] if counts else None) or None
 
 
+def _with_a_real_clock(runner: Runner) -> Runner:
+    """Raise NotTimed unless the module runs on a real machine."""
+    try:
+        if isinstance(runner.place, Emulator):
+            raise NotTimed("it runs under qemu, whose times say nothing of a real machine")
+    except (ToolMissing, ConnectionLost) as why:
+        raise NotTimed(str(why)) from None
+    return runner
+
+
 @dataclass
 class Benchmark:
     """Times one call of a module. That leaves out the start of the process and the loading of the module."""
@@ -60,14 +71,13 @@ class Benchmark:
     @classmethod
     def of(cls, trial: Trial, turn: float = TURN) -> "Benchmark":
         """Prepare to time a trial's module on its inputs. Raises NotTimed."""
-        if not (runner := Runner(trial)).can_benchmark:
+        if not (runner := _with_a_real_clock(Runner(trial))).can_benchmark:
             raise NotTimed("these tools have no iree-benchmark-module")
         call = module_call(trial, trial.run.inputs)
         # The runtime chooses its own number of workers otherwise, which the reference could not follow.
         if _has_workers(call) and _workers_in(call.flags) is None:
-            cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
             most = [int(each) for each in flag_values(call.flags, _MOST_WORKERS) if re.fullmatch(r"[1-9]\d*", each)]
-            call = call.with_flags(f"{WORKERS}={min([cores, *most])}")
+            call = call.with_flags(f"{WORKERS}={min([runner.place.cores, *most])}")
         return cls(runner, call, turn)
 
     @property
@@ -130,7 +140,7 @@ def _of_stage(stage: str, trial: Trial, env: Mapping[str, str]) -> Stopwatch:
         command = Command(run.stages[stage].argv, run.folder, {**env, "PATH": search_path(trial.toolchain)})
         return _timing(Path(command.argv[0]).name, partial(processes.run, command, discard, trial.limits))
     if stage == "inference":
-        runner, call = Runner(trial, env), module_call(trial, run.inputs)
+        runner, call = _with_a_real_clock(Runner(trial, env)), module_call(trial, run.inputs)
         if runner.can_benchmark:
             return Benchmark(runner, call, 2 * TURN).seconds
         return _timing("iree-run-module", partial(runner.listen_to, call, discard))

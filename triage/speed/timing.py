@@ -93,11 +93,11 @@ def _serving(work: Callable[[Path, Sink], None], case: Case, requests: Path, tur
 def timed_reference(
     case: Case, toolchain: Toolchain, inputs: Sequence[Data], threads: int, turn: float
 ) -> Iterator[TimedReference | None]:
-    """Yield a stopwatch of the case's reference, or None for MLIR.
+    """Yield a stopwatch of the case's reference, or None for MLIR and for a module that runs on another machine.
 
     A PyTorch model is called on its example, which is also a module's first sample.
     """
-    if case.is_mlir:
+    if case.is_mlir or case.options.is_over_ssh:
         yield None
         return
     work = partial(_take_turns, case, toolchain, inputs, threads)
@@ -180,7 +180,7 @@ def timed(trial: Trial, record: StageRecord, limit: float) -> StageRecord:
     if why:
         return record.uncompared(why, by_machine=True)
     if (outcome := is_slow(speed, limit)) is not Outcome.SAME:
-        return replace(record, undecided=record.undecided or (outcome is Outcome.DIFFERENT and not trial.case.is_mlir))
+        return replace(record, undecided=record.undecided or (outcome is Outcome.DIFFERENT and bool(speed.reference)))
     failure = slowness(speed)
     with trial.run.log("inference").open("a", encoding="utf-8") as log:
         log.write(f"{failure.message}\n")

@@ -56,6 +56,8 @@ class Request:
     """The versions of Python that will do, if triage's own will not. uv finds one, or downloads it."""
     download: Callable[[Path], Sequence[Path]] | None = None
     """Puts wheels that no index has into a folder. Called only if the environment is not there yet."""
+    platform: str | None = None
+    """Another machine's, as uv names it. The packages are then only unpacked, without what they depend on."""
 
     @property
     def folder(self) -> Path:
@@ -165,7 +167,10 @@ def _install(request: Request, folder: Path) -> None:
     install = [uv, "pip", "install", *(f"--find-links={link}" for link in request.find_links)]
     install += [f"--exclude-newer={request.as_of}"] if request.as_of else []
     try:
-        if request.on_top_of:
+        if request.platform:
+            install += ["--python", sys.executable, "--target", str(folder), "--python-platform", request.platform]
+            install += ["--no-deps", "--only-binary=:all:"]
+        elif request.on_top_of:
             folder.mkdir(parents=True)
             (folder / "excluded.txt").write_text("torch\niree-base-compiler\niree-base-runtime\n")
             install += ["--python", request.on_top_of, "--target", str(folder)]

@@ -11,6 +11,7 @@ from pathlib import Path
 from triage.system.errors import BadInput, did_you_mean
 from triage.system.files import scratch_folder
 from triage.system.processes import Limits
+from triage.toolchains import cpus
 from triage.toolchains.compiler import SOURCES, Compiler
 from triage.toolchains.flags import flag_values, respelt, understands
 from triage.toolchains.tools import Tools
@@ -18,7 +19,7 @@ from triage.toolchains.tools import Tools
 _BY_BACKEND = ("--iree-hal-target-backends={}",)
 _LOCAL = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends={}")
 _CHOOSES_BACKEND = ("--iree-hal-target-backends", "--iree-hal-target-device")
-_CPU = "--iree-llvmcpu-target-cpu"
+_CPU = cpus.CPU
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,7 @@ _SHAPES_CODE = re.compile(r"-(?:avx|amx|s?sse|fma|f16c|bmi|gfni|sve|sme|dotprod|
 _OF_SEVERAL_BACKENDS = r"rdna\d|rx\d+\w*|w\d{4}"
 # `cuda`, `cuda[0]`, `name=cuda`, `a=cuda[0],cuda[1]`, or a whole #hal.device.target<"cuda", ...>.
 _DEVICE = re.compile(r'#hal\.device\.(?:target|alias)<"(?P<quoted>[\w-]+)"|(?:^|[=,])(?P<plain>[\w-]+)(?=[\[,]|$)')
-_ANY_PROGRAM = (
-    "func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> { %y = math.absf %x : tensor<4xf32>\nreturn %y : tensor<4xf32> }"
-)
+_written: dict[tuple[str, ...], dict[str, str]] = {}
 
 
 def backend_name(backend: str) -> str:
@@ -118,9 +117,11 @@ def compile_flags(iree: Tools, backend: str | None, given: Sequence[str], target
         ours = [flag.format(name) for flag in chosen if not flag_values(given, flag.partition("=")[0])]
         target = target or BACKENDS[name].default
     known = BACKENDS[name].target_flags if name else ()
-    if target and known and not flag_values(given, *known):
+    if target and name == "llvm-cpu":
+        ours += [flag for flag in cpus.flags_for(iree, target) if not flag_values(given, flag.partition("=")[0])]
+    elif target and known and not flag_values(given, *known):
         ours += [f"{flag}={target}" for flag in known if understands(iree, flag)][:1]
-    return [*ours, *given]
+    return with_the_host_by_name(iree, [*ours, *given])
 
 
 def capable_targets(backend: str | None, given: Sequence[str], target: str | None) -> tuple[str, ...]:
@@ -163,13 +164,21 @@ def devices_for(flags: Sequence[str]) -> list[str]:
 
 def _written_for(iree: Tools, flags: Sequence[str]) -> dict[str, str]:
     """What the compiler writes of its target into an executable under these flags."""
-    with scratch_folder() as folder:
-        (folder / "any.mlir").write_text(_ANY_PROGRAM)
-        chosen = [flag for flag in flags if "target" in flag.partition("=")[0] or describes_the_target(flag)]
-        written = folder / "sources.mlir"
-        if not Compiler(iree, chosen, Limits(60), folder).up_to(Path("any.mlir"), SOURCES, written):
-            return {}
-        return dict(re.findall(r'\b(\w+) = "([^"]+)"', written.read_text("utf-8"))[::-1])
+    chosen = [flag for flag in flags if "target" in flag.partition("=")[0] or describes_the_target(flag)]
+    if (key := (iree.identity, *chosen)) not in _written:
+        with scratch_folder() as folder:
+            (folder / "any.mlir").write_text(cpus.ANY_PROGRAM)
+            written = folder / "sources.mlir"
+            if not Compiler(iree, chosen, Limits(60), folder).up_to(Path("any.mlir"), SOURCES, written):
+                return {}
+            _written[key] = dict(re.findall(r'\b(\w+) = "([^"]+)"', written.read_text("utf-8"))[::-1])
+    return _written[key]
+
+
+def features_of(iree: Tools, flags: Sequence[str]) -> list[str]:
+    """List the features of the CPU that the compiler may use under these flags, without their plus signs."""
+    features = _written_for(iree, flags).get("cpu_features", "").split(",")
+    return list(dict.fromkeys(each[1:] for each in features if each.startswith("+") and f"-{each[1:]}" not in features))
 
 
 def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:
@@ -178,20 +187,17 @@ def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:
     return next((written[key] for key in ("target_arch", "arch", "cpu") if key in written), None)
 
 
-def describe(iree: Tools, flags: Sequence[str], is_default: bool) -> str | None:
-    """What a compilation with these flags is for, such as "llvm-cpu, znver3 (host)"."""
+def describe(iree: Tools, flags: Sequence[str], remark: str | None) -> str | None:
+    """What a compilation with these flags is for, such as "llvm-cpu, znver3 (host)". `remark` says who chose that."""
     if (name := backend_in(flags)) is None or not BACKENDS[name].target_flags:
         return name
     named = next(iter(flag_values(flags, *BACKENDS[name].target_flags)), None)
-    exact = named if name == "llvm-cpu" and named != "host" else _as_the_compiler_takes_it(iree, flags) or named
-    remark: str | None
-    if is_default or named is None:
-        remark = "the default"
-    elif named != exact:
-        remark = named
-    else:
-        remark = None
-    return f"{name}, {exact or 'generic'}" + (f" ({remark})" if remark else "")
+    exact = named if name == "llvm-cpu" else _as_the_compiler_takes_it(iree, flags) or named
+    architecture = cpus.architecture_in(flags)
+    words = [name, architecture if architecture != cpus.this_architecture() else None, exact or "generic"]
+    if remark is None and named != exact:
+        remark = named or "the default"
+    return ", ".join(filter(None, words)) + (f" ({remark})" if remark else "")
 
 
 def describes_the_target(flag: str) -> bool:
@@ -216,4 +222,12 @@ def with_the_host_by_name(iree: Tools, flags: Sequence[str]) -> list[str]:
 
 
 def names_a_target(flags: Sequence[str]) -> bool:
-    return any(flag_values(flags, *backend.target_flags) for backend in BACKENDS.values())
+    named = (flag for backend in BACKENDS.values() for flag in backend.target_flags)
+    return bool(flag_values(flags, *named, cpus.TRIPLE, cpus.FEATURES))
+
+
+def is_for_any_cpu_here(flags: Sequence[str]) -> bool:
+    """Tell whether flags compile for a generic CPU of this machine's architecture."""
+    has_features = flag_values(flags, cpus.FEATURES) or set(flag_values(flags, _CPU)) - {cpus.GENERIC}
+    is_foreign = cpus.architecture_in(flags) not in (None, cpus.this_architecture())
+    return backend_in(flags) in (None, "llvm-cpu", "vmvx") and not (has_features or is_foreign)

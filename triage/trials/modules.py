@@ -13,13 +13,18 @@ from triage.programs.mlir.files import head_of
 from triage.programs.mlir.ir import unquoted
 from triage.programs.mlir.ir_dumps import DUMPED, dump_flags
 from triage.samples.compare import is_a_threshold
+from triage.samples.sample import Sample
+from triage.system.errors import ToolMissing
 from triage.system.files import new_folder
+from triage.system.processes.ssh import ConnectionLost
 from triage.toolchains import targets
-from triage.toolchains.flags import flag_values, respelt
+from triage.toolchains.flags import flag_values, respelt, understands
+from triage.trials import footprint
 from triage.trials.mlir_tool import read_entry
-from triage.trials.module_runner import PRINT_ONLY_TYPES, ModuleCall, Runner
+from triage.trials.module_runner import PRINT_ONLY_TYPES, ModuleCall, Runner, out_of_reach
+from triage.trials.places import chosen_flags
 from triage.trials.records import StageRecord
-from triage.trials.trial import Trial
+from triage.trials.trial import Shortcuts, Trial
 
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
@@ -39,12 +44,24 @@ def _passes_f64(case: Case, source: Path) -> bool:
     return case.options.backend is not None and has_f64_data(case)
 
 
+def _is_measured(trial: Trial, flags: Sequence[str]) -> bool:
+    """Tell whether to ask the compiler what the module allocates. The plain commands do so only for a budget."""
+    is_wanted = not trial.shortcuts.public or trial.case.options.max_peak_memory is not None
+    is_plain = not any(flag.startswith(("--compile-", "--iree-scheduling-dump-")) for flag in flags)
+    return is_wanted and is_plain and understands(trial.toolchain.iree, footprint.FOR_STATISTICS[0])
+
+
 def compile_module(trial: Trial) -> StageRecord:
     """Compile the trial's program into model.vmfb in its folder, and note the flags in its run."""
     run, tools, options = trial.run, trial.toolchain.iree, trial.case.options
     run.compile_input = source = run.compile_input or run.mlir
     assert source
-    chosen = targets.compile_flags(tools, options.backend, options.compile_flags, options.target)
+    try:
+        chosen = chosen_flags(options, tools)
+    except (ToolMissing, ConnectionLost) as why:
+        if not options.is_over_ssh:
+            raise
+        return out_of_reach(trial, "iree-compile", why)
     if not any("demote-f64" in flag for flag in chosen) and _passes_f64(trial.case, source):
         chosen.append(KEEP_F64)
     run.compile_flags = tuple(chosen)
@@ -57,11 +74,16 @@ def compile_module(trial: Trial) -> StageRecord:
         return trial.execute("iree-compile", "iree-compile", command, tools)
 
     dumps = options.max_slowdown or trial.shortcuts.dumps
-    record = compiled(*dump_flags(Path(DUMPED))) if dumps else compiled()
-    if dumps and record.failures and record.failures[0].traits.is_cacheable:
+    is_measured = _is_measured(trial, compiler.flags)
+    (statistics := run.folder / footprint.STATISTICS).unlink(missing_ok=True)
+    record = compiled(*(dump_flags(Path(DUMPED)) if dumps else ()), *(footprint.FOR_STATISTICS if is_measured else ()))
+    is_in_the_statistics = statistics.exists() and footprint.planned_bytes(run.folder) is None
+    if (dumps or is_in_the_statistics) and record.failures and record.failures[0].traits.is_cacheable:
         record = compiled()  # a diagnostic would point into the dump, and so name no op
     module = run.folder / "model.vmfb"
     run.module_bytes = module.stat().st_size if module.is_file() and not record.failures else None
+    if run.module_bytes and not phase:
+        record = footprint.held_to_the_budgets(trial, record)
     spelt = ((flag, respelt(tools, flag)) for flag in options.compile_flags)
     renamed = (
         f"This IREE spells {old.partition('=')[0]} as {new.partition('=')[0]}." for old, new in spelt if old != new
@@ -121,35 +143,57 @@ def _file_for(kind: str, index: int, folder: Path) -> Path:
     return folder / (f"actual.{index}.{kind}.bin" if raw else f"actual.{index}.npy")
 
 
-def call(trial: Trial, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Called:
-    """The results go to the run's data/actual.*. `expected` only tells how many and which kind there will be."""
-    run, folder = trial.run, trial.run.folder / "data"
-    runner, base = Runner(trial), module_call(trial, inputs)
-    folder.mkdir(exist_ok=True)
-    tensor_files.clear(folder, "actual")
+def _writing(trial: Trial, inputs: Sequence[Data], paths: Sequence[Path | None]) -> ModuleCall:
+    (trial.run.folder / "data").mkdir(exist_ok=True)
+    tensor_files.clear(trial.run.folder / "data", "actual")
+    return replace(module_call(trial, inputs), outputs=tuple(trial.local(path) if path else None for path in paths))
 
-    def writing(paths: Sequence[Path | None]) -> StageRecord:
-        return runner.run(replace(base, outputs=tuple(trial.local(path) if path else None for path in paths)))
 
-    # Where the expected outputs are all .npy, one run will do. Otherwise a first run tells the results' types.
-    if expected and not any(data.text for data in expected) and not trial.shortcuts.public:
-        files = [_file_for("", index, folder) for index in range(len(expected))]
-        record = writing(files)
-        if not record.failures and all(file.exists() and file.stat().st_size for file in files):
-            return Called(record, tuple(map(Data.stored, files)))
-        if record.failures and record.failures[0].kind not in ("runtime-error", "bad-input"):
-            return Called(record)
-        tensor_files.clear(folder, "actual")
-    # The runtime cannot print the values of every type that it can write.
-    record = runner.run(base.with_flags(PRINT_ONLY_TYPES))
-    results = _RESULT.findall(run.log("inference").read_text("utf-8", "replace"))
+def _files_like(trial: Trial, expected: Sequence[Data]) -> list[Path]:
+    """Name the results' files where the expected outputs are all .npy, so that one run will do."""
+    if any(data.text for data in expected) or trial.shortcuts.public:
+        return []
+    return [_file_for("", index, trial.run.folder / "data") for index in range(len(expected))]
+
+
+def _after_one_run(trial: Trial, inputs: Sequence[Data], files: Sequence[Path], record: StageRecord) -> Called:
+    if not record.failures and all(file.exists() and file.stat().st_size for file in files):
+        return Called(record, tuple(map(Data.stored, files)))
+    if record.failures and record.failures[0].kind not in ("runtime-error", "bad-input"):
+        return Called(record)
+    return _in_two_runs(trial, inputs)
+
+
+def _in_two_runs(trial: Trial, inputs: Sequence[Data]) -> Called:
+    """Have a first run tell the results' types. The runtime cannot print the values of every type that it can write."""
+    runner, folder = Runner(trial), trial.run.folder / "data"
+    record = runner.run(_writing(trial, inputs, ()).with_flags(PRINT_ONLY_TYPES))
+    results = _RESULT.findall(trial.run.log("inference").read_text("utf-8", "replace"))
     if record.failures or not all(number or _can_be_read(kind) for kind, number in results):
         return Called(record)
-    record = writing([_file_for(kind, index, folder) if kind else None for index, (kind, _) in enumerate(results)])
+    files = [_file_for(kind, index, folder) if kind else None for index, (kind, _) in enumerate(results)]
+    record = runner.run(_writing(trial, inputs, files))
     for index, (_, number) in enumerate(results):
         if number:
             tensor_files.save(folder, "actual", index, tensors.load(Data(number)))
     return Called(record, None if record.failures else tensors.stored(folder, "actual"), [kind for kind, _ in results])
+
+
+def call(trial: Trial, inputs: Sequence[Data], expected: Sequence[Data] = ()) -> Called:
+    """The results go to the run's data/actual.*. `expected` only tells how many and which kind there will be."""
+    if not (files := _files_like(trial, expected)):
+        return _in_two_runs(trial, inputs)
+    return _after_one_run(trial, inputs, files, Runner(trial).run(_writing(trial, inputs, files)))
+
+
+def call_on_all(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Iterator[Called]:
+    """Call the module on each sample, in folders of their own. Another machine gets them in one trip."""
+    trials = [in_scratch_folder(replace(trial, shortcuts=Shortcuts()), scratch) for _ in samples]
+    each = [(own, one.inputs, _files_like(own, one.expected)) for own, one in zip(trials, samples, strict=True)]
+    calls = [(Runner(own), _writing(own, inputs, files)) for own, inputs, files in each if files]
+    records = iter(Runner.run_all(calls) if calls else ())
+    for own, inputs, files in each:
+        yield _after_one_run(own, inputs, files, next(records)) if files else _in_two_runs(own, inputs)
 
 
 def in_scratch_folder(trial: Trial, scratch: Path) -> Trial:

@@ -19,6 +19,17 @@ TRACED = "The export holds only for inputs like the example"
 
 
 @dataclass(frozen=True)
+class Emulation:
+    """How a script runs a module of another architecture."""
+
+    qemu: tuple[str, ...]
+    tools: str
+    """The folder of that architecture's runtime, from the script's own."""
+    setup: str
+    """A line of sh that gets the runtime, unless it is there."""
+
+
+@dataclass(frozen=True)
 class StageRecord:
     status: Status = "notrun"
     argv: tuple[str, ...] = ()
@@ -44,6 +55,8 @@ class StageRecord:
     speed: Speed | None = None
     cannot_tell: str = ""
     """Why the module could not be held to a reference, as a sentence. The model has then not passed."""
+    ran_on: str | None = None
+    emulation: Emulation | None = None
 
     @classmethod
     def of(cls, command: Command, seconds: float, failures: tuple[Failure, ...], **more: Any) -> "StageRecord":
@@ -96,6 +109,10 @@ class Run:
     function: str | None = None
     """The one that was called, if the user named none."""
     module_bytes: int | None = None
+    weight_bytes: int | None = None
+    """Those of the constants in the compiler's input."""
+    peak_bytes: int | None = None
+    """What one call allocates, if the compiler knows that or it was measured."""
 
     def __post_init__(self) -> None:
         self.stages = {stage: StageRecord() for stage in STAGES} | self.stages
@@ -134,6 +151,12 @@ class Run:
     @property
     def agreement(self) -> Agreement | None:
         return self.stages["inference"].agreement
+
+    @property
+    def ran_on(self) -> str | None:
+        """Where the module ran, in a few words. None if it did not."""
+        record = self.stages["inference"]
+        return record.ran_on or ("local" if record.argv else None)
 
     @property
     def speed(self) -> Speed | None:

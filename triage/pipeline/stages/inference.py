@@ -30,16 +30,26 @@ from triage.system.files import scratch_folder
 from triage.system.processes import thread_pool
 from triage.system.progress import tell_how_far
 from triage.toolchains import ToolchainSpec, targets
+from triage.toolchains.runtimes import own_build
 from triage.trials.mlir_as_given import EXECUTABLE_MODE
-from triage.trials.modules import Called, as_iree_compares, call, function_of, in_scratch_folder, public_functions
+from triage.trials.modules import (
+    Called,
+    as_iree_compares,
+    call,
+    call_on_all,
+    function_of,
+    in_scratch_folder,
+    public_functions,
+)
 from triage.trials.parameters import settle_parameters
+from triage.trials.peak_memory import held_to_its_memory
 from triage.trials.records import StageRecord
 from triage.trials.trial import Depends, Trial
 
-GIVES = ("inputs", "expected", "parameters", "function")
+GIVES = ("inputs", "expected", "parameters", "function", "peak_bytes")
 
 _GIVES_NO_MODULE = re.compile(r"--compile-to=(?!end)|--output-format=(?!vm-bytecode)|--compile-mode=(?!std)")
-_FOR_ANOTHER_MACHINE = re.compile(r"target-triple|target-cpu(?:-features)?=(?!host|generic)|static|link-embedded")
+_FOR_ANOTHER_LOADER = re.compile(r"static|link-embedded")
 _GUESSES = (
     "Two compilations disagree. That yours is the wrong one is a guess.",
     "Another compilation is wrong too, so only triage's own evaluation speaks against it. That is a guess.",
@@ -66,6 +76,8 @@ def depends(case: Case) -> Depends:
                 options.is_a_probe,
                 options.search,
                 options.max_slowdown,
+                options.max_peak_memory,
+                options.on,
                 [archive.scope for archive in options.parameters],
             ],
             [[each.text for each in given] for given in (case.inputs, case.expected)],
@@ -73,6 +85,7 @@ def depends(case: Case) -> Depends:
         files=[
             *(each.file for each in data if each.file),
             *case.model.test_sets,
+            *(own_build(options.runtime).files if options.runtime else ()),
             *(archive.file for archive in options.parameters),
         ],
         # The compile flags choose the device, and a reference compilation may use them too.
@@ -131,11 +144,19 @@ def _call_here(trial: Trial, sample: Sample) -> Called:
 
 def _later_calls(trial: Trial, samples: Sequence[Sample], scratch: Path) -> Iterator[Called]:
     """Call the module on each sample. On the default device it computes on one thread, so two run at a time."""
+    if trial.case.options.is_over_ssh:
+        yield from call_on_all(trial, samples, scratch)
+        return
     is_serial = any(flag.startswith("--device") for flag in trial.case.options.run_flags)
     with thread_pool(1 if is_serial or targets.devices_for(trial.run.compile_flags) != ["local-sync"] else 2) as pool:
         yield from pool.map(
             lambda sample: call(in_scratch_folder(trial, scratch), sample.inputs, sample.expected), samples
         )
+
+
+def _may_be_its_inputs(record: StageRecord) -> bool:
+    """Tell whether a call has failed in a way that inputs with an undefined result could excuse."""
+    return bool(record.failures) and record.failures[0].kind != "environment"
 
 
 def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Generator[_Checked, None, None]:
@@ -156,7 +177,7 @@ def _checks(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Gener
     for sample, called in zip(
         oracle.samples, chain([first], _later_calls(trial, oracle.samples[1:], scratch)), strict=True
     ):
-        if called.outputs is None and not (sample.is_made_up and called.record.failures):
+        if called.outputs is None and not (sample.is_made_up and _may_be_its_inputs(called.record)):
             yield _Checked(sample, called, Ruling("wrong" if called.record.failures else "unknown"))
             continue
         comparison = comparison_of(sample, called.outputs, oracle.tolerance, oracle.random)
@@ -250,10 +271,15 @@ def _held_to(trial: Trial, oracle: Oracle, first: Called, scratch: Path) -> Stag
     counted = [*right, checks[-1]] if ruling.mismatch else right
     seconds = sum(check.called.record.seconds for check in checks)
     record = replace(first.record, status="passed", failures=()) if not is_wrong else called.record
+    if is_wrong and called.record.failures and not _may_be_its_inputs(record):
+        trial.run.log("inference").write_text(f"{record.failures[0].excerpt}\n", "utf-8")
+        return record
     if is_wrong and called is not first:
         # Its log and its command are the ones to keep. A flaky failure that does not come again still stands.
         again = _call_here(trial, sample).record
         record = again if again.failures else replace(again, status=record.status, failures=record.failures)
+        if again.failures and not _may_be_its_inputs(again):
+            return again
     notes = list(_notes(oracle, counted))
     if ruling.mismatch:
         require_a_faithful_conversion(trial, oracle, sample, scratch)
@@ -288,7 +314,7 @@ def _only_meant_to_compile(case: Case) -> bool:
 def _may_be_no_bug(trial: Trial, oracle: Oracle, failure: Failure) -> bool:
     """Tell whether MLIR that fails to run on its first made-up inputs may be healthy."""
     flags = " ".join(trial.run.compile_flags)
-    is_elsewhere = _FOR_ANOTHER_MACHINE.search(flags) or not re.search("llvm-cpu|vmvx", flags)
+    is_elsewhere = _FOR_ANOTHER_LOADER.search(flags) or not re.search("llvm-cpu|vmvx", flags)
     has_run_elsewhere = oracle.samples[0].source is not None
     return bool(is_elsewhere) or failure.kind in ("environment", "timeout") or not has_run_elsewhere
 
@@ -304,7 +330,7 @@ def _infer(trial: Trial, oracle: Oracle | None, scratch: Path) -> StageRecord:
     record = first.record
     if record.failures and _only_meant_to_compile(trial.case) and _may_be_no_bug(trial, oracle, record.failures[0]):
         raise CannotRun(f"on made-up inputs it says {record.failures[0].message[:200]!r}. Give --input to be sure")
-    if record.failures and not (sample.is_made_up and sample.source and sample.expected):
+    if record.failures and not (sample.is_made_up and sample.source and sample.expected and _may_be_its_inputs(record)):
         return record
     if first.outputs is None and not record.failures:
         return record.uncompared("The module ran, but was not compared: a result is no tensor or number.")
@@ -314,6 +340,8 @@ def _infer(trial: Trial, oracle: Oracle | None, scratch: Path) -> StageRecord:
     try:
         held = _held_to(trial, oracle, first, scratch)
         has_passed = held.agreement and not held.failures
+        held = held_to_its_memory(trial, held, oracle.samples) if has_passed else held
+        has_passed = has_passed and not held.failures
         return held_over_calls(trial, oracle, held, scratch) if oracle.later and has_passed else held
     except (CannotRun, UnreadableTensor) as error:
         if record.failures:

@@ -3,11 +3,12 @@
 from triage.case import Case
 from triage.programs.mlir.ir_dumps import DUMPED
 from triage.toolchains import ToolchainSpec
+from triage.trials.footprint import STATISTICS
 from triage.trials.modules import compile_module, has_f64_data
 from triage.trials.records import StageRecord
 from triage.trials.trial import Depends, Trial
 
-GIVES = ("compile_input", "compile_flags", "module_bytes")
+GIVES = ("compile_input", "compile_flags", "module_bytes", "weight_bytes", "peak_bytes")
 
 
 def applies(case: Case, spec: ToolchainSpec) -> bool:
@@ -16,12 +17,13 @@ def applies(case: Case, spec: ToolchainSpec) -> bool:
 
 def depends(case: Case) -> Depends:
     options = case.options
-    settings = (options.backend, options.target, has_f64_data(case), options.max_slowdown is None)
+    budgets = (options.max_slowdown is None, options.max_module_size, options.max_peak_memory)
+    settings = (options.backend, options.target, options.is_over_ssh and options.on, has_f64_data(case), budgets)
     return Depends(projects=("iree",), settings=settings, words=options.compile_flags)
 
 
 def writes(case: Case) -> tuple[str, ...]:
-    return ("model.vmfb", f"{DUMPED}/*")
+    return ("model.vmfb", STATISTICS, f"{DUMPED}/*")
 
 
 def perform(trial: Trial) -> StageRecord:

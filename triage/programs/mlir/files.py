@@ -4,7 +4,8 @@ import io
 import mmap
 import os
 import re
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
+from itertools import islice
 from pathlib import Path
 
 from triage.programs.mlir.ir import Attributes, Blob, Module, Op, Value
@@ -25,6 +26,8 @@ _STRING = re.compile(rf'"((?:[^"\\\n]++|\\.)*+)"(?P<line>(?={_GAP}:{_GAP}\d))?|/
 _LINKED = re.compile(rf'(?:path|link|librar\w+|file\w*)"?{_GAP}={_GAP}\[?[^\]\n=]*?"([^"\n]*[/\\][^"\n]*)"')
 _WRITTEN = re.compile(rf'static_library_output"?{_GAP}={_GAP}"([^"\n]+)"')
 _IN_BYTECODE = re.compile(rb"(?<![ -~])[ -~]{0,4096}/[ -~]{1,4096}\0")
+_OP_NAME = re.compile(rb'"(onnx\.\w+)"|= "?([a-z_]+\.[\w.]+)')
+_NO_WORK = re.compile(r"onnx\.Constant|tensor\.(empty|dim)|linalg\.(fill|index)|arith\.|math\.|torch\.(constant|prim)")
 
 
 def head_of(path: Path) -> bytes:
@@ -176,3 +179,13 @@ def outside_file(path: Path, locations_too: bool) -> str | None:
     named = (found[1] for found in _STRING.finditer(text) if locations_too and found["line"] is not None)
     linked = (found[1] for found in _LINKED.finditer(text))
     return next((name for name in (*linked, *named) if re.search(r"[/\\]", name)), None)
+
+
+def ops_at(mlir: Path, lines: Collection[int]) -> Iterator[tuple[int, str]]:
+    """Name the op on each of these lines of a program's text, unless it does no work."""
+    with mlir.open("rb") as stream:
+        for number, text in enumerate(islice(stream, max(lines, default=0)), 1):
+            if number in lines and (found := _OP_NAME.search(text, 0, 2000)):
+                op = (_OP_NAME.search(text, found.end(), 2000) if found[2] == b"torch.operator" else None) or found
+                if not _NO_WORK.match(name := (op[1] or op[2]).decode()):
+                    yield number, name

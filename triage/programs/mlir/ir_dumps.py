@@ -19,6 +19,7 @@ _OPENS = re.compile(r'( *)"?([\w.]+)\b.*\{(?: *//.*)?$')
 _FUNCTION = re.compile(r'^ *(?:\w+)\.func (?:\w+ )*@([\w$.-]+)|^ *"\w+\.func".*sym_name = "([^"]+)"', re.MULTILINE)
 _MODULE = "builtin.module"
 
+WITHOUT_WEIGHTS = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
 DUMPED = "dispatches"
 """The folder beside a module that is to be timed."""
 _NO_WORK = (

@@ -37,6 +37,14 @@ def without_strides(at: Site) -> ir.Value:
     return y
 
 
+def without_idle_strides(at: Site) -> ir.Value:
+    """Drop the strides only if each is along an axis with one result. Any other would multiply the work."""
+    results, strides = dims_of(at.node.outputs[0]), at.attribute("strides", ())
+    if results is None or any(stride > 1 and size != 1 for stride, size in zip(strides, results[2:], strict=False)):
+        raise Declined
+    return without_strides(at)
+
+
 def _flipped_weights(at: Site, kernel: list[int]) -> Any:
     op, groups = at.op, at.attribute("group", 1)
     inputs, outputs = at.static_size(1, 0) // groups, at.static_size(1, 1)
