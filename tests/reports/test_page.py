@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.support import DATA
+from tests.support.places import needs
 from triage.reports.suite.files import write_suite_files
 from triage.reports.suite.groups import Suite, rows_in
 
@@ -15,7 +16,7 @@ HOSTILE = '</script><img src=x onerror="document.title=1">'
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+@needs("chromium")
 @pytest.mark.whole
 def test_ten_thousand_rows_search_filters_and_a_causes_details():
     (row,) = rows_in(DATA / "stored" / "489e217")

@@ -16,7 +16,7 @@ from tests.support.known_cases import iree
 from tests.support.places import needs
 from tests.support.running import run
 from triage import api
-from triage.toolchains import Toolchain, cpus, runtimes, targets
+from triage.toolchains import Toolchain, cache, cpus, runtimes, targets
 
 HEAD = FAULTS / "head.onnxtxt"
 ONLY_COMPILE = api.Settings(last="iree-compile", reduce=False)
@@ -131,18 +131,25 @@ def test_a_build_of_the_users_takes_the_place_of_the_published_runtime():
 
 @pytest.mark.whole
 @needs("qemu")
-def test_a_wrong_op_under_qemu_is_reduced_reported_and_bisected():
-    model = ROOT / "benchmarks/known_changes/power.onnxtxt"
-    result = run(model, given(toolchain=iree("3.3.0"), target="cortex-a76"), EVERYTHING)
-    assert (result.failure.op, result.repro.ops, result.diagnosis.target.only_there) == ("onnx.Pow", 1, False)
+def test_a_wrong_op_under_qemu_is_reduced_and_a_maintainer_without_a_board_sees_it():
+    builders.write_onnx("m.onnx", "g (uint8[4] a, uint8[4] b) => (uint8[4] y) { c = Max(a, b) y = Mod(c, b) }", 17)
+    result = run("m.onnx", given(target="cortex-a76"), EVERYTHING)
+    assert (result.failure.op, result.repro.ops, result.diagnosis.target.only_there) == ("onnx.Mod", 1, False)
     script = zipfile.ZipFile(result.report.zip).read("repro.sh").decode()
     for text in (script, result.report.issue.read_text()):
         assert "qemu-aarch64 -cpu cortex-a76 -L /usr/aarch64-linux-gnu " in text and "triple=aarch64" in text
     assert result.report.replayed
     # A maintainer has no runtime for ARM yet, and the script gets it.
-    tools = Toolchain(iree("3.3.0")).iree.public_dirs[0]
-    env = os.environ | {"PATH": f"{tools}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     ended = subprocess.run(["sh", result.dir / "repro/repro.sh"], env=env, capture_output=True, text=True)
     assert ended.returncode == 1 and "[FAILED]" in ended.stdout, ended.stderr
+
+
+@pytest.mark.whole
+@needs("qemu")
+def test_a_wrong_op_under_qemu_is_bisected_between_releases():
     question = api.Question("iree", good="3.2.0", bad="3.3.0", nightlies=False, clone=False, passes=False)
-    assert api.bisect(question, result.dir).releases == ("3.2.0", "3.3.0")
+    on_arm = given(toolchain=iree("3.3.0"), target="cortex-a76")
+    found = api.bisect(question, ROOT / "benchmarks/known_changes/power.onnxtxt", given=on_arm)
+    assert found.releases == ("3.2.0", "3.3.0")
+    assert {"3.2.0", "3.3.0"} <= {each.version for each in cache.installed() if each.project == "runtime-aarch64"}

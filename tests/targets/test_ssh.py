@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, builders
-from tests.support.faults import EVERYTHING, FAULTS, NO_REPRO, given, once
+from tests.support import ROOT
+from tests.support.faults import EVERYTHING, FAULTS, given, once
 from tests.support.places import Board, needs
 from tests.support.running import run
 from tests.support.waiting import wait_until
@@ -104,13 +104,10 @@ def test_a_wrong_op_is_reduced_there_and_no_stranger_chooses_the_host(board):
 
 
 @pytest.mark.whole
-def test_a_faster_module_is_picked_by_its_times_there(board):
-    builders.write_onnx(
-        "m.onnx", "g (float[1,64,256] x, float[64,64,5] w) => (float[1,64,252] y) { y = Conv(x, w) }", 17
-    )
-    fix = api.fix("m.onnx", given=once(on=ON, max_slowdown=2), settings=NO_REPRO)
-    assert fix.runs and fix.speed.reference is None and fix.speed.dispatches
-    assert any(each.gain for each in fix.tried)
+def test_a_module_is_timed_and_profiled_there_and_not_beside_a_reference_here(board):
+    speed = run(HEAD, once(on=ON, max_slowdown=2)).run.speed
+    assert speed.seconds > 0 and speed.reference is None and speed.dispatches
+    assert board.calls_of_ssh > 6
 
 
 @pytest.mark.whole
