@@ -46,7 +46,7 @@ def ssh(args: Namespace) -> None:
                 for place, times in seconds.items():
                     command = [TRIAGE, "run", FAULTS / "head.onnxtxt", f"--on={place}", "--target=generic"]
                     done = measure(command, empty(args.work / "scratch"))
-                    assert "agrees" in done.output, done.output
+                    assert "with onnxruntime" in done.output, done.output
                     times.append(done.seconds)
         finally:
             board.stop()

@@ -1,4 +1,5 @@
-# Runs the models in models/ every night and on pull requests, and fails only on those that passed the night before.
+# The job `suite` runs the models in models/ every night and on pull requests, and fails only on those that passed the
+# night before. The job `ship` is for one that is shipped: shipped/model.onnx, with fix.json and recipe.json of its fix.
 # Copy it to .github/workflows/, and set the repository variable TRIAGE_SOURCE to what pip should install:
 # a wheel's address, or git+URL@COMMIT. The variable IREE_VERSION chooses the release, and a manual run may name another.
 name: models
@@ -73,3 +74,27 @@ jobs:
             triage-out/report.html
             triage-out/junit.xml
             triage-out/*/*-repro.zip
+
+  ship:
+    runs-on: ubuntu-latest
+    env:
+      IREE_VERSION: ${{ inputs.iree || vars.IREE_VERSION || 'latest' }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install triage
+        env:
+          TRIAGE_SOURCE: ${{ vars.TRIAGE_SOURCE }}
+        run: python -m pip install "$TRIAGE_SOURCE"
+      - name: Build the module from its recipe, and fail if it has got worse
+        run: triage fix shipped/model.onnx --like shipped --baseline shipped --fail-on new --no-reduce --out built
+      - name: Judge the file that is uploaded
+        run: triage run shipped/model.onnx --module built/model/fix/model.vmfb --out judged
+      - uses: actions/upload-artifact@v4
+        with:
+          name: module
+          path: built/model/fix
+      - name: See what another IREE would need, or no longer need
+        run: triage fix shipped/model.onnx --iree "$IREE_VERSION" --baseline shipped --fail-on new --no-reduce

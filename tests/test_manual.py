@@ -12,14 +12,14 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from tests.support import ROOT
+from tests.support import ROOT, builders
 from triage.cli import triage as command_line
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES.remove(ROOT / "docs/example-issue.md")  # what triage wrote, not a page of instructions
 QUICK = ("classify", "reduce")
 WORKFLOW = ROOT / "examples/suite-workflow.yml"
-EXITS_WITH_1 = re.compile(r"triage run (?!examples/issue\.md|whisper-base +#)|triage check")
+EXITS_WITH_1 = re.compile(r"triage run (?!examples/issue\.md|.* --module |whisper-base +#)|triage check")
 """Each of these commands in the manual finds a failure. All others exit with 0."""
 
 
@@ -101,6 +101,18 @@ def test_the_workflow_fails_on_new_failures_alone():
     assert in_bash(run).returncode == 0
     shutil.copy("models/digamma.mlir", "models/det.mlir")
     assert in_bash(run).returncode == 1
+
+
+@pytest.mark.whole
+def test_the_workflow_ships_from_a_recipe_and_fails_on_a_new_change():
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["ship"]["steps"]
+    run = "\n".join(
+        ["IREE_VERSION=3.14.0", *(each["run"] for each in steps if each.get("run", "").startswith("triage"))]
+    )
+    builders.write_onnx("shipped/model.onnx", builders.RELU)
+    assert in_bash(f"triage fix shipped/model.onnx; cp triage-out/model/fix/*.json shipped\n{run}").returncode == 0
+    builders.write_onnx("shipped/model.onnx", builders.WRAP_PAD)
+    assert "model needs a new change: Pad as a Gather" in in_bash(run).stdout
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")

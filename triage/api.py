@@ -11,6 +11,7 @@ from triage.bisect.answer import Bisection, Question
 from triage.case import Export, Options
 from triage.commands.bisect import bisect_failure
 from triage.commands.fix_suite import fix_models
+from triage.commands.gate import fixes_in, hold_to
 from triage.commands.on_a_failure import check_failure, reduce_failure, report_failure
 from triage.commands.settings import Settings
 from triage.commands.suite import SuiteSettings, merge_folders, run_models
@@ -62,11 +63,24 @@ def run(
     )
 
 
-def fix(model: Name | None = None, *, given: Given | None = None, settings: Settings | None = None) -> Fix:
+def fix(
+    model: Name | None = None,
+    *,
+    given: Given | None = None,
+    settings: Settings | None = None,
+    like: Name | None = None,
+    baseline: Name | None = None,
+) -> Fix:
     """Change a model until it runs. With `Settings(reduce=False)`, no issues are drafted."""
     from triage.commands.fix import fix_model
 
-    return fix_model(*_opened(model, given, settings))
+    opened, settings = _opened(model, given, settings)
+    out = opened.result.dir.parent if opened.result else settings.out
+    before = fixes_in(Path(baseline) if baseline else None, out)
+    found = fix_model(opened, settings, Path(like) if like else None)
+    if before is not None:
+        hold_to(found, before, is_alone=True)
+    return found
 
 
 def fix_all(
@@ -75,10 +89,12 @@ def fix_all(
     settings: Settings | None = None,
     selection: Selection | None = None,
     scheduler: str | None = None,
+    baseline: Name | None = None,
 ) -> list[Fix]:
     """Run `fix` on each model that `run` would take. A cause that several have gets one issue."""
     texts = [fspath(model) for model in models]
-    return fix_models(texts, given or Given(), settings or Settings(), selection or Selection(), scheduler)
+    before = Path(baseline) if baseline else None
+    return fix_models(texts, given or Given(), settings or Settings(), selection or Selection(), scheduler, before)
 
 
 def classify(*sources: Name, rules: Sequence[Path] = ()) -> list[Failure]:

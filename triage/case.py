@@ -97,6 +97,8 @@ class Options:
     max_module_size: int | None = None
     max_peak_memory: int | None = None
     """Bytes. A module that has more, or whose call allocates more, is too big."""
+    module: Path | None = None
+    """A built module, which is judged in place of a new one."""
 
     @property
     def is_over_ssh(self) -> bool:
@@ -194,7 +196,7 @@ class Case:
     def on_file(self, path: Path, inputs: tuple[Data, ...] = (), expected: tuple[Data, ...] = ()) -> "Case":
         """The same options on another ONNX or MLIR program, which is taken at its own opset and on this data alone."""
         model = Model(self.name, SUFFIXES[path.suffix.lower()], path)
-        case = self.with_options(onnx_opset=None).with_sizes(())
+        case = self.with_options(onnx_opset=None, module=None).with_sizes(())
         return replace(case, model=model, inputs=inputs, expected=expected).on_its_own_data()
 
     def on_its_own_data(self) -> "Case":

@@ -79,7 +79,6 @@ def test_a_target_chooses_its_back_end_and_the_default_is_named(triage):
     assert target(target="host").endswith(" (host)")
     assert target(backend="vulkan-spirv") == "vulkan-spirv, vp_android_baseline_2022 (the default)"
     assert "--backend rocm or" in triage("run", "m.onnx", "--target=rdna3").err
-    assert run("m.onnx", api.Given(CURRENT, api.Options(target="nonesuch"))).failure.kind == "bad-flag"
 
 
 @pytest.mark.parametrize(

@@ -502,7 +502,7 @@ def example_of(op, form, seed):
     if form == "indexing.reshape_through_a_vector":
         return Example([Draw(seed).floats(Draw(seed).number(1, 3), 12), np.array([-1, 4])], dynamic=(0, 1))
     if form == "conv.without_idle_strides":
-        return Example([Draw(seed).floats(1, 2, 3 + seed % 2), Draw(seed).floats(3, 2, 3)], {"strides": [2]})
+        return Example([Draw(seed).floats(1, 2, 3 + seed % 2, 3), Draw(seed).floats(3, 2, 3, 3)], {"strides": [2, 2]})
     if form == "conv.transposed_as_matmul":
         return upsampling(Draw(seed))
     return broadcasting(Draw(seed), op) if form == "elementwise.explicit_broadcast" else FAMILIES[op](Draw(seed))

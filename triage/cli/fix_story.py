@@ -98,6 +98,7 @@ class FixStory(Teller):
             ("module", fix.module),
             ("build", fix.script),
             ("caller", fix.caller),
+            ("recipe", fix.recipe),
             ("check", fix.check),
         ):
             self.tell(label, shown(path) if path else None)
@@ -120,6 +121,15 @@ class FixStory(Teller):
             for path in (*(step.issue for step in fix.steps), fix.remaining_issue, fix.speed_issue)
         )
         self.tell("issue", *dict.fromkeys(shown(path) for path in issues if path))
+
+    def show_the_gate(self, fixes: Sequence[Fix]) -> None:
+        compared = [(fix, fix.baseline) for fix in fixes if fix.baseline]
+        worse = [f"{fix.name} {way}" for fix, since in compared for way in since.worse]
+        fact("worse", *worse, err=self.err)
+        for fix, since in (each for each in compared if each[1].needless):
+            release = f"IREE {fix.versions.get('iree')}"
+            fact("needless", f"With {release}, {fix.name} no longer needs: {'; '.join(since.needless)}", err=self.err)
+        fact("baseline", "Nothing has got worse." if compared and not worse else None, err=self.err)
 
     def update(self, found: object) -> None:
         if isinstance(found, list):

@@ -1,6 +1,7 @@
 """The commands that take models through the stages: `run` and `fix`."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from triage.cli.options import FILE, FOLDER, STAGE
 @options.export_options
 @options.case_options
 @options.speed_options
+@click.option("--module", type=FILE, help="Judge this built module against the model, and compile nothing.")
 @options.checkout_option
 @click.option("--runfrom", "first", type=STAGE, default="model-run", help="Take the earlier stages from the last run.")
 @options.runupto_option
@@ -79,12 +81,23 @@ def run(models: tuple[str, ...], **values: Any) -> int:
 @options.trust_option
 @click.option("--reduce/--no-reduce", default=True, help="Draft an issue with a repro for each bug on the way.")
 @click.option("--max-time", type=options.SECONDS, metavar="SECONDS", help="Stop a model's search for remedies then.")
+@click.option(
+    "--like",
+    type=click.Path(path_type=Path, exists=True),
+    metavar="FIX",
+    help="Apply the recipe of this fix, with no search.",
+)
+@click.option("--baseline", type=FOLDER, help="Earlier fixes. One that has got worse gives exit status 1.")
+@click.option("--fail-on", type=click.Choice(["any", "new"]), default="any", help="new: not what failed there too.")
+@click.option("--keep-artifacts", is_flag=True, help="Keep the large files of the unchanged model.")
 def fix(models: tuple[str, ...], **values: Any) -> int:
     """Change a failing model until it runs, and draft an issue for each bug on the way.
 
     MODEL is whatever `triage run` takes, or a result folder. Left out, it is the latest failure in the output folder.
     Your files are never changed.
     """
+    if values["fail_on"] == "new" and not values["baseline"]:
+        raise click.UsageError("--fail-on new needs --baseline.")
     from triage import api
     from triage.cli import output
     from triage.cli.display import progress_shown
@@ -93,18 +106,30 @@ def fix(models: tuple[str, ...], **values: Any) -> int:
 
     given, settings, selection = options.given_of(values), options.settings_of(values), options.selection_of(values)
     is_suite = len(models) > 1 or selection != api.Selection() or values["scheduler"] or values["reports"]
-    story = FixStory(err=values["as_json"])
+    is_suite = is_suite or not all(map(names_one_case, models))
+    if is_suite and values["like"]:
+        raise click.UsageError("--like takes one model, and writes no suite's reports.")
+    story, baseline = FixStory(err=values["as_json"]), values["baseline"]
     with progress_shown(story):
-        if not is_suite and all(map(names_one_case, models)):
-            fixes = [api.fix(*models, given=given, settings=settings)]
+        if not is_suite:
+            fixes = [api.fix(*models, given=given, settings=settings, like=values["like"], baseline=baseline)]
             document = fixes[0].to_json()
         else:
             fixes = api.fix_all(
-                *models, given=given, settings=settings, selection=selection, scheduler=values["scheduler"]
+                *models,
+                given=given,
+                settings=settings,
+                selection=selection,
+                scheduler=values["scheduler"],
+                baseline=baseline,
             )
             document = {"fixes": [each.to_json() for each in fixes]}
     story.show_issues(fixes)
+    story.show_the_gate(fixes)
     if values["as_json"]:
         output.emit_json(document)
     stops_early = settings.last != "inference"
-    return 0 if all(each.runs or (stops_early and each.remaining is None) for each in fixes) else 1
+    failing = [each for each in fixes if not (each.runs or (stops_early and each.remaining is None))]
+    if values["fail_on"] == "new":
+        failing = [each for each in failing if not (each.baseline and each.baseline.failed_before)]
+    return 1 if failing or any(each.baseline and each.baseline.worse for each in fixes) else 0

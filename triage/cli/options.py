@@ -342,6 +342,7 @@ def given_of(values: dict[str, Any]) -> "Given":
         export=export,
         search=Search(is_on, bounds, tuple(SizeRange(*each) for each in values["sizes"])),
         max_slowdown=values.get("max_slowdown") or (MAX_SLOWDOWN if values.get("speed") else None),
+        module=values.get("module"),
         **{name: values[name] for name in names},
     )
     own = {name: values[name] for name in ("command", "match", "test", "trust", "parameters") if name in values}

@@ -4,22 +4,26 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 from triage.case import Case
 from triage.commands.fix_issues import Drafted, Drafts
-from triage.commands.run import run_in, target_of
+from triage.commands.run import run_in, target_of, task_of
 from triage.commands.settings import Settings
 from triage.diagnosis.diagnose import THE_DIALECTS, THE_HOST, THE_INDICES, THE_VALIDITY, diagnose
 from triage.diagnosis.inquiry import Diagnosis, Inquiry
 from triage.examiner import Budget, Examiner
 from triage.failures import Failure, failure_of
+from triage.handover.contract import Handed
+from triage.handover.fix_files import files_of, remove_what_is_not_shipped, write_build_files, write_for_shipping
+from triage.handover.recipe import Recipe, recipe_of
+from triage.handover.replaying import replayed
 from triage.opening.cases import OpenedCase, is_at_hand
 from triage.opening.option_warnings import warn_of_idle_options
-from triage.oracles.oracle import Oracle
+from triage.opening.recipes import open_recipe, with_its_options, with_its_tools
 from triage.pipeline import identity
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.pytorch.progress import ExportProgress
@@ -32,10 +36,9 @@ from triage.remedies.search import CHEAP_SECONDS, MOST_CHANGES, RemedySearch
 from triage.remedies.tuning import Tuning, speed_of
 from triage.remedies.valid_sizes import valid_sizes
 from triage.remedies.working_first import WorkingFirst
-from triage.reports.fix_files import files_of, write_build_files
 from triage.results.fix import Fix, FixStep, forget_fix, load_fix
 from triage.results.folders import folder_for, keep_the_working_fix
-from triage.results.result import Result
+from triage.results.result import Result, was_made_here
 from triage.rewrites.apply import prepare_to_rewrite
 from triage.samples.sample import GIVEN
 from triage.speed.ratios import NotTimed
@@ -77,6 +80,13 @@ def _on_the_speed(fix: Fix, case: Case) -> Iterator[str]:
         yield "Some sizes are dynamic. If yours are fixed, give them with --input-shape: static ones are faster."
 
 
+@dataclass(frozen=True)
+class Like:
+    recipe: Recipe
+    case: Case
+    """The model with the user's own options. Its result has the recipe's too, and goes no further than the export."""
+
+
 @dataclass
 class _Fixing:
     result: Result
@@ -86,8 +96,10 @@ class _Fixing:
     scratch: Path
     earlier: Fix | None
     """What the folder's `fix.json` said before this search."""
+    like: Like | None = None
 
     def __post_init__(self) -> None:
+        self._of_the_recipe: list[FixStep] = []
         self.fix = Fix(self.result.name, self.result.dir, versions=self.result.run.versions)
 
     def _as_given(self, failure: Failure) -> Failure:
@@ -175,21 +187,32 @@ class _Fixing:
                 if found := diagnose(inquiry, THE_HOST, budget).found.target:
                     self.fix.notes.append(f"{failure.op or failure.kind}: {found.text}")
 
-    def _for_a_device(self, bench: Bench, attempt: Attempt) -> Oracle | None:
-        """Return the samples for a module that has compiled, but has not run on a real machine."""
-        run = attempt.run
-        if run.failure or run.stages["iree-compile"].status != "passed":
-            return None
+    def _write_for_shipping(self, bench: Bench, attempt: Attempt) -> None:
+        run, oracle = attempt.run, bench.oracle_of(attempt)
         is_for_a_device = attempt.case.options.target or not targets.is_for_any_cpu_here(run.compile_flags)
         is_unseen = run.stages["inference"].emulation or bench.no_machine or self.settings.last != "inference"
-        return bench.oracle_of(attempt) if is_for_a_device and is_unseen else None
+        changed = with_changes(bench.case, self.toolchain, attempt.changes)[0]
+        interface = ExportProgress.read(bench.export_of(attempt)).interface
+        handed = Handed(attempt, changed, oracle, interface) if oracle and oracle.samples else None
+        write_for_shipping(self.fix, handed, bool(is_for_a_device and is_unseen))
 
-    def _write(
-        self, fix: Fix, bench: Bench, outcome: SearchOutcome, attempt: Attempt, for_a_device: Oracle | None = None
-    ) -> None:
+    def _start(self, bench: Bench) -> Attempt:
+        """Return the attempt that the search starts from: the unchanged model, or the one with a recipe's changes."""
+        if self.like is None:
+            return bench.attempt(())
+        with activity("applying the recipe"):
+            attempt, skipped = replayed(bench, self.like.recipe)
+        self.fix.notes += [f"A step of the recipe does not apply. {why[:1].upper()}{why[1:]}." for why in skipped]
+        for step in self.like.recipe.steps:
+            if any(change.text == step.change for change in attempt.changes):
+                failure = failure_of(step.stage, step.kind, "", "The recipe's model had this failure.")
+                self._of_the_recipe.append(FixStep(replace(failure, op=step.op), step.change))
+        return attempt
+
+    def _write(self, fix: Fix, bench: Bench, outcome: SearchOutcome, attempt: Attempt) -> None:
         """Fill a fix in from the outcome of a search, and write the files of its attempt, which may have been tuned."""
         case = self.result.case
-        fix.steps = [
+        fix.steps = self._of_the_recipe + [
             FixStep(
                 met.failure, met.change.text, is_needed=met.change in attempt.changes, is_one_of_many=met.is_one_of_many
             )
@@ -216,7 +239,9 @@ class _Fixing:
         if not fix.runs and (kept := keep_the_working_fix(fix.dir, self.earlier)):
             fix.notes.append(f"The fix that ran before is now in {shown(kept)}.")
         changed = with_changes(case, self.toolchain, attempt.changes)[0]
-        write_build_files(fix, case, changed, attempt, bench.export_of(attempt), for_a_device)
+        recipe = recipe_of(attempt, case, changed, {step.change or "": step.failure for step in fix.steps})
+        original = self.like.case if self.like else case
+        write_build_files(fix, original, changed, attempt, bench.export_of(attempt), recipe)
 
     def _hand_over_for_now(self, bench: Bench, outcome: SearchOutcome) -> None:
         """Put a module that works on disk. Its fix is not marked as done, so the same command would search on."""
@@ -231,7 +256,7 @@ class _Fixing:
             bench.samples(())  # A range that the model itself does not take is refused before any search.
         journal, unchanged = Journal(fix.dir / "fix.journal"), _identity(self.result)
         search = RemedySearch(bench, MOST_CHANGES, self.explain, self.may_use, self.tell, journal, unchanged)
-        course = WorkingFirst(search, bench.attempt(()), partial(self._hand_over_for_now, bench))
+        course = WorkingFirst(search, self._start(bench), partial(self._hand_over_for_now, bench))
         budget = Budget(self.settings.max_time or math.inf)
         with until(budget.end), activity("looking for a fix") if course.start.failure else nullcontext():
             outcome = course.run()
@@ -251,7 +276,9 @@ class _Fixing:
         if not course.lost:
             self._note_whether_it_is_the_target(outcome)
         with activity("writing the fix"):
-            self._write(fix, bench, outcome, attempt, self._for_a_device(bench, attempt))
+            self._write(fix, bench, outcome, attempt)
+            if fix.module:
+                self._write_for_shipping(bench, attempt)
         if course.lost:
             fix.notes.append(f"The search stopped, since {course.lost}. The same command goes on.")
             lost = failure_of("inference", "environment", "connection", str(course.lost), owner="user")
@@ -277,33 +304,60 @@ def finished_fix(result: Result, settings: Settings) -> Fix | None:
     return earlier if has_issues or not settings.reduce else None
 
 
-def fix_after(result: Result, toolchain: Toolchain, settings: Settings, drafted: Drafted) -> Fix:
+def fix_after(
+    result: Result, toolchain: Toolchain, settings: Settings, drafted: Drafted, like: Like | None = None
+) -> Fix:
     """Fix a model, given a run of it unchanged whose folder is held."""
-    if found := finished_fix(result, settings):
+    if not like and (found := finished_fix(result, settings)):
+        remove_what_is_not_shipped(found, settings.keep_artifacts)
         announce(found)
         return found
     # A folder from elsewhere and `--fresh` lose their journal, and so their earlier fix is not believed either.
     (result.dir / "fix.journal").touch()
     earlier = load_fix(result.dir)
     forget_fix(result.dir)
-    if result.failure and result.run.onnx:
+    if result.run.onnx and (result.failure or (like and any(step.rewrites for step in like.recipe.steps))):
         prepare_to_rewrite()
     with scratch_folder() as scratch:
-        fixing = _Fixing(result, toolchain, settings, scratch, earlier)
+        fixing = _Fixing(result, toolchain, settings, scratch, earlier, like)
         outcome = fixing.search()
         if settings.reduce and fixing.fix.is_done("search", _task(result, fixing.fix)):
             Drafts(fixing.fix, result, settings, drafted).write(outcome)
+    if fixing.fix.module:
+        remove_what_is_not_shipped(fixing.fix, settings.keep_artifacts)
     return fixing.fix
 
 
-def fix_model(opened: OpenedCase, settings: Settings) -> Fix:
+def _still_holds(earlier: Result | None, case: Case, toolchain: Toolchain, settings: Settings) -> Fix | None:
+    """Return the folder's fix if it can be reused. The unchanged model's files are gone, and need not be made again."""
+    if settings.fresh or not (earlier and was_made_here(earlier) and identity.unchanged(earlier.run.read)):
+        return None
+    return finished_fix(earlier, settings) if earlier.is_done("stages", task_of(case, toolchain, settings)) else None
+
+
+def _with_a_recipe(opened: OpenedCase, path: Path) -> tuple[Like, Case, Toolchain]:
+    recipe = open_recipe(path, opened.given.trust)
+    # A change of release is none where the user has named another.
+    steps = (step for step in recipe.steps if not (step.release_of and opened.toolchain.source(step.release_of)))
+    like = Like(replace(recipe, steps=tuple(steps)), opened.case)
+    return like, with_its_options(recipe, opened.case), Toolchain(with_its_tools(recipe, opened.toolchain))
+
+
+def fix_model(opened: OpenedCase, settings: Settings, recipe: Path | None = None) -> Fix:
     case, toolchain = opened.case, Toolchain(opened.toolchain)
+    if case.options.module:
+        raise BadInput("`triage fix` builds its own module. To judge one that is built, use `triage run --module`.")
     if not is_at_hand(case):
         raise BadInput(f"{shown(case.path)} is gone.")
     if case.test:
         raise BadInput("This failure is defined by your own command or test. Give `triage fix` the model itself.")
     warn_of_idle_options(opened.given, [case], settings.last)
     out, own = (opened.result.dir.parent, opened.result.dir) if opened.result else (settings.out, None)
+    like, case, toolchain = _with_a_recipe(opened, recipe) if recipe else (None, case, toolchain)
     with folder_for(case, out, own) as (folder, earlier):
-        result = run_in(folder, earlier, case, toolchain, settings, shortcuts_for(case, toolchain))
-        return fix_after(result, toolchain, settings, {})
+        if not like and (found := _still_holds(earlier, case, toolchain, settings)):
+            announce(found)
+            return found
+        first = replace(settings, last="model-run") if like else settings
+        result = run_in(folder, earlier, case, toolchain, first, shortcuts_for(case, toolchain))
+        return fix_after(result, toolchain, settings, {}, like)

@@ -12,11 +12,11 @@ from triage.diagnosis.inquiry import Workaround
 from triage.diagnosis.workarounds import workaround_of
 from triage.failures import Failure
 from triage.failures.cause import cause_of
+from triage.handover.fix_files import copy_program
 from triage.programs import tensors
 from triage.reducers.reduction import Control
 from triage.remedies.bench import Attempt, with_changes
 from triage.remedies.outcome import Obstacle, SearchOutcome
-from triage.reports.fix_files import copy_program
 from triage.results.fix import FOLDER, Fix
 from triage.results.folders import folder_for
 from triage.results.result import Result
@@ -118,7 +118,7 @@ class Drafts:
 
     def write(self, outcome: SearchOutcome) -> None:
         fix = self.fix
-        for step, met in zip(fix.steps, outcome.met, strict=True):
+        for step, met in zip(fix.steps[len(fix.steps) - len(outcome.met) :], outcome.met, strict=True):
             step.issue = self._issue(met.attempt, met.failure, _as_workaround(met, outcome), _as_control(met, outcome))
             step.failure = self._explained(step.failure)
             fix.save()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triage.commands.driver import Driver
+from triage.commands.gate import fixes_in, hold_to
 from triage.commands.settings import Settings
 from triage.commands.suite_task import Task
 from triage.failures import Failure
@@ -12,7 +13,7 @@ from triage.failures.cause import cause_of
 from triage.opening.many import open_models
 from triage.opening.selection import Selection
 from triage.opening.user_options import Given
-from triage.reports.suite.groups import Row, Suite
+from triage.reports.suite.groups import CANNOT_TELL, Row, Suite
 from triage.results.fix import Fix
 from triage.results.folders import holding
 from triage.system.progress import announce
@@ -50,11 +51,24 @@ def _share_issues(fixes: Sequence[Fix]) -> None:
             fix.save()
 
 
+def _verdict_on(fix: Fix) -> str | None:
+    """Return what the fix's row in a suite has as its verdict."""
+    if fix.remaining:
+        return cause_of(fix.remaining, fix.name)[0]
+    return CANNOT_TELL if fix.cannot_tell else None
+
+
 def fix_models(
-    texts: Sequence[str], given: Given, settings: Settings, selection: Selection, scheduler: str | None
+    texts: Sequence[str],
+    given: Given,
+    settings: Settings,
+    selection: Selection,
+    scheduler: str | None,
+    baseline: Path | None = None,
 ) -> list[Fix]:
     from triage.reports.suite.files import write_suite_files
 
+    before = fixes_in(baseline, settings.out)
     models = open_models(texts, given, selection, settings.out, settings.last)
     driver = Driver(models, Toolchain(given.toolchain), settings, scheduler, Row.after_fix)
     driver.perform_all(
@@ -65,6 +79,10 @@ def fix_models(
         driver.perform("drafting one issue for each cause", list(_drafting_tasks(driver)))
         _share_issues(_fixes(driver))
     suite = Suite(list(driver.rows.values()), skipped=models.skipped, shard=selection.shard)
+    if before is not None:
+        for fix in _fixes(driver):
+            hold_to(fix, before)
+        suite.baseline = {name: _verdict_on(fix) for name, fix in before.items()}
     write_suite_files(suite, driver.out)
     announce(suite)
     return _fixes(driver)

@@ -164,10 +164,21 @@ def run_in(
     return result
 
 
+def _blame_the_given_module(result: Result) -> None:
+    """Nothing says how a given module was built, or from which weights, so its failure is nobody's bug yet."""
+    if (failure := result.failure) and failure.stage == "inference" and failure.kind != "environment":
+        advice = "The module does not do what the model does. Build it again with `triage fix`, which finds out why."
+        failure = failure.blamed_on("user", "the module may be of another model, or for other sizes", verified=False)
+        result.failure = replace(failure, advice=advice)
+        result.save()
+
+
 def triage_model(case: Case, toolchain: Toolchain, settings: Settings) -> Result:
     with folder_for(case, settings.out) as (folder, earlier):
         result = run_in(folder, earlier, case, toolchain, settings, shortcuts_for(case, toolchain))
-        if result.failure:
+        if result.failure and case.options.module:
+            _blame_the_given_module(result)
+        elif result.failure:
             from triage.commands.analysis import analyse
 
             analyse(result, toolchain, settings)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from triage.bisect.answer import Bisection, Question, repo_for
+from triage.case import Case
 from triage.commands.bisect import bisect_failure
 from triage.commands.driver import Driver
 from triage.commands.inbox import answer_all
@@ -13,12 +14,14 @@ from triage.commands.run import triage_model
 from triage.commands.settings import Settings
 from triage.opening.cases import OpenedCase, open_case
 from triage.opening.many import open_models
+from triage.opening.recipes import for_a_built_module
 from triage.opening.selection import Selection, as_expected, read_expectations
 from triage.opening.user_options import Given
 from triage.reports.suite.groups import Row, Suite, rows_in, setting_of
 from triage.results.fix import forget_fix
 from triage.results.folders import folder_for, receive
 from triage.results.result import load_result, was_made_here
+from triage.stages import STAGES
 from triage.system.errors import BadInput, TriageError
 from triage.system.files import read_json, shown
 from triage.system.progress import log
@@ -135,6 +138,17 @@ def _beside_its_report(row: Row, opened: OpenedCase, settings: Settings, extra: 
     return Row.of(result)
 
 
+def _require_a_module_to_judge(case: Case | None, settings: Settings, extra: SuiteSettings) -> None:
+    if case is None or case.test:
+        raise BadInput("--module is judged against one model.")
+    options, stages = case.options, (settings.first, settings.last)
+    budgets = (options.max_slowdown, options.max_module_size, options.max_peak_memory)
+    if extra.bisect or any(budgets) or stages != (STAGES[0], STAGES[-1]):
+        raise BadInput("--module compiles nothing, so it takes no --bisect, --speed, --runfrom, --runupto or budget.")
+    if not (options.module and options.module.is_file()):
+        raise BadInput(f"--module {options.module} is no file.")
+
+
 def run_models(
     texts: Sequence[str], given: Given, settings: Settings, selection: Selection, extra: SuiteSettings
 ) -> Suite:
@@ -143,8 +157,11 @@ def run_models(
     toolchain = Toolchain(given.toolchain)
     settings = replace(settings, out=settings.out.absolute())
     alone = len(models.cases) == 1 and not (models.unreadable or extra.scheduler or selection.shard)
+    if given.options.module:
+        _require_a_module_to_judge(models.cases[0] if alone else None, settings, extra)
     if alone:
-        rows = {case.name: Row.of(triage_model(case, toolchain, settings)) for case in models.cases}
+        cases = (for_a_built_module(case, given.trust) for case in models.cases)
+        rows = {case.name: Row.of(triage_model(case, toolchain, settings)) for case in cases}
     else:
         driver = Driver(models, toolchain, settings, extra.scheduler, Row.of)
         driver.perform_all("running the models")

@@ -168,6 +168,8 @@ def _with_its_edits(opened: OpenedCase, out: Path) -> OpenedCase:
 def _open_result(result: Result, path: Path, given: Given) -> OpenedCase:
     if result.failure is None:
         raise NoAnswer(f"{shown(path)} holds no failure.")
+    if result.case.options.module:
+        raise BadInput(f"{shown(path)} is about a built module. To look into its model, give the model itself.")
     opened = OpenedCase(
         result.case, result.toolchain, given, stranger=None if given.trust or was_made_here(result) else path
     )

@@ -94,6 +94,8 @@ class Given:
         if runtime := self.options.runtime:
             chosen["runtime"] = runtime.expanduser().absolute()
             own_build(chosen["runtime"])
+        if module := self.options.module:
+            chosen["module"] = module.expanduser().absolute()
         if self.parameters:
             chosen["parameters"] = tuple(map(archive_from, self.parameters))
         if self.options.target and "backend" not in chosen and case.options.backend == Options().backend:

@@ -1,5 +1,6 @@
 """What an ONNX model is held to: the user's data, and the samples that its references accept."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,10 +17,9 @@ from triage.system.files import digest, fingerprint, new_folder
 
 
 def _as_a_question(sample: Sample, outputs: Sequence[Data] | None) -> object:
-    def contents(tensors: Sequence[Data]) -> object:
-        return [(each.text, each.file and fingerprint(each.file)) for each in tensors]
-
-    return sample.label, sample.source, contents(sample.inputs + sample.expected), outputs and contents(outputs)
+    given = [(each.text, each.file and fingerprint(each.file)) for each in sample.inputs + sample.expected]
+    results = [(array.shape, hashlib.sha256(array.tobytes()).hexdigest()) for array in map(tensors.load, outputs or ())]
+    return sample.label, sample.source, given, outputs and results
 
 
 @dataclass(frozen=True)

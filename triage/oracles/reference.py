@@ -17,6 +17,7 @@ from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import RAW_TYPES, Array, can_store
 from triage.samples import values
 from triage.samples.compare import Tolerance
+from triage.samples.limits import InputLimits
 from triage.samples.review import Ruling
 from triage.samples.sample import GIVEN, Sample
 from triage.system import processes
@@ -146,6 +147,12 @@ def samples_of(model: Path, given: Sequence[Sample], folder: Path, options: Opti
 
 def extremes_of(model: Path, like: Sample, folder: Path, options: Options) -> list[Sample]:
     found: list[Sample] = _ask(model, options, "extremes", like.inputs, folder)
+    return found
+
+
+def limits_for(model: Path, options: Options, samples: Sequence[Sample], *known: object) -> InputLimits:
+    """Find the sizes and values that the model takes. `known` is what the worker's `limits` takes after the samples."""
+    found: InputLimits = _ask(model, options, "limits", samples, *known)
     return found
 
 

@@ -142,6 +142,17 @@ def load(data: Data) -> Array:
         raise _unreadable(data, error) from None
 
 
+def is_a_plain_number(data: Data) -> bool:
+    return data.file is None and bool(re.fullmatch(r"[+-]?[\d.]+(e[+-]?\d+)?", data.text, re.IGNORECASE))
+
+
+def load_argument(data: Data) -> Array:
+    """Load an input, which may also be a plain number."""
+    if is_a_plain_number(data):
+        return np.asarray(int(data.text) if data.text.lstrip("+-").isdecimal() else float(data.text))
+    return load(data)
+
+
 def _number(word: str, dtype: np.dtype[Any]) -> float:
     try:
         return float(word) if is_float(dtype) else int(word, 16 if "x" in word.lower() else 10)

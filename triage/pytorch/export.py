@@ -160,6 +160,7 @@ def _interface(loaded: Loaded, dims: dict[int, Dims], outputs: list[str]) -> Int
         "outputs": outputs,
         "carried": {loaded.names[to]: outputs[made] for made, to in loaded.carried if len(inputs) + to in dims},
         "generation": loaded.generation,
+        "unread": [name for index, name in enumerate(loaded.names) if index not in dims],
     }
 
 

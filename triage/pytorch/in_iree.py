@@ -42,15 +42,23 @@ def make_calls(task: dict[str, Any]) -> None:
             np.save(f"{number}/actual.{index}.npy", np.asarray(each))
 
 
-def try_caller(caller: str, task: dict[str, dict[str, str]]) -> None:
-    """Call it with the task's `arguments` and `state`, which are files by name, and write actual.*."""
-    arguments, state = (
-        {name: tensor_files.load(Path(file)) for name, file in task[key].items()} for key in ("arguments", "state")
-    )
+def try_caller(caller: str, samples: Sequence[Sequence[str]], how_many: int) -> None:
+    """Have a caller check each set of the module's inputs. For the first few, call it and write N/actual.* too."""
     model = runpy.run_path(caller)["Model"]()
-    model.state |= state
-    for index, array in enumerate(model(**arguments)):
-        tensor_files.save(Path(), "actual", index, array)
+    inputs, carried = model.contract["inputs"], model.contract["carried"]
+    for number, files in enumerate(samples):
+        named = {each["name"]: tensor_files.load(Path(file)) for each, file in zip(inputs, files, strict=True)}
+        if 0 < number < how_many and not carried:
+            model.reset()
+        model.state = {name: named.pop(name) for name in carried}
+        if number >= how_many:
+            model.arguments(named)
+            continue
+        shown = zip(model.contract["outputs"], model(named), strict=True)
+        results = {each["number"]: array for each, array in shown}
+        results |= {place: np.asarray(model.state[name]) for name, place in carried.items()}
+        for place, array in results.items():
+            tensor_files.save(Path(str(number)), "actual", place, array)
 
 
 def copy_parameters(source: str, target: str, keys: Sequence[str]) -> None:

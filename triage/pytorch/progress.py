@@ -24,6 +24,8 @@ class Interface(TypedDict):
     carried: dict[str, str]
     """By an input's name, the output of the call before that it takes."""
     generation: dict[str, Any] | None
+    unread: list[str]
+    """The model's inputs that the export has left out."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ import torch
 
 from ..programs import tensor_files
 from ..programs.tensor_files import Array
-from ..samples import search
+from ..samples import limits, search
 from ..samples.ranges import BadRange
 from ..samples.search import Label, Refused, Search
 from ..samples.signature import Input, Role, Signature, role_by_name
@@ -73,6 +73,18 @@ def _looks_like_a_mask(example: Array) -> bool:
     )
 
 
+def _signature(reference: EagerModel, dims: Mapping[int, Dims], ranges: Mapping[str, tuple[float, float]]) -> Signature:
+    loaded = reference.loaded
+    with on_a_copy_of_the_state(loaded.model):
+        watching = Watching(inputs := loaded.inputs, [*loaded.model.parameters(), *loaded.model.buffers()])
+        with contextlib.suppress(Exception):
+            reference.call(inputs, watching)
+    named = enumerate(zip(loaded.names, inputs, strict=True))
+    made = tuple(_input(name, tensor, dims.get(index), watching.lengths[index]) for index, (name, tensor) in named)
+    signature = Signature(made, ranges=ranges, table_lengths=tuple(sorted(watching.table_lengths)))
+    return signature.with_shapes([tensor.shape for tensor in inputs])
+
+
 def _save_moves(reference: EagerModel, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path) -> None:
     """How far each output moves when every op rounds another way."""
     exact = [as_array(tensor).astype(complex) for tensor in outputs]
@@ -122,15 +134,6 @@ class Samples:
                 self.write(Path("data/calls", str(number)), inputs, self.reference.outputs(inputs), label)
                 self.reference.call(inputs)
 
-    def _signature(self, ranges: Mapping[str, tuple[float, float]]) -> Signature:
-        loaded = self.reference.loaded
-        watching = Watching(inputs := loaded.inputs)
-        with contextlib.suppress(Exception):
-            self.reference.outputs(inputs, watching)
-        named = enumerate(zip(loaded.names, inputs, strict=True))
-        made = [_input(name, tensor, self.dims.get(index), watching.lengths[index]) for index, (name, tensor) in named]
-        return Signature(tuple(made), ranges=ranges).with_shapes([tensor.shape for tensor in inputs])
-
     def write_all(self, ranges: Mapping[str, tuple[float, float]], is_traced_blindly: bool) -> None:
         """A trace that has taken one side of a branch on data is tried far from the example too."""
         loaded = self.reference.loaded
@@ -142,7 +145,7 @@ class Samples:
         # A made-up cache would not fit its mask and positions.
         if not wanted.is_on or not self.dims or loaded.generation:
             return
-        self._search(signature := self._signature(ranges), wanted)
+        self._search(signature := _signature(self.reference, self.dims, ranges), wanted)
         if is_traced_blindly:
             far = [replace(each, example=None) if each.role is Role.DATA else each for each in signature.inputs]
             self._search(replace(signature, inputs=tuple(far)), wanted, kind="values")
@@ -176,3 +179,24 @@ def write_expected(job: dict[str, Any], written: Sequence[str | int], sets: Sequ
             outputs = reference.outputs(inputs := [read_tensor(Path(file)) for file in files])
             save("expected", outputs, Path(str(number)))
             _save_moves(reference, inputs, outputs, Path(str(number)))
+
+
+def find_limits(
+    job: dict[str, Any],
+    dims: Sequence[Dims],
+    samples: Sequence[Sequence[str]],
+    valid: Mapping[str, limits.Ends],
+    held: Sequence[str],
+) -> limits.InputLimits:
+    """Find the sizes and values that a model takes, on a route that keeps all its inputs. Raises Refused."""
+    reference = EagerModel(load(job, given_inputs(job)))
+
+    def evaluate(arrays: list[Array]) -> list[Array]:
+        try:
+            return list(map(as_array, reference.outputs(list(map(torch.from_numpy, arrays)))))
+        except Exception as error:
+            raise Refused(str(error)) from None
+
+    compared = [[tensor_files.load(Path(file)) for file in files] for files in samples]
+    signature = replace(_signature(reference, dict(enumerate(dims)), {}), known={})
+    return limits.find(signature, evaluate, compared, valid, held)

@@ -67,27 +67,37 @@ def _why_undefined(name: str, args: Sequence[Any], kwargs: dict[str, Any], resul
 class Watching(TorchDispatchMode):  # type: ignore[misc]
     """Notes which inputs are indices, and whether an op does something that PyTorch does not specify."""
 
-    def __init__(self, inputs: Sequence[Any] = ()) -> None:
+    def __init__(self, inputs: Sequence[Any] = (), stored: Sequence[Any] = ()) -> None:
         super().__init__()
         self.inputs, self.undefined = inputs, ""
         self.lengths: list[list[int]] = [[] for _ in inputs]
+        self.table_lengths: set[int] = set()
+        """Those of the `stored` tensors that are read at positions which the model works out."""
+        self._stored = {each.data_ptr() for each in stored}
 
-    def _note_indices(self, indices: Any, length: int) -> None:
+    def _note_indices(self, table: Any, indices: Any, length: int) -> None:
+        is_given = False
         for tensor, lengths in zip(self.inputs, self.lengths, strict=True):
             is_alike = (
                 not tensor.is_floating_point() and tensor.dtype != torch.bool and tensor.numel() == indices.numel()
             )
             if is_alike and torch.equal(tensor.flatten().long(), indices.flatten().long()):
                 lengths.append(length)
+                is_given = True
+        if not is_given and self._stored and table.data_ptr() in self._stored:
+            # Some models keep the first two positions for padding.
+            self.table_lengths |= {length, length - 2}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__.rstrip("_")
         if name == "embedding":
-            self._note_indices(args[1], len(args[0]))
+            self._note_indices(args[0], args[1], len(args[0]))
         elif name in ("index_select", "gather") and args[0].dim():
-            self._note_indices(args[2], args[0].shape[args[1]])
+            self._note_indices(args[0], args[2], args[0].shape[args[1]])
         elif name == "index" and args[1] and args[1][0] is not None:
-            self._note_indices(args[1][0], len(args[0]))
+            self._note_indices(args[0], args[1][0], len(args[0]))
+        elif name == "slice" and self._stored and args[0].data_ptr() in self._stored:
+            self.table_lengths |= {old for old, new in zip(args[0].shape, result.shape, strict=True) if old != new}
         if not (self.undefined or func.is_view or self.inputs):
             self.undefined = _why_undefined(name, args, kwargs or {}, result)
         return result

@@ -169,7 +169,10 @@ class Bench:
         with suppress(CannotRun, TriageError):
             if not self.case.is_mlir:
                 return self._oracle(attempt.changes)
-            return oracle_for(replace(attempt, run=replace(attempt.run, folder=new_folder(self.scratch))), self.scratch)
+            # The attempt's own case is pinned to one sample.
+            case, run = self._compile(attempt.changes).case, replace(attempt.run, folder=new_folder(self.scratch))
+            (run.folder / "model.vmfb").symlink_to((attempt.run.folder / "model.vmfb").resolve())
+            return oracle_for(Trial(case, attempt.toolchain, run), self.scratch)
         return None
 
     def samples(self, changes: Changes) -> Sequence[Sample]:
@@ -177,6 +180,11 @@ class Bench:
             return self._oracle(changes).samples
         except CannotRun:
             return ()
+
+    def input_names(self, changes: Changes) -> list[str]:
+        """Name the inputs of the model's ONNX, if it has one."""
+        model = self._exported(*with_changes(self.case, self.toolchain, changes)).onnx
+        return [value.name for value in onnx_graphs.real_inputs(onnx_files.load(model).graph)] if model else []
 
     def needs(self, changes: Changes = ()) -> Needs:
         """Return what must stay when a model that has these changes gets one more."""
@@ -274,7 +282,8 @@ class Bench:
             return digest(case.model.path, case.without_search().options, toolchain.spec)
 
         key = key_of(case, toolchain)
-        if key == key_of(self.case, self.toolchain):
+        was_tried = self.first.failure or self.first.stages["iree-compile"].argv
+        if was_tried and key == key_of(self.case, self.toolchain):
             return replace(self.first, stages=self.first.stages | {"inference": StageRecord()})
         if key not in self._builds:
             case = case.with_options(timeout=self._patience(case))

@@ -1,9 +1,8 @@
 """Remedies that let the compiler know more: another opset, shapes, and constants."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-
-import numpy as np
+from typing import Any
 
 from triage.failures.failure import NO_LOWERING
 from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensors
@@ -13,6 +12,7 @@ from triage.remedies.remedy import Remedy, Situation
 from triage.remedies.replacements import suspects
 from triage.rewrites.apply import Rewrite
 from triage.samples.sample import GIVEN, Sample, spelt
+from triage.samples.signature import Shape
 
 _FOLD = Rewrite("folding", {})
 _USUAL_OPSETS = (17, 21)
@@ -52,13 +52,17 @@ def may_lack_a_shape(situation: Situation) -> bool:
     return situation.reason == "unknown-shape" or (is_unexplained and situation.failure.stage != "inference")
 
 
-def _declared(situation: Situation, with_sizes: bool) -> Iterator[tuple[list[Rewrite], list[Sample]]]:
-    samples = list(
-        {each.shapes: each for each in situation.samples() if all(data.file for data in each.inputs)}.values()
-    )
+def files_to_declare_from(all_samples: Sequence[Sample]) -> tuple[list[list[str]], list[Sample]]:
+    """Choose the samples from which shapes are declared. Returns their files, and the samples."""
+    samples = list({each.shapes: each for each in all_samples if all(data.file for data in each.inputs)}.values())
     # Sizes that depend on the values show only on other values.
-    samples += [each for each in situation.samples()[:4] if each not in samples and each.is_made_up]
-    if files := [[str(data.file) for data in sample.inputs] for sample in samples]:
+    samples += [each for each in all_samples[:4] if each not in samples and each.is_made_up]
+    return [[str(data.file) for data in sample.inputs] for sample in samples], samples
+
+
+def _declared(situation: Situation, with_sizes: bool) -> Iterator[tuple[list[Rewrite], list[Sample]]]:
+    files, samples = files_to_declare_from(situation.samples())
+    if files:
         yield [Rewrite("declared_shapes", {"samples": files, "with_sizes": with_sizes})], samples
 
 
@@ -93,15 +97,15 @@ def folding(situation: Situation) -> Iterator[Remedy]:
         yield Remedy("constant folding", [_FOLD], fits_the_repro=False)
 
 
-def _with_the_shapes_of(sample: Sample) -> Remedy:
+def with_static_shapes(shapes: tuple[Shape, ...]) -> Remedy:
     return Remedy(
         "static input shapes",
-        [Rewrite("static_shapes", {"shapes": sample.shapes}), _FOLD],
-        limit=f"It is only for inputs of {spelt(sample.shapes)}.",
+        [Rewrite("static_shapes", {"shapes": shapes}), _FOLD],
+        limit=f"It is only for inputs of {spelt(shapes)}.",
         gives_up="only at fixed sizes",
         fixes_sizes=True,
-        covers=lambda other: other.shapes == sample.shapes,
-        made_for=_with_the_shapes_of,
+        covers=lambda other: other.shapes == shapes,
+        made_for=lambda sample: with_static_shapes(sample.shapes),
         fits_the_repro=False,
     )
 
@@ -111,7 +115,7 @@ def static_shapes(situation: Situation) -> Iterator[Remedy]:
     if not any(None in (onnx_graphs.dims_of(value) or ()) for value in inputs):
         return
     for first in situation.samples()[:1]:
-        change = _with_the_shapes_of(first)
+        change = with_static_shapes(first.shapes)
         if first.is_made_up and len(situation.case.options.input_shapes) < len(inputs):
             own = "The reference accepts these sizes; give your own with --input-shape."
             change = replace(change, limit=f"{change.limit} {own}")
@@ -134,6 +138,24 @@ def _inputs_that_steer(situation: Situation) -> set[str]:
     return seen
 
 
+def with_constant_inputs(values: Mapping[str, Any], names: Sequence[str]) -> Remedy:
+    """Make the change that fixes some inputs at these values. `names` are those of all inputs."""
+
+    def covers(sample: Sample) -> bool:
+        given = dict(zip(names, sample.inputs, strict=False))
+        return all(name in given and tensors.load(given[name]).tolist() == value for name, value in values.items())
+
+    listed = ", ".join(f"{name} = {value}" for name, value in values.items())
+    return Remedy(
+        f"{', '.join(values)} made constant",
+        [Rewrite("constant_inputs", {"values": values}), _FOLD],
+        limit=f"It is only for {listed}. The module still takes {'these' if len(values) > 1 else 'that'}, unread.",
+        gives_up=f"only for fixed values of {', '.join(values)}",
+        covers=covers,
+        fits_the_repro=False,
+    )
+
+
 def constant_inputs(situation: Situation) -> Iterator[Remedy]:
     """Propose constants for inputs that steer, at values that the user gave.
 
@@ -147,20 +169,5 @@ def constant_inputs(situation: Situation) -> Iterator[Remedy]:
     integers = {name: a for name, a in small.items() if a.dtype.kind != "f" and a.size <= SMALL_INTEGERS}
     floats = {name: a for name, a in small.items() if a.dtype.kind == "f" and a.size <= SMALL_FLOATS}
     for chosen in [integers, integers | floats] if floats else [integers]:
-        if not chosen or len(chosen) == len(arrays):
-            continue
-
-        def covers(sample: Sample, chosen: dict[str, tensors.Array] = chosen) -> bool:
-            values = dict(zip(names, sample.inputs, strict=False))
-            return all(np.array_equal(tensors.load(values[name]), array) for name, array in chosen.items())
-
-        values = {name: array.tolist() for name, array in chosen.items()}
-        listed = ", ".join(f"{name} = {value}" for name, value in values.items())
-        yield Remedy(
-            f"{', '.join(chosen)} made constant",
-            [Rewrite("constant_inputs", {"values": values}), _FOLD],
-            limit=f"It is only for {listed}. The module still takes {'these' if len(chosen) > 1 else 'that'}, unread.",
-            gives_up=f"only for fixed values of {', '.join(chosen)}",
-            covers=covers,
-            fits_the_repro=False,
-        )
+        if chosen and len(chosen) < len(arrays):
+            yield with_constant_inputs({name: array.tolist() for name, array in chosen.items()}, names)

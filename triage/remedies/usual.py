@@ -77,7 +77,7 @@ def _forms_for_the_failure(bench: Bench, attempt: Attempt) -> Iterator[Changes]:
             yield more
 
 
-def _vouched_for(bench: Bench, changes: Changes, rejected: list[str]) -> Attempt:
+def vouched_for(bench: Bench, changes: Changes, rejected: list[str]) -> Attempt:
     """Have the reference look at the changed model. A change that it rejects is left out. Raises Rejected."""
     while True:
         try:
@@ -104,5 +104,5 @@ def together(bench: Bench, changes: Changes, rejected: list[str]) -> Attempt | N
                 break
             changes = more
         with activity("holding the changed model to the original"):
-            return _vouched_for(bench, changes, rejected)
+            return vouched_for(bench, changes, rejected)
     return None

@@ -1,6 +1,7 @@
 """The sizes for which a module is right: how to find them when it is wrong at others, and how to state them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from triage.narrowing import Boundary, narrow
 from triage.programs.onnx import files as onnx_files
@@ -60,19 +61,18 @@ def _right_part(situation: Situation, known: SizeRange, usual: int, wrong: int) 
     return None
 
 
-def _only_for(parts: Sequence[SizeRange], names: Names, failing: Sample) -> Remedy:
+def only_for(parts: Sequence[SizeRange], names: Names) -> Remedy:
+    """Make the change that keeps a module to a part of its sizes."""
+
     def covers(sample: Sample) -> bool:
         sizes = sizes_in(names, sample.shapes)
         return all(part.holds(sizes.get(part.name, part.low)) for part in parts)
 
     words = f"only for {' and '.join(map(str, parts))}"
-    limit = f"It is {words}. The module fails for inputs of {spelt(failing.shapes)}, and does not check its sizes."
-    is_slight = all(part.high is None and part.low in _SMALL_LOWER_ENDS for part in parts)
     return Remedy(
         words,
         edit=lambda case: case.with_sizes([*case.options.search.sizes, *parts]),
-        limit=f"{limit} If you need smaller ones, state them with --sizes." if is_slight else limit,
-        lacks_only_the_smallest=is_slight,
+        lacks_only_the_smallest=all(part.high is None and part.low in _SMALL_LOWER_ENDS for part in parts),
         gives_up=words,
         covers=covers,
         fits_the_repro=False,
@@ -92,7 +92,10 @@ def a_part_of_the_sizes(situation: Situation) -> Iterator[Remedy]:
     with activity("looking for the sizes at which it is right"):
         found = [_right_part(situation, each, usual[each.name], wrong.get(each.name, 0)) for each in suspects]
     if parts := list(filter(None, found)):
-        yield _only_for(parts, names, failing)
+        change = only_for(parts, names)
+        fails = f"The module fails for inputs of {spelt(failing.shapes)}, and does not check its sizes."
+        hint = " If you need smaller ones, state them with --sizes." if change.lacks_only_the_smallest else ""
+        yield replace(change, limit=f"It is {change.text}. {fails}{hint}")
 
 
 def _dynamic_names(attempt: Attempt, exported: ExportProgress) -> list[str]:

@@ -130,7 +130,10 @@ class WorkingFirst:
     def run(self) -> SearchOutcome:
         """Return the route on which the model passes, or else the one on which it gets furthest."""
         try:
-            if self.start.failure:
+            if self.start.changes:
+                # They are a recipe's, and stay as they are.
+                self.search.search_from((), self.start)
+            elif self.start.failure:
                 self._get_it_working()
                 self._tidy_up()
         except ConnectionLost as lost:

@@ -13,7 +13,7 @@ from triage.system.files import FORMAT, read_json, write_json
 from triage.system.own_files import OwnFiles
 from triage.trials.speeds import Speed, Tried
 
-FOLDER = "fix"
+FOLDER, RECIPE = "fix", "recipe.json"
 
 
 @dataclass
@@ -27,6 +27,15 @@ class FixStep:
     """False if the later changes avoid the failure too, so that this one was taken back."""
     is_one_of_many: bool = False
     """No failure of its own was looked for. The changes that are so marked get past `failure` together."""
+
+
+@dataclass
+class SinceTheBaseline:
+    worse: list[str] = field(default_factory=list)
+    """Each way in which it is worse to ship. Completes "It ..."."""
+    needless: list[str] = field(default_factory=list)
+    """The baseline's changes that it runs without."""
+    failed_before: bool = False
 
 
 @dataclass
@@ -56,6 +65,7 @@ class Fix(Resumable):
     export_lines: str | None = None
     """For a PyTorch model: what to change in its export."""
     caller: Path | None = None
+    recipe: Path | None = None
     steps: list[FixStep] = field(default_factory=list)
     compared: str | None = None
     """With what, and on which inputs."""
@@ -80,6 +90,7 @@ class Fix(Resumable):
     remaining_issue: Path | None = None
     versions: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    baseline: SinceTheBaseline | None = None
 
     @property
     def changes(self) -> list[str]:
@@ -113,13 +124,19 @@ class Fix(Resumable):
             write_json(self.dir / FOLDER / "fix.json", {"format": FORMAT, **as_json(self, self.dir / FOLDER, self.dir)})
 
 
+def read_fix(file: Path) -> Fix | None:
+    """Read a fix.json. None if it is missing or damaged."""
+    document = read_json(file)
+    require_known_format(document, file)
+    with suppress(Malformed):
+        return from_json(with_its_steps(document), Fix, file.parent)
+    return None
+
+
 def load_fix(folder: Path) -> Fix | None:
     """Load the fix that is stored in a result folder, if it has one."""
-    document = read_json(folder / FOLDER / "fix.json")
-    require_known_format(document, folder / FOLDER / "fix.json")
-    with suppress(Malformed):
-        return replace(from_json(with_its_steps(document), Fix, folder / FOLDER), dir=folder)
-    return None
+    fix = read_fix(folder / FOLDER / "fix.json")
+    return fix and replace(fix, dir=folder)
 
 
 def forget_fix(folder: Path) -> None:

@@ -23,6 +23,9 @@ from .values import PADDED, TYPICAL, Range, Span
 
 MOST_BYTES = 1 << 30
 """The most bytes of one set of made-up inputs."""
+TABLE_LENGTHS = range(16, 2049)
+"""Those of tables of positions that are tried. A longer input would cost more than all other samples."""
+_MOST_TABLES = 6
 _EDGES_UP_TO = 64 << 20
 _FEW_ELEMENTS = 64
 """Inputs that have fewer are drawn twice, since so few values say little."""
@@ -226,9 +229,9 @@ class _Maker:
 
     def find_limits(self, first: Sizes) -> list[Draw]:
         """Find each dimension that the model takes up to a table's length and no further, and draw it there."""
-        found = []
+        found, lengths = [], [each for each in self.signature.table_lengths if each in TABLE_LENGTHS][-_MOST_TABLES:]
         for name in [name for name in first if name not in {*self.stated, *sizes.batches_of(self.signature)}]:
-            for length in (length for length in self.signature.table_lengths if length > first[name]):
+            for length in (length for length in lengths if length > first[name]):
                 if not self._at(first, name, length + 1) and (at_the_end := self._at(first, name, length)):
                     # A model that refuses odd sizes takes larger ones all the same.
                     if not self._at(first, name, 2 * length):

@@ -8,6 +8,8 @@ from triage.samples.sample import spelt
 
 MAX_SLOWDOWN = 2.0
 _SLOWER, _SLOWER_ALONE = 1.2, 1.5
+_AT_A_GLANCE, _LEAST_AT_A_GLANCE = 2.0, 1e-3
+"""A ratio of one short turn must have grown so many times, for a call of so many seconds."""
 
 
 def spelt_time(seconds: float) -> str:
@@ -100,6 +102,10 @@ class Speed:
         if self.ratio and before.ratio and self.ratio_range and before.ratio_range:
             is_slower = self.ratio >= _SLOWER * before.ratio and self.ratio_range[0] > before.ratio_range[1]
             return f"{self.times}; it was {spelt_ratio(before.ratio)} times" if is_slower else None
+        if self.ratio and before.ratio:
+            is_slower = self.ratio >= _AT_A_GLANCE * before.ratio and self.seconds >= _SLOWER_ALONE * before.seconds
+            is_told = is_slower and self.seconds >= _LEAST_AT_A_GLANCE
+            return f"{self.times}; it was {spelt_ratio(before.ratio)} times" if is_told else None
         is_slower = self.reference is None and self.seconds >= _SLOWER_ALONE * before.seconds
         return f"{self.times}; it was {spelt_time(before.seconds)}, if the machines are alike" if is_slower else None
 

@@ -1,4 +1,4 @@
-"""What each stage runs: a module for each row of `triage.stages`, and one for the user's own command."""
+"""What each stage runs: a module for each row of `triage.stages`, for the user's own command, and for their module."""
 
 from importlib import import_module
 from typing import Protocol, cast
@@ -33,5 +33,8 @@ def stages_of(case: Case, spec: ToolchainSpec, last: str) -> list[tuple[str, Sta
     """The stages that a case goes through, in order. The user's command stands for the stage of its tool."""
     if case.test and case.has_own_command:
         return [(stage_of(case.test), _module("user-command"))]
+    if case.options.module:
+        built = [("iree-compile", _module("built-module")), ("inference", _module("inference"))]
+        return [("model-run", _module("model-run"))] * case.is_pytorch + built
     stages = ((name, _module(name)) for name in STAGES[: STAGES.index(last) + 1])
     return [(name, stage) for name, stage in stages if stage.applies(case, spec)]

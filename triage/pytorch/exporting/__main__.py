@@ -16,7 +16,7 @@ def main(source: str | None = None) -> None:
     if rewrites := job.get("rewrites"):
         sys.exit(
             f"Nothing was changed. After the export, this fix rewrote the ONNX ({'; '.join(rewrites)}), which this"
-            " command cannot repeat. Run `triage fix` on the model."
+            " command cannot repeat. Run `triage fix MODEL --like FOLDER`, with this folder."
         )
     if source:
         form = {".py": "script", ".pt2": "pt2"}.get(Path(source).suffix, "hub")

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from .containers import tensors_in
-from .hub_inputs import Inputs, takes, token_ids
+from .hub_inputs import Inputs, takes, text_config, token_ids
 from .loaded import Axes, Loaded
 
 _DECODE_STEPS = 2
@@ -88,9 +88,39 @@ def _padded_after_one_token(ids: Any, mask: Any) -> tuple[Any, Any]:
     return ids.gather(1, order), mask.gather(1, order)
 
 
+def _start(settings: Any) -> list[list[int]]:
+    """List the choices for each of a decoder's first tokens. Whisper's say the language and the task."""
+    first = settings.bos_token_id if settings.decoder_start_token_id is None else settings.decoder_start_token_id
+    start = [] if first is None else [[first]]
+    if languages := getattr(settings, "lang_to_id", None):
+        start += [sorted(languages.values()), [settings.task_to_id["transcribe"]]]
+    if (plain_text := getattr(settings, "no_timestamps_token_id", None)) is not None:
+        start.append([plain_text])
+    return start
+
+
+def _for_a_caller(model: Any, has_encoder: bool) -> dict[str, Any]:
+    """Read what a greedy search needs from the model's configuration."""
+    settings, config = model.generation_config, text_config(model.config)
+    ends = settings.eos_token_id
+    if not isinstance(ends, list | tuple):
+        ends = [] if ends is None else [ends]
+    tables = (getattr(config, name, None) for name in ("max_target_positions", "max_position_embeddings"))
+    return {
+        "tokens": "decoder_input_ids" if has_encoder else "input_ids",
+        "start": _start(settings) if has_encoder else [],
+        "first": settings.forced_bos_token_id if has_encoder else None,
+        "ends": list(ends),
+        "padding": next((each for each in (settings.pad_token_id, *ends) if each is not None and each >= 0), 0),
+        "never": list(settings.suppress_tokens or ()),
+        "never_first": list(settings.begin_suppress_tokens or ()),
+        "most_tokens": next(filter(None, tables), None),
+    }
+
+
 def as_steps(model: Any, inputs: Inputs) -> Loaded | None:
     """Wrap a generating model as one step with its cache. None if that cannot be passed as tensors."""
-    step, settings = DecodeStep(model), model.generation_config
+    step = DecodeStep(model)
     context = {name: each for name, each in inputs.items() if name != "decoder_input_ids" and step.has_encoder}
     if step.has_encoder:
         ids, mask = inputs["decoder_input_ids"], torch.ones_like(inputs["decoder_input_ids"])
@@ -113,14 +143,8 @@ def as_steps(model: Any, inputs: Inputs) -> Loaded | None:
     # The export is traced at sizes that are neither 0 nor 1.
     talk.go_on(token_ids(model.config, (len(ids), 3)))
     loaded = Loaded(step, (), talk.arguments(), calls=calls)
-    ends = settings.eos_token_id
     loaded.axes, loaded.carried = _axes(loaded, step.has_encoder), [(place, place) for place in range(-len(empty), 0)]
-    loaded.generation = {
-        "tokens": "decoder_input_ids" if step.has_encoder else "input_ids",
-        "ends": list(ends) if isinstance(ends, list | tuple) else [] if ends is None else [ends],
-        "never": list(settings.suppress_tokens or ()),
-        "never_first": list(settings.begin_suppress_tokens or ()),
-    }
+    loaded.generation = _for_a_caller(model, step.has_encoder)
     if step.has_encoder:
         loaded.notes.append("The encoder runs again in each step.")
     return loaded

@@ -181,6 +181,8 @@ def junit(suite: Suite) -> str:
                 case, "failure", type=row.failure["kind"], message=printable(row.failure["message"])
             )
             failed.text = printable(f"{row.cause}\n{row.failure['excerpt']}")
+        elif row.worse:
+            ElementTree.SubElement(case, "failure", type="worse", message=printable(f"It {'. It '.join(row.worse)}."))
         if row.fix and row.fix.changes:
             ElementTree.SubElement(case, "system-out").text = printable(f"after: {'; '.join(row.fix.changes)}")
     for name in suite.skipped:
@@ -208,7 +210,8 @@ def _for_publishing(suite: Suite, scrubber: Scrubber) -> Suite:
             json=row.json | {name: each_text(row.json[name], scrub) for name in _SHOWN},
             answer=each_text(row.answer, scrub),
             speed=each_text(row.speed, scrub),
-            fix=row.fix and replace(row.fix, steps=each_text(row.fix.steps, scrub)),
+            fix=row.fix
+            and replace(row.fix, steps=each_text(row.fix.steps, scrub), baseline=each_text(row.fix.baseline, scrub)),
         )
         for row in suite.rows
     ]

@@ -97,6 +97,11 @@ class Row:
         return self.fix.outcome if self.fix else self.verdict or "passed"
 
     @property
+    def worse(self) -> list[str]:
+        """The ways in which its fix is worse than the baseline's."""
+        return self.fix.baseline.worse if self.fix and self.fix.baseline else []
+
+    @property
     def failure(self) -> dict[str, Any]:
         return self.json["failure"] or {}
 
@@ -262,12 +267,15 @@ class Suite:
             """What keeps a model from being compared may hide a failure, so it counts as one of its own."""
             return not before.get(row.name) or (before[row.name] == CANNOT_TELL) != (row.verdict == CANNOT_TELL)
 
-        return {
+        changes = {
             "newly_failing": [row.name for row in self.rows if row.verdict and is_new(row)],
             "fixed": [row.name for row in self.rows if not row.verdict and before.get(row.name)],
             "failing_differently": [row.name for row in self.failing if self._fails_differently(row)],
             "gone": sorted(set(before) - {row.name for row in self.rows} - set(self.skipped)) if not self.shard else [],
-        } | ({"slower": list(self.slower)} if any(row.speed for row in self.rows) else {})
+        }
+        if any(row.fix for row in self.rows):
+            return changes | {"worse": [row.name for row in self.rows if row.worse]}
+        return changes | ({"slower": list(self.slower)} if any(row.speed for row in self.rows) else {})
 
     @property
     def unexpected_passes(self) -> list[str]:

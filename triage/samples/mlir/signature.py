@@ -189,3 +189,25 @@ def outside(function: Op, arrays: Sequence[Array]) -> list[Outside]:
                 found.append(Outside(number, use.op.label, array, inside, use.rule, is_only_an_index=len(uses) == 1))
                 break
     return found
+
+
+def may_index(root: Op) -> bool:
+    """Tell whether a program has an op that some size or integer could lead outside of a tensor."""
+    return any(_INDEXES.search(op.label) or re.search("slice|extract|insert", op.label) for op in root.walk())
+
+
+def _rows(use: _Use) -> int:
+    """Count the indices that are surely valid. Where the axis is not known, that is the shortest one."""
+    dims = [size or 0 for size in _dims(use.op.operands[0])]
+    if use.rule:
+        return int(use.highest.min()) + 1
+    return dims[0] if "embedding" in use.op.label else min(dims)
+
+
+def with_its_tables(signature: Signature, function: Op) -> Signature:
+    """Give each input that is only ever an index the lengths of what it indexes."""
+    inputs = []
+    for each, arg in zip(signature.inputs, function.blocks[0].args, strict=True):
+        uses = list(_uses(function, arg)) if each.dtype.kind in "iu" else []
+        inputs.append(replace(each, axes=tuple(map(_rows, filter(None, uses)))) if all(uses) else each)
+    return replace(signature, inputs=tuple(inputs))

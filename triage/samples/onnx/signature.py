@@ -47,9 +47,6 @@ BROADCASTING = (
 )
 _NO_NAME = re.compile(r"\[\d+\]$|^unk__|DynamicDimension")
 """triage's own stand-ins for a name, and those of exporters."""
-_TABLE_LENGTHS = range(16, 2049)
-"""Those that are looked for. To try a longer input would cost more than all other samples."""
-_MOST_TABLES = 6
 _BITS_BY_NAME = re.compile("type|segment", re.IGNORECASE)
 
 Dims = tuple[int | str, ...]
@@ -173,8 +170,7 @@ class _Uses:
                 # Some models keep the first two positions for padding.
                 rows = dims[_attribute(node, "axis", 0) :][:1]
                 found.update(size - kept for size in rows if isinstance(size, int) for kept in (0, 2))
-        lengths = sorted(size for size in found if isinstance(size, int) and size in _TABLE_LENGTHS)
-        return tuple(lengths[-_MOST_TABLES:])
+        return tuple(sorted(size for size in found if isinstance(size, int) and size > 1))
 
     def switch(self, each: Input, model: ModelProto) -> Input:
         """A scalar that the model compares with a constant, such as a sample rate, gets that value."""

@@ -11,6 +11,7 @@ from triage.programs import tensors
 from triage.programs.data import Data
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.tensor_files import Array
+from triage.samples import limits as input_limits
 from triage.samples import search
 from triage.samples.compare import FLOOR_NEAR_ONE, Tolerance
 from triage.samples.onnx import randomness
@@ -157,3 +158,29 @@ def all_outputs(model: Path, first: str, samples: Sequence[Sample], into: Path) 
 def outputs(model: Path, first: str, inputs: Sequence[Data], into: Path) -> tuple[tuple[Data, ...], str | None]:
     """Store the outputs for the user's inputs, and return them with the name of the reference that gave them."""
     return _stored_outputs(References(model, first), inputs, into)
+
+
+def limits(
+    model: Path,
+    first: str,
+    samples: Sequence[Sample],
+    original: Path,
+    dims: Sequence[Sequence[int | str]],
+    valid: dict[str, input_limits.Ends],
+    held: Sequence[str],
+) -> input_limits.InputLimits:
+    """Find the sizes and values that both a model and its original take. A rewrite may have made it take more.
+
+    `dims` has better names for its dynamic dimensions, if there are any.
+    """
+    references = References(model, first)
+    inputs = list(references.signature.inputs)
+    for number, named in enumerate(dims):
+        pairs = zip(inputs[number].dims, named, strict=True)
+        inputs[number] = replace(inputs[number], dims=tuple(own if isinstance(own, int) else new for own, new in pairs))
+    compared = [_loaded(references, sample.inputs) for sample in samples]
+    signature = replace(references.signature, inputs=tuple(inputs))
+    both = [references] if original == model else [References(original, first), references]
+    return input_limits.find(
+        signature, lambda arrays: [each.outputs(arrays) for each in both][-1], compared, valid, held
+    )
