@@ -14,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from benchmarks.measure import TRIAGE, empty, head, measure, ratio, row
 from benchmarks.suites import node_tests
+from triage.programs import tensors
 from triage.results.result import load_result
 from triage.toolchains import Toolchain
 
@@ -37,6 +38,8 @@ def passing_node_tests(args: Namespace) -> list[Path]:
 
 
 def _differs(actual: np.ndarray, expected: np.ndarray) -> bool:
+    if actual.shape != expected.shape:
+        return True
     if expected.dtype.kind != "f":
         return not np.array_equal(actual.view(expected.dtype), expected)
     return not np.allclose(actual, expected, rtol=1e-4, atol=1e-5, equal_nan=True)
@@ -45,7 +48,7 @@ def _differs(actual: np.ndarray, expected: np.ndarray) -> bool:
 def is_confirmed(result, runs_a_module=()) -> bool:
     """Whether the plain commands fail or differ from onnxruntime, and onnx.reference is not on their side."""
     model, tools = onnx.load(result.case.path), Toolchain().iree.public_dirs[0]
-    feeds = {value.name: np.load(data.file) for value, data in zip(model.graph.input, result.run.inputs, strict=False)}
+    feeds = {value.name: tensors.load(data) for value, data in zip(model.graph.input, result.run.inputs, strict=False)}
     references = []
     for make in (lambda: onnxruntime.InferenceSession(model.SerializeToString()), lambda: ReferenceEvaluator(model)):
         try:
@@ -58,7 +61,10 @@ def is_confirmed(result, runs_a_module=()) -> bool:
         if result.failure.stage != "inference" or not has_built:
             return result.failure.stage != "inference" and not has_built
         outputs = [Path(folder, f"{index}.npy") for index in range(len(model.graph.output))]
-        flags = [*(f"--input=@{data.file}" for data in result.run.inputs), *(f"--output=@{file}" for file in outputs)]
+        flags = [
+            *(f"--input={data.argument()}" for data in result.run.inputs),
+            *(f"--output=@{file}" for file in outputs),
+        ]
         command = [*(runs_a_module or [tools / "iree-run-module"]), "--module=m.vmfb", *flags]
         if subprocess.run(command, cwd=folder, capture_output=True).returncode:
             return bool(references)

@@ -8,6 +8,7 @@ from typing import Any
 import psutil
 
 from triage.programs.data import Data
+from triage.programs.mlir.step_functions import StepFunctions
 from triage.programs.model import SUFFIXES, Model
 from triage.samples.ranges import SizeRange
 from triage.samples.search import Search
@@ -97,6 +98,8 @@ class Options:
     max_module_size: int | None = None
     max_peak_memory: int | None = None
     """Bytes. A module that has more, or whose call allocates more, is too big."""
+    functions: StepFunctions | None = None
+    """Those that a generating model's module gets beside its step."""
     module: Path | None = None
     """A built module, which is judged in place of a new one."""
 
@@ -205,7 +208,8 @@ class Case:
 
     def for_failures_of(self, kind: str) -> "Case":
         """Prepare the case for questions on a failure of this kind. Only that kind's budget still holds."""
-        case = self if kind == "too-big" else self.with_options(max_module_size=None, max_peak_memory=None)
+        case = self.with_options(functions=None)
+        case = case if kind == "too-big" else case.with_options(max_module_size=None, max_peak_memory=None)
         return case if kind == "slow" else case.with_options(max_slowdown=None)
 
     def without_its_place(self) -> "Case":

@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from triage.programs.data import Data
+from triage.programs.mlir.step_functions import StepFunctions
 from triage.toolchains.index import is_version
 from triage.trials.module_runner import ModuleCall, Runner
 from triage.trials.records import Run, StageRecord
@@ -74,11 +75,15 @@ def import_flags(run: Run) -> tuple[str, ...]:
     return _importer_as_typed(record)[1] if (record := run.stages["onnx-import"]).argv else ()
 
 
-def building(run: Run, source: str, module: str, is_imported: bool = False) -> Iterator[list[str]]:
+def building(
+    run: Run, source: str, module: str, is_imported: bool = False, functions: StepFunctions | None = None
+) -> Iterator[list[str]]:
     """Yield the commands from the file `source` to the file `module`, as far as the run got."""
     if run.stages["onnx-import"].argv and not is_imported:
         importer, flags = _importer_as_typed(run.stages["onnx-import"])
         yield [importer, source, *flags, "-o", source := "imported.mlir"]
+    if functions:
+        yield ["python3", "step_functions.py", source, *functions.flags, "-o", source := "functions.mlir"]
     if flag := run.lowering_flag:
         yield ["torch-mlir-opt", flag, source, "-o", source := "lowered.mlir"]
     if run.stages["iree-compile"].argv:

@@ -281,3 +281,9 @@ def test_many_dynamic_dimensions_get_small_inputs():
     dims = ",".join("abcdefghij")
     result = run(builders.write_onnx("wide.onnx", f"g (float[{dims}] x) => (float[{dims}] y) {{ y = Neg(x) }}"), once())
     assert np.prod(result.run.agreement.samples[0].shapes[0]) < 4 << 20
+
+
+def test_made_up_axes_that_contradict_the_declared_rank_raise_no_alarm():
+    graph = "g (float[3,4,5] x, int64[2] axes) => (float[5] y) { y = ReduceLogSum <keepdims = 0> (x, axes) }"
+    result = run(builders.write_onnx("m.onnx", graph, 18))
+    assert result.failure is None and result.run.cannot_tell

@@ -1,6 +1,5 @@
 """caller.py gives the reference's result or a ValueError, whatever it is given."""
 
-import json
 import runpy
 import shutil
 import subprocess
@@ -207,4 +206,15 @@ def test_an_encoder_decoder_generates_from_its_configs_start_token():
     expected = original.generate(**batch, max_new_tokens=6, do_sample=False)[:, 1:]
     assert model.generate(**batch, max_new_tokens=6).tolist() == expected.tolist()
     assert not any(isinstance(each, np.ndarray) for each in model.state.values())
-    assert json.loads(fix.recipe.read_text())["export"] is not None
+    assert fix.changes[-1] == "the encoder as a function of its own" and fix.speed.tokens.later > 0
+    called, results = [], model._results
+    model._results = lambda function, arguments: (
+        called.append(function.vm_function.name) or results(function, arguments)
+    )
+    model.generate([3, 4, 1], max_new_tokens=3)
+    assert called == ["encode", "decode", "decode", "decode"]
+    module = fix.module.read_bytes()
+    subprocess.run(["sh", fix.script], check=True, env={"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"})
+    assert (
+        len(fix.module.read_bytes()) == pytest.approx(len(module), rel=0.05) and caller_of(fix).generate(**batch).size
+    )

@@ -30,6 +30,8 @@ from triage.system.processes import until
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.trials.records import Run
+from triage.oracles.of_onnx import OnnxReference
+from triage.samples.review import Ruling
 
 PADDING = " ".join(f"p{number + 1} = Tanh(p{number})" for number in range(12))
 TWO_OF_MANY = f"""g (float[n,6] p0) => (float[n,10] y) <float[6] a = {{1,2,3,4,5,6}}> {{
@@ -197,3 +199,14 @@ def test_an_lstm_that_takes_lengths_is_compared_with_shorter_ones_and_fixed(batc
         y = LSTM<hidden_size = 3>(steps, w, r, , lengths) }}"""
     fix = api.fix(write_with_weights("m.onnx", graph, 17, w=(1, 12, 1), r=(1, 12, 3)), settings=NO_REPRO)
     assert (fix.runs, fix.changes, fix.steps[0].failure.kind) == (True, ["LSTM as a Loop"], "numerics")
+
+
+def test_a_glance_runs_the_first_sample_and_the_one_that_has_failed(monkeypatch):
+    result = run(builders.write_onnx("m.onnx", builders.BROADCAST))
+    bench, asked = Bench(result.trial(Toolchain()), "inference", Path.cwd()), []
+    failing = bench.failing_sample(bench.candidate(()))
+    monkeypatch.setattr(OnnxReference, "_asked", lambda _, results, *rest: asked.append(results) or [Ruling("wrong")])
+    glances = [bench.at_a_glance((Remedy(text),)) for text in ("nothing", "still nothing")]
+    assert bench.samples(()).index(failing) > 2 and all(each.failure for each in glances)
+    # Both modules give the same outputs, so the reference rules on them once.
+    assert [[sample.shapes for sample, _ in results] for results in asked] == [[failing.shapes]]

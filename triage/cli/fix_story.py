@@ -79,6 +79,7 @@ class FixStory(Teller):
         rows += [[_named(fix.remaining), _reason(fix.remaining), none]] if fix.remaining and not fix.module else []
         if rows:
             table(["failure", "reason", "change"], rows, err=self.err)
+        self.tell("also", *(each.change for each in fix.tried if each.is_kept and each.gain is None))
         if fix.speed_before:
             show_gains(fix.speed_before, fix.tried, self.err)
         if fix.speed_before and fix.speed:

@@ -36,13 +36,13 @@ def show_profile(speed: Speed, err: bool = False) -> None:
 
 def outcome_of(tried: Tried) -> str:
     if tried.gain is None or tried.why_not:
-        return f"not kept: {tried.why_not}"
+        return "kept" if tried.is_kept else f"not kept: {tried.why_not}"
     return f"{spelt_ratio(tried.gain)} times as fast, {'kept' if tried.is_kept else 'not kept'}"
 
 
 def show_gains(before: Speed, tried: Sequence[Tried], err: bool = False) -> None:
-    kept = [[each.change, spelt_time(each.seconds or 0), spelt_ratio(each.gain or 1)] for each in tried if each.is_kept]
-    if kept:
+    timed = [each for each in tried if each.is_kept and each.gain]
+    if kept := [[each.change, spelt_time(each.seconds or 0), spelt_ratio(each.gain or 1)] for each in timed]:
         table(["change", "time", "times as fast"], [["before", spelt_time(before.seconds), ""], *kept], err=err)
 
 

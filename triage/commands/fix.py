@@ -28,10 +28,11 @@ from triage.pipeline import identity
 from triage.pipeline.stages.onnx_import import shortcuts_for
 from triage.pytorch.progress import ExportProgress
 from triage.reducers.reduce import explain_case
+from triage.remedies import generation
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.by_hand import what_to_try
 from triage.remedies.outcome import SearchOutcome
-from triage.remedies.remedy import Remedy
+from triage.remedies.remedy import Rejected, Remedy
 from triage.remedies.search import CHEAP_SECONDS, MOST_CHANGES, RemedySearch
 from triage.remedies.tuning import Tuning, speed_of
 from triage.remedies.valid_sizes import valid_sizes
@@ -45,7 +46,7 @@ from triage.speed.ratios import NotTimed
 from triage.speed.timing import LEAST_SECONDS
 from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import Journal, digest, new_folder, scratch_folder, shown
-from triage.system.processes import until
+from triage.system.processes import OverBudget, until
 from triage.system.progress import activity, announce
 from triage.toolchains import Toolchain, cpus, targets
 from triage.toolchains.flags import flag_values
@@ -76,7 +77,7 @@ def _on_the_speed(fix: Fix, case: Case) -> Iterator[str]:
     most = ", ".join(f"{op} {share:.0%}" for op, share in list(speed.shares.items())[:3])
     yield f"It is still slow, and nothing more was found. Of its time: {most or 'not known'}."
     is_dynamic = any(re.search(r"[_x]D[x_]", each.name) for each in speed.dispatches)
-    if is_dynamic and not (case.options.input_shapes or case.inputs):
+    if is_dynamic and not speed.tokens and not (case.options.input_shapes or case.inputs):
         yield "Some sizes are dynamic. If yours are fixed, give them with --input-shape: static ones are faster."
 
 
@@ -153,13 +154,25 @@ class _Fixing:
         self.fix.tried.append(tried)
         announce(self.fix)
 
+    def _with_its_encoder_apart(self, bench: Bench, outcome: SearchOutcome, budget: Budget) -> Attempt:
+        attempt, why = outcome.attempt, "the time ran out"
+        try:
+            with suppress(OverBudget), until(budget.end):
+                if (found := generation.with_its_encoder_apart(bench, attempt)) is not attempt:
+                    self.fix.tried.append(Tried(generation.THE_ENCODER, is_kept=True))
+                return found
+        except Rejected as rejected:
+            why = str(rejected)
+        self.fix.notes.append(f"The encoder runs again for each token, and is no function of its own, since {why}.")
+        return attempt
+
     def _made_fast(self, bench: Bench, attempt: Attempt, budget: Budget) -> Attempt:
         """Time a module that runs, and with `--speed`, return the fastest attempt that agrees."""
         fix, limit = self.fix, bench.case.options.max_slowdown
         try:
             with activity("timing"):
                 known = self.result.run.speed if not attempt.changes else None
-                fix.speed = known or speed_of(attempt, bench, limit)
+                fix.speed = speed_of(attempt, bench, limit, known)
             if limit is None:
                 return attempt
             fix.speed_before = fix.speed
@@ -231,6 +244,8 @@ class _Fixing:
         fix.valid_sizes = valid_sizes(attempt, ExportProgress.read(bench.export_of(attempt)), case.options.search.is_on)
         fix.gives_up = list(dict.fromkeys(filter(None, (change.gives_up for change in attempt.changes))))
         fix.limits = [*filter(None, (change.limit for change in attempt.changes)), *attempt.notes]
+        if (functions := attempt.case.options.functions) and functions.encoder_inputs:
+            fix.limits = [limit for limit in fix.limits if not limit.startswith("The encoder runs again")]
         if case.options.target == cpus.HOST and not case.options.is_over_ssh:
             for cpu in flag_values(run.compile_flags, cpus.CPU):
                 fix.limits.append(
@@ -261,7 +276,8 @@ class _Fixing:
         with until(budget.end), activity("looking for a fix") if course.start.failure else nullcontext():
             outcome = course.run()
         fix.ran_out_of_time = course.ran_out_of_time
-        attempt = self._made_fast(bench, outcome.attempt, budget) if outcome.attempt.compared else outcome.attempt
+        if (attempt := outcome.attempt).compared:
+            attempt = self._made_fast(bench, self._with_its_encoder_apart(bench, outcome, budget), budget)
 
         fix.notes += _on_the_speed(fix, case)
         if course.ran_out_of_time:

@@ -196,9 +196,12 @@ class Caller:
             raise ValueError(f"The module has refused these inputs: {error}") from None
         return list(results) if isinstance(results, tuple) else [results]
 
+    def _computed(self, arguments: Sequence[Any]) -> list[Any]:
+        return self._results(self._function, arguments)
+
     def _step(self, named: Mapping[str, Any]) -> list[Any]:
         """Call the module. Its results, and so the state, stay in the runtime's buffers."""
-        results = self._results(self._function, self.arguments(named))
+        results = self._computed(self.arguments(named))
         self.state |= {name: results[number] for name, number in self.contract["carried"].items()}
         return results
 

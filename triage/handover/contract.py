@@ -16,6 +16,7 @@ from triage.oracles.of_onnx import OnnxReference
 from triage.oracles.oracle import Oracle
 from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
+from triage.programs.mlir.step_functions import StepFunctions
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch.progress import Interface
 from triage.remedies.bench import Attempt
@@ -25,6 +26,7 @@ from triage.samples.mlir import signature as mlir_signature
 from triage.samples.onnx.signature import signature_of
 from triage.samples.sample import IGNORED
 from triage.samples.signature import Input, Signature
+from triage.system.documents import as_json
 from triage.system.files import new_folder, scratch_folder
 from triage.system.processes import CallFailed
 from triage.toolchains import cpus, targets
@@ -213,4 +215,5 @@ def contract_for(handed: Handed, valid: Mapping[str, Ends]) -> Contract:
         "carried": {name: list(declared.outputs).index(output) for name, output in carried.items()},
         "has_a_first_state": bool(carried and not generation),
         "generation": generation,
+        "functions": as_json(attempt.case.options.functions or StepFunctions()),
     }

@@ -14,6 +14,7 @@ from triage.handover.readme import RUNTIME_REQUIREMENTS, readme_for
 from triage.handover.recipe import Recipe
 from triage.programs import tensors
 from triage.programs.data import Data
+from triage.programs.mlir import step_functions
 from triage.programs.mlir.ir_dumps import DUMPED
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch import exporting
@@ -29,7 +30,7 @@ from triage.system.progress import activity
 _FILES = (
     *("model.onnx", "model.onnx.data", "model.mlir", "model.vmfb"),
     *("build.sh", "run.sh", "requirements.txt", "export-changes.txt", "input.[0-9]*", "expected.[0-9]*"),
-    *("exporting/*.py", "exporting/job.json", RECIPE, "README.md", RUNTIME_REQUIREMENTS),
+    *("exporting/*.py", "exporting/job.json", "step_functions.py", RECIPE, "README.md", RUNTIME_REQUIREMENTS),
     *caller.FILES,
     f"{device_check.FOLDER}/**/*",
 )
@@ -172,7 +173,10 @@ def write_build_files(
         fix.model = program if is_theirs else copy_program(program, folder / f"model{program.suffix.lower()}")
         fix.import_flags, fix.compile_flags = scripts.import_flags(run), run.compile_flags
         # A compilation that fails removes its output, which must not be the module that works.
-        commands = list(scripts.building(run, str(program) if is_theirs else fix.model.name, "new.vmfb"))
+        source, functions = str(program) if is_theirs else fix.model.name, attempt.case.options.functions
+        commands = list(scripts.building(run, source, "new.vmfb", functions=functions))
+        if functions:
+            shutil.copyfile(step_functions.__file__, folder / "step_functions.py")
         commands += [["mv", "new.vmfb", "model.vmfb"]] * bool(run.stages["iree-compile"].argv)
         fix.script = _write_script(folder / "build.sh", Script(commands, "Builds model.vmfb."))
         needed = [*pins(run.versions, (*COMPILER_PACKAGES, "onnx")), *own_builds(run.versions)]
@@ -210,4 +214,7 @@ def remove_what_is_not_shipped(fix: Fix, keep_artifacts: bool) -> None:
             own.remove("model.vmfb", "*/model.vmfb" if own.folder != fix.dir else "confirmed/model.vmfb")
         if not keep_artifacts:
             large = ("model.*", "data/samples/**/*", "data/actual.*", "reference/**/*", f"{DUMPED}/*")
+            had_weights = (own.folder / "model.onnx.data").exists()
             own.remove(*large, larger_than=_KEEP_UP_TO)
+            if had_weights and not (own.folder / "model.onnx.data").exists():
+                own.remove("model.onnx")

@@ -1,6 +1,6 @@
 """The part of caller.py that only a model with a cache gets, which is a copy of this text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,22 @@ def _with_a_token_first(tokens: NDArray[Any], mask: NDArray[Any]) -> tuple[NDArr
 
 class GeneratingCaller(Caller):
     """A call is one step, which takes the cache of the call before. The first, the prefill, has an empty cache."""
+
+    def reset(self) -> None:
+        super().reset()
+        self._encoded: tuple[list[NDArray[Any]], list[Any]] | None = None
+        """The encoder's last inputs, and its results."""
+
+    def _computed(self, arguments: Sequence[Any]) -> list[Any]:
+        """Take a step with the best function for it. A separate encoder runs only when its inputs have changed."""
+        ones, name = self.contract["functions"]["ones"], self.contract["function"]
+        if own := [arguments[number] for number in self.contract["functions"]["encoder_inputs"]]:
+            if self._encoded is None or not all(map(np.array_equal, own, self._encoded[0])):
+                self._encoded = [array.copy() for array in own], self._results(self._function_named("encode"), own)
+            name, arguments = "decode", [*arguments, *self._encoded[1]]
+        if ones and all(arguments[number].shape[axis] == 1 for number, axis in ones):
+            name = "decode_one"
+        return self._results(self._function_named(name), arguments)
 
     def _require_room_for(self, tokens: int) -> None:
         if (most := self.contract["generation"]["most_tokens"]) and tokens > most:

@@ -7,6 +7,7 @@ from typing import Any
 
 from triage.case import Case, Export, Options
 from triage.failures import Failure
+from triage.programs.mlir.step_functions import StepFunctions
 from triage.remedies.bench import Attempt
 from triage.remedies.remedy import Remedy
 from triage.samples.compare import is_a_threshold
@@ -49,6 +50,7 @@ class Recipe:
     export: Export | None = None
     onnx_opset: int | None = None
     function: str | None = None
+    functions: StepFunctions | None = None
     input_shapes: tuple[tuple[int, ...], ...] = ()
     sizes: tuple[SizeRange, ...] = ()
     """Those that the user stated."""
@@ -69,7 +71,7 @@ class Recipe:
     @property
     def options(self) -> Options:
         """Those that are at their defaults where the recipe has no say."""
-        same = ("backend", "target", "onnx_opset", "function", "input_shapes", *FLAGS)
+        same = ("backend", "target", "onnx_opset", "function", "functions", "input_shapes", *FLAGS)
         return Options(export=self.export or Export(), **{name: getattr(self, name) for name in same})
 
 
@@ -133,7 +135,8 @@ def recipe_of(attempt: Attempt, original: Case, changed: Case, failures: Mapping
         ),
         export=replace(options.export, random_weights=False, trust_remote_code=False) if changed.is_pytorch else None,
         onnx_opset=options.onnx_opset,
-        function=options.function,
+        function=options.function or (attempt.run.function if options.functions else None),
+        functions=options.functions,
         input_shapes=options.input_shapes,
         sizes=original.options.search.sizes,
         fixed_sizes=tuple(_fixed_sizes(attempt)),

@@ -71,12 +71,13 @@ class Remedy:
     """It is taken although it was seen to lose something."""
 
     def followed_by(self, then: "Remedy") -> "Remedy":
-        """One change, with the other's rewrites after its own."""
+        """One change, with the other's edit and rewrites after its own."""
         made_for = self.made_for
         return replace(
             self,
             text=f"{self.text}, and {then.text}",
             rewrites=[*self.rewrites, *then.rewrites],
+            edit=lambda case: then.edit(self.edit(case)),
             made_for=(lambda sample: made_for(sample).followed_by(then)) if made_for else None,
         )
 

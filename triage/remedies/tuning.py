@@ -7,21 +7,23 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 from triage.case import Case
-from triage.remedies import exports, shapes
+from triage.pytorch.progress import ExportProgress
+from triage.remedies import exports, generation, shapes
 from triage.remedies.bench import Attempt, Bench, with_changes
 from triage.remedies.forms import FORMS
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
 from triage.remedies.settings import with_flag
 from triage.rewrites import NodeChoice
 from triage.rewrites.apply import Rewrite
+from triage.speed.generation import GenerationBenchmark
 from triage.speed.profile import profile_of
 from triage.speed.ratios import NotTimed, compared, judge_a_gain
 from triage.speed.stopwatch import Benchmark
-from triage.speed.timing import measured, slowness
+from triage.speed.timing import measured, measured_generation, slowness
 from triage.system.processes import OverBudget, thread_pool
 from triage.system.progress import activity
 from triage.toolchains import flags, targets
-from triage.trials.speeds import Speed, Tried
+from triage.trials.speeds import DispatchTime, Speed, Tried
 from triage.verdicts import Outcome
 
 Alternatives = Sequence[Remedy]
@@ -44,6 +46,7 @@ _FOR_PRODUCTS = (
 _MOST_ROUNDS = 22
 _ROUNDS_BESIDE_THE_REFERENCE = 10
 """The search goes on whichever side of the limit the ratio is on."""
+_ROUNDS_OF_GENERATION = 4
 _PROMISING = 1.07
 _NEARLY_THERE = 1.15
 """Times the reference's time. Below that, only the usual changes are still tried."""
@@ -126,6 +129,13 @@ def usual_flags(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
     yield from _flag_sets(situation, _O3)
 
 
+def one_token(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
+    """Propose a step for one token, alone and with data tiling. Nearly always both help, and each build takes long."""
+    tiling = next(_flag_sets(situation, _TILING)) if _is_for_a_cpu(situation) else ()
+    for step in generation.a_step_for_one_token(situation):
+        yield [*map(step.followed_by, tiling), step]
+
+
 def rarer_flags(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
     if _share_of(speed, "conv") >= 3 * _WORTH_A_TRY:
         yield from _flag_sets(situation, *_FOR_CONVOLUTIONS)
@@ -133,18 +143,36 @@ def rarer_flags(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
         yield from _flag_sets(situation, *_FOR_PRODUCTS)
 
 
-PROPOSALS: tuple[Proposal, ...] = (given_sizes, all_convolutions, other_forms, usual_flags, rarer_flags)
+PROPOSALS: tuple[Proposal, ...] = (one_token, given_sizes, all_convolutions, other_forms, usual_flags, rarer_flags)
 """The search takes the first group that it has not tried, and then asks again with the new profile."""
 
 
-def speed_of(attempt: Attempt, bench: Bench, limit: float | None) -> Speed:
-    """Time an attempt beside the unchanged model's reference.
+def _generation_of(attempt: Attempt, bench: Bench) -> GenerationBenchmark | None:
+    """Prepare to time a model that generates. None for any other."""
+    interface = ExportProgress.read(bench.export_of(attempt)).interface
+    return GenerationBenchmark.of(attempt, interface, bench.scratch) if interface and interface["generation"] else None
+
+
+def _profile(attempt: Attempt, bench: Bench, speed: Speed, with_the_reference: bool) -> tuple[DispatchTime, ...]:
+    """Find where the time of a call goes, or that of each later token."""
+    if speed.tokens and (timed := _generation_of(attempt, bench)):
+        return profile_of(attempt, replace(speed, seconds=timed.later.seconds()), False, timed.later)
+    return profile_of(attempt, speed, with_the_reference)
+
+
+def speed_of(attempt: Attempt, bench: Bench, limit: float | None, known: Speed | None = None) -> Speed:
+    """Time an attempt beside the unchanged model's reference, unless that is `known`.
 
     With a limit, also where its time goes. Raises NotTimed.
     """
     original = with_changes(bench.case, bench.toolchain, attempt.changes)[0]
-    speed = measured(attempt, original, limit, _ROUNDS_BESIDE_THE_REFERENCE)[0]
-    return replace(speed, dispatches=profile_of(attempt, speed)) if limit else speed
+    if timed := _generation_of(attempt, bench):
+        speed = measured_generation(timed, original, attempt.toolchain, limit, _ROUNDS_OF_GENERATION)
+    elif known:
+        return known
+    else:
+        speed = measured(attempt, original, limit, _ROUNDS_BESIDE_THE_REFERENCE)[0]
+    return replace(speed, dispatches=_profile(attempt, bench, speed, True)) if limit else speed
 
 
 @dataclass
@@ -180,7 +208,7 @@ class Tuning:
 
     def _gain(self, candidate: Attempt) -> tuple[bool, float]:
         """Whether it is measurably faster than the best, and how many times as fast."""
-        watches = (Benchmark.of(each).seconds for each in (self.best, candidate))
+        watches = ((_generation_of(each, self.bench) or Benchmark.of(each)).seconds for each in (self.best, candidate))
         outcome, ratio = compared(next(watches), next(watches), judge_a_gain, _MOST_ROUNDS)
         return outcome is Outcome.PASSES, math.exp(-ratio.mean)
 
@@ -188,7 +216,9 @@ class Tuning:
         whole = self.bench.attempt(candidate.changes)
         if whole.failure:
             return "it gives wrong numbers" if whole.failure.is_wrong_numbers else "its module fails to run"
-        return whole if whole.compared else "its outputs could not be compared"
+        if not whole.compared:
+            return "its outputs could not be compared"
+        return whole if generation.its_functions_agree(self.bench, whole) else "its functions for generation are wrong"
 
     def _note(self, tried: Tried) -> None:
         self.tried.append(tried)
@@ -224,12 +254,14 @@ class Tuning:
             self.best = found
             self.speed = replace(self.speed, seconds=seconds / gain, ratio=self.speed.ratio and self.speed.ratio / gain)
             with suppress(NotTimed):
-                self.speed = replace(self.speed, dispatches=profile_of(found, self.speed, with_the_reference=False))
+                self.speed = replace(self.speed, dispatches=_profile(found, self.bench, self.speed, False))
 
     def _groups(self, proposals: Sequence[Proposal]) -> Iterator[Alternatives]:
         situation = self.bench.situation(self.best, slowness(self.speed), None)
+        # A generator's builds take minutes, so it stops sooner.
+        usual = (one_token,) if self.speed.tokens else [each for each in proposals if each is not rarer_flags]
         for propose in proposals:
-            if propose is not rarer_flags or (self.speed.ratio or math.inf) > _NEARLY_THERE:
+            if propose in usual or (self.speed.ratio or math.inf) > _NEARLY_THERE:
                 yield from propose(situation, self.speed)
 
     def _next(self, proposals: Sequence[Proposal], is_open: Callable[[Remedy], bool]) -> Alternatives:

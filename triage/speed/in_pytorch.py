@@ -7,7 +7,26 @@ import torch
 from ..pytorch.exporting.loading import load
 from ..pytorch.exporting.state import Snapshot
 from ..pytorch.files import given_inputs
-from .turns import serve
+from .turns import serve, tokens_to_time
+
+
+def generate_in_turns(job: dict[str, Any], requests: str, threads: int) -> None:
+    """Time a whole `generate` of one row whenever the pipe `requests` asks for a turn."""
+    import transformers
+
+    loaded = load(job, given_inputs(job))
+    assert loaded.generation
+    torch.set_num_threads(threads)
+    count, model = tokens_to_time(loaded.generation["most_tokens"]), loaded.model.inner.model
+    prompt = {}
+    for name, example in zip(loaded.names, loaded.inputs, strict=True):
+        if name in ("input_ids", "attention_mask", "decoder_input_ids"):
+            prompt[name] = torch.ones(1, 1 if name == "decoder_input_ids" else count, dtype=example.dtype)
+        elif name != "position_ids" and not name.startswith("past_"):
+            prompt[name] = example[:1]
+    settings = {"min_new_tokens": count, "max_new_tokens": count, "do_sample": False, "num_beams": 1, "use_cache": True}
+    # Whisper's own `generate` would go on to further segments.
+    serve(lambda: transformers.GenerationMixin.generate(model, **prompt, **settings), requests, threads)
 
 
 def take_turns(job: dict[str, Any], requests: str, threads: int) -> None:

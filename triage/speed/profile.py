@@ -99,12 +99,14 @@ def _source(trial: Trial, line: int, node: "NodeProto | None") -> str | None:
     return " at ".join(filter(None, place_of(node))) or node.name or node.output[0]
 
 
-def profile_of(trial: Trial, speed: Speed, with_the_reference: bool = True) -> tuple[DispatchTime, ...]:
+def profile_of(
+    trial: Trial, speed: Speed, with_the_reference: bool = True, benchmark: Benchmark | None = None
+) -> tuple[DispatchTime, ...]:
     """Find where a module's time goes, once its compilation has dumped its dispatches.
 
     Empty if the release has no way to tell.
     """
-    run, benchmark = trial.run, Benchmark.of(trial)
+    run, benchmark = trial.run, benchmark or Benchmark.of(trial)
     assert run.compile_input
     has_statistics = benchmark.runner.understands(_STATISTICS)
     times = _by_the_runtime(benchmark, speed) if has_statistics else _one_by_one(trial, benchmark)

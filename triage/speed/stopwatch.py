@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from triage.programs.data import Data
 from triage.speed.ratios import NotTimed, Stopwatch
 from triage.speed.turns import WARMS_UP_BELOW
 from triage.stages import STAGES
@@ -69,11 +70,11 @@ class Benchmark:
     _last: float | None = None
 
     @classmethod
-    def of(cls, trial: Trial, turn: float = TURN) -> "Benchmark":
-        """Prepare to time a trial's module on its inputs. Raises NotTimed."""
+    def of(cls, trial: Trial, turn: float = TURN, inputs: Sequence[Data] | None = None) -> "Benchmark":
+        """Prepare to time a trial's module, by default on its own inputs. Raises NotTimed."""
         if not (runner := _with_a_real_clock(Runner(trial))).can_benchmark:
             raise NotTimed("these tools have no iree-benchmark-module")
-        call = module_call(trial, trial.run.inputs)
+        call = module_call(trial, trial.run.inputs if inputs is None else inputs)
         # The runtime chooses its own number of workers otherwise, which the reference could not follow.
         if _has_workers(call) and _workers_in(call.flags) is None:
             most = [int(each) for each in flag_values(call.flags, _MOST_WORKERS) if re.fullmatch(r"[1-9]\d*", each)]

@@ -16,6 +16,7 @@ from triage.failures import Failure, failure_of
 from triage.programs.data import Data
 from triage.programs.tensors import shape_of
 from triage.samples.sample import PYTORCH
+from triage.speed.generation import GenerationBenchmark
 from triage.speed.profile import profile_of
 from triage.speed.ratios import MOST_ROUNDS, NotTimed, Stopwatch, compared, judge_against
 from triage.speed.stopwatch import TURN, Benchmark
@@ -29,7 +30,7 @@ from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.trials.exports import call_on_the_model
 from triage.trials.records import StageRecord
-from triage.trials.speeds import Speed, spelt_ratio, spelt_time
+from triage.trials.speeds import Speed, TokenTimes, spelt_ratio, spelt_time
 from triage.trials.trial import REFERENCE_PYTHON, Trial
 from triage.verdicts import Outcome
 
@@ -46,7 +47,9 @@ class TimedReference(NamedTuple):
     watch: Stopwatch
 
 
-def _take_turns(case: Case, toolchain: Toolchain, inputs: Sequence[Data], threads: int, pipe: Path, hear: Sink) -> None:
+def _take_turns(
+    case: Case, toolchain: Toolchain, inputs: Sequence[Data] | None, threads: int, pipe: Path, hear: Sink
+) -> None:
     """Load the reference in a worker, which times itself at each request on the pipe. Raises CallFailed."""
     limits = replace(limits_of(case.options), seconds=None)
     if case.is_onnx:
@@ -54,7 +57,8 @@ def _take_turns(case: Case, toolchain: Toolchain, inputs: Sequence[Data], thread
         processes.call(REFERENCE_PYTHON, "speed.in_onnxruntime.take_turns", args, limits, hear=hear)
         return
     changes = tuple(name for name in case.options.export.changes if name not in _SLOWER_IN_PYTORCH)
-    case, function = case.with_export(changes=changes), "speed.in_pytorch.take_turns"
+    function = f"speed.in_pytorch.{'generate_in_turns' if inputs is None else 'take_turns'}"
+    case = case.with_export(changes=changes)
     call_on_the_model(case, toolchain, function, str(pipe), threads, cwd=pipe.parent, limits=limits, hear=hear)
 
 
@@ -91,11 +95,11 @@ def _serving(work: Callable[[Path, Sink], None], case: Case, requests: Path, tur
 
 @contextmanager
 def timed_reference(
-    case: Case, toolchain: Toolchain, inputs: Sequence[Data], threads: int, turn: float
+    case: Case, toolchain: Toolchain, inputs: Sequence[Data] | None, threads: int, turn: float
 ) -> Iterator[TimedReference | None]:
     """Yield a stopwatch of the case's reference, or None for MLIR and for a module that runs on another machine.
 
-    A PyTorch model is called on its example, which is also a module's first sample.
+    A PyTorch model is called on its example, which is also a module's first sample. Without `inputs`, it generates.
     """
     if case.is_mlir or case.options.is_over_ssh:
         yield None
@@ -103,6 +107,29 @@ def timed_reference(
     work = partial(_take_turns, case, toolchain, inputs, threads)
     with scratch_folder() as folder, _serving(work, case, folder / "requests", turn) as watch:
         yield TimedReference(PYTORCH if case.is_pytorch else "onnxruntime", watch)
+
+
+def _in_turns(
+    own: Stopwatch, reference: TimedReference | None, speed: Speed, limit: float | None, most_rounds: int
+) -> tuple[Speed, str | None]:
+    why = None
+    try:
+        first = reference and reference.watch()
+    except NotTimed as error:
+        reference, why = None, f"The reference could not be timed: {error}."
+    if reference is None or not first:
+        return replace(speed, seconds=min(own() for _ in range(3 if limit else 1))), why
+    speed = replace(speed, reference=reference.name)
+    if limit is None:
+        return replace(speed, seconds=(seconds := own()), reference_seconds=first, ratio=seconds / first), None
+    ratio = compared(reference.watch, own, judge_against(limit), most_rounds)[1]
+    return replace(
+        speed,
+        seconds=ratio.seconds,
+        reference_seconds=ratio.seconds / math.exp(ratio.mean),
+        ratio=math.exp(ratio.mean),
+        ratio_range=(math.exp(ratio.low), math.exp(ratio.high)),
+    ), None
 
 
 def measured(
@@ -115,30 +142,21 @@ def measured(
     Raises NotTimed.
     """
     benchmark, inputs = Benchmark.of(module, TURN if limit else _GLANCE), module.run.inputs
-    speed, why = Speed(0, threads=benchmark.threads), None
+    speed = Speed(0, threads=benchmark.threads)
     with suppress(BadInput):
         speed = replace(speed, shapes=tuple(tuple(shape_of(data)) for data in inputs))
     with timed_reference(original, module.toolchain, inputs, benchmark.threads, benchmark.turn) as reference:
-        try:
-            first = reference and reference.watch()
-        except NotTimed as error:
-            reference, why = None, f"The reference could not be timed: {error}."
-        if reference is None or not first:
-            return replace(speed, seconds=min(benchmark.seconds() for _ in range(3 if limit else 1))), why
-        if limit is None:
-            seconds = benchmark.seconds()
-            return replace(
-                speed, seconds=seconds, reference=reference.name, reference_seconds=first, ratio=seconds / first
-            ), None
-        ratio = compared(reference.watch, benchmark.seconds, judge_against(limit), most_rounds)[1]
-    return replace(
-        speed,
-        seconds=ratio.seconds,
-        reference=reference.name,
-        reference_seconds=ratio.seconds / math.exp(ratio.mean),
-        ratio=math.exp(ratio.mean),
-        ratio_range=(math.exp(ratio.low), math.exp(ratio.high)),
-    ), None
+        return _in_turns(benchmark.seconds, reference, speed, limit, most_rounds)
+
+
+def measured_generation(
+    benchmark: GenerationBenchmark, original: Case, toolchain: Toolchain, limit: float | None, most_rounds: int
+) -> Speed:
+    """Time a whole generation beside PyTorch's. Raises NotTimed."""
+    threads = benchmark.later.threads
+    with timed_reference(original, toolchain, None, threads, benchmark.later.turn) as reference:
+        speed = _in_turns(benchmark.seconds, reference, Speed(0, threads=threads), limit, most_rounds)[0]
+    return replace(speed, tokens=TokenTimes(benchmark.count, benchmark.first_seconds, benchmark.later_seconds))
 
 
 def is_slow(speed: Speed, limit: float) -> Outcome:

@@ -22,3 +22,8 @@ def serve(call: Callable[[], object], requests: str, threads: int) -> None:
                 count += 1
             seconds = (clock() - start) / count
             print(f"\n{ANSWER}{seconds}", flush=True)
+
+
+def tokens_to_time(most_tokens: int | None) -> int:
+    """Choose the length of a generating model's prompt, which is also how many tokens it makes."""
+    return min(32, (most_tokens or 64) // 2)

@@ -155,6 +155,12 @@ class Runner:
         first, trials = calls[0][0], [runner.trial for runner, _ in calls]
         iree, limits = first.trial.toolchain.iree, first.trial.limits
         try:
+            is_plainly_local = first.is_plainly_local
+        except (ToolMissing, ConnectionLost) as why:
+            return [out_of_reach(trial, "inference", why) for trial in trials]
+        if is_plainly_local:
+            iree.require(RUNS)  # a toolchain that lacks its own tool says nothing about the model
+        try:
             commands = [runner._command(RUNS, call, runner.trial.shortcuts.public) for runner, call in calls]
             if isinstance(first.place, OtherMachine):
                 logs, records = [trial.run.log("inference") for trial in trials], []

@@ -9,12 +9,14 @@ from typing import NamedTuple
 from triage.case import Case
 from triage.programs import tensor_files, tensors
 from triage.programs.data import Data
+from triage.programs.mlir import step_functions
 from triage.programs.mlir.files import head_of
 from triage.programs.mlir.ir import unquoted
 from triage.programs.mlir.ir_dumps import DUMPED, dump_flags
+from triage.programs.mlir.step_functions import StepFunctions
 from triage.samples.compare import is_a_threshold
 from triage.samples.sample import Sample
-from triage.system.errors import ToolMissing
+from triage.system.errors import BadInput, ToolMissing
 from triage.system.files import new_folder
 from triage.system.processes.ssh import ConnectionLost
 from triage.toolchains import targets
@@ -51,11 +53,21 @@ def _is_measured(trial: Trial, flags: Sequence[str]) -> bool:
     return is_wanted and is_plain and understands(trial.toolchain.iree, footprint.FOR_STATISTICS[0])
 
 
+def _with_more_functions(source: Path, wanted: StepFunctions, folder: Path) -> Path:
+    try:
+        step_functions.split(str(source), wanted, str(folder / "functions.mlir"))
+    except step_functions.CannotSplit as why:
+        raise BadInput(f"The step cannot be taken apart: {why}.") from None
+    return folder / "functions.mlir"
+
+
 def compile_module(trial: Trial) -> StageRecord:
     """Compile the trial's program into model.vmfb in its folder, and note the flags in its run."""
     run, tools, options = trial.run, trial.toolchain.iree, trial.case.options
     run.compile_input = source = run.compile_input or run.mlir
     assert source
+    if options.functions and source == run.mlir:
+        run.compile_input = source = _with_more_functions(source, options.functions, run.folder)
     try:
         chosen = chosen_flags(options, tools)
     except (ToolMissing, ConnectionLost) as why:
@@ -202,6 +214,20 @@ def in_scratch_folder(trial: Trial, scratch: Path) -> Trial:
     folder = new_folder(scratch)
     (folder / "model.vmfb").symlink_to((trial.run.folder / "model.vmfb").resolve())
     return replace(trial, run=replace(trial.run, folder=folder))
+
+
+def of_the_function(trial: Trial, name: str | None) -> Trial:
+    return replace(trial, case=trial.case.with_options(function=name)) if name else trial
+
+
+def as_a_caller_steps(trial: Trial, inputs: Sequence[Data], scratch: Path) -> tuple[Trial, Sequence[Data]] | None:
+    """Return the function with which a caller takes a step, and its inputs. None if `encode` fails."""
+    wanted = trial.case.options.functions or StepFunctions()
+    stepping = of_the_function(trial, wanted.for_shapes(list(map(tensors.shape_of, inputs))))
+    if not (own := [inputs[number] for number in wanted.encoder_inputs]):
+        return stepping, inputs
+    encoded = call(in_scratch_folder(of_the_function(trial, step_functions.ENCODE), scratch), own).outputs
+    return (stepping, (*inputs, *encoded)) if encoded else None
 
 
 def as_iree_compares(expected: Sequence[Data], types: Sequence[str], folder: Path) -> Iterator[Data]:

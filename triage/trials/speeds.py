@@ -58,9 +58,18 @@ class DispatchTime:
 
 
 @dataclass(frozen=True)
+class TokenTimes:
+    count: int
+    """The length of the prompt, and how many tokens are made."""
+    first: float
+    later: float
+    """Seconds to the first token, and for each later one."""
+
+
+@dataclass(frozen=True)
 class Speed:
     seconds: float
-    """For one call. On one thread it is CPU time."""
+    """For one call, or with `tokens` for all of those. On one thread it is CPU time."""
     reference: str | None = None
     reference_seconds: float | None = None
     ratio: float | None = None
@@ -70,6 +79,7 @@ class Speed:
     ratio_range: tuple[float, float] | None = None
     """The ratio is within this, as far as the noise lets one tell."""
     shapes: tuple[tuple[int, ...], ...] = ()
+    tokens: TokenTimes | None = None
 
     @property
     def shares(self) -> dict[str, float]:
@@ -87,10 +97,10 @@ class Speed:
 
     @property
     def times(self) -> str:
+        own = f"{spelt_time(self.seconds)} {f'for {self.tokens.count} tokens' if self.tokens else 'a call'}"
         if not (self.ratio and self.reference_seconds):
-            return f"{spelt_time(self.seconds)} a call"
-        theirs = f"{self.reference}'s {spelt_time(self.reference_seconds)}"
-        return f"{spelt_time(self.seconds)} a call, {spelt_ratio(self.ratio)} times {theirs}"
+            return own
+        return f"{own}, {spelt_ratio(self.ratio)} times {self.reference}'s {spelt_time(self.reference_seconds)}"
 
     def slower_than(self, before: "Speed") -> str | None:
         """Say how this is slower than an earlier speed, if it is.
@@ -111,6 +121,9 @@ class Speed:
 
     def __str__(self) -> str:
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        if self.tokens:
+            first, later = map(spelt_time, (self.tokens.first, self.tokens.later))
+            return f"{self.times}, on {threads}: {first} to the first, and {later} for each later one"
         return f"{self.times}, on {threads}" + (f", for inputs of {spelt(self.shapes)}" if self.shapes else "")
 
 

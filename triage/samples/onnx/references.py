@@ -212,10 +212,14 @@ class References:
             for array, dtype in zip(inputs, types, strict=True)
         ]
 
-    def _is_misdeclared(self, wrong: set[int | str], outputs: Sequence[Array]) -> bool:
+    def _is_misdeclared(self, wrong: set[int | str], outputs: Sequence[Array], is_given: bool) -> bool:
         """Tell whether the declarations are at fault. Exporters give one name to sizes that differ, or a wrong rank."""
-        if OTHER_RANK in wrong and not may_have_ranks(self._skimmed, outputs):
-            return False
+        if OTHER_RANK in wrong:
+            # Made-up axes can give another rank too.
+            settings = (each for each in self.signature.inputs if each.role is Role.SETTING and each.example is None)
+            has_axes = not is_given and any(each.dtype.kind in "iu" for each in settings)
+            if has_axes or not may_have_ranks(self._skimmed, outputs):
+                return False
         return all(isinstance(dim, str) or dim == OTHER_RANK for dim in wrong)
 
     def outputs(self, inputs: Sequence[Array], is_given: bool = False) -> list[Array]:
@@ -235,7 +239,7 @@ class References:
                     continue
                 break
             wrong = misfits(self.model, inputs, outputs) - self._misnamed
-            if self.name is None and self._is_misdeclared(wrong, outputs):
+            if self.name is None and self._is_misdeclared(wrong, outputs, is_given):
                 self.name, self._misnamed, wrong = name, wrong, set()
             if not wrong:
                 return outputs

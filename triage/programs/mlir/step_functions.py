@@ -1,0 +1,159 @@
+"""Add functions for generation to a step in the torch dialect. The step stays, and all name the same weights.
+
+- `encode` takes the encoder's inputs. It gives each tensor of floats that follows from those alone, and that the rest
+  reads. `decode` takes all inputs of the step, and then those tensors.
+- `decode_one` is `decode`, or else the step, with the sizes of the batch and of the new tokens fixed at 1.
+
+A fix hands over a copy of this file, so it imports nothing of triage.
+"""
+
+import argparse
+import re
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+ENCODE, DECODE, DECODE_ONE = "encode", "decode", "decode_one"
+
+_HEADER = re.compile(r"( *)func\.func (?:public )?@\S+?\((.*?)\) -> (.*?)((?: attributes \{.*\})? \{\n)")
+_ARGUMENT = re.compile(r"(%\w+): (!torch\.vtensor<[^>]*>)")
+_VALUE = re.compile(r"%[\w.$-]+")
+_OF_FLOATS = re.compile(r"(!torch\.vtensor<\[[^\]]+\],b?f\d+>)\s*$")
+
+
+class CannotSplit(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class StepFunctions:
+    """Which functions to add."""
+
+    encoder_inputs: tuple[int, ...] = ()
+    ones: tuple[tuple[int, int], ...] = ()
+    """Each input and axis that has the size 1 in `decode_one`."""
+
+    @property
+    def flags(self) -> list[str]:
+        """Spell them for this file's command line."""
+        return [*(f"--encoder-input={n}" for n in self.encoder_inputs), *(f"--one={n}:{axis}" for n, axis in self.ones)]
+
+    def for_shapes(self, shapes: Sequence[Sequence[int]]) -> str | None:
+        """Name the function that takes a step with inputs of these shapes. None is the step itself."""
+        if self.ones and all(shapes[number][axis] == 1 for number, axis in self.ones):
+            return DECODE_ONE
+        return DECODE if self.encoder_inputs else None
+
+
+class Statement(NamedTuple):
+    text: str
+    defines: list[str]
+    reads: list[str]
+
+
+def _statements(lines: Sequence[str], indent: str) -> Iterator[Statement]:
+    """Read a function's ops. The lines of an op's regions are indented further, or close a brace."""
+    texts: list[str] = []
+    for line in lines:
+        if re.match(rf"{indent}  [^\s}}^]", line):
+            texts.append(line)
+        else:
+            texts[-1] += line
+    for text in texts:
+        results, _, rest = text.partition(" = ") if text.lstrip().startswith("%") else ("", "", text)
+        yield Statement(text, _VALUE.findall(results), _VALUE.findall(rest))
+
+
+def _of_the_encoder(body: Sequence[Statement], own: Collection[str], others: Collection[str]) -> dict[str, str]:
+    """Find the type of each tensor of floats that follows from the arguments `own`, and from none of the `others`."""
+    from_own, from_others, found = set(own), set(others), {}
+    for each in body:
+        if from_others.intersection(each.reads):
+            from_others.update(each.defines)
+        elif from_own.intersection(each.reads):
+            from_own.update(each.defines)
+            if (
+                len(each.defines) == 1
+                and f"{each.defines[0]}:" not in each.text
+                and (type_ := _OF_FLOATS.search(each.text))
+            ):
+                found[each.defines[0]] = type_[1]
+    return found
+
+
+def _needed_for(
+    wanted: Collection[str], body: Sequence[Statement], given: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """List the ops that compute the wanted values, and those of the given values that they read."""
+    needed, kept = set(wanted), set[int]()
+    for number, each in reversed(list(enumerate(body))):
+        if needed.intersection(each.defines).difference(given):
+            needed.update(each.reads)
+            kept.add(number)
+    return [each.text for number, each in enumerate(body) if number in kept], [name for name in given if name in needed]
+
+
+def _with_ones(type_: str, axes: Collection[int]) -> str:
+    start, dims, end = re.split(r"[\[\]]", type_, maxsplit=2)
+    return f"{start}[{','.join('1' if axis in axes else size for axis, size in enumerate(dims.split(',')))}]{end}"
+
+
+def _functions(header: re.Match[str], lines: Sequence[str], wanted: StepFunctions) -> Iterator[str]:
+    indent, arguments, results, attributes = header.groups()
+    types = dict(_ARGUMENT.findall(arguments))
+    *body, end = _statements(lines, indent)
+
+    def function(name: str, parameters: dict[str, str], results: str, ops: Sequence[str]) -> str:
+        declared = ", ".join(f"{value}: {type_}" for value, type_ in parameters.items())
+        return f"{indent}func.func @{name}({declared}) -> {results}{attributes}{''.join(ops)}{indent}}}\n"
+
+    step = [each.text for each in body]
+    if own := {name: type_ for number, (name, type_) in enumerate(types.items()) if number in wanted.encoder_inputs}:
+        encoded = _of_the_encoder(body, own, types.keys() - own)
+        step, passed = _needed_for(end.reads, body, encoded)
+        if not passed:
+            raise CannotSplit("nothing follows from the encoder's inputs alone")
+        given = ", ".join(encoded[name] for name in passed)
+        returning = f"{indent}  return {', '.join(passed)} : {given}\n"
+        yield function(ENCODE, own, f"({given})", [*_needed_for(passed, body, ())[0], returning])
+        types |= {name: encoded[name] for name in passed}
+        yield function(DECODE, types, results, [*step, end.text])
+    if wanted.ones:
+        fixed, casts = {}, []
+        for number, (name, type_) in enumerate(types.items()):
+            narrow = _with_ones(type_, [axis for at, axis in wanted.ones if at == number])
+            fixed[f"%given{number}"] = narrow
+            casts.append(f"{indent}  {name} = torch.tensor_static_info_cast %given{number} : {narrow} to {type_}\n")
+        yield function(DECODE_ONE, fixed, results, [*casts, *step, end.text])
+
+
+def split(source: str, wanted: StepFunctions, target: str) -> None:
+    """Write the program with more functions after its first, whose lines keep their numbers. Raises CannotSplit."""
+    with open(source, encoding="utf-8") as reading, open(target, "w", encoding="utf-8") as writing:
+        header, lines = None, list[str]()
+        while line := reading.readline():
+            writing.write(line)
+            if header and line.rstrip() == f"{header[1]}}}":
+                writing.writelines(_functions(header, lines, wanted))
+                shutil.copyfileobj(reading, writing)
+                return
+            if header:
+                lines.append(line)
+            header = header or _HEADER.fullmatch(line)
+    raise CannotSplit("it has no function of the torch dialect")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("-o", dest="target", required=True)
+    parser.add_argument("--encoder-input", type=int, action="append", default=[], metavar="NUMBER")
+    parser.add_argument("--one", action="append", default=[], metavar="NUMBER:AXIS")
+    args = parser.parse_args()
+    ones = tuple((int(number), int(axis)) for number, axis in (each.split(":") for each in args.one))
+    split(args.source, StepFunctions(tuple(args.encoder_input), ones), args.target)
+
+
+if __name__ == "__main__":
+    main()
