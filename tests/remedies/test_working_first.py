@@ -21,6 +21,7 @@ from triage import api
 from triage.cli import display
 from triage.failures.failure import failure_of
 from triage.opening.cases import open_case
+from triage.oracles.of_onnx import OnnxReference
 from triage.pytorch.progress import ExportProgress
 from triage.remedies.bench import Bench
 from triage.remedies.remedy import Remedy, Situation
@@ -30,8 +31,6 @@ from triage.system.processes import until
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
 from triage.trials.records import Run
-from triage.oracles.of_onnx import OnnxReference
-from triage.samples.review import Ruling
 
 PADDING = " ".join(f"p{number + 1} = Tanh(p{number})" for number in range(12))
 TWO_OF_MANY = f"""g (float[n,6] p0) => (float[n,10] y) <float[6] a = {{1,2,3,4,5,6}}> {{
@@ -205,7 +204,8 @@ def test_a_glance_runs_the_first_sample_and_the_one_that_has_failed(monkeypatch)
     result = run(builders.write_onnx("m.onnx", builders.BROADCAST))
     bench, asked = Bench(result.trial(Toolchain()), "inference", Path.cwd()), []
     failing = bench.failing_sample(bench.candidate(()))
-    monkeypatch.setattr(OnnxReference, "_asked", lambda _, results, *rest: asked.append(results) or [Ruling("wrong")])
+    ask = OnnxReference._asked
+    monkeypatch.setattr(OnnxReference, "_asked", lambda *args: asked.append(args[1]) or ask(*args))
     glances = [bench.at_a_glance((Remedy(text),)) for text in ("nothing", "still nothing")]
     assert bench.samples(()).index(failing) > 2 and all(each.failure for each in glances)
     # Both modules give the same outputs, so the reference rules on them once.

@@ -93,6 +93,11 @@ def test_a_link_error_names_the_feature_that_is_missing():
     assert result.failure.details["symbol"] in found.text and "static linking" in found.text
 
 
+def test_a_warning_on_a_32_bit_cpu_does_not_hide_the_link_error():
+    failure = run(HEAD, once(target="cortex-a7")).failure
+    assert (failure.kind, failure.details["symbol"]) == ("link-error", "fmaxf")
+
+
 def check_on_arm(folder):
     """Run check.sh as a board would, with only iree-run-module at hand."""
     tool = runtimes.for_linux_on("aarch64", Toolchain().iree).path_of("iree-run-module")

@@ -174,7 +174,9 @@ def _blame_the_given_module(result: Result) -> None:
 
 
 def triage_model(case: Case, toolchain: Toolchain, settings: Settings) -> Result:
-    with folder_for(case, settings.out) as (folder, earlier):
+    # The model's own folder may hold the very module, and a repro that still applies.
+    own = settings.out.absolute() / f"{case.name}-module" if case.options.module else None
+    with folder_for(case, settings.out, own) as (folder, earlier):
         result = run_in(folder, earlier, case, toolchain, settings, shortcuts_for(case, toolchain))
         if result.failure and case.options.module:
             _blame_the_given_module(result)

@@ -14,7 +14,6 @@ from triage.commands.run import triage_model
 from triage.commands.settings import Settings
 from triage.opening.cases import OpenedCase, open_case
 from triage.opening.many import open_models
-from triage.opening.recipes import for_a_built_module
 from triage.opening.selection import Selection, as_expected, read_expectations
 from triage.opening.user_options import Given
 from triage.reports.suite.groups import Row, Suite, rows_in, setting_of
@@ -158,10 +157,13 @@ def run_models(
     settings = replace(settings, out=settings.out.absolute())
     alone = len(models.cases) == 1 and not (models.unreadable or extra.scheduler or selection.shard)
     if given.options.module:
+        from triage.opening.recipes import for_a_built_module
+
         _require_a_module_to_judge(models.cases[0] if alone else None, settings, extra)
-    if alone:
-        cases = (for_a_built_module(case, given.trust) for case in models.cases)
-        rows = {case.name: Row.of(triage_model(case, toolchain, settings)) for case in cases}
+        case, spec = for_a_built_module(models.cases[0], given.toolchain, given.trust)
+        rows = {case.name: Row.of(triage_model(case, Toolchain(spec), settings))}
+    elif alone:
+        rows = {case.name: Row.of(triage_model(case, toolchain, settings)) for case in models.cases}
     else:
         driver = Driver(models, toolchain, settings, extra.scheduler, Row.of)
         driver.perform_all("running the models")

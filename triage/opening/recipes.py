@@ -12,11 +12,13 @@ from triage.case import Case, Export, Options
 from triage.handover.recipe import FLAGS, Recipe
 from triage.opening.trust import risk_of_options
 from triage.opening.user_options import require_usable
+from triage.programs.onnx import files as onnx_files
 from triage.pytorch.exporting.lines import FORMS as TORCH_FORMS
 from triage.pytorch.exporting.lines import SYMBOLICS
 from triage.remedies.forms import FORMS
 from triage.results.fix import FOLDER, RECIPE
 from triage.results.result import load_result, was_made_here
+from triage.samples.onnx.signature import declared_signature
 from triage.system.documents import from_toml, require_known_format
 from triage.system.errors import BadInput, TriageError
 from triage.system.files import read_text, shown
@@ -132,12 +134,17 @@ def with_its_tools(recipe: Recipe, spec: ToolchainSpec) -> ToolchainSpec:
     return spec
 
 
-def for_a_built_module(case: Case, trust: bool) -> Case:
+def for_a_built_module(case: Case, spec: ToolchainSpec, trust: bool) -> tuple[Case, ToolchainSpec]:
     """Hold a module that a fix has made to the inputs that it is for, as the recipe beside it says."""
     module = case.options.module
     if module is None or not (file := module.with_name(RECIPE)).is_file():
-        return case
+        return case, spec
     recipe = open_recipe(file, trust)
-    narrowed = [each for step in recipe.steps for each in step.sizes]
-    case = with_its_options(recipe, case).with_options(onnx_opset=None)
-    return case.with_sizes([*case.options.search.sizes, *narrowed, *recipe.fixed_sizes])
+    sizes = [*recipe.sizes, *recipe.fixed_sizes, *(each for step in recipe.steps for each in step.sizes)]
+    if case.is_onnx:
+        # It may be the fix's own model, in which those sizes are fixed already.
+        dynamic = declared_signature(onnx_files.load(case.path)).names
+        sizes = [each for each in sizes if each.name in dynamic or ":" in each.name]
+    export = (recipe.export or Export()) if case.is_pytorch else None
+    recipe = replace(recipe, export=export, flags_with_files=(), onnx_opset=None, sizes=tuple(sizes))
+    return with_its_options(recipe, case), with_its_tools(recipe, spec)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 from triage.case import Case
+from triage.pytorch.exporting.lines import A_USUAL_TEXT
 from triage.pytorch.progress import ExportProgress
 from triage.remedies import exports, generation, shapes
 from triage.remedies.bench import Attempt, Bench, with_changes
@@ -153,11 +154,18 @@ def _generation_of(attempt: Attempt, bench: Bench) -> GenerationBenchmark | None
     return GenerationBenchmark.of(attempt, interface, bench.scratch) if interface and interface["generation"] else None
 
 
+def _as_it_is_used(attempt: Attempt, bench: Bench) -> Attempt:
+    """Give a text model the inputs of a usual length to be timed on."""
+    samples = bench.samples(attempt.changes) if bench.case.is_pytorch else ()
+    usual = next((sample for sample in samples if sample.label.values == A_USUAL_TEXT), None)
+    return replace(attempt, run=replace(attempt.run, inputs=usual.inputs)) if usual else attempt
+
+
 def _profile(attempt: Attempt, bench: Bench, speed: Speed, with_the_reference: bool) -> tuple[DispatchTime, ...]:
     """Find where the time of a call goes, or that of each later token."""
     if speed.tokens and (timed := _generation_of(attempt, bench)):
         return profile_of(attempt, replace(speed, seconds=timed.later.seconds()), False, timed.later)
-    return profile_of(attempt, speed, with_the_reference)
+    return profile_of(_as_it_is_used(attempt, bench), speed, with_the_reference)
 
 
 def speed_of(attempt: Attempt, bench: Bench, limit: float | None, known: Speed | None = None) -> Speed:
@@ -168,10 +176,10 @@ def speed_of(attempt: Attempt, bench: Bench, limit: float | None, known: Speed |
     original = with_changes(bench.case, bench.toolchain, attempt.changes)[0]
     if timed := _generation_of(attempt, bench):
         speed = measured_generation(timed, original, attempt.toolchain, limit, _ROUNDS_OF_GENERATION)
-    elif known:
+    elif (used := _as_it_is_used(attempt, bench)) is attempt and known:
         return known
     else:
-        speed = measured(attempt, original, limit, _ROUNDS_BESIDE_THE_REFERENCE)[0]
+        speed = measured(used, original, limit, _ROUNDS_BESIDE_THE_REFERENCE)[0]
     return replace(speed, dispatches=_profile(attempt, bench, speed, True)) if limit else speed
 
 
@@ -208,7 +216,8 @@ class Tuning:
 
     def _gain(self, candidate: Attempt) -> tuple[bool, float]:
         """Whether it is measurably faster than the best, and how many times as fast."""
-        watches = ((_generation_of(each, self.bench) or Benchmark.of(each)).seconds for each in (self.best, candidate))
+        both = (_as_it_is_used(each, self.bench) for each in (self.best, candidate))
+        watches = ((_generation_of(each, self.bench) or Benchmark.of(each)).seconds for each in both)
         outcome, ratio = compared(next(watches), next(watches), judge_a_gain, _MOST_ROUNDS)
         return outcome is Outcome.PASSES, math.exp(-ratio.mean)
 

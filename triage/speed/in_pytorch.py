@@ -1,5 +1,6 @@
 """Times a PyTorch model on its example inputs, in the Python that has the user's torch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -29,12 +30,14 @@ def generate_in_turns(job: dict[str, Any], requests: str, threads: int) -> None:
     serve(lambda: transformers.GenerationMixin.generate(model, **prompt, **settings), requests, threads)
 
 
-def take_turns(job: dict[str, Any], requests: str, threads: int) -> None:
-    """Time the model whenever the pipe `requests` asks for a turn."""
+def take_turns(job: dict[str, Any], requests: str, threads: int, shapes: Sequence[Sequence[int]]) -> None:
+    """Time the model whenever the pipe `requests` asks for a turn: on its call of these shapes, or its example."""
     loaded = load(job, given_inputs(job))
     torch.set_num_threads(threads)
     with torch.no_grad():
-        snapshot, inputs = Snapshot(loaded.model), [each.detach().clone() for each in loaded.inputs]
+        calls = (loaded.inputs, *(inputs for _, inputs in loaded.calls))
+        chosen = next((inputs for inputs in calls if shapes and inputs[0].shape == tuple(shapes[0])), loaded.inputs)
+        snapshot, inputs = Snapshot(loaded.model), [each.detach().clone() for each in chosen]
         loaded.call(inputs)
         has_state = bool(snapshot.changes())
 

@@ -57,9 +57,10 @@ def _take_turns(
         processes.call(REFERENCE_PYTHON, "speed.in_onnxruntime.take_turns", args, limits, hear=hear)
         return
     changes = tuple(name for name in case.options.export.changes if name not in _SLOWER_IN_PYTORCH)
-    function = f"speed.in_pytorch.{'generate_in_turns' if inputs is None else 'take_turns'}"
+    function, shapes = ("generate_in_turns", []) if inputs is None else ("take_turns", [list(map(shape_of, inputs))])
     case = case.with_export(changes=changes)
-    call_on_the_model(case, toolchain, function, str(pipe), threads, cwd=pipe.parent, limits=limits, hear=hear)
+    function, arguments = f"speed.in_pytorch.{function}", (str(pipe), threads, *shapes)
+    call_on_the_model(case, toolchain, function, *arguments, cwd=pipe.parent, limits=limits, hear=hear)
 
 
 @contextmanager
@@ -99,7 +100,7 @@ def timed_reference(
 ) -> Iterator[TimedReference | None]:
     """Yield a stopwatch of the case's reference, or None for MLIR and for a module that runs on another machine.
 
-    A PyTorch model is called on its example, which is also a module's first sample. Without `inputs`, it generates.
+    A PyTorch model is called on those of its own inputs that have these shapes. Without `inputs`, it generates.
     """
     if case.is_mlir or case.options.is_over_ssh:
         yield None

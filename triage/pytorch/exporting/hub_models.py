@@ -1,5 +1,6 @@
 """A Hugging Face model, as it is used."""
 
+import contextlib
 import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +10,11 @@ import torch
 import transformers
 
 from . import generating, hub_inputs
+from .lines import A_USUAL_TEXT
 from .loaded import Job, Loaded
 
 _DEPTHS = ("num_hidden_layers", "num_layers", "num_decoder_layers", "encoder_layers", "decoder_layers")
+_USUAL_TOKENS = 128
 _IS_OLD = int(transformers.__version__.split(".")[0]) < 5
 """Its caches, masks and fused attention seldom export, so it gets one plain call with eager attention."""
 
@@ -115,6 +118,15 @@ def _model(spec: dict[str, Any], job: Job, notes: list[str]) -> Any:
     return torch.nn.Module.float(model).eval()
 
 
+def _a_usual_text(loaded: Loaded) -> list[tuple[str, list[Any]]]:
+    """Repeat the example's first row, if the model takes that."""
+    with contextlib.suppress(Exception), torch.no_grad():
+        rows = [each[:1].repeat(1, _USUAL_TOKENS)[:, :_USUAL_TOKENS].contiguous() for each in loaded.inputs]
+        loaded.call(rows)
+        return [(A_USUAL_TEXT, rows)]
+    return []
+
+
 def _as_used(model: Any, source: str, job: Job) -> Loaded:
     inputs = hub_inputs.example(model, source)
     is_traced = job["mode"] == "onnx" and job["exporter"] == "torchscript"
@@ -129,6 +141,8 @@ def _as_used(model: Any, source: str, job: Job) -> Loaded:
         for index, (name, tensor) in enumerate(inputs.items()):
             length = "tokens" if name.startswith("decoder_") else "length"
             loaded.axes |= {(index, 0): "batch", (index, tensor.dim() - 1): length}
+        if not job.get("search", {}).get("sizes"):
+            loaded.calls = _a_usual_text(loaded)
     elif not (job["dynamic"] or job["dynamic_names"]):
         loaded.notes.append("The module takes only inputs of the example's sizes. See --dynamic and --input-shape.")
     return loaded

@@ -55,6 +55,8 @@ SYMBOLICS = {
 KNOWN_DECOMPOSITIONS = "{**torch._decomp.decomposition_table, **dict(torch._decomp.core_aten_decompositions().items())}"
 SYMBOLICS_OPSET, BITWISE_OPSET = 15, 18
 """The first that has CastLike, and the first that has ONNX's own bitwise ops."""
+A_USUAL_TEXT = "a text of a usual length"
+"""The words of the call on which a text model is timed, since its example is only a sentence."""
 
 
 def symbolic_lines(ops: Sequence[str]) -> str:
