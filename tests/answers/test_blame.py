@@ -12,6 +12,7 @@ from tests.support.faults import EVERYTHING, FAULTS, NO_REPRO, given, once
 from tests.support.known_cases import iree
 from tests.support.places import needs
 from tests.support.running import run
+from tests.support.torch_scripts import caller_of
 from triage import api
 from triage.failures.cause import cause_of
 from triage.failures.classify import classify_text
@@ -68,13 +69,17 @@ def test_a_failure_to_run_leads_to_the_op_whose_shape_is_wrong():
 
 @pytest.mark.whole
 def test_gpt2_with_its_cache_is_wrong_at_one_op_and_keeps_the_cache():
-    with_one_layer = given(export=api.Export(layers=1))
-    result = run("distilbert/distilgpt2", with_one_layer, EVERYTHING)
-    assert (result.failure.op, result.repro.ops, result.repro.has_weights) == ("onnx.Reshape", 1, False)
-    assert result.failure.reason.kind == "dynamic-shape"
-    fix = api.fix("distilbert/distilgpt2", given=with_one_layer, settings=NO_REPRO)
-    assert (fix.runs, fix.changes) == (True, ["Reshape in two steps"])
-    assert "def generate(" in fix.caller.read_text()
+    import transformers
+
+    config = transformers.GPT2Config(n_embd=16, n_head=2, n_layer=1, n_positions=40, vocab_size=99)
+    transformers.GPT2LMHeadModel(config).save_pretrained("tiny")
+    fix = api.fix("tiny", settings=NO_REPRO)
+    assert (fix.runs, fix.changes, fix.gives_up) == (True, ["Reshape in two steps"], [])
+    assert (fix.steps[0].failure.op, fix.steps[0].failure.reason.kind) == ("onnx.Reshape", "dynamic-shape")
+    model = caller_of(fix)
+    assert model.generate([1] * 30, max_new_tokens=11).shape == (1, 11)
+    with pytest.raises(ValueError, match="41 tokens, and the model takes at most 40"):
+        model.generate([1] * 30, max_new_tokens=12)
 
 
 def test_inputs_that_fit_the_signature_are_no_bad_input():

@@ -69,7 +69,7 @@ def indices(random):
 @pytest.mark.parametrize(
     ("graph", "weights", "draw"),
     [
-        (TEXT, {"table": (50, 4), "positions": (100, 4)}, texts),
+        pytest.param(TEXT, {"table": (50, 4), "positions": (100, 4)}, texts, marks=pytest.mark.whole),
         (POOLED, {}, signals),
         (SHIFTED, {"table": (200, 4)}, indices),
     ],

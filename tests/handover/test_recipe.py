@@ -87,6 +87,7 @@ def test_the_changes_of_an_export_are_repeated():
         ({"steps": [{"change": "x", "rewrites": [["equivalent", {"form": "os.system"}]]}]}, "the form os.system"),
         ({"steps": [{"change": "x", "rewrites": [["static_shapes", {}]]}]}, "with such arguments"),
         ({"export": {"decompose": ["a']; import os #"]}}, "the op"),
+        ({"steps": [{"change": "\x1b[2Jx"}]}, "a step like"),
         ({"export": {}}, "is for a PyTorch model"),
         ({"on": "ssh://elsewhere"}, "extra fields"),
         ({"flags_with_files": ["--iree-codegen-tuning-spec-path"]}, "Give that flag"),

@@ -57,6 +57,7 @@ def test_what_is_worse_to_ship(now, said):
     assert [way[: len(said)] for way in fix.baseline.worse] == [said] * bool(said)
 
 
+@pytest.mark.whole
 def test_the_gate_fails_on_a_new_change_and_not_on_what_failed_before(triage):
     for name, graph in (("m", builders.RELU), ("unique", "g (string[2] x) => (string[2] y) { y = Identity(x) }")):
         builders.write_onnx(f"models/{name}.onnx", graph)

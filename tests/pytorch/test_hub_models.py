@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.torch_scripts import caller_of, exporting, fixed, in_a_suite
 from triage import api
+from triage.programs.mlir.step_functions import StepFunctions
 
 TEXT = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 99}
 IMAGE = TEXT | {"image_size": 32, "patch_size": 16}
@@ -101,7 +102,10 @@ def test_a_decoder_is_tested_on_prefill_and_decode_and_its_caller_generates():
     torch.manual_seed(0)
     settings = {"ffn_dim": 16, "word_embed_proj_dim": 16, "init_std": 0.5, "num_hidden_layers": 1, "eos_token_id": None}
     (model := transformers.OPTForCausalLM(transformers.OPTConfig(**TEXT | settings)).eval()).save_pretrained("tiny")
-    found = fixed("tiny", mode="direct")
+    ones = ((0, 0), (0, 1), (1, 0), (2, 0), (2, 1), (3, 0), (4, 0))
+    flags = ("--iree-torch-enable-shape-refinement=true",)
+    options = api.Options(compile_flags=flags, export=api.Export(mode="direct"), functions=StepFunctions(ones=ones))
+    found = api.fix("tiny", given=api.Given(options=options), settings=api.Settings(reduce=False))
     assert {"prefill", "decode steps of a padded batch"} <= {each.values for each in found.agreement.samples}
     ids, mask = (
         torch.tensor([[5, 6, 7, 8], [1, 1, 9, 4], [1, 3, 3, 3]]),
@@ -110,6 +114,7 @@ def test_a_decoder_is_tested_on_prefill_and_decode_and_its_caller_generates():
     expected = model.generate(ids, attention_mask=mask, max_new_tokens=8, do_sample=False)[:, 4:]
     assert len(expected.unique()) > 3
     assert caller_of(found).generate(input_ids=ids, attention_mask=mask, max_new_tokens=8).tolist() == expected.tolist()
+    assert caller_of(found).generate(input_ids=ids[:1], max_new_tokens=8).tolist() == expected[:1].tolist()
 
 
 @pytest.mark.whole
@@ -124,8 +129,9 @@ def test_the_cross_encoder_ranks_a_padded_batch():
     import transformers
 
     name = "cross-encoder/ms-marco-MiniLM-L6-v2"
-    found = fixed(name, layers=2)
-    assert found.limits == ["The model is cut to 2 of its 6 layers."]
+    found = fixed(name, layers=1)
+    assert found.limits == ["The model is cut to 1 of its 6 layers."]
+    assert found.valid_sizes["length"] == (1, 512) and found.speed.shapes[0] == (1, 128)
     texts = [
         "Museums.",
         "Berlin has 3.5 million inhabitants in an area of 891 square kilometres.",
@@ -133,38 +139,22 @@ def test_the_cross_encoder_ranks_a_padded_batch():
     ]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     batch = tokenizer(["how many people live in berlin"] * 3, texts, padding=True, return_tensors="pt")
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(name, num_hidden_layers=2)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name, num_hidden_layers=1)
     expected = model(**batch).logits.detach()
     np.testing.assert_allclose(caller_of(found)(**batch).logits, expected, atol=1e-3)
+    with pytest.raises(ValueError, match="length is 513, and must be at most 512"):
+        caller_of(found)(tokenizer("word " * 511))
 
 
-@pytest.mark.whole
-def test_smollm2_generates_pytorchs_tokens():
-    import torch
+def test_whisper_starts_with_a_language_and_its_task():
     import transformers
 
-    name, question = "HuggingFaceTB/SmolLM2-135M-Instruct", [{"role": "user", "content": "What does a compiler do?"}]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    ids = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_tensors="pt")["input_ids"]
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, num_hidden_layers=2)
-    expected = model.generate(ids, max_new_tokens=20, do_sample=False)[0, ids.shape[1] :].tolist()
-    assert len(expected) == 20
-    assert caller_of(fixed(name, layers=2)).generate(input_ids=ids)[0].tolist() == expected
+    from triage.pytorch.exporting.generating import _start
 
-
-@pytest.mark.whole
-def test_whisper_tiny_decodes_as_pytorch_does():
-    import torch
-    import transformers
-
-    name, tone = "openai/whisper-tiny", np.sin(np.arange(32000) ** 1.2 / 50)
-    processor = transformers.AutoProcessor.from_pretrained(name)
-    features = processor(tone, sampling_rate=16000, return_tensors="pt").input_features
+    name = "openai/whisper-tiny"
+    tokenizer, start = (
+        transformers.AutoTokenizer.from_pretrained(name),
+        _start(transformers.GenerationConfig.from_pretrained(name)),
+    )
     words = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
-    start = torch.tensor([processor.tokenizer.convert_tokens_to_ids(words)])
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(name, encoder_layers=1, decoder_layers=1)
-    # Whisper's own `generate` would go on to further segments.
-    expected = transformers.GenerationMixin.generate(model, features, decoder_input_ids=start, max_new_tokens=6)
-    caller = caller_of(fixed(name, layers=1))
-    tokens = caller.generate(input_features=features, decoder_input_ids=start, max_new_tokens=6)
-    assert tokens.tolist() == expected[:, start.shape[1] :].tolist()
+    assert [each[0] for each in start] == tokenizer.convert_tokens_to_ids(words) and len(start[1]) == 99

@@ -108,6 +108,7 @@ class GeneratingCaller(Caller):
     def generate(self, /, *given: Any, max_new_tokens: int = 20, **named: Any) -> NDArray[np.int64]:
         """Return the likeliest next tokens of each row, up to its end token. A row that has ended is padded."""
         settings = self.contract["generation"]
+        self._encoded = None
         inputs, last = self._prompt(self._named(given, named))
         prompt = inputs[settings["tokens"]]
         self._require_room_for(np.shape(np.atleast_1d(prompt))[-1] + max_new_tokens - 1)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from triage.case import Case, Export, Options
+from triage.failures import KINDS
 from triage.handover.recipe import FLAGS, Recipe
 from triage.opening.trust import risk_of_options
 from triage.opening.user_options import require_usable
@@ -57,6 +58,10 @@ def _unknown_parts(recipe: Recipe) -> Iterator[str]:
             yield f"the form {arguments['form']}"
         if not _is_well_formed(name, arguments):
             yield f"{name} with such arguments"
+    for step in recipe.steps:
+        texts = filter(None, (step.change, step.limit, step.gives_up, step.op))
+        if not step.change or step.kind not in KINDS or not all(text.isprintable() for text in texts):
+            yield f"a step like {step.change!r}"
     for name, known in _CHOICES.items():
         if (value := getattr(export, name)) not in (None, *known):
             yield f"the {name} {value}"
