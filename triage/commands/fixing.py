@@ -41,6 +41,7 @@ from triage.speed.timing import LEAST_SECONDS
 from triage.system.errors import BadInput, NoAnswer
 from triage.system.files import Journal, digest, new_folder, shown
 from triage.system.processes import OverBudget, until
+from triage.system.processes.ssh import ConnectionLost
 from triage.system.progress import activity, announce
 from triage.toolchains import Toolchain, cpus, targets
 from triage.toolchains.flags import flag_values
@@ -195,20 +196,25 @@ class Fixing:
                     self.fix.notes.append(f"{failure.op or failure.kind}: {found.text}")
 
     def _write_for_shipping(self, bench: Bench, attempt: Attempt) -> None:
-        run, oracle = attempt.run, bench.oracle_of(attempt)
-        is_for_a_device = attempt.case.options.target or not targets.is_for_any_cpu_here(run.compile_flags)
+        run, handed = attempt.run, None
+        has_a_target = attempt.case.options.target or not targets.is_for_any_cpu_here(run.compile_flags)
         is_unseen = run.stages["inference"].emulation or bench.no_machine or self.settings.last != "inference"
-        changed = with_changes(bench.case, self.toolchain, attempt.changes)[0]
-        interface = ExportProgress.read(bench.export_of(attempt)).interface
-        handed = Handed(attempt, changed, oracle, interface) if oracle and oracle.samples else None
-        write_for_shipping(self.fix, handed, bool(is_for_a_device and is_unseen))
+        is_for_a_device = bool(has_a_target and is_unseen)
+        # Someone who only compiles for this machine may have a model that is too large to run.
+        if (attempt.compared or is_for_a_device) and (oracle := bench.oracle_of(attempt)) and oracle.samples:
+            changed = with_changes(bench.case, self.toolchain, attempt.changes)[0]
+            handed = Handed(attempt, changed, oracle, ExportProgress.read(bench.export_of(attempt)).interface)
+        write_for_shipping(self.fix, handed, is_for_a_device)
 
     def _start(self, bench: Bench) -> Attempt:
         """Return the attempt that the search starts from: the unchanged model, or the one with a recipe's changes."""
         if self.like is None:
             return bench.attempt(())
-        with activity("applying the recipe"):
-            attempt, skipped = replayed(bench, self.like.recipe)
+        try:
+            with activity("applying the recipe"):
+                attempt, skipped = replayed(bench, self.like.recipe)
+        except ConnectionLost as lost:
+            raise NoAnswer(f"The recipe was not applied, since {lost}.") from None
         self.fix.notes += [f"A step of the recipe does not apply. {why[:1].upper()}{why[1:]}." for why in skipped]
         for step in self.like.recipe.steps:
             if any(change.text == step.change for change in attempt.changes):

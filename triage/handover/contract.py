@@ -143,7 +143,7 @@ def _cpu(attempt: Attempt) -> dict[str, Any] | None:
     return {
         "architecture": cpus.architecture_in(flags) or cpus.this_architecture(),
         "name": next(reversed(flag_values(flags, cpus.CPU)), cpus.GENERIC),
-        "features": targets.features_of(attempt.toolchain.iree, flags),
+        "features": targets.features_in_its_code(attempt.toolchain.iree, flags),
     }
 
 

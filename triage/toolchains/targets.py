@@ -63,7 +63,7 @@ _OF_THE_TARGET = re.compile(
     r"--?iree-(?:hal-)?(?:llvm|llvmcpu|cuda|hip|rocm|vulkan|metal)-(?:llvm-)?target"
     r"|--?iree-(?:llvm|llvmcpu)-(?:link-|static-library|\w+-linker-path|vscale)|--?iree-vm-target-|--?output-format"
 )
-_SHAPES_CODE = re.compile(r"-(?:avx|amx|s?sse|fma|f16c|bmi|gfni|sve|sme|dotprod|i8mm|bf16|fullfp16)")
+_SHAPES_CODE = re.compile(r"-(?:avx|amx|s?sse|fma|xop|f16c|bmi|gfni|sve|sme|dotprod|i8mm|bf16|fullfp16)")
 _OF_SEVERAL_BACKENDS = r"rdna\d|rx\d+\w*|w\d{4}"
 # `cuda`, `cuda[0]`, `name=cuda`, `a=cuda[0],cuda[1]`, or a whole #hal.device.target<"cuda", ...>.
 _DEVICE = re.compile(r'#hal\.device\.(?:target|alias)<"(?P<quoted>[\w-]+)"|(?:^|[=,])(?P<plain>[\w-]+)(?=[\[,]|$)')
@@ -179,6 +179,11 @@ def features_of(iree: Tools, flags: Sequence[str]) -> list[str]:
     """List the features of the CPU that the compiler may use under these flags, without their plus signs."""
     features = _written_for(iree, flags).get("cpu_features", "").split(",")
     return list(dict.fromkeys(each[1:] for each in features if each.startswith("+") and f"-{each[1:]}" not in features))
+
+
+def features_in_its_code(iree: Tools, flags: Sequence[str]) -> list[str]:
+    """List those features that a module's code may use. A CPU's name also stands for some that no model needs."""
+    return [name for name in features_of(iree, flags) if _SHAPES_CODE.match(f"-{name}")]
 
 
 def _as_the_compiler_takes_it(iree: Tools, flags: Sequence[str]) -> str | None:
