@@ -16,7 +16,7 @@ from tests.support.torch_scripts import caller_of
 from triage import api
 from triage.failures.cause import cause_of
 from triage.failures.classify import classify_text
-from triage.remedies import settings as releases
+from triage.remedies.kinds import settings as releases
 from triage.toolchains import Toolchain
 
 HEADS = """g (int64[b,n] ids) => (float[b,n,8] y)

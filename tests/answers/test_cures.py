@@ -19,9 +19,9 @@ from triage import api
 from triage.remedies import tuning
 from triage.remedies.bench import Bench
 from triage.remedies.controls import why_no_cure
+from triage.remedies.kinds.settings import with_flag
+from triage.remedies.kinds.shapes import static_shapes
 from triage.remedies.remedy import Remedy, Situation
-from triage.remedies.settings import with_flag
-from triage.remedies.shapes import static_shapes
 from triage.speed.stopwatch import Benchmark
 from triage.toolchains import Toolchain
 from triage.toolchains.safe_flags import is_safe

@@ -14,7 +14,8 @@ from tests.support.faults import NO_REPRO, given, once
 from tests.support.torch_scripts import UNPACK, caller_of, exporting, script
 from triage import api
 from triage.opening.trust import risk_of_options
-from triage.remedies import settings, tuning
+from triage.remedies import tuning
+from triage.remedies.kinds import settings
 from triage.toolchains.compiler import Compiler
 
 PADDED = """g (float[3,5] x) => (float[5,9] y) <int64[4] pads = {1,2,1,2}> {

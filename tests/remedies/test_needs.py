@@ -12,7 +12,7 @@ from tests.support.running import run
 from triage import api
 from triage.pytorch.progress import ExportProgress
 from triage.remedies.bench import Bench
-from triage.remedies.shapes import static_shapes
+from triage.remedies.kinds.shapes import static_shapes
 from triage.remedies.valid_sizes import a_part_of_the_sizes, valid_sizes
 from triage.samples import search
 from triage.samples.ranges import sizes_in

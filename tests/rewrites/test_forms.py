@@ -19,7 +19,7 @@ from onnx.reference import ReferenceEvaluator
 from tests.support import builders
 from tests.support.running import run
 from triage import api
-from triage.remedies.forms import FORMS
+from triage.remedies.kinds.forms import FORMS
 from triage.rewrites import worker as rewrite_onnx
 
 SAMPLES = 30

@@ -26,7 +26,7 @@ from triage.failures import Failure
 from triage.reducers.reduce import explain_case, reduce_case
 from triage.reducers.reduction import Control
 from triage.remedies.bench import with_changes
-from triage.remedies.settings import upgrade_to
+from triage.remedies.kinds.settings import upgrade_to
 from triage.reports.write import withdraw_report, write_report, write_script
 from triage.results.result import Result
 from triage.system.errors import BadInput, NoAnswer

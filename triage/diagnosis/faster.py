@@ -11,9 +11,9 @@ from triage.diagnosis.inquiry import Inquiry, Workaround
 from triage.diagnosis.workarounds import with_its_release
 from triage.failures.failure import Reason
 from triage.programs.onnx import files as onnx_files
-from triage.remedies import settings
 from triage.remedies import tuning as faster
 from triage.remedies.bench import Bench
+from triage.remedies.kinds import settings
 from triage.remedies.remedy import Situation
 from triage.remedies.search import on_the_repro
 from triage.remedies.tuning import Tuning, speed_of

@@ -8,9 +8,9 @@ from triage.case import Case
 from triage.diagnosis.inquiry import Inquiry, Workaround
 from triage.examiner import Examiner
 from triage.remedies.bench import Attempt, Bench, with_changes
+from triage.remedies.kinds.settings import newer_iree, upgrade_to
 from triage.remedies.remedy import Lossy, Remedy
 from triage.remedies.search import RemedySearch
-from triage.remedies.settings import newer_iree, upgrade_to
 from triage.system.errors import TriageError
 from triage.system.files import scratch_folder
 from triage.toolchains import Toolchain

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from triage.handover.recipe import Recipe, RecipeStep
-from triage.remedies import shapes, usual, valid_sizes
+from triage.remedies import usual, valid_sizes
 from triage.remedies.bench import Attempt, Bench, Changes
+from triage.remedies.kinds import shapes
 from triage.remedies.remedy import Rejected, Remedy
 from triage.rewrites.apply import Rewrite
 from triage.system.errors import BadInput

@@ -16,7 +16,7 @@ from triage.opening.user_options import require_usable
 from triage.programs.onnx import files as onnx_files
 from triage.pytorch.exporting.lines import FORMS as TORCH_FORMS
 from triage.pytorch.exporting.lines import SYMBOLICS
-from triage.remedies.forms import FORMS
+from triage.remedies.kinds.forms import FORMS
 from triage.results.fix import FOLDER, RECIPE
 from triage.results.result import load_result, was_made_here
 from triage.samples.onnx.signature import declared_signature

@@ -9,8 +9,8 @@ from triage.oracles.oracle import CannotRun
 from triage.programs.mlir.step_functions import DECODE_ONE, StepFunctions
 from triage.pytorch.progress import ExportProgress, Interface
 from triage.remedies.bench import Attempt, Bench
+from triage.remedies.kinds.settings import with_flag
 from triage.remedies.remedy import Rejected, Remedy, Situation
-from triage.remedies.settings import with_flag
 from triage.samples.review import at_first_sight, comparison_of
 from triage.system.files import scratch_folder
 from triage.system.progress import activity

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from triage.remedies import exports, replacements, settings, shapes, valid_sizes
+from triage.remedies import valid_sizes
+from triage.remedies.kinds import exports, replacements, settings, shapes
 from triage.remedies.remedy import Remedy, Situation
 
 

@@ -9,11 +9,12 @@ from functools import partial, reduce
 from triage.case import Case
 from triage.pytorch.exporting.lines import A_USUAL_TEXT
 from triage.pytorch.progress import ExportProgress
-from triage.remedies import exports, generation, shapes
+from triage.remedies import generation
 from triage.remedies.bench import Attempt, Bench, with_changes
-from triage.remedies.forms import FORMS
+from triage.remedies.kinds import exports, shapes
+from triage.remedies.kinds.forms import FORMS
+from triage.remedies.kinds.settings import with_flag
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
-from triage.remedies.settings import with_flag
 from triage.rewrites import NodeChoice
 from triage.rewrites.apply import Rewrite
 from triage.speed.generation import GenerationBenchmark

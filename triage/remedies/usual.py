@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from triage.programs.onnx import graphs as onnx_graphs
-from triage.remedies import exports, replacements, shapes, valid_sizes
+from triage.remedies import valid_sizes
 from triage.remedies.bench import Attempt, Bench, Changes
+from triage.remedies.kinds import exports, replacements, shapes
 from triage.remedies.remedy import Lossy, Rejected, Remedy, Situation
 from triage.system.progress import activity
 

@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
 from triage.programs.onnx.graphs import op_name
-from triage.remedies.forms import FORMS, Form
+from triage.remedies.kinds.forms import FORMS, Form
 from triage.remedies.remedy import Remedy, Situation
 from triage.rewrites import NodeChoice, spelt
 from triage.rewrites.apply import Rewrite

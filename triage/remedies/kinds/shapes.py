@@ -8,8 +8,8 @@ from triage.failures.failure import NO_LOWERING
 from triage.programs import SMALL_FLOATS, SMALL_INTEGERS, tensors
 from triage.programs.onnx import files as onnx_files
 from triage.programs.onnx import graphs as onnx_graphs
+from triage.remedies.kinds.replacements import suspects
 from triage.remedies.remedy import Remedy, Situation
-from triage.remedies.replacements import suspects
 from triage.rewrites.apply import Rewrite
 from triage.samples.sample import GIVEN, Sample, spelt
 from triage.samples.signature import Shape

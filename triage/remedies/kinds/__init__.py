@@ -1,0 +1,1 @@
+"""The remedies themselves, by what they change. `remedies/table.py` puts them in order."""
