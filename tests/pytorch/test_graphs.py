@@ -48,7 +48,7 @@ def test_a_fix_keeps_the_route_names_its_inputs_and_exports_new_weights():
     body, ending = "return {'top': (self.mix(a) * self.scale - b).cummax(1)[0]}", "inputs = dict(b=x, a=x + 1)"
     found = fixed(module_script(body, ending, "a, b", HIDDEN), mode="direct")
     assert found.changes == ["all buffers persistent", "aten::cummax as comparisons in doubling steps"]
-    with pytest.raises(ValueError, match=r"a must have the shape \(3, 4\)"):
+    with pytest.raises(ValueError, match=r"a must have the shape \[3, 4\]"):
         caller_of(found)(a=np.ones(4), b=np.ones((3, 4)))
 
     new = HIDDEN + "; self.mix.weight.data = torch.eye(4); self.mix.bias.data.zero_()"

@@ -104,7 +104,7 @@ def test_a_decoder_is_tested_on_prefill_and_decode_and_its_caller_generates():
     (model := transformers.OPTForCausalLM(transformers.OPTConfig(**TEXT | settings)).eval()).save_pretrained("tiny")
     ones = ((0, 0), (0, 1), (1, 0), (2, 0), (2, 1), (3, 0), (4, 0))
     flags = ("--iree-torch-enable-shape-refinement=true",)
-    options = api.Options(compile_flags=flags, export=api.Export(mode="direct"), functions=StepFunctions(ones=ones))
+    options = api.Options(compile_flags=flags, functions=StepFunctions(ones=ones))
     found = api.fix("tiny", given=api.Given(options=options), settings=api.Settings(reduce=False))
     assert {"prefill", "decode steps of a padded batch"} <= {each.values for each in found.agreement.samples}
     ids, mask = (

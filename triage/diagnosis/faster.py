@@ -75,7 +75,7 @@ def find_a_faster_way(inquiry: Inquiry) -> Iterator[Inquiry]:
                 way = Workaround(change.text, inquiry.repro is None, "inference", compared=True)
                 way = with_its_release(way, change, inquiry.toolchain)
                 yield (inquiry := inquiry.finding(workarounds=[way]))
-        (tuning := Tuning(bench, start, run.speed, jobs=2)).run([_each_usual_flag])
+        (tuning := Tuning(bench, start, run.speed, jobs=2)).run([_each_usual_flag], also_idle_ones=True)
         inquiry, is_cured = _found(inquiry, tuning, limit)
         if is_cured:
             flags = " ".join(change.text for change in tuning.best.changes)

@@ -73,7 +73,8 @@ def require_right(handed: Handed, path: Path) -> None:
             doubtful = [each for each, seen in zip(results, compared, strict=True) if not at_first_sight(seen)]
             rulings = oracle.rulings(doubtful) if doubtful else []
         except (CallFailed, CannotRun) as why:
-            raise NoCaller(f"it did not work when it was tried: {str(why)[:200]}") from None
+            said = isinstance(why, CallFailed) and why.said.partition("\n")[0]
+            raise NoCaller(f"it did not work when it was tried: {(said or str(why))[:200]}") from None
     for (sample, _), ruling in zip(doubtful, rulings, strict=False):
         if oracle.automatic_reference_flags:
             ruling = beside_an_automatic_reference(ruling, oracle.tolerance, oracle.rounding)

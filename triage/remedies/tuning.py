@@ -291,11 +291,11 @@ class Tuning:
         alone, with_o3 = gains.get(" ".join(_TILING)), gains.get(" ".join((*_TILING, *_O3)))
         return change.text == " ".join(_O3) and bool(alone and with_o3 and with_o3 < _PROMISING * alone)
 
-    def run(self, proposals: Sequence[Proposal] = PROPOSALS) -> None:
+    def run(self, proposals: Sequence[Proposal] = PROPOSALS, also_idle_ones: bool = False) -> None:
         seen, again = {tried.change for tried in self.tried}, set[str]()
 
         def is_new(change: Remedy) -> bool:
-            return change.text not in seen and not self._is_known_to_be_idle(change)
+            return change.text not in seen and (also_idle_ones or not self._is_known_to_be_idle(change))
 
         def is_promising(change: Remedy) -> bool:
             return change.text not in again and self._deserves_another_try(change)

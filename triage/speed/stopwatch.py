@@ -91,7 +91,8 @@ class Benchmark:
         if ended.limit:
             raise NotTimed(f"iree-benchmark-module hit the {ended.limit} limit")
         if not ended.ok:
-            last_line = printed.strip().rpartition("\n")[2][:200]
+            without_frames = re.sub(r"(?m)^\[ *\d+\] .*", "", printed)
+            last_line = without_frames.strip().rpartition("\n")[2][:200]
             raise NotTimed(f"iree-benchmark-module fails: {last_line}")
         return printed
 
