@@ -1,5 +1,5 @@
 # The job `suite` runs the models in models/ every night and on pull requests, and fails only on those that passed the
-# night before. The job `ship` is for one that is shipped: shipped/model.onnx, with fix.json and recipe.json of its fix.
+# night before. The job `ship` is for one that is shipped: shipped/net.onnx, with fix.json and recipe.json of its fix.
 # Copy it to .github/workflows/, and set the repository variable TRIAGE_SOURCE to what pip should install:
 # a wheel's address, or git+URL@COMMIT. The variable IREE_VERSION chooses the release, and a manual run may name another.
 name: models
@@ -89,12 +89,12 @@ jobs:
           TRIAGE_SOURCE: ${{ vars.TRIAGE_SOURCE }}
         run: python -m pip install "$TRIAGE_SOURCE"
       - name: Build the module from its recipe, and fail if it has got worse
-        run: triage fix shipped/model.onnx --like shipped --baseline shipped --fail-on new --no-reduce --out built
+        run: triage fix shipped/net.onnx --like shipped --baseline shipped --fail-on new --no-reduce --out built
       - name: Judge the file that is uploaded
-        run: triage run shipped/model.onnx --module built/model/fix/model.vmfb --out judged
+        run: triage run shipped/net.onnx --module built/net/fix/model.vmfb --out judged
       - uses: actions/upload-artifact@v4
         with:
           name: module
-          path: built/model/fix
+          path: built/net/fix
       - name: See what another IREE would need, or no longer need
-        run: triage fix shipped/model.onnx --iree "$IREE_VERSION" --baseline shipped --fail-on new --no-reduce
+        run: triage fix shipped/net.onnx --iree "$IREE_VERSION" --baseline shipped --fail-on new --no-reduce

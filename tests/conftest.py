@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -11,6 +12,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# With torch imported, each full collection takes half a second.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -109,10 +109,10 @@ def test_the_workflow_ships_from_a_recipe_and_fails_on_a_new_change():
     run = "\n".join(
         ["IREE_VERSION=3.14.0", *(each["run"] for each in steps if each.get("run", "").startswith("triage"))]
     )
-    builders.write_onnx("shipped/model.onnx", builders.RELU)
-    assert in_bash(f"triage fix shipped/model.onnx; cp triage-out/model/fix/*.json shipped\n{run}").returncode == 0
-    builders.write_onnx("shipped/model.onnx", builders.WRAP_PAD)
-    assert "model needs a new change: Pad as a Gather" in in_bash(run).stdout
+    builders.write_onnx("shipped/net.onnx", builders.RELU)
+    assert in_bash(f"triage fix shipped/net.onnx; cp triage-out/net/fix/*.json shipped\n{run}").returncode == 0
+    builders.write_onnx("shipped/net.onnx", builders.WRAP_PAD)
+    assert "net needs a new change: Pad as a Gather" in in_bash(run).stdout
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")

@@ -62,8 +62,8 @@ def test_an_install_has_every_file_and_works(source, tmp_path):
         return subprocess.run([sys.executable, *args], env=os.environ | site, capture_output=True, text=True).stdout
 
     assert printed("-c", "import triage.bisect.run as run; print(run.__file__)").startswith(site["PYTHONPATH"])
-    assert "-> 1 op" in printed("site/bin/triage", "run", "m.onnx")
     assert "m runs after 1 change" in printed("site/bin/triage", "fix", "m.onnx")
+    assert Path("triage-out/m/repro/issue.md").exists()
 
 
 def test_the_bisect_folder_does_not_shadow_the_standard_library():

@@ -12,7 +12,6 @@ from tests.support.faults import EVERYTHING, FAULTS, NO_REPRO, given, once
 from tests.support.known_cases import iree
 from tests.support.places import needs
 from tests.support.running import run
-from tests.support.torch_scripts import caller_of
 from triage import api
 from triage.failures.cause import cause_of
 from triage.failures.classify import classify_text
@@ -65,21 +64,6 @@ def test_a_failure_to_run_leads_to_the_op_whose_shape_is_wrong():
     }"""
     result = run(builders.write_onnx("rows.onnx", graph), given(), EVERYTHING)
     assert (result.failure.op, result.repro.ops) == ("onnx.Reshape", 1)
-
-
-@pytest.mark.whole
-def test_gpt2_with_its_cache_is_wrong_at_one_op_and_keeps_the_cache():
-    import transformers
-
-    config = transformers.GPT2Config(n_embd=16, n_head=2, n_layer=1, n_positions=40, vocab_size=99)
-    transformers.GPT2LMHeadModel(config).save_pretrained("tiny")
-    fix = api.fix("tiny", settings=NO_REPRO)
-    assert (fix.runs, fix.changes, fix.gives_up) == (True, ["Reshape in two steps"], [])
-    assert (fix.steps[0].failure.op, fix.steps[0].failure.reason.kind) == ("onnx.Reshape", "dynamic-shape")
-    model = caller_of(fix)
-    assert model.generate([1] * 30, max_new_tokens=11).shape == (1, 11)
-    with pytest.raises(ValueError, match="41 tokens, and the model takes at most 40"):
-        model.generate([1] * 30, max_new_tokens=12)
 
 
 def test_inputs_that_fit_the_signature_are_no_bad_input():
@@ -215,7 +199,7 @@ def test_a_gpu_that_only_cures_the_repro_is_no_reason():
 @pytest.mark.whole
 def test_a_slow_pass_is_named_by_its_timing():
     flags = ("--iree-llvmcpu-fail-on-large-vector=false",)
-    settings = api.Settings(last="iree-compile")
+    settings = api.Settings(last="iree-compile", reduce=False, diagnosis_time=40)
     result = run(FAULTS / "stuck.mlir", given(toolchain=iree("3.1.0"), compile_flags=flags, timeout=15), settings)
     assert (result.failure.kind, result.diagnosis.failing_pass) == ("timeout", "SerializeAllExecutablesPass")
 

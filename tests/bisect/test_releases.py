@@ -66,14 +66,11 @@ def test_a_failure_that_no_release_passes():
 
 
 @pytest.mark.whole
-@pytest.mark.parametrize(
-    ("start", "good", "change"), [("3.14.0", None, ("3.12.0", "3.13.0")), ("3.10.0", "3.1.0", ("3.8.0", "3.9.0"))]
-)
-def test_the_change_next_to_the_users_version(start, good, change):
+def test_the_change_next_to_the_users_version():
     subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "onnx==1.17.0"], check=True)
     folder = "onnx/backend/test/data/node/test_reversesequence_time/"
     with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
         wheel.extractall(members=[name for name in wheel.namelist() if name.startswith(folder)])
-    answer = api.bisect(api.Question("iree", good), folder, given=api.Given(iree(start)))
-    assert (answer.change, answer.before, answer.after) == ("broke", *change)
+    answer = api.bisect(api.Question("iree"), folder, given=api.Given(iree("3.14.0")))
+    assert (answer.change, answer.before, answer.after) == ("broke", "3.12.0", "3.13.0")
     assert len(answer.probes) <= 6

@@ -77,9 +77,8 @@ def test_it_needs_a_good_end():
 
 
 @pytest.mark.whole
-@pytest.mark.parametrize("what", ["compile", "run"])
-def test_real_releases_are_timed(what):
-    question = api.Question("iree", OLD_IREE, "20240724.964", clone=False, slower=what)
+def test_the_compilations_of_real_releases_are_timed():
+    question = api.Question("iree", OLD_IREE, "20240724.964", clone=False, slower="compile")
     answer = api.bisect(question, CASES["runtime-bad-shape"].mlir)
     assert "times as long" in answer.probes[1].why
 

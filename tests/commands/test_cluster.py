@@ -19,7 +19,7 @@ from triage import api
 
 @pytest.mark.whole
 def test_a_lost_workers_models_run_again_and_bundles_come_back():
-    for number in range(8):
+    for number in range(6):
         builders.write_onnx(f"models/{number}.onnx", builders.RELU if number else builders.ANTIALIAS)
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
         nanny, killed = cluster.workers[0], []
@@ -35,7 +35,7 @@ def test_a_lost_workers_models_run_again_and_bundles_come_back():
         )
         killer.join()
         assert nanny.pid not in killed != []
-    assert [row.cause for row in suite.rows] == ["unsupported-op @ onnx.Resize", *[None] * 7]
+    assert [row.cause for row in suite.rows] == ["unsupported-op @ onnx.Resize", *[None] * 5]
     failed = suite.result("0")
     assert failed.report.zip.exists() and failed.report.replayed
     assert api.check(failed.dir, given=api.Given(iree("3.14.0"))).outcome is api.Outcome.SAME

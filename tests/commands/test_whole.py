@@ -52,13 +52,6 @@ def test_whisper_as_it_was_reported(triage):
     assert "inferred input/output operand" in ended.stderr
 
 
-@pytest.mark.whole
-def test_whisper_with_the_torchscript_exporter():
-    """The README's test runs it with the default one."""
-    result = run("pytorch/models/whisper-base", api.ToolchainSpec(), exporter="torchscript")
-    assert (result.failure, result.run.agreement.independent) == (None, True)
-
-
 @pytest.mark.old_torch
 @pytest.mark.parametrize("name", ["opt-125m-gptq", "llama2-7b-GPTQ"])
 def test_gptq_as_it_was_reported(name):

@@ -111,6 +111,7 @@ def test_a_refusal_names_the_limit_and_a_tokenizers_result_is_taken():
         model(tokenized | {"token_type_ids": [0, 1]})
 
 
+@pytest.mark.whole
 def test_a_pytorch_models_table_of_positions_is_its_limit():
     init = "self.words, self.places = torch.nn.Embedding(30, 4), torch.nn.Embedding(90, 4)"
     body = "return self.words(ids) + self.places(torch.arange(ids.shape[1]))"

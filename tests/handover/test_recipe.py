@@ -38,6 +38,7 @@ def a_recipe(**more):
     return "recipe.json"
 
 
+@pytest.mark.whole
 def test_a_recipe_alone_builds_the_same_module_and_one_of_new_weights_in_one_build(monkeypatch):
     first = api.fix(weighted("m.onnx", 0.625), given=given(target="host"), settings=NO_REPRO)
     text = Path(shutil.copy(first.recipe, "kept.json")).read_text()
@@ -54,6 +55,7 @@ def test_a_recipe_alone_builds_the_same_module_and_one_of_new_weights_in_one_bui
     assert json.loads(new.recipe.read_text()) == json.loads(text)
 
 
+@pytest.mark.whole
 def test_a_step_that_does_not_apply_is_named_and_the_search_goes_on():
     fix = api.fix(builders.write_onnx("m.onnx", builders.ANTIALIAS), given=once(), settings=NO_REPRO, like=a_recipe())
     assert (fix.runs, fix.changes) == (True, ["Resize as weighted Gathers"])

@@ -82,6 +82,7 @@ def test_the_gate_says_when_a_release_has_made_a_change_needless(triage):
     assert f"With IREE 3.2.0, power no longer needs: {before.changes[0]}" in ended.out
 
 
+@pytest.mark.whole
 def test_a_built_module_is_judged_against_its_model_and_nothing_is_compiled():
     wrong = shutil.copy(run(builders.write_onnx("m.onnx", MOD, 17)).dir / "model.vmfb", "wrong.vmfb")
     fix = api.fix("m.onnx", settings=NO_REPRO)

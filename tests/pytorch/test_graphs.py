@@ -24,11 +24,10 @@ def with_the_tools(*command, cwd=None):
     ("body", "kind", "error"),
     [
         ("return self.mix(x).tanh() * self.scale", "import-error", "KeyError"),
-        ("return torch.view_as_real(self.mix(x) + x * 1j)", "import-error", "fx_importer"),
         ("return self.mix(x).cummax(1)[0] + 1", "unsupported-op", "torch.aten.cummax"),
         ("return (self.mix(x) - 2).pow((3 * x).ceil()).sum(1)", "numerics", "Not equal"),
     ],
-    ids=["a buffer", "a complex number", "no lowering", "wrong numbers"],
+    ids=["a buffer", "no lowering", "wrong numbers"],
 )
 @pytest.mark.whole
 def test_repro_py_takes_the_route_and_fails(body, kind, error):

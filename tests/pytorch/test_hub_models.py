@@ -101,6 +101,7 @@ def test_a_decoder_is_tested_on_prefill_and_decode_and_its_caller_generates():
 
     torch.manual_seed(0)
     settings = {"ffn_dim": 16, "word_embed_proj_dim": 16, "init_std": 0.5, "num_hidden_layers": 1, "eos_token_id": None}
+    settings["max_position_embeddings"] = 40
     (model := transformers.OPTForCausalLM(transformers.OPTConfig(**TEXT | settings)).eval()).save_pretrained("tiny")
     ones = ((0, 0), (0, 1), (1, 0), (2, 0), (2, 1), (3, 0), (4, 0))
     flags = ("--iree-torch-enable-shape-refinement=true",)
@@ -115,6 +116,9 @@ def test_a_decoder_is_tested_on_prefill_and_decode_and_its_caller_generates():
     assert len(expected.unique()) > 3
     assert caller_of(found).generate(input_ids=ids, attention_mask=mask, max_new_tokens=8).tolist() == expected.tolist()
     assert caller_of(found).generate(input_ids=ids[:1], max_new_tokens=8).tolist() == expected[:1].tolist()
+    assert caller_of(found).generate([3] * 30, max_new_tokens=11).shape == (1, 11)
+    with pytest.raises(ValueError, match="41 tokens, and the model takes at most 40"):
+        caller_of(found).generate([3] * 30, max_new_tokens=12)
 
 
 @pytest.mark.whole

@@ -20,6 +20,9 @@ COMPILE_FAILURES = [
 ]
 # It reads stray memory. Buried, it sometimes strikes at a site that no small program reaches, and that site is kept.
 COMPILE_FAILURES.remove("crash-scf-forall")
+# Each of these takes up to a minute, and reduces as other crashes, limits and hangs do.
+for slow in ("crash-old-llvm-fatal-error", "hang-recursive-call", "limit-stack-allocation"):
+    COMPILE_FAILURES.remove(slow)
 QUICK = ("input-illegal-ops-chlo", "legalize-aten-digamma", "legalize-old-onnx-det", "type-tosa-i48")
 CURRENT = api.Given(iree("3.14.0"))
 
@@ -37,11 +40,10 @@ def test_a_buried_mlir_case(name):
     # With a second result this one crashes at another site, which the reduction must keep, result and all.
     assert result.repro.bytes <= case.mlir.stat().st_size + 30 * (name == "crash-old-unranked-arg")
     assert Path("buried.mlir").read_text() == buried
-    if name != "hang-recursive-call":
-        compiler = Toolchain(case.given().toolchain).iree.require("iree-compile")
-        plain = [compiler, result.repro.path, "--iree-hal-target-backends=llvm-cpu", "-o", "/dev/null"]
-        seen = classify_text(subprocess.run(plain, capture_output=True, text=True).stderr)
-        assert any(map(result.failure.is_repeated_by, seen))
+    compiler = Toolchain(case.given().toolchain).iree.require("iree-compile")
+    plain = [compiler, result.repro.path, "--iree-hal-target-backends=llvm-cpu", "-o", "/dev/null"]
+    seen = classify_text(subprocess.run(plain, capture_output=True, text=True).stderr)
+    assert any(map(result.failure.is_repeated_by, seen))
 
 
 @pytest.mark.parametrize(

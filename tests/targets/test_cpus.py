@@ -108,6 +108,7 @@ def check_on_arm(folder):
 
 
 @needs("qemu")
+@pytest.mark.whole
 def test_a_device_out_of_reach_gets_a_folder_that_checks_the_module():
     graph = "g (float[n,4] x) => (float[n,4] y, int64[n,1] z) { y = Tanh(x) z = ArgMax <axis = 1> (x) }"
     builders.write_onnx("m.onnx", graph, 17)

@@ -8,6 +8,7 @@ Any number of commands may run at once.
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -76,9 +77,13 @@ def serve(channel: socket.socket) -> None:
 
 if __name__ == "__main__":
     sys.path[0] = os.devnull
+    gc.disable()
     for name in sys.argv[2:]:
         # The child meets the same error again, and reports it in its own log.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    # Otherwise each child's collector walks all that was imported, and so copies its pages.
+    gc.freeze()
+    gc.enable()
     sys.stdout.flush()
     serve(socket.socket(fileno=int(sys.argv[1])))
