@@ -12,6 +12,7 @@ from triage.remedies.bench import Attempt, Bench
 from triage.remedies.kinds.settings import with_flag
 from triage.remedies.remedy import Rejected, Remedy, Situation
 from triage.samples.review import at_first_sight, comparison_of
+from triage.system.errors import BadInput
 from triage.system.files import scratch_folder
 from triage.system.progress import activity
 from triage.toolchains import flags
@@ -63,7 +64,10 @@ def with_its_encoder_apart(bench: Bench, attempt: Attempt) -> Attempt:
         raise Rejected("it goes through torch-mlir's own lowering")
     change = Remedy(THE_ENCODER, edit=lambda case: _with_functions(case, encoder_inputs=numbers))
     with activity(f"trying: {THE_ENCODER}"):
-        found = bench.attempt((*attempt.changes, change))
+        try:
+            found = bench.attempt((*attempt.changes, change))
+        except BadInput as why:
+            raise Rejected(str(why).partition(": ")[2].rstrip(".") or str(why)) from None
         if found.failure:
             raise Rejected(f"it then fails in {found.failure.stage} ({found.failure.kind})")
         if not (found.compared and its_functions_agree(bench, found)):

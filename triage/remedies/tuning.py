@@ -40,10 +40,8 @@ _FOR_CONVOLUTIONS = (
     ("--iree-global-opt-use-im2col-for-convs",),
     ("--iree-preprocessing-pass-pipeline=builtin.module(iree-preprocessing-transpose-convolution-pipeline)",),
 )
-_FOR_PRODUCTS = (
-    ("--iree-llvmcpu-enable-ukernels=all",),
-    ("--iree-global-opt-data-tiling", "--iree-opt-data-tiling=false"),
-)
+_EARLY_TILING = ("--iree-global-opt-data-tiling", "--iree-opt-data-tiling=false")
+_FOR_PRODUCTS = (("--iree-llvmcpu-enable-ukernels=all",), _EARLY_TILING)
 
 _MOST_ROUNDS = 22
 _ROUNDS_BESIDE_THE_REFERENCE = 10
@@ -132,10 +130,14 @@ def usual_flags(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
 
 
 def one_token(situation: Situation, speed: Speed) -> Iterator[Alternatives]:
-    """Propose a step for one token, alone and with data tiling. Nearly always both help, and each build takes long."""
-    tiling = next(_flag_sets(situation, _TILING)) if _is_for_a_cpu(situation) else ()
+    """Propose a step for one token with data tiling, which it needs to be faster, and then alone.
+
+    IREE 3.14.0 often cannot compile attention of dynamic sizes with the usual tiling, and can with the early one.
+    """
+    tilings = next(_flag_sets(situation, _TILING, _EARLY_TILING)) if _is_for_a_cpu(situation) else ()
     for step in generation.a_step_for_one_token(situation):
-        yield [*map(step.followed_by, tiling), step]
+        yield [step.followed_by(tiling) for tiling in tilings]
+        yield [step]
 
 
 def rarer_flags(situation: Situation, speed: Speed) -> Iterator[Alternatives]:

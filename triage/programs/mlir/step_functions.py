@@ -20,6 +20,10 @@ _HEADER = re.compile(r"( *)func\.func (?:public )?@\S+?\((.*?)\) -> (.*?)((?: at
 _ARGUMENT = re.compile(r"(%\w+): (!torch\.vtensor<[^>]*>)")
 _VALUE = re.compile(r"%[\w.$-]+")
 _OF_FLOATS = re.compile(r"(!torch\.vtensor<\[[^\]]+\],b?f\d+>)\s*$")
+_READS_SIZES = re.compile(r'"onnx\.Shape"|torch\.aten\.size\.int')
+_IS_A_PRODUCT = re.compile(
+    r'"onnx\.(MatMul|Gemm|Conv|Attention)"|torch\.aten\.(b?mm|addmm|matmul|linear|convolution)\b'
+)
 
 
 class CannotSplit(Exception):
@@ -65,6 +69,30 @@ def _statements(lines: Sequence[str], indent: str) -> Iterator[Statement]:
         yield Statement(text, _VALUE.findall(results), _VALUE.findall(rest))
 
 
+def _with_the_batch_of(name: str, body: Sequence[Statement], types: dict[str, str]) -> Iterator[Statement]:
+    """Read the size of the batch from one argument. An export takes it from any, since it is the first axis of all."""
+    zeros = {each.defines[0] for each in body if each.text.rstrip().endswith("= torch.constant.int 0")}
+    for each in body:
+        if _READS_SIZES.search(each.text) and (read := each.reads[0]) in types:
+            is_the_first_axis = "end = 1 " in each.text and not re.search(r"start = [^0]", each.text)
+            if is_the_first_axis or zeros.intersection(each.reads):
+                text = re.sub(rf"{read}\b", name, each.text).replace(types[read], types[name], 1)
+                each = Statement(text, each.defines, [name, *each.reads[1:]])
+        yield each
+
+
+def _require_no_encoder_in(step: Sequence[Statement], own: Collection[str], others: Collection[str]) -> None:
+    """Refuse a step with a product of the encoder's values alone, which is there since it reads another's sizes."""
+    from_own, from_others = set(own), set(others)
+    for each in (each for each in step if not _READS_SIZES.search(each.text)):
+        if from_others.intersection(each.reads):
+            from_others.update(each.defines)
+        elif from_own.intersection(each.reads):
+            if _IS_A_PRODUCT.search(each.text):
+                raise CannotSplit("its encoder reads the sizes of the decoder's inputs")
+            from_own.update(each.defines)
+
+
 def _of_the_encoder(body: Sequence[Statement], own: Collection[str], others: Collection[str]) -> dict[str, str]:
     """Find the type of each tensor of floats that follows from the arguments `own`, and from none of the `others`."""
     from_own, from_others, found = set(own), set(others), {}
@@ -84,14 +112,14 @@ def _of_the_encoder(body: Sequence[Statement], own: Collection[str], others: Col
 
 def _needed_for(
     wanted: Collection[str], body: Sequence[Statement], given: Collection[str]
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[Statement], list[str]]:
     """List the ops that compute the wanted values, and those of the given values that they read."""
     needed, kept = set(wanted), set[int]()
     for number, each in reversed(list(enumerate(body))):
         if needed.intersection(each.defines).difference(given):
             needed.update(each.reads)
             kept.add(number)
-    return [each.text for number, each in enumerate(body) if number in kept], [name for name in given if name in needed]
+    return [each for number, each in enumerate(body) if number in kept], [name for name in given if name in needed]
 
 
 def _with_ones(type_: str, axes: Collection[int]) -> str:
@@ -104,28 +132,32 @@ def _functions(header: re.Match[str], lines: Sequence[str], wanted: StepFunction
     types = dict(_ARGUMENT.findall(arguments))
     *body, end = _statements(lines, indent)
 
-    def function(name: str, parameters: dict[str, str], results: str, ops: Sequence[str]) -> str:
+    def function(name: str, parameters: dict[str, str], results: str, ops: Sequence[Statement]) -> str:
         declared = ", ".join(f"{value}: {type_}" for value, type_ in parameters.items())
-        return f"{indent}func.func @{name}({declared}) -> {results}{attributes}{''.join(ops)}{indent}}}\n"
+        text = "".join(each.text for each in ops)
+        return f"{indent}func.func @{name}({declared}) -> {results}{attributes}{text}{indent}}}\n"
 
-    step = [each.text for each in body]
+    step = body
     if own := {name: type_ for number, (name, type_) in enumerate(types.items()) if number in wanted.encoder_inputs}:
+        body = list(_with_the_batch_of(next(iter(own)), body, types))
         encoded = _of_the_encoder(body, own, types.keys() - own)
         step, passed = _needed_for(end.reads, body, encoded)
+        _require_no_encoder_in(step, [*own, *passed], types.keys() - own)
         if not passed:
             raise CannotSplit("nothing follows from the encoder's inputs alone")
         given = ", ".join(encoded[name] for name in passed)
-        returning = f"{indent}  return {', '.join(passed)} : {given}\n"
+        returning = Statement(f"{indent}  return {', '.join(passed)} : {given}\n", [], passed)
         yield function(ENCODE, own, f"({given})", [*_needed_for(passed, body, ())[0], returning])
         types |= {name: encoded[name] for name in passed}
-        yield function(DECODE, types, results, [*step, end.text])
+        yield function(DECODE, types, results, [*step, end])
     if wanted.ones:
         fixed, casts = {}, []
         for number, (name, type_) in enumerate(types.items()):
             narrow = _with_ones(type_, [axis for at, axis in wanted.ones if at == number])
             fixed[f"%given{number}"] = narrow
-            casts.append(f"{indent}  {name} = torch.tensor_static_info_cast %given{number} : {narrow} to {type_}\n")
-        yield function(DECODE_ONE, fixed, results, [*casts, *step, end.text])
+            cast = f"{indent}  {name} = torch.tensor_static_info_cast %given{number} : {narrow} to {type_}\n"
+            casts.append(Statement(cast, [name], []))
+        yield function(DECODE_ONE, fixed, results, [*casts, *step, end])
 
 
 def split(source: str, wanted: StepFunctions, target: str) -> None:
