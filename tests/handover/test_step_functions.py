@@ -37,3 +37,12 @@ def test_the_encoder_is_apart_though_it_reads_the_batch_from_the_decoders_input(
 def test_an_encoder_that_reads_another_size_of_the_decoders_is_not_called_apart():
     with pytest.raises(CannotSplit, match="reads the sizes"):
         functions_of(axis=1)
+
+
+def test_a_step_for_one_token_shares_its_tiled_weights_with_the_step():
+    graph = "g (float[batch,tokens,512] x) => (float[batch,tokens,512] y) { y = MatMul(x, w) }"
+    flags = ("--iree-torch-enable-shape-refinement=true", "--iree-opt-data-tiling")
+    options = api.Options(compile_flags=flags, target="x86-64-v3", functions=StepFunctions(ones=((0, 0), (0, 1))))
+    model = write_with_weights("m.onnx", graph, 18, w=(512, 512))
+    run = api.run(model, given=api.Given(options=options), settings=replace(ONLY_STAGES, last="iree-compile"))
+    assert 1 < run.result("m").run.module_bytes / (512 * 512 * 4) < 1.2

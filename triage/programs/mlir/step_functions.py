@@ -24,6 +24,10 @@ _READS_SIZES = re.compile(r'"onnx\.Shape"|torch\.aten\.size\.int')
 _IS_A_PRODUCT = re.compile(
     r'"onnx\.(MatMul|Gemm|Conv|Attention)"|torch\.aten\.(b?mm|addmm|matmul|linear|convolution)\b'
 )
+_ROWS_TIMES_A_MATRIX = re.compile(
+    r'( *)(%\w+) = torch\.operator "onnx\.MatMul"\((%\w+), (%\w+)\) : '
+    r"\((!torch\.vtensor<\[[?1],[?1],(\d+)\],(\w+)>), (!torch\.vtensor<\[\d+,(\d+)\],\w+>)\) -> (\S+)\s*"
+)
 
 
 class CannotSplit(Exception):
@@ -127,6 +131,25 @@ def _with_ones(type_: str, axes: Collection[int]) -> str:
     return f"{start}[{','.join('1' if axis in axes else size for axis, size in enumerate(dims.split(',')))}]{end}"
 
 
+def _in_two_dimensions(each: Statement) -> Statement:
+    """Multiply one row by a matrix without the axis of the batch. With it, IREE stores the tiled matrix once more."""
+    if not (found := _ROWS_TIMES_A_MATRIX.fullmatch(each.text)):
+        return each
+    indent, name, left, right, left_type, inner, dtype, right_type, columns, result_type = found.groups()
+    row, product = (f"!torch.vtensor<[?,{size}],{dtype}>" for size in (inner, columns))
+    own, batched = f"%of_{name[1:]}", f"!torch.vtensor<[1,?,{columns}],{dtype}>"
+    lines = (
+        f"{own}_0 = torch.constant.int 0",
+        f"{own}_1 = torch.constant.int 1",
+        f"{own}_row = torch.aten.flatten.using_ints {left}, {own}_0, {own}_1"
+        f" : {left_type}, !torch.int, !torch.int -> {row}",
+        f"{own}_product = torch.aten.mm {own}_row, {right} : {row}, {right_type} -> {product}",
+        f"{own} = torch.aten.unsqueeze {own}_product, {own}_0 : {product}, !torch.int -> {batched}",
+        f"{name} = torch.tensor_static_info_cast {own} : {batched} to {result_type}",
+    )
+    return each._replace(text="".join(f"{indent}{line}\n" for line in lines))
+
+
 def _functions(header: re.Match[str], lines: Sequence[str], wanted: StepFunctions) -> Iterator[str]:
     indent, arguments, results, attributes = header.groups()
     types = dict(_ARGUMENT.findall(arguments))
@@ -157,7 +180,7 @@ def _functions(header: re.Match[str], lines: Sequence[str], wanted: StepFunction
             fixed[f"%given{number}"] = narrow
             cast = f"{indent}  {name} = torch.tensor_static_info_cast %given{number} : {narrow} to {type_}\n"
             casts.append(Statement(cast, [name], []))
-        yield function(DECODE_ONE, fixed, results, [*casts, *step, end])
+        yield function(DECODE_ONE, fixed, results, [*casts, *map(_in_two_dimensions, step), end])
 
 
 def split(source: str, wanted: StepFunctions, target: str) -> None:
