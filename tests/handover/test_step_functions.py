@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 from tests.support import builders
@@ -43,6 +45,8 @@ def test_a_step_for_one_token_shares_its_tiled_weights_with_the_step():
     graph = "g (float[batch,tokens,512] x) => (float[batch,tokens,512] y) { y = MatMul(x, w) }"
     flags = ("--iree-torch-enable-shape-refinement=true", "--iree-opt-data-tiling")
     options = api.Options(compile_flags=flags, target="x86-64-v3", functions=StepFunctions(ones=((0, 0), (0, 1))))
-    model = write_with_weights("m.onnx", graph, 18, w=(512, 512))
-    run = api.run(model, given=api.Given(options=options), settings=replace(ONLY_STAGES, last="iree-compile"))
+    model = builders.model_of(graph, 18)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.random.default_rng(0).random((512, 512), "f"), "w"))
+    onnx.save(model, "m.onnx")
+    run = api.run("m.onnx", given=api.Given(options=options), settings=replace(ONLY_STAGES, last="iree-compile"))
     assert 1 < run.result("m").run.module_bytes / (512 * 512 * 4) < 1.2
