@@ -140,6 +140,15 @@ def test_noise_excuses_only_as_much_as_it_is():
     assert ruling(off_by(0.1), noise=0.03).outcome == "wrong"
 
 
+@pytest.mark.parametrize(
+    ("image", "error", "outcome"),
+    [("3x16x16xf32=0", 6e-4, "rounding"), ("3x16x16xf32=0", 6e-3, "wrong"), ("f32=0", 6e-4, "wrong")],
+)
+def test_the_errors_for_a_blank_image_add_up_further_than_nudges_do(image, error, outcome):
+    doubt = Comparison([off_by(error, 7)], [EXPECTED], Tolerance(LOW_FLOOR), inputs=[Data.parse(image)])
+    assert review(doubt, SecondOpinion(lambda: [[np.full(EXPECTED.shape, 5e-5)]])).outcome == outcome
+
+
 def test_an_element_that_falls_the_other_way_excuses_no_other():
     flips = np.float64(np.arange(100) == 7)
     assert ruling(off_by(1, 7), noise=flips).outcome == "rounding"

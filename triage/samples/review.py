@@ -6,6 +6,7 @@ reference does not dispute it. Nothing else in triage turns a mismatch into a pa
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -39,6 +40,9 @@ _MOST_NOISE = 0.25
 
 _PRINTED_DECIMALS = 4
 _DIED_AWAY = 1e-2
+_FLAT_FROM = 256
+_ROUNDING_ALIKE = 4
+"""Equal values round alike, so their errors add up where nudges cancel. On resnet-18 they reach twice the noise."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class Comparison:
     is_an_edge: bool = False
     """The user's own tolerance was not chosen for it, so it must also stand clear of the noise."""
     undefined: str = ""
+    inputs: Sequence[Data] = ()
 
     def mismatch(self, noise: Sequence[Array | None] = (), expected: Outputs | None = None) -> Mismatch | None:
         assert self.actual is not None
@@ -90,6 +95,22 @@ def noise_per_output(before: Outputs, after: Outputs) -> list[Array | None]:
 def _larger(noise: Sequence[Array | None], more: Sequence[Array | None]) -> list[Array | None]:
     pairs = zip(noise or [None] * len(more), more, strict=True)
     return [b if a is None else a if b is None else np.maximum(a, b) for a, b in pairs]
+
+
+def _has_a_flat_input(inputs: Sequence[Data]) -> bool:
+    """Tell whether an input is one value all over, as a blank image or silence is."""
+    with suppress(tensors.UnreadableTensor):
+        large = (array for array in map(tensors.load, inputs) if array.size >= _FLAT_FROM and is_float(array.dtype))
+        return any((array == array.flat[0]).all() for array in large)
+    return False
+
+
+def _rounding_alike(move: Array | None, expected: Array | None) -> Array | None:
+    """Raise the noise to that of a flat input. Only the part that is of the size of rounding grows."""
+    if move is None or expected is None or not is_float(expected.dtype):
+        return move
+    rounding = np.minimum(move, RELATIVE["float32"] * typical_size(expected))
+    return np.asarray(move + (_ROUNDING_ALIKE - 1) * rounding)
 
 
 def _within_the_noise(comparison: Comparison, noise: Sequence[Array | None]) -> Ruling:
@@ -178,6 +199,7 @@ def review(comparison: Comparison, second_opinion: SecondOpinion) -> Ruling:
     noise, is_measured = list(comparison.slack), False
     fixed = [each is not None and comparison.tolerance.fixed_for(each.real.dtype.name) for each in comparison.expected]
     has_noise = comparison.tolerance.floor != NO_FLOOR and (comparison.is_an_edge or not all(fixed))
+    is_flat = has_noise and _has_a_flat_input(comparison.inputs)
     for moves in second_opinion.moves() if has_noise else ():
         if len(moves) != len(comparison.expected):
             break
@@ -189,6 +211,7 @@ def review(comparison: Comparison, second_opinion: SecondOpinion) -> Ruling:
             else move
             for move, theirs, own in zip(moves, comparison.expected, fixed, strict=True)
         ]
+        usable = list(map(_rounding_alike, usable, comparison.expected)) if is_flat else usable
         is_measured = True
         if (mismatch := comparison.mismatch(noise := _larger(noise, usable))) is None:
             return _within_the_noise(comparison, noise)
@@ -254,4 +277,5 @@ def comparison_of(
                 expected[index] = _as_far_as_typed(data, theirs, array)
     slack = [_slack(sample, index, array, tolerance) for index, array in enumerate(expected)]
     random = () if sample.label.is_repeatable else random
-    return Comparison(ours, expected, tolerance, random, slack, sample.is_an_edge, sample.label.undefined)
+    undefined = sample.label.undefined
+    return Comparison(ours, expected, tolerance, random, slack, sample.is_an_edge, undefined, sample.inputs)
