@@ -129,6 +129,13 @@ def test_a_model_whose_noise_an_input_turns_off_is_compared_by_its_values(op, is
     assert result.failure.kind == "numerics" if result.failure else "turn the noise off" in result.run.notes[0]
 
 
+def test_the_noise_is_not_turned_off_by_a_zero_that_turns_off_the_wrong_op_too():
+    graph = """g (uint8[200] a, uint8[200] b, float[200] z, float[2] scales) => (float[400] y) {
+        c = Mod(a, b) x = Cast<to = 1>(c) noise = RandomNormalLike(x) gain, level = Split<num_outputs = 2>(scales)
+        n = Mul(noise, level) s = Add(x, n) t = Mul(s, gain) y = Concat<axis = 0>(t, z) }"""
+    assert run(builders.write_onnx("noisy.onnx", graph)).failure.kind == "numerics"
+
+
 def test_a_dimension_that_could_be_compared_at_one_size_only_is_not_called_open():
     graph = "g (float[n] x) => (float[4,4] y) <int64[2] to = {4,4}> { y = Reshape(x, to) }"
     assert api.fix(builders.write_onnx("m.onnx", graph), settings=NO_REPRO).valid_sizes == {"n": (16, 16)}

@@ -366,6 +366,11 @@ def loop(draw):
     return Example(operands, {"body": body}, fed=draw.one((3,), (3, 4)), results=4)
 
 
+def non_zero(draw):
+    values = draw.floats(*draw.numbers(1, 4, draw.number(1, 3)))
+    return Example([draw.one(values > 0, np.maximum(values, 0), values > 99)], {}, dynamic=draw.some([0]))
+
+
 def reverse_sequence(draw):
     shape, time_axis = draw.numbers(1, 4, draw.number(2, 4)), draw.one(0, 1)
     lengths = np.array(draw.numbers(1, shape[time_axis], shape[1 - time_axis]))
@@ -423,6 +428,7 @@ FAMILIES = {
     "If": branches,
     "Scan": scan,
     "Loop": loop,
+    "NonZero": non_zero,
     "ReverseSequence": reverse_sequence,
     "DynamicQuantizeLSTM": quantized_lstm,
     "DynamicQuantizeMatMul": lambda draw: quantized_product(draw, is_dynamic=True),

@@ -51,6 +51,7 @@ FORMS = (
     Form(("MaxPool", "AveragePool", "LpPool"), "windows.pool_as_gathers", "as Gathers and reductions", ""),
     Form(("Col2Im",), "windows.col2im_as_gather", "as a Gather and a sum"),
     Form(("Compress",), "indexing.compress_as_gather", "as a Gather"),
+    Form(("NonZero",), "indexing.non_zero_as_a_permutation", "as a permutation", usually_for=_ANY),
     Form(("DFT",), "fourier.dft_as_matmul", "as a MatMul", "", usually_for=_ANY),
     Form(("STFT",), "fourier.stft_as_conv", "as a Conv", "", usually_for=_ANY),
     Form(("QuantizeLinear",), "quantization.quantize", "as arithmetic"),

@@ -1,4 +1,4 @@
-"""Ops that only move elements: Pad, Compress, ReverseSequence and Reshape."""
+"""Ops that only move elements: Pad, Compress, NonZero, ReverseSequence and Reshape."""
 
 import math
 from typing import Any
@@ -42,6 +42,28 @@ def compress_as_gather(at: Site) -> ir.Value:
     op, axis = at.op, at.attribute("axis")
     x = op.Reshape(at.operand(0), [-1]) if axis is None else at.operand(0)
     result: ir.Value = op.Gather(x, op.Squeeze(op.NonZero(at.operand(1)), [0]), axis=axis or 0)
+    return result
+
+
+def non_zero_as_a_permutation(at: Site) -> ir.Value:
+    """Move the positions of the true elements to the front, and cut the others off.
+
+    In piper, IREE 3.14.0 gives twice the positions for a later NonZero, as if it added to those of an earlier one.
+    """
+    op, rank = at.op, len(at.dims(0))
+    if not rank:
+        raise Declined
+    is_true = op.Cast(op.Reshape(at.operand(0), [-1]), to=ir.DataType.BOOL)
+    ones = op.Cast(is_true, to=ir.DataType.INT64)
+    count, so_far = op.ReduceSum(ones), op.CumSum(ones, op.constant(0, "int64"))
+    positions = op.Range(op.constant(0, "int64"), op.Gather(op.Shape(ones), op.constant(0, "int64")), 1)
+    places = op.Where(is_true, op.Sub(so_far, 1), op.Add(count, op.Sub(positions, so_far)))
+    rest, rows = op.Slice(op.ScatterElements(places, places, positions), [0], count), list[ir.Value]()
+    for axis in range(rank - 1, 0, -1):
+        outer = op.Div(rest, size := op.Max(at.size(0, axis), 1))
+        rows.insert(0, op.Sub(rest, op.Mul(outer, size)))
+        rest = outer
+    result: ir.Value = op.Concat(*(op.Unsqueeze(row, [0]) for row in (rest, *rows)), axis=0)
     return result
 
 
