@@ -199,7 +199,7 @@ def test_a_gpu_that_only_cures_the_repro_is_no_reason():
 @pytest.mark.whole
 def test_a_slow_pass_is_named_by_its_timing():
     flags = ("--iree-llvmcpu-fail-on-large-vector=false",)
-    settings = api.Settings(last="iree-compile", reduce=False, diagnosis_time=40)
+    settings = api.Settings(last="iree-compile")
     result = run(FAULTS / "stuck.mlir", given(toolchain=iree("3.1.0"), compile_flags=flags, timeout=15), settings)
     assert (result.failure.kind, result.diagnosis.failing_pass) == ("timeout", "SerializeAllExecutablesPass")
 

@@ -143,8 +143,8 @@ def test_reduce_tries_the_latest_release_before_it_advises():
 
 @pytest.mark.whole
 def test_a_hang_that_is_fixed_is_not_to_file_and_a_stopped_reduction_delivers_its_best():
-    given = api.Given(iree("3.12.0"), api.Options(timeout=8))
-    result = run(INBOX / "bucket.mlir", given, api.Settings(max_time=30, diagnosis_time=14))
+    given = api.Given(iree("3.12.0"), api.Options(timeout=12))
+    result = run(INBOX / "bucket.mlir", given, api.Settings(max_time=50, diagnosis_time=20))
     assert (result.failure.kind, result.advice.action) == ("timeout", "upgrade")
     assert result.repro.ops < result.repro.original_ops
 

@@ -176,7 +176,7 @@ def test_mlir_without_a_reference_is_compared_with_other_flags():
     }""")
     flag = "--iree-input-demote-i64-to-i32"
     options = api.Options(compile_flags=(flag,), reference_flags=("--iree-opt-const-eval=false",))
-    result = api.reduce("m.mlir", given=api.Given(SPEC, options), settings=api.Settings(diagnosis_time=0))
+    result = api.reduce("m.mlir", given=api.Given(SPEC, options))
     assert result.failure.kind == "numerics"
     assert result.repro.ops < result.repro.original_ops
     assert f"without `{flag}`" in result.repro.neighbours
