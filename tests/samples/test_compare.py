@@ -149,6 +149,13 @@ def test_the_errors_for_a_blank_image_add_up_further_than_nudges_do(image, error
     assert review(doubt, SecondOpinion(lambda: [[np.full(EXPECTED.shape, 5e-5)]])).outcome == outcome
 
 
+@pytest.mark.parametrize(("count", "error", "agrees"), [(8, 2e-4, True), (8, 9e-4, False), (80, 2e-4, False)])
+def test_a_few_logits_near_zero_carry_the_rounding_of_the_others(count, error, agrees):
+    (expected := np.full(40_000, -6, np.float32))[:count] = 0.03
+    (actual := expected.copy())[:count] += error
+    assert (compare(actual, expected, Tolerance(LOW_FLOOR), np.full(40_000, 2e-5)) is None) == agrees
+
+
 def test_an_element_that_falls_the_other_way_excuses_no_other():
     flips = np.float64(np.arange(100) == 7)
     assert ruling(off_by(1, 7), noise=flips).outcome == "rounding"

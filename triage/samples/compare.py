@@ -31,6 +31,8 @@ _MARGIN = 4
 _MARGIN_BY_NORM = 2
 _ONE_IN = 20_000
 """Among so many elements, the noise itself takes one past that margin, so such strays get twice as much."""
+_CANCELLED_ONE_IN, _MARGIN_IF_CANCELLED = 1_000, 16
+"""A few of many logits are near zero. They carry the rounding of typical ones, which may be several times the noise."""
 _FLUSHED = {"float16": 2.0**-23, "float8_e4m3fn": 2.0**-9, "float8_e4m3fnuz": 2.0**-10}
 _LEAST_NORMAL = 2.0**-126
 """A processor may flush what is smaller to zero."""
@@ -196,6 +198,10 @@ def _wrong_elements(apart: Array, expected: Array, allowed: Array, noise: Array 
     pooled = _quantile(noise[is_known & unmasked(widened(expected)) & (noise > 0)], 0.25)
     pooled = pooled if is_float(expected.dtype) and (noise > 0).mean() > 0.5 else 0
     wrong: Array = is_known & (apart > allowed + _MARGIN * np.maximum(noise, pooled))
+    if pooled and 0 < wrong.sum() <= wrong.size // _CANCELLED_ONE_IN:
+        usual = typical_size(expected)
+        most = np.minimum(RELATIVE["float32"] * usual, _MARGIN_IF_CANCELLED * np.maximum(noise, pooled))
+        wrong = wrong & ((apart > allowed + most) | (np.abs(widened(expected)) > usual / 2))
     if pooled and 0 < wrong.sum() <= wrong.size // _ONE_IN:
         typical = _quantile(noise[is_known], 0.5)
         wrong = wrong & (apart > allowed + 2 * _MARGIN * np.maximum(noise, typical))
