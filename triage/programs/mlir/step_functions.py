@@ -85,32 +85,31 @@ def _with_the_batch_of(name: str, body: Sequence[Statement], types: dict[str, st
         yield each
 
 
-def _require_no_encoder_in(step: Sequence[Statement], own: Collection[str], others: Collection[str]) -> None:
-    """Refuse a step with a product of the encoder's values alone, which is there since it reads another's sizes."""
+def _following_from(body: Sequence[Statement], own: Collection[str], others: Collection[str]) -> Iterator[Statement]:
+    """Yield the ops that follow from the values `own`, and from none of the `others`."""
     from_own, from_others = set(own), set(others)
-    for each in (each for each in step if not _READS_SIZES.search(each.text)):
-        if from_others.intersection(each.reads):
-            from_others.update(each.defines)
-        elif from_own.intersection(each.reads):
-            if _IS_A_PRODUCT.search(each.text):
-                raise CannotSplit("its encoder reads the sizes of the decoder's inputs")
-            from_own.update(each.defines)
-
-
-def _of_the_encoder(body: Sequence[Statement], own: Collection[str], others: Collection[str]) -> dict[str, str]:
-    """Find the type of each tensor of floats that follows from the arguments `own`, and from none of the `others`."""
-    from_own, from_others, found = set(own), set(others), {}
     for each in body:
         if from_others.intersection(each.reads):
             from_others.update(each.defines)
         elif from_own.intersection(each.reads):
             from_own.update(each.defines)
-            if (
-                len(each.defines) == 1
-                and f"{each.defines[0]}:" not in each.text
-                and (type_ := _OF_FLOATS.search(each.text))
-            ):
-                found[each.defines[0]] = type_[1]
+            yield each
+
+
+def _require_no_encoder_in(step: Sequence[Statement], own: Collection[str], others: Collection[str]) -> None:
+    """Refuse a step with a product of the encoder's values alone, which is there since it reads another's sizes."""
+    on_values = [each for each in step if not _READS_SIZES.search(each.text)]
+    if any(_IS_A_PRODUCT.search(each.text) for each in _following_from(on_values, own, others)):
+        raise CannotSplit("its encoder reads the sizes of the decoder's inputs")
+
+
+def _of_the_encoder(body: Sequence[Statement], own: Collection[str], others: Collection[str]) -> dict[str, str]:
+    """Find the type of each tensor of floats that follows from the arguments `own`, and from none of the `others`."""
+    found = {}
+    for each in _following_from(body, own, others):
+        has_one_result = len(each.defines) == 1 and f"{each.defines[0]}:" not in each.text
+        if has_one_result and (type_ := _OF_FLOATS.search(each.text)):
+            found[each.defines[0]] = type_[1]
     return found
 
 
