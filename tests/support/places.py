@@ -83,10 +83,11 @@ class Board:
         wait_until(lambda: "Server listening" in log.read_text())
 
     def processes(self):
-        """All that was started there, also if it has lost its parent."""
-        found = psutil.process_iter(["environ", "status"])
+        """The command lines of all that was started there, also if it has lost its parent."""
+        found = psutil.process_iter(["cmdline", "environ", "status"])
         alive = (each for each in found if each.info["status"] != psutil.STATUS_ZOMBIE)
-        return [each for each in alive if (each.info["environ"] or {}).get("TMPDIR") == str(self.there)]
+        ours = (each for each in alive if (each.info["environ"] or {}).get("TMPDIR") == str(self.there))
+        return [each.info["cmdline"] or [] for each in ours]
 
     def cut_the_connections(self):
         for each in psutil.Process(self.server.pid).children():

@@ -56,7 +56,7 @@ def test_a_time_limit_and_a_deadline_hold_there(board):
     assert ssh.run_there(ADDRESS, [job("sleep", "600")], 1)[0].limit == "time"
     with pytest.raises(OverBudget), until(time.monotonic() + 1):
         ssh.run_there(ADDRESS, [job("sleep", "600")], 600)
-    wait_until(lambda: not any("600" in each.cmdline() for each in board.processes()))
+    wait_until(lambda: not any("600" in words for words in board.processes()))
     assert ssh.run_there(ADDRESS, [job("sh", "-c", "kill -SEGV $$")], 20)[0].signal == "SIGSEGV"
     assert board.logins == 1
 
