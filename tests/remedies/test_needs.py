@@ -136,6 +136,12 @@ def test_the_noise_is_not_turned_off_by_a_zero_that_turns_off_the_wrong_op_too()
     assert run(builders.write_onnx("noisy.onnx", graph)).failure.kind == "numerics"
 
 
+def test_a_batch_at_which_a_declared_scalar_is_a_vector_is_not_the_models():
+    graph = "g (float[b,n] x) => (float y) { m = ReduceMax<axes = [1]>(x) y = Squeeze(m) }"
+    fix = api.fix(builders.write_onnx("m.onnx", graph, 17), settings=NO_REPRO)
+    assert (fix.runs, fix.changes, fix.valid_sizes) == (True, [], {"b": (1, 1), "n": (1, None)})
+
+
 def test_a_dimension_that_could_be_compared_at_one_size_only_is_not_called_open():
     graph = "g (float[n] x) => (float[4,4] y) <int64[2] to = {4,4}> { y = Reshape(x, to) }"
     assert api.fix(builders.write_onnx("m.onnx", graph), settings=NO_REPRO).valid_sizes == {"n": (16, 16)}

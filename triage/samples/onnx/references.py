@@ -154,6 +154,8 @@ class References:
         """Set once one of them has given outputs."""
         self._made: dict[tuple[str, object], Evaluator | Exception] = {}
         self._misnamed: set[int | str] = set()
+        self._scalars: set[int] = set()
+        """The outputs that are declared as scalars, and were seen to be. Others only have no rank written down."""
 
     @cached_property
     def _skimmed(self) -> onnx.ModelProto:
@@ -222,6 +224,12 @@ class References:
                 return False
         return all(isinstance(dim, str) or dim == OTHER_RANK for dim in wrong)
 
+    def _keeps_its_scalars(self, outputs: Sequence[Array]) -> bool:
+        """Tell whether the scalars are still scalars. A Squeeze without axes gives another rank for another batch."""
+        declared = zip(map(onnx_graphs.dims_of, self.model.graph.output), outputs, strict=True)
+        self._scalars |= {index for index, (dims, array) in enumerate(declared) if dims == array.shape == ()}
+        return all(outputs[index].ndim == 0 for index in self._scalars)
+
     def outputs(self, inputs: Sequence[Array], is_given: bool = False) -> list[Array]:
         """Compute the model's outputs. Raises Refused.
 
@@ -241,7 +249,7 @@ class References:
             wrong = misfits(self.model, inputs, outputs) - self._misnamed
             if self.name is None and self._is_misdeclared(wrong, outputs, is_given):
                 self.name, self._misnamed, wrong = name, wrong, set()
-            if not wrong:
+            if not wrong and (is_given or self._keeps_its_scalars(outputs)):
                 return outputs
             problems.append(f"{name} gives other shapes than the model declares")
             seconds = _SECONDS_FOR_A_SECOND
