@@ -57,8 +57,9 @@ def _new_inputs(session: onnxruntime.InferenceSession, folder: Path, fix: dict) 
         for value, example in zip(declared, examples, strict=True):
             pairs = zip(value.shape, example.shape, strict=False)
             shape = [n if isinstance(dim, int) and dim > 0 else n * (batch if n == 1 else factor) for dim, n in pairs]
-            if example.size < 8:  # a length or a setting
-                arrays.append(np.resize(example, shape))
+            if example.size < 8:  # a length or a setting. A zero may turn noise off, and stays.
+                scales = random.uniform(0.8, 1.25, shape) if example.dtype.kind == "f" else 1
+                arrays.append(np.asarray(np.resize(example, shape) * scales, example.dtype))
             elif example.dtype.kind == "f":
                 arrays.append(random.uniform(example.min(), example.max(), shape).astype(example.dtype))
             else:
