@@ -13,30 +13,14 @@ Invariants:
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, replace
-from itertools import compress, islice
 from typing import Any, Generic, TypeVar
 
+from triage.batches import Screen, screened, take_all
 from triage.system.processes import thread_pool
 
 T = TypeVar("T")
 
-Screen = Callable[[Sequence[T]], Sequence[bool]]
-"""Tells for many candidates at once which are worth a test of their own."""
-
 _FEW_SITES = 16
-_UNSCREENED, _SCREENED_AT_ONCE = 2, 12
-
-
-def take_all(candidates: Sequence[T]) -> Sequence[bool]:
-    """The `Screen` that rules nothing out."""
-    return [True] * len(candidates)
-
-
-def screened(candidates: Iterator[T], screen: Screen[T]) -> Iterator[T]:
-    """Leave out the candidates that a screen rules out. The first ones often succeed, so they are not screened."""
-    yield from islice(candidates, _UNSCREENED)
-    while many := list(islice(candidates, _SCREENED_AT_ONCE)):
-        yield from compress(many, screen(many))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ A failure is told to belong to a function by the line at which it points.
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, islice
 from typing import TypeVar
 
 from triage.failures import Failure
@@ -16,11 +17,27 @@ T = TypeVar("T")
 Located = Sequence[tuple[T | None, Failure]]
 """The failures of one compilation, each with the item that it points at, if any."""
 
+Screen = Callable[[Sequence[T]], Sequence[bool]]
+"""Tells for many candidates at once which are worth a test of their own."""
+
 MOST_BYTES = 256 << 10
 """Of one imported program. A larger one costs more than the compiler's start."""
+_UNSCREENED, _SCREENED_AT_ONCE = 2, 12
 
 _IMPORTED = re.compile(r"module \{\n  func\.func @\S+?(\(.*\n  \})\n\}\s*(?:\{-#(.*)#-\})?\s*", re.DOTALL)
 _RESOURCE = re.compile(r'^\s+([\w.$]+): ("0x\w*")', re.MULTILINE)
+
+
+def take_all(candidates: Sequence[T]) -> Sequence[bool]:
+    """The `Screen` that rules nothing out."""
+    return [True] * len(candidates)
+
+
+def screened(candidates: Iterator[T], screen: Screen[T]) -> Iterator[T]:
+    """Leave out the candidates that a screen rules out. The first ones often succeed, so they are not screened."""
+    yield from islice(candidates, _UNSCREENED)
+    while many := list(islice(candidates, _SCREENED_AT_ONCE)):
+        yield from compress(many, screen(many))
 
 
 def can_be_joined(imported: str) -> bool:

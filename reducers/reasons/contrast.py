@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
+from triage.batches import Screen, screened, take_all
 from triage.case import Case
 from triage.failures.failure import NO_LOWERING, Reason
 from triage.narrowing import Boundary, narrow
-from triage.reducers.engine import Screen, screened, take_all
 from triage.system.processes import thread_pool
 from triage.verdicts import Outcome
 

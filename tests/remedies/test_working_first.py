@@ -5,6 +5,7 @@ import random
 import runpy
 import signal
 import time
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -19,14 +20,19 @@ from tests.support.running import module_gives, run
 from tests.support.torch_scripts import UNPACK, exporting, script
 from triage import api
 from triage.cli import display
+from triage.examiner import Examiner
 from triage.failures.failure import failure_of
 from triage.opening.cases import open_case
 from triage.oracles.of_onnx import OnnxReference
 from triage.pytorch.progress import ExportProgress
+from triage.remedies import faithful
 from triage.remedies.bench import Bench
+from triage.remedies.kinds.replacements import forms_of_the_failing_node
 from triage.remedies.remedy import Remedy, Situation
+from triage.remedies.repro_trials import may_cure
 from triage.remedies.table import changes_for
 from triage.remedies.taking_back import needed
+from triage.rewrites.apply import Rewrite
 from triage.system.processes import until
 from triage.system.progress import activity
 from triage.toolchains import Toolchain
@@ -198,6 +204,44 @@ def test_an_lstm_that_takes_lengths_is_compared_with_shorter_ones_and_fixed(batc
         y = LSTM<hidden_size = 3>(steps, w, r, , lengths) }}"""
     fix = api.fix(write_with_weights("m.onnx", graph, 17, w=(1, 12, 1), r=(1, 12, 3)), settings=NO_REPRO)
     assert (fix.runs, fix.changes, fix.steps[0].failure.kind) == (True, ["LSTM as a Loop"], "numerics")
+
+
+def test_many_remedies_share_one_compilation_and_only_those_that_may_cure_are_left(monkeypatch):
+    graph = """g (float[5,1,4] x) => (float[5,2,1,3] y) {
+        s = Softplus(x) y = GRU<hidden_size = 3, direction = "bidirectional">(s, w, r) }"""
+    result = run(write_with_weights("m.onnx", graph, 17, w=(2, 9, 4), r=(2, 9, 3)))
+    assert result.failure.kind == "unsupported-op"
+    situation = Situation(result.case, Toolchain(), result.run, result.failure, result.case, list)
+    forms = [("Softplus", "stable.softplus"), ("GRU", "recurrent.cell_as_loop"), ("Mish", "stable.mish")]
+    changes = [Remedy(op, [Rewrite("equivalent", {"nodes": {"op": op}, "form": form})]) for op, form in forms]
+    batches, ask = [], Examiner.ask_about_many
+    monkeypatch.setattr(Examiner, "ask_about_many", lambda *args: batches.append(len(args[1])) or ask(*args))
+    assert may_cure(situation, [*changes, changes[0], Remedy("a flag")]) == [False, True, False, False, True]
+    assert batches == [2]
+
+
+def test_a_failure_in_code_generation_gets_the_forms_for_speed_of_its_op():
+    graph = "g (float[n,2,h,w] x) => (float[n,2,a,b] y) { y = Conv(x, k) }"
+    path = write_with_weights("m.onnx", graph, 17, k=(2, 2, 3, 3))
+
+    def forms(kind):
+        failure = replace(failure_of("iree-compile", kind, "", ""), op="onnx.Conv")
+        case = open_case(str(path), Path("out"), api.Given()).case
+        situation = Situation(case, Toolchain(), Run(Path(), onnx=path), failure, None, list)
+        return [change.text for change in forms_of_the_failing_node(situation)]
+
+    assert "Conv as a MatMul" in forms("codegen-error") and set(forms("unsupported-op")) == {"Conv with stride 1"}
+
+
+def test_the_reference_runs_a_changed_model_on_all_samples_unless_its_module_has_agreed(monkeypatch):
+    graph = "g (float[n] x) => (float[n] y) { y = Softplus(x) }"
+    change = Remedy("a form", [Rewrite("equivalent", {"nodes": {"op": "Softplus"}, "form": "stable.softplus"})])
+    result, counts, differs = run(builders.write_onnx("m.onnx", graph)), [], faithful.how_it_differs
+    monkeypatch.setattr(faithful, "how_it_differs", lambda *args: counts.append(len(args[2].samples)) or differs(*args))
+    agreed, unseen = (Bench(result.trial(Toolchain()), "inference", Path.cwd()) for _ in range(2))
+    assert agreed.candidate((change,)).compared and agreed.attempt((change,)).compared
+    unseen.compiled((change,))
+    assert counts == [1, len(unseen.samples(()))] and counts[1] > 1
 
 
 def test_a_glance_runs_the_first_sample_and_the_one_that_has_failed(monkeypatch):

@@ -15,7 +15,7 @@ from triage.remedies import tuning as faster
 from triage.remedies.bench import Bench
 from triage.remedies.kinds import settings
 from triage.remedies.remedy import Situation
-from triage.remedies.search import on_the_repro
+from triage.remedies.repro_trials import on_the_repro
 from triage.remedies.tuning import Tuning, speed_of
 from triage.speed.ratios import NotTimed
 from triage.speed.timing import is_slow

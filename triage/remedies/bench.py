@@ -211,6 +211,9 @@ class Bench:
             doubt = None
             with suppress(CannotRun):
                 oracle = self._oracle(changes)
+                if any(each.compared and each.run.onnx == target for each in self._attempts):
+                    # Its module has agreed with the original on all samples, which says more than the reference can.
+                    oracle = replace(oracle, samples=oracle.samples[:1])
                 if difference := faithful.how_it_differs(target, source, oracle, self.case.options):
                     doubt = Rejected(difference)
                 elif not change.is_lossy and (edge := faithful.extreme_that_differs(target, source, oracle, self.case)):

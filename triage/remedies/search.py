@@ -6,92 +6,26 @@ depth of 1, where one change has to do it all.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 from triage.case import Case
 from triage.examiner import Examiner
 from triage.failures import Failure
-from triage.remedies.bench import Attempt, Bench, with_changes
+from triage.remedies.bench import Attempt, Bench
 from triage.remedies.controls import why_no_cure
 from triage.remedies.outcome import Obstacle, SearchOutcome, stages_passed
 from triage.remedies.remedy import Lossy, NothingToChange, Rejected, Remedy, Situation
+from triage.remedies.repro_trials import a_far_faster_one, may_cure, on_the_repro
 from triage.remedies.table import changes_for, replacements_for
-from triage.rewrites.apply import CannotRewrite, rewritten
-from triage.speed.ratios import NotTimed
-from triage.speed.stopwatch import TURN, Benchmark
-from triage.system.errors import TriageError
-from triage.system.files import Journal, digest, scratch_folder
+from triage.system.files import Journal, digest
 from triage.system.progress import activity
-from triage.toolchains import Toolchain
 from triage.verdicts import Outcome
-
-_FAST_ENOUGH = 2e-3
-"""Seconds for the repro's ops. Below that, no other remedy is timed."""
-_MANY_TIMES = 3
 
 MOST_CHANGES = 24
 CHEAP_SECONDS = 5.0
 """A model that runs within this is worth trying another way, even past a change that has done its part."""
-
-
-def _fits(change: Remedy, situation: Situation) -> bool:
-    repro = situation.repro
-    return repro is not None and change.fits_the_repro and (repro.format == "onnx" or not change.rewrites)
-
-
-@contextmanager
-def _changed(change: Remedy, situation: Situation) -> Iterator[tuple[Case, Toolchain]]:
-    assert situation.repro
-    case, toolchain = with_changes(situation.repro, situation.toolchain, [change])
-    with scratch_folder() as folder:
-        if change.rewrites:
-            if not rewritten(case.path, target := folder / "repro.onnx", change.rewrites, case.options):
-                raise CannotRewrite("There is nothing to change.")
-            case = case.on_file(target, case.inputs)
-        yield case, toolchain
-
-
-def on_the_repro(change: Remedy, situation: Situation) -> Outcome | None:
-    """Try a change on the repro. Returns None if that can say nothing of it, and SAME if it cannot be made."""
-    if not _fits(change, situation):
-        return None
-    try:
-        with _changed(change, situation) as (case, toolchain):
-            examiner = Examiner(failure := situation.repro_failure or situation.failure)
-            found = examiner.ask(case, toolchain)
-            # A module that reads stray memory may be right by chance.
-            if found.passes and failure.stage == "inference":
-                found = examiner.ask(case, toolchain)
-            return found.outcome
-    except (CannotRewrite, TriageError):
-        return Outcome.SAME
-
-
-def _seconds(change: Remedy, situation: Situation) -> float:
-    """Time the repro with a change. The time is infinite unless it then runs."""
-    with suppress(CannotRewrite, TriageError, NotTimed), _changed(change, situation) as (case, toolchain):
-        case = case.without_search().with_options(max_slowdown=None)
-        with Examiner().trial(case, toolchain, "inference") as trial:
-            if trial.run.stages["inference"].status == "passed":
-                return Benchmark.of(trial, TURN / 5).seconds()
-    return math.inf
-
-
-def _a_far_faster_one(change: Remedy, others: Sequence[Remedy], situation: Situation) -> Remedy | None:
-    """Find another replacement of the op that cures the repro in a fraction of the time that `change` takes."""
-
-    def replaces(each: Remedy) -> bool:
-        is_a_form = any(rewrite.name in ("equivalent", "function_body") for rewrite in each.rewrites)
-        return is_a_form and each.limit is None and _fits(each, situation)
-
-    rivals = {each.text: each for each in reversed(others) if replaces(each) and each.text != change.text}
-    if not (replaces(change) and rivals and _FAST_ENOUGH < (own := _seconds(change, situation)) < math.inf):
-        return None
-    times = {text: _seconds(each, situation) for text, each in rivals.items()}
-    fastest = min(times, key=times.__getitem__)
-    return rivals[fastest] if times[fastest] * _MANY_TIMES < own else None
 
 
 def _has_moved_on(before: Failure, after: Failure | None) -> bool:
@@ -102,10 +36,10 @@ def _has_moved_on(before: Failure, after: Failure | None) -> bool:
 
 
 def _as_it_shows(attempt: Attempt) -> object:
-    """Make a key for an attempt's failure. Where a signature hides the cause, the message tells two apart."""
+    """Make a key for an attempt's failure. The message or the inputs tell apart two that have one signature."""
     failure = attempt.failure
     assert failure
-    return failure.cause, failure.hides_its_cause and failure.message
+    return failure.cause, failure.hides_its_cause and failure.message, failure.details.get("edge")
 
 
 def _as_it_failed(attempt: Attempt, seconds: float) -> tuple[Failure, Case | None]:
@@ -158,7 +92,7 @@ class RemedySearch:
         Those with which the repro only fails in another way come last, and only if more changes may follow.
         """
         doubtful, forbidden, seen = [], [], set[str]()
-        for change in changes_for(situation, to_fix=self._is_deep):
+        for change in changes_for(situation, to_fix=self._is_deep, screen=partial(may_cure, situation)):
             if change in done.changes or not self.is_wanted(change):
                 continue
             if broken := self.bench.needs(done.changes).broken_by(change):
@@ -172,7 +106,7 @@ class RemedySearch:
             seen.add(change.text)
             if outcome is Outcome.PASSES:
                 rivals = list(replacements_for(situation)) if self._is_deep and is_new else []
-                if faster := _a_far_faster_one(change, rivals, situation):
+                if faster := a_far_faster_one(change, rivals, situation):
                     yield faster, True
                 yield change, True
             elif outcome is None or self._is_worth_a_try(change, situation):
@@ -248,12 +182,18 @@ class RemedySearch:
 
         No remedy waits for this reason. So in a large model it gets little time, and is otherwise left to the issue.
         """
-        assert attempt.failure
+        assert attempt.failure and self.best
         if (key := _as_it_shows(attempt)) not in self._explained:
-            is_large = attempt.run.seconds > CHEAP_SECONDS and not attempt.failure.hides_its_cause
-            if is_large and attempt.failure.reason and not change.is_a_cure:
+            if attempt.failure.hides_its_cause:
+                # Its own run has ended early, and its reason is worth more than others.
+                whole = self.best.attempt.run.seconds
+                seconds = whole / 2 + 2 * CHEAP_SECONDS if whole > 2 * CHEAP_SECONDS else math.inf
+            elif attempt.run.seconds <= CHEAP_SECONDS:
+                seconds = math.inf
+            elif attempt.failure.reason and not change.is_a_cure:
                 return attempt.failure
-            seconds = attempt.run.seconds / 2 + CHEAP_SECONDS if is_large else math.inf
+            else:
+                seconds = attempt.run.seconds / 2 + CHEAP_SECONDS
             self._explained[key] = self.explain(attempt, seconds)[0]
         return self._explained[key]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from triage.batches import Screen, screened, take_all
 from triage.remedies import valid_sizes
 from triage.remedies.kinds import exports, replacements, settings, shapes
 from triage.remedies.remedy import Remedy, Situation
@@ -85,11 +86,7 @@ REMEDIES = (
     RemedyKind(shapes.declared_ranks, _may_lack_a_shape),
     RemedyKind(shapes.true_output_ranks, _in_a_file_of_onnx, only_to_fix=True),
     RemedyKind(shapes.folding, _about_shapes),
-    RemedyKind(replacements.widening_cast, _in_onnx),
-    RemedyKind(replacements.equivalent_form, _in_onnx),
-    RemedyKind(replacements.explicit_broadcasts, _in_onnx),
-    RemedyKind(replacements.function_body, _in_onnx),
-    RemedyKind(replacements.form_for_speed, _in_onnx),
+    RemedyKind(replacements.lossless, _in_onnx),
     RemedyKind(exports.another_implementation, _of_pytorch, only_to_fix=True),
     RemedyKind(exports.explicit_state, _of_pytorch, only_to_fix=True),
     RemedyKind(exports.the_other_exporter, _exported, only_to_fix=True),
@@ -109,13 +106,14 @@ REMEDIES = (
 )
 
 
-def changes_for(situation: Situation, *, to_fix: bool) -> Iterator[Remedy]:
+def changes_for(situation: Situation, *, to_fix: bool, screen: Screen[Remedy] = take_all) -> Iterator[Remedy]:
+    """Yield the remedies that fit. Where one kind proposes many, `screen` is asked about them together."""
     if situation.reason == "state":
         yield from exports.explicit_state(situation)
         return
     for remedy in REMEDIES:
         if (to_fix or not remedy.only_to_fix) and remedy.applies(situation):
-            yield from remedy.propose(situation)
+            yield from screened(remedy.propose(situation), screen)
 
 
 def replacements_for(situation: Situation) -> Iterator[Remedy]:

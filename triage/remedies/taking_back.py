@@ -134,18 +134,24 @@ def take_back(
 def _next_steps(bench: Bench, done: Attempt, final: Attempt) -> Iterator[tuple[Remedy, Attempt]]:
     """Yield each of the final changes that can be the next, with the attempt that it leads to.
 
-    Those that get past the failure come first, and of them those that name its op.
+    Those that get past the failure come first, and of them those that leave its inputs out or name its op.
     """
     assert done.failure
     left, op = [change for change in final.changes if change not in done.changes], done.failure.op or ""
     if len(left) == 1:
         yield left[0], final
         return
+    sample = bench.failing_sample(done) if done.failure.stage == "inference" else None
+    avoiding = [change for change in left if sample and not change.is_a_cure and not change.covers(sample)]
+
+    def rank(change: Remedy) -> tuple[bool, bool]:
+        return change not in avoiding, not change.text.startswith(f"{op.rpartition('.')[2]} ")
+
     stuck = []
-    for change in sorted(left, key=lambda change: not change.text.startswith(f"{op.rpartition('.')[2]} ")):
+    for change in sorted(left, key=rank):
         with suppress(Rejected):
             further = bench.attempt(_in_their_order((*done.changes, change), final.changes))
-            if fails_alike(done.failure, further):
+            if change not in avoiding and fails_alike(done.failure, further):
                 stuck.append((change, further))
             elif further.failure:
                 yield change, further

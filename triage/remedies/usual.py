@@ -36,7 +36,9 @@ def _proposed(bench: Bench, start: Attempt) -> Iterator[Remedy]:
     if start.failure.stage == "model-run":
         yield from exports.attention_with_plain_strides(situation)
     elif bench.case.is_onnx:
-        yield from (change for propose in _USUAL for change in propose(situation))
+        # An old opset keeps an op from being lowered, and this model's ops all were.
+        idle = [shapes.another_opset] if start.failure.stage == "inference" else []
+        yield from (change for propose in _USUAL if propose not in idle for change in propose(situation))
 
 
 def may_help(bench: Bench, start: Attempt) -> bool:

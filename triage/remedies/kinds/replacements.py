@@ -160,9 +160,13 @@ def usual_forms(situation: Situation) -> Iterator[Remedy]:
 
 
 def forms_of_the_failing_node(situation: Situation) -> Iterator[Remedy]:
-    """Propose the forms of the op that the log names, for the nodes that are most like the one at which it points."""
+    """Propose the forms of the op that the log names, for the nodes that are most like the one at which it points.
+
+    A form for speed takes another way through code generation, so it is a likely cure of a failure there.
+    """
+    forms = [form for form in FORMS if situation.failure.kind == "codegen-error" or not form.is_for_speed]
     for node in (node for node in suspects(situation) if op_name(node) == situation.failure.op):
-        for form in (form for form in FORMS if node.op_type in form.ops and not form.is_for_speed):
+        for form in (form for form in forms if node.op_type in form.ops):
             yield _in_its_form(form, next(like(node, situation)))
 
 
@@ -171,6 +175,12 @@ def explicit_broadcasts(situation: Situation) -> Iterator[Remedy]:
     if situation.reason == "sizes":
         ops = sorted({node.op_type for node in onnx_files.all_nodes(situation.model.graph.node)} & set(BROADCASTING))
         yield Remedy("every broadcast made explicit", [Rewrite("explicit_broadcasts", {"ops": ops})])
+
+
+def lossless(situation: Situation) -> Iterator[Remedy]:
+    """Propose the replacements that lose nothing, the least invasive first."""
+    for propose in (widening_cast, equivalent_form, explicit_broadcasts, function_body, form_for_speed):
+        yield from propose(situation)
 
 
 def after(narrowing: Callable[[Situation], Iterator[Remedy]]) -> Callable[[Situation], Iterator[Remedy]]:
