@@ -15,7 +15,7 @@ import onnxruntime
 import pytest
 
 from tests.support import builders
-from tests.support.faults import FAULTS, NO_REPRO
+from tests.support.faults import FAULTS, NO_REPRO, given
 from tests.support.running import module_gives, run
 from tests.support.torch_scripts import UNPACK, exporting, script
 from triage import api
@@ -31,7 +31,7 @@ from triage.remedies.kinds.replacements import forms_of_the_failing_node
 from triage.remedies.remedy import Remedy, Situation
 from triage.remedies.repro_trials import may_cure
 from triage.remedies.table import changes_for
-from triage.remedies.taking_back import needed
+from triage.remedies.taking_back import each_has_helped, needed
 from triage.rewrites.apply import Rewrite
 from triage.system.processes import until
 from triage.system.progress import activity
@@ -242,6 +242,17 @@ def test_the_reference_runs_a_changed_model_on_all_samples_unless_its_module_has
     assert agreed.candidate((change,)).compared and agreed.attempt((change,)).compared
     unseen.compiled((change,))
     assert counts == [1, len(unseen.samples(()))] and counts[1] > 1
+
+
+def test_changes_have_each_helped_only_if_each_was_seen_to_end_a_failure():
+    result = run(FAULTS / "bidirectional.onnxtxt", given(search=api.Search(is_on=False)))
+    bench, idle = Bench(result.trial(Toolchain()), "iree-compile", Path.cwd()), Remedy("nothing")
+    cure = Remedy("a form", [Rewrite("equivalent", {"nodes": {"op": "GRU"}, "form": "recurrent.cell_as_loop"})])
+    bench.candidate(())
+    assert not each_has_helped(bench, (cure,))
+    for changes in [(cure,), (idle,), (idle, cure), (cure, idle)]:
+        bench.candidate(changes)
+    assert [each_has_helped(bench, each) for each in [(cure,), (idle, cure), (cure, idle)]] == [True, False, False]
 
 
 def test_a_glance_runs_the_first_sample_and_the_one_that_has_failed(monkeypatch):

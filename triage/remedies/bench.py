@@ -347,12 +347,16 @@ class Bench:
             case = case.on_file(case.path, run.inputs, run.expected)
         return Attempt(case, toolchain, run, changes, (*notes, *run.stages["inference"].notes))
 
+    def known(self, changes: Changes) -> Attempt | None:
+        """Return the attempt with these changes, if it has been made."""
+        return next((each for each in self._attempts if each.changes == changes), None)
+
     def candidate(self, changes: Changes) -> Attempt:
         """Build the model with these changes, and run it up to the first sample on which it is wrong.
 
         The reference has not seen the changed model, so a failure may be the fault of a change. Raises Rejected.
         """
-        if not (found := next((each for each in self._attempts if each.changes == changes), None)):
+        if not (found := self.known(changes)):
             with _rejecting(changes):
                 self._attempts.append(found := self._attempt(changes))
         return found

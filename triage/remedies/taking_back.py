@@ -62,6 +62,15 @@ def fails_alike(failure: Failure, attempt: Attempt) -> bool:
     return Examiner(failure).judge(attempt.case, attempt.run).same
 
 
+def each_has_helped(bench: Bench, changes: Changes) -> bool:
+    """Tell whether the changes were made one at a time, and each was seen to get the model past a failure."""
+    steps = [bench.known(changes[:count]) for count in range(len(changes) + 1)]
+    return all(
+        before and after and before.failure and not fails_alike(before.failure, after)
+        for before, after in pairwise(steps)
+    )
+
+
 def _samples_passed(attempt: Attempt) -> int:
     return len(attempt.compared.samples) if attempt.compared else 0
 

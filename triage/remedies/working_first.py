@@ -18,6 +18,8 @@ from triage.remedies.search import CHEAP_SECONDS, RemedySearch
 from triage.system.processes import OverBudget
 from triage.system.processes.ssh import ConnectionLost
 
+_LONG_BUILD = 4 * CHEAP_SECONDS
+
 
 def _is_better_than(change: Remedy, working: Attempt) -> bool:
     """Tell whether a change may lead to a better module than one that works for only some sizes."""
@@ -27,6 +29,11 @@ def _is_better_than(change: Remedy, working: Attempt) -> bool:
     if change.only_folds:
         return False
     return not is_an_older_release and (change.gives_up is None or (is_static and not change.is_a_cure))
+
+
+def _with_static_shapes(changes: Changes, static: Remedy) -> Changes:
+    """Add static shapes to some changes. They fold the constants themselves, which spares taking the folding back."""
+    return (*(change for change in changes if not change.only_folds), static)
 
 
 @dataclass
@@ -93,8 +100,7 @@ class WorkingFirst:
             return
         lossless, static = usual.lossless_changes(bench, start), usual.static_shapes(bench, start)
         if static and bench.needs().names_its_inputs:
-            # Static shapes fold the constants themselves.
-            self._together((*(each for each in lossless if not each.only_folds), static), start)
+            self._together(_with_static_shapes(lossless, static), start)
             if self.best.remaining is None and bench.needs().is_wanted_anyway(static):
                 return
         attempt = self._together(lossless, start) or start
@@ -102,7 +108,7 @@ class WorkingFirst:
             return
         self.search.makes_do = self._makes_do
         if static and self.best.remaining and not bench.needs().names_its_inputs:
-            self._together((*attempt.changes, static), attempt)
+            self._together(_with_static_shapes(attempt.changes, static), attempt)
         is_further = not taking_back.fails_alike(start.failure, attempt)
         self._one_by_one(attempt if is_further else start)
         # One of the usual changes may have done harm.
@@ -112,6 +118,13 @@ class WorkingFirst:
     def _keep(self, found: SearchOutcome) -> None:
         self.search.best = found
 
+    def _is_worth_taking_back(self, found: SearchOutcome, kept: Changes) -> bool:
+        """A later change may have made an earlier one idle. If that one loses nothing, no long build is spent on it."""
+        changes = found.attempt.changes
+        has_a_price = any(each.limit or each.gives_up or each.release for each in changes if each not in kept)
+        is_cheap = found.attempt.run.seconds < _LONG_BUILD
+        return has_a_price or is_cheap or not taking_back.each_has_helped(self.bench, changes)
+
     def _tidy_up(self) -> None:
         found, changes = self.best, self.best.attempt.changes
         if found.remaining and found.is_sorted:
@@ -119,7 +132,7 @@ class WorkingFirst:
         # The last change that was searched for is needed, and so is one that gives sizes up once all else was tried.
         last = [met.change for met in found.met[-1:] if not met.is_one_of_many]
         kept = tuple(change for change in changes if change in last or (change.gives_up and not last))
-        if len(kept) < len(changes):
+        if len(kept) < len(changes) and self._is_worth_taking_back(found, kept):
             self._secure()
             taking_back.take_back(self.bench, self.start, found, kept, self._keep)
         if not found.is_sorted:
