@@ -23,6 +23,8 @@ _USUAL = (
     replacements.usual_forms,
 )
 """None of them loses anything. Each gives the later ones more to go by."""
+_ONCE_IT_COMPILES = (shapes.true_output_ranks, replacements.usual_forms)
+"""The others help an op to be lowered. They seldom cure wrong numbers, and each costs a build to take back."""
 
 
 def _situation(bench: Bench, attempt: Attempt) -> Situation:
@@ -36,9 +38,8 @@ def _proposed(bench: Bench, start: Attempt) -> Iterator[Remedy]:
     if start.failure.stage == "model-run":
         yield from exports.attention_with_plain_strides(situation)
     elif bench.case.is_onnx:
-        # An old opset keeps an op from being lowered, and this model's ops all were.
-        idle = [shapes.another_opset] if start.failure.stage == "inference" else []
-        yield from (change for propose in _USUAL if propose not in idle for change in propose(situation))
+        usual = _ONCE_IT_COMPILES if start.failure.stage == "inference" else _USUAL
+        yield from (change for propose in usual for change in propose(situation))
 
 
 def may_help(bench: Bench, start: Attempt) -> bool:

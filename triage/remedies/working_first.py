@@ -25,9 +25,6 @@ def _is_better_than(change: Remedy, working: Attempt) -> bool:
     """Tell whether a change may lead to a better module than one that works for only some sizes."""
     is_an_older_release = change.release is not None and not change.release.is_newer
     is_static = any(each.fixes_sizes for each in working.changes)
-    # It was among the usual remedies, and costs a build each time that a form has left new constants.
-    if change.only_folds:
-        return False
     return not is_an_older_release and (change.gives_up is None or (is_static and not change.is_a_cure))
 
 
@@ -50,6 +47,7 @@ class WorkingFirst:
         self.bench = self.search.bench
         self._handed_over: Attempt | None = None
         self._narrowed: list[Changes] = []
+        self._has_tried_folding = not (self.start.failure and self.start.failure.stage == "inference")
         self.search.note(SearchOutcome((), self.start, self.start.failure))
 
     @property
@@ -86,7 +84,11 @@ class WorkingFirst:
 
     def _is_wanted(self, change: Remedy) -> bool:
         """Once a module works for some sizes, only a better one is of use."""
-        return self.best.remaining is not None or _is_better_than(change, self.best.attempt)
+        if self.best.remaining:
+            return True
+        # Folding would cost another build each time that a form has left new constants.
+        is_tried = change.only_folds and self._has_tried_folding
+        return not is_tried and _is_better_than(change, self.best.attempt)
 
     def _one_by_one(self, attempt: Attempt) -> None:
         self.search.is_wanted = self._is_wanted
