@@ -32,6 +32,7 @@ from triage.remedies.remedy import Remedy, Situation
 from triage.remedies.repro_trials import may_cure
 from triage.remedies.table import changes_for
 from triage.remedies.taking_back import each_has_helped, needed
+from triage.remedies.usual import lossless_changes
 from triage.rewrites.apply import Rewrite
 from triage.system.processes import until
 from triage.system.progress import activity
@@ -253,6 +254,21 @@ def test_changes_have_each_helped_only_if_each_was_seen_to_end_a_failure():
     for changes in [(cure,), (idle,), (idle, cure), (cure, idle)]:
         bench.candidate(changes)
     assert [each_has_helped(bench, each) for each in [(cure,), (idle, cure), (cure, idle)]] == [True, False, False]
+
+
+def test_a_model_that_compiles_gets_no_usual_change_that_only_helps_to_lower_it():
+    graph = """g (float[A,4] x, float[B,4] z) => (float[A,4] y) <float[4] a = {1,2,3,4}> {
+        b = Neg(a) c = Add(x, b) y = Mul(c, z) }"""
+    result = run(builders.write_onnx("m.onnx", graph, 14))
+    bench = Bench(result.trial(Toolchain()), "inference", Path.cwd())
+    wrong = bench.candidate(())
+    assert wrong.failure.stage == "inference" and lossless_changes(bench, wrong) == ()
+    unbuilt = replace(wrong.run.stages["iree-compile"], failures=(failure_of("iree-compile", "crash", "", ""),))
+    crashed = replace(wrong, run=replace(wrong.run, stages=wrong.run.stages | {"iree-compile": unbuilt}))
+    assert [each.text.partition(",")[0] for each in lossless_changes(bench, crashed)] == [
+        "opset 17",
+        "constant folding",
+    ]
 
 
 def test_a_glance_runs_the_first_sample_and_the_one_that_has_failed(monkeypatch):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, SupportsFloat
 
 import numpy as np
 
@@ -113,6 +113,10 @@ def _rounding_alike(move: Array | None, expected: Array | None) -> Array | None:
     return np.asarray(move + (_ROUNDING_ALIKE - 1) * rounding)
 
 
+def _per_cent(share: SupportsFloat) -> str:
+    return np.format_float_positional(100 * float(share), precision=2, fractional=False, trim="-") + "%"
+
+
 def _within_the_noise(comparison: Comparison, noise: Sequence[Array | None]) -> Ruling:
     assert comparison.actual is not None
     note = ""
@@ -127,8 +131,8 @@ def _within_the_noise(comparison: Comparison, noise: Sequence[Array | None]) -> 
         if _WORTH_A_NOTE < off < _MOST_NOISE and is_float(theirs.dtype) and not comparison.is_an_edge:
             own = np.linalg.norm(moves[ordinary & np.isfinite(moves)]) / size
             note = (
-                f"Output {index} is up to {100 * off:.2g}% off by norm. On those inputs, the reference's own result"
-                f" moves by {100 * own:.2g}% when its values change in their last bits."
+                f"Output {index} is up to {_per_cent(off)} off by norm. On those inputs, the reference's own result"
+                f" moves by {_per_cent(own)} when its values change in their last bits."
             )
     return Ruling("rounding", note=note)
 
