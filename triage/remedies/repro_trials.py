@@ -21,6 +21,8 @@ _FAST_ENOUGH = 2e-3
 """Seconds for the repro's ops. Below that, no other remedy is timed."""
 _MANY_TIMES = 3
 _WORTH_A_BATCH = 2
+_SECONDS_FOR_A_BATCH = 15.0
+"""One of its changes may make the compiler hang, and might never have been tried alone."""
 
 
 def _fits(change: Remedy, situation: Situation) -> bool:
@@ -74,7 +76,8 @@ def may_cure(situation: Situation, changes: Sequence[Remedy]) -> list[bool]:
                     continue
                 # A narrow and a wide choice of nodes mostly give the same repro.
                 contents[number] = case.path.read_bytes()
-                cases.setdefault(contents[number], case)
+                timeout = min(case.options.timeout, _SECONDS_FOR_A_BATCH)
+                cases.setdefault(contents[number], case.with_options(timeout=timeout))
         if len(cases) < _WORTH_A_BATCH:
             return is_worth_it
         phase = "input" if situation.failure.hides_its_cause else None
