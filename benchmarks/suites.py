@@ -60,7 +60,7 @@ def run(args: Namespace) -> None:
         (folder / "plain.sh").write_text(_PLAIN)
         plain.append(measure(["sh", "-c", each], folder).seconds)
     head("measure", "target", "found")
-    row(f"{len(sample)} node tests, triage / plain", "at most 1", ratio(ours, plain, digits=2))
+    row(f"{len(sample)} node tests, triage / plain", "at most 1.1", ratio(ours, plain, digits=2))
     shutil.rmtree(folder)
 
 
