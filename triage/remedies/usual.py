@@ -32,13 +32,18 @@ def _situation(bench: Bench, attempt: Attempt) -> Situation:
     return bench.situation(attempt, replace(attempt.failure, reason=None), None)
 
 
+def has_compiled(start: Attempt) -> bool:
+    """Tell whether the model fails only when it runs. It then gets fewer of the usual remedies."""
+    return start.failure is not None and start.failure.stage == "inference"
+
+
 def _proposed(bench: Bench, start: Attempt) -> Iterator[Remedy]:
     assert start.failure
     situation = _situation(bench, start)
     if start.failure.stage == "model-run":
         yield from exports.attention_with_plain_strides(situation)
     elif bench.case.is_onnx:
-        usual = _ONCE_IT_COMPILES if start.failure.stage == "inference" else _USUAL
+        usual = _ONCE_IT_COMPILES if has_compiled(start) else _USUAL
         yield from (change for propose in usual for change in propose(situation))
 
 

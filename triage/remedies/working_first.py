@@ -47,7 +47,6 @@ class WorkingFirst:
         self.bench = self.search.bench
         self._handed_over: Attempt | None = None
         self._narrowed: list[Changes] = []
-        self._has_tried_folding = not (self.start.failure and self.start.failure.stage == "inference")
         self.search.note(SearchOutcome((), self.start, self.start.failure))
 
     @property
@@ -87,7 +86,7 @@ class WorkingFirst:
         if self.best.remaining:
             return True
         # Folding would cost another build each time that a form has left new constants.
-        is_tried = change.only_folds and self._has_tried_folding
+        is_tried = change.only_folds and not usual.has_compiled(self.start)
         return not is_tried and _is_better_than(change, self.best.attempt)
 
     def _one_by_one(self, attempt: Attempt) -> None:
@@ -134,9 +133,10 @@ class WorkingFirst:
         # The last change that was searched for is needed, and so is one that gives sizes up once all else was tried.
         last = [met.change for met in found.met[-1:] if not met.is_one_of_many]
         kept = tuple(change for change in changes if change in last or (change.gives_up and not last))
-        if len(kept) < len(changes) and self._is_worth_taking_back(found, kept):
+        if len(kept) < len(changes):
             self._secure()
-            taking_back.take_back(self.bench, self.start, found, kept, self._keep)
+            if self._is_worth_taking_back(found, kept):
+                taking_back.take_back(self.bench, self.start, found, kept, self._keep)
         if not found.is_sorted:
             self._keep(
                 taking_back.each_with_its_failure(self.bench, self.start, self.best, self.search.with_its_reason)
